@@ -1,0 +1,10 @@
+/** One range of memory seen two ways, so that the data path never has to create a view. Offsets apply to both. */
+export class ByteView {
+  readonly bytes: Buffer
+  readonly view: DataView
+
+  constructor(bytes: Uint8Array) {
+    this.bytes = Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength)
+    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.byteLength)
+  }
+}

@@ -1,0 +1,147 @@
+import type { PeerCertificate } from 'node:tls'
+import type { ByteView } from './byte-view.js'
+import type { RpcError } from './errors.js'
+import type { Logger } from './logger.js'
+import type { Access, Extent } from './memory/extent.js'
+
+export type Transport = 'rdma' | 'shm' | 'tcp'
+
+/** A reliable, ordered connection. Everything above it exists once, and never asks which link it has. */
+export interface Link extends BlockSender, RemoteMemory {
+  readonly transport: Transport
+  /** The other end, with its scheme. */
+  readonly address: string
+  readonly certificate: PeerCertificate | undefined
+  /** Nothing is reported before this call, nor from within it. An open link keeps the process alive. */
+  start(receiver: LinkReceiver): void
+  stats(): LinkStats
+  /**
+   * Stops reporting at once, delivers what is committed if the peer takes it within `lingerMs`, and frees everything.
+   * Safe from inside any callback, before `start`, twice, and after `onClose`. Never rejects.
+   */
+  close(lingerMs: number): Promise<void>
+}
+
+/** Frames are written in place: `reserve`, fill `sendMemory`, `commit`. No method here throws or calls the receiver. */
+export interface BlockSender {
+  /** The most that one `reserve` may ask for, and at least 1 KiB. */
+  readonly maxFrameBytes: number
+  /** Read it after each `reserve`: it may change. Never handed to user code. */
+  readonly sendMemory: ByteView
+  /**
+   * Returns the offset of `bytes` of room, or -1, after which the link has flushed and `onWritable` follows (unless it
+   * is closed). A reservation that is never committed costs nothing.
+   */
+  reserve(bytes: number): number
+  /** Appends the reserved room, up to the offset `end`, to the open block. A link may send a long block unasked. */
+  commit(end: number): void
+  /** Sends the open block, if there is one. */
+  flush(): void
+}
+
+/** Its methods never throw. Any of them may close the link. */
+export interface LinkReceiver {
+  /** One or more whole commits, back to back. The memory is valid only during the call. */
+  onBlock(memory: ByteView, start: number, end: number): void
+  onWritable(): void
+  /** The link ended other than by `close`, after the last block that arrived. It has freed itself. Called once. */
+  onClose(error: RpcError): void
+}
+
+/** How the owner's link names granted memory. `addr` advances by one for each byte. */
+export interface RemoteKey {
+  readonly addr: bigint
+  readonly rkey: number
+}
+
+export interface LinkGrant extends RemoteKey {
+  /**
+   * Resolves once the peer cannot touch the memory, and never rejects. With `peerStopped` the peer has promised to stay
+   * away. Without, the link uses force; one that has none waits for the peer's end. May be called again, and after close.
+   */
+  withdraw(peerStopped: boolean): Promise<void>
+}
+
+/**
+ * One-sided operations. The caller holds each extent until the promise settles, which it does only once nothing can
+ * touch the extent, also when the link ends. Bounds, rights and alignment are checked by the caller, extents are never
+ * empty, and any number of operations may be outstanding: the link queues what its device cannot take yet.
+ */
+export interface RemoteMemory {
+  /** The largest extent for one `read` or `write`. */
+  readonly chunkBytes: number
+  /** How many chunks of one transfer keep the link busy without starving its messages. */
+  readonly chunksInFlight: number
+  /** 'rw' allows atomics too. The key is usable by the time a frame committed after this resolves arrives. */
+  grant(extent: Extent, access: Access): Promise<LinkGrant>
+  read(from: RemoteKey, into: Extent): Promise<void>
+  /** Frames committed after this resolves arrive after the bytes are visible. */
+  write(to: RemoteKey, from: Extent): Promise<void>
+  /** Unsigned, 64 bits. Both resolve to the old value. */
+  fetchAdd(at: RemoteKey, add: bigint): Promise<bigint>
+  compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint>
+}
+
+export interface LinkStats {
+  /** Of blocks, and of the transfers that this end started. */
+  bytesSent: number
+  bytesReceived: number
+  /** Every SEND, ring publication or socket write, those that only return credit included. */
+  sends: number
+  /** How often `reserve` found no room. */
+  creditStalls: number
+  /** What this link alone has pinned; pools are not counted. */
+  pinnedBytes: number
+}
+
+export interface LinkListener {
+  /** With its scheme and the port that was bound. */
+  readonly address: string
+  /** Links already handed over stay open. */
+  close(): Promise<void>
+}
+
+/** How a thread waits for its shared-memory and RDMA links. */
+export type PollMode = 'adaptive' | 'busy' | 'event'
+
+/** Settings of the RDMA link. */
+export interface RdmaOptions {
+  /** The local IP address, and so the device, to connect from. Default: chosen by the routing table. */
+  sourceAddress?: string
+  /** The IP type of service, 0 to 255, that selects a lossless class on RoCE. Default: the system's. */
+  trafficClass?: number
+  /** How long the card waits for an acknowledgement before it sends again. Default: the route's. */
+  ackTimeoutMs?: number
+  /** Buffers a connection has in each direction. */
+  queueDepth?: number
+  /** The size of each of those buffers. */
+  bufferBytes?: number
+  /** `false` grants memory through a protection domain for each connection, even on a device with memory windows. */
+  windows?: boolean
+}
+
+export interface LinkOptions {
+  readonly logger: Logger
+  readonly poll: PollMode
+  readonly rdma: RdmaOptions
+}
+
+export interface DialOptions extends LinkOptions {
+  /** Carries the caller's deadline too. On abort the dial frees everything and rejects with the signal's reason. */
+  readonly signal: AbortSignal
+}
+
+export interface ListenOptions extends LinkOptions {
+  /** How long a peer may take to set its link up. */
+  readonly setupTimeoutMs: number
+  /**
+   * Asked before anything is allocated for a new peer. It returns the reason for a refusal, which the dialler gets as
+   * RESOURCE_EXHAUSTED where the link can say so, or else a place that the link must fill or give up, once.
+   */
+  admit(): Admission | string
+}
+
+export interface Admission {
+  fill(link: Link): void
+  giveUp(): void
+}

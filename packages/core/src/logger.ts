@@ -1,0 +1,2 @@
+/** A pino logger fits. */
+export type Logger = Record<'debug' | 'info' | 'warn' | 'error', (fields: object, message: string) => void>

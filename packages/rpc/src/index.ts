@@ -1,0 +1,1 @@
+export { type Code, RpcError } from '@rdma-rpc/core'
