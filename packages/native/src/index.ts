@@ -1,1 +1,1 @@
-export {}
+export * from './addon.js'

@@ -1,0 +1,16 @@
+#include <napi.h>
+
+#include "support/environment.h"
+#include "support/module.h"
+
+namespace {
+
+Napi::Object Init(Napi::Env env, Napi::Object exports) {
+  rdma_rpc::Environment::Install(env);
+  rdma_rpc::Module::ExportAll(env, exports);
+  return exports;
+}
+
+}  // namespace
+
+NODE_API_MODULE(rdma_rpc, Init)

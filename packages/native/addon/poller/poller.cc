@@ -1,0 +1,165 @@
+#include "poller/poller.h"
+
+#include <string>
+
+#include "support/callback.h"
+
+namespace rdma_rpc {
+namespace {
+
+Nanos Now() { return static_cast<Nanos>(uv_hrtime()); }
+
+void RelaxCpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace
+
+PollMode ParsePollMode(Napi::Value value) {
+  const std::string name = value.As<Napi::String>();
+  if (name == "adaptive") return PollMode::kAdaptive;
+  if (name == "busy") return PollMode::kBusy;
+  if (name == "event") return PollMode::kEvent;
+  throw Napi::TypeError::New(value.Env(), "poll must be 'adaptive', 'busy' or 'event'.");
+}
+
+PollSource::PollSource(Napi::Env env, PollMode mode) : poller_(Environment::Of(env).Singleton<Poller>()), mode_(mode) {}
+
+void PollSource::Enlist() {
+  if (stopped_) return;
+  active_ = true;
+  Disarm();
+  poller_.Add(shared_from_this());
+}
+
+Poller::Poller(Environment& environment)
+    : Resource(environment), before_sleep_(new uv_prepare_t), stay_awake_(new uv_idle_t) {
+  environment.BeginWork();
+  uv_prepare_init(environment.loop(), before_sleep_);
+  uv_unref(reinterpret_cast<uv_handle_t*>(before_sleep_));
+  before_sleep_->data = this;
+  environment.BeginWork();
+  uv_idle_init(environment.loop(), stay_awake_);
+  uv_unref(reinterpret_cast<uv_handle_t*>(stay_awake_));
+}
+
+void Poller::OnTeardown() {
+  environment().CloseHandle(before_sleep_);
+  environment().CloseHandle(stay_awake_);
+  std::exchange(active_, {}).clear();
+}
+
+void Poller::Add(std::shared_ptr<PollSource> source) {
+  if (environment().ending()) return;
+  if (active_.empty()) {
+    uv_prepare_start(before_sleep_, [](uv_prepare_t* handle) { static_cast<Poller*>(handle->data)->Run(); });
+    // Another prepare callback may be the caller, and ours would then first run after the sleep.
+    uv_idle_start(stay_awake_, [](uv_idle_t*) {});
+  }
+  active_.push_back(std::move(source));
+}
+
+void Poller::Run() {
+  // Stopped first, so that uv_backend_timeout tells of the others' work alone.
+  uv_idle_stop(stay_awake_);
+  const Nanos start = Now();
+  if (yielded_at_ != 0) policy_.RecordTurn(start - yielded_at_);
+  ArmIdleSources(Spin(start));
+  if (active_.empty()) {
+    uv_prepare_stop(before_sleep_);
+    yielded_at_ = 0;
+    // The loop works out how long to sleep from its own clock, which stood still meanwhile.
+    uv_update_time(environment().loop());
+  } else {
+    uv_idle_start(stay_awake_, [](uv_idle_t*) {});
+    yielded_at_ = Now();
+  }
+}
+
+// Returns the time at which it stopped.
+Nanos Poller::Spin(Nanos start) {
+  const Nanos slice_end = start + policy_.busy_slice();
+  Nanos quiet_end = start + policy_.quiet_slice();
+  for (Nanos now = start;;) {
+    const Nanos polled_at = now;
+    const bool worked = PollAll();
+    now = Now();
+    if (worked) {
+      if (waited_) policy_.RecordWait(polled_at - wait_began_, wait_budget_);
+      BeginWait(now);
+      quiet_end = now + policy_.quiet_slice();
+      // Zero once JavaScript has queued an immediate, begun I/O or closed a handle.
+      if (uv_backend_timeout(environment().loop()) == 0) return now;
+    } else {
+      waited_ = true;
+      if (now >= quiet_end || !WantsToSpin(now)) return now;
+      RelaxCpu();
+    }
+    if (now >= slice_end) return now;
+  }
+}
+
+bool Poller::PollAll() {
+  bool worked = false;
+  // By index, because JavaScript may activate more sources meanwhile. Only ArmIdleSources removes any.
+  for (size_t index = 0; index < active_.size(); ++index) worked |= PollOne(*active_[index]);
+  return worked;
+}
+
+bool Poller::PollOne(PollSource& source) {
+  bool worked = false;
+  if (!source.stopped_) RunFromLoop(environment().env(), [&] { worked = source.Poll(); });
+  source.stirred_ |= worked;
+  return worked;
+}
+
+void Poller::BeginWait(Nanos now) {
+  wait_began_ = now;
+  wait_budget_ = policy_.Budget();
+  waited_ = false;
+}
+
+bool Poller::WantsToSpin(Nanos now) const {
+  const bool within_budget = now - wait_began_ < wait_budget_;
+  for (const auto& source : active_) {
+    if (source->mode_ == PollMode::kBusy || (within_budget && source->mode_ == PollMode::kAdaptive)) return true;
+  }
+  return false;
+}
+
+bool Poller::ShouldArm(const PollSource& source, Nanos now) const {
+  if (source.mode_ != PollMode::kAdaptive) return source.mode_ == PollMode::kEvent;
+  // While the thread spins for others, polling one more source is far cheaper than waking it.
+  return now - wait_began_ >= wait_budget_ || now - source.last_stirred_ > 4 * policy_.longest_spin();
+}
+
+void Poller::ArmIdleSources(Nanos now) {
+  for (size_t index = 0; index < active_.size();) {
+    PollSource& source = *active_[index];
+    if (std::exchange(source.stirred_, false)) source.last_stirred_ = now;
+    bool leaves = source.stopped_;
+    if (!leaves && waited_ && ShouldArm(source, now)) {
+      source.Arm();
+      leaves = !PollOne(source) && !source.stirred_;
+      if (!leaves) {
+        if (!source.stopped_) source.Disarm();
+        BeginWait(now = Now());
+      }
+    }
+    if (leaves) {
+      source.active_ = false;
+      std::swap(active_[index], active_.back());
+      // Its destructor may run here, and must find the list whole.
+      const std::shared_ptr<PollSource> removed = std::move(active_.back());
+      active_.pop_back();
+    } else {
+      ++index;
+    }
+  }
+}
+
+}  // namespace rdma_rpc

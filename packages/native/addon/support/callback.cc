@@ -1,0 +1,48 @@
+#include "support/callback.h"
+
+namespace rdma_rpc {
+namespace {
+
+void ReportPendingException(napi_env env) {
+  bool pending = false;
+  napi_value error;
+  if (napi_is_exception_pending(env, &pending) != napi_ok || !pending) return;
+  // In a worker that is being terminated this fails, and nobody is left to tell.
+  if (napi_get_and_clear_last_exception(env, &error) == napi_ok) napi_fatal_exception(env, error);
+}
+
+}  // namespace
+
+Callback::Callback(Napi::Value function) : Resource(Environment::Of(function.Env())), env_(function.Env()) {
+  if (!function.IsFunction()) throw Napi::TypeError::New(env_, "Expected a function.");
+  NAPI_THROW_IF_FAILED_VOID(env_, napi_create_reference(env_, function, 1, &function_));
+}
+
+void Callback::Call(std::initializer_list<napi_value> arguments) const {
+  const napi_env env = env_;
+  napi_value function;
+  if (function_ == nullptr || napi_get_reference_value(env, function_, &function) != napi_ok) return;
+  // The receiver must be an object, and the function is the one at hand.
+  if (napi_make_callback(env, nullptr, function, function, arguments.size(), arguments.begin(), nullptr) != napi_ok) {
+    ReportPendingException(env);
+  }
+}
+
+void Callback::Reset() {
+  if (function_ != nullptr) napi_delete_reference(env_, std::exchange(function_, nullptr));
+}
+
+void ReportCurrentException(napi_env env) noexcept {
+  try {
+    throw;
+  } catch (const Napi::Error& error) {
+    if (!error.IsEmpty()) napi_throw(env, error.Value());
+  } catch (const std::exception& error) {
+    napi_throw_error(env, nullptr, error.what());
+  } catch (...) {
+    napi_throw_error(env, nullptr, "The addon of rdma-rpc failed for an unknown reason.");
+  }
+  ReportPendingException(env);
+}
+
+}  // namespace rdma_rpc
