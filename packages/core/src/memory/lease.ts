@@ -1,0 +1,87 @@
+import { RpcError } from '../errors.js'
+import type { Extent, Hold, Slab } from './extent.js'
+import type { Range } from './range-allocator.js'
+
+/** What a lease needs of its pool. */
+export interface Lessor {
+  readonly slab: Slab
+  /** Called with 1 when a hold begins, and with -1 when it ends. */
+  countHolds(change: 1 | -1): void
+  reclaim(lease: Lease): void
+}
+
+/** The ArrayBuffer that user code has of a block. */
+export interface Exposure {
+  /** Returns false if the buffer has escaped. */
+  retract(): boolean
+}
+
+interface OpenHold {
+  readonly extent: Extent
+  readonly onRelease: (() => void) | undefined
+}
+
+/**
+ * The pool's record of a block. Its range is reused once the block is released, no hold is open and no ArrayBuffer
+ * reaches it. It refers to the block only through open holds, so that a forgotten block can be collected.
+ */
+export class Lease {
+  private releasedBy: 'release' | 'close' | undefined
+  private holds: Set<OpenHold> | undefined
+  private exposure: WeakRef<Exposure> | undefined
+  private reclaimed = false
+
+  constructor(
+    readonly lessor: Lessor,
+    readonly range: Range,
+    readonly byteLength: number,
+  ) {}
+
+  get released(): boolean {
+    return this.releasedBy !== undefined
+  }
+
+  /** `what` starts the error's sentence. */
+  checkLive(what: string): void {
+    if (this.releasedBy === undefined) return
+    const why = this.releasedBy === 'close' ? 'whose pool is closed' : 'that was released'
+    throw new RpcError('FAILED_PRECONDITION', `${what} belongs to a block ${why}. Allocate a new block.`)
+  }
+
+  hold(extent: Extent, onRelease: (() => void) | undefined): Hold {
+    const open = { extent, onRelease }
+    this.holds ??= new Set()
+    this.holds.add(open)
+    this.lessor.countHolds(1)
+    const end = (): void => {
+      if (!this.holds?.delete(open)) return
+      this.reclaimIfUnused()
+      this.lessor.countHolds(-1)
+    }
+    return { extent, end }
+  }
+
+  expose(exposure: Exposure): void {
+    this.exposure = new WeakRef(exposure)
+  }
+
+  /** No ArrayBuffer reaches the range any more. */
+  endExposure(): void {
+    this.exposure = undefined
+    this.reclaimIfUnused()
+  }
+
+  release(by: 'release' | 'close'): void {
+    if (this.released) return
+    this.releasedBy = by
+    if (this.exposure?.deref()?.retract()) this.exposure = undefined
+    if (this.holds !== undefined) for (const { onRelease } of this.holds) onRelease?.()
+    this.reclaimIfUnused()
+  }
+
+  private reclaimIfUnused(): void {
+    if (!this.released || this.reclaimed || this.exposure !== undefined || this.holds?.size) return
+    this.reclaimed = true
+    this.lessor.reclaim(this)
+  }
+}

@@ -1,0 +1,162 @@
+import { constants } from 'node:buffer'
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import { Cancellation, type CancelOptions } from '../cancellation.js'
+import { checkInteger, formatBytes, RpcError } from '../errors.js'
+import type { Logger } from '../logger.js'
+import { holdSpan, PoolBlock } from './block.js'
+import { type Allocation, Ledger } from './ledger.js'
+import type { PoolMemory } from './pool-memory.js'
+import type { Block, Pool } from './types.js'
+
+/** Zeroed in one turn of the event loop: well under a millisecond, page faults included. */
+const zeroStepBytes = 512 * 1024
+
+interface Request {
+  readonly bytes: number
+  readonly zero: boolean
+  resolve(block: Block): void
+  reject(error: unknown): void
+  /** Set once the request has failed. */
+  failed: boolean
+}
+
+/** Serves allocations strictly in order, so that small ones cannot starve a large one. */
+export class BlockPool implements Pool {
+  readonly #memory: PoolMemory
+  readonly #ledger: Ledger
+  readonly #waiting = new Set<Request>()
+  #waits = 0
+  #closing: Promise<void> | undefined
+  #closed = false
+
+  constructor(memory: PoolMemory, logger: Logger) {
+    this.#memory = memory
+    this.#ledger = new Ledger(memory, logger, () => this.#serveWaiting())
+  }
+
+  alloc(bytes: number, options?: CancelOptions & { zero?: boolean }): Promise<Block> {
+    return new Promise((resolve, reject) => {
+      this.#checkRequest(bytes)
+      let cancellation: Cancellation | undefined
+      const request: Request = {
+        bytes,
+        zero: options?.zero !== false,
+        failed: false,
+        resolve: (block) => {
+          cancellation?.stop()
+          resolve(block)
+        },
+        reject: (error) => {
+          cancellation?.stop()
+          request.failed = true
+          reject(error)
+        },
+      }
+      if (options) {
+        cancellation = new Cancellation(options, `The allocation of ${formatBytes(bytes)}`, (error) => {
+          request.reject(error)
+          if (this.#waiting.delete(request)) this.#serveWaiting()
+        })
+      }
+      if (this.#waiting.size === 0 && this.#serve(request)) return
+      this.#waits++
+      this.#waiting.add(request)
+    })
+  }
+
+  tryAlloc(bytes: number, options?: { zero?: boolean }): Block | undefined {
+    this.#checkRequest(bytes)
+    const allocation = this.#waiting.size === 0 ? this.#ledger.take(bytes) : undefined
+    return allocation && toBlock(allocation, options?.zero !== false)
+  }
+
+  async register(): Promise<void> {
+    if (this.#closed) throw poolClosed('register')
+    this.#ledger.countHolds(1)
+    try {
+      await this.#memory.register()
+    } finally {
+      this.#ledger.countHolds(-1)
+    }
+  }
+
+  stats(): ReturnType<Pool['stats']> {
+    const { usedBytes, peakBytes } = this.#ledger
+    return { bytes: this.#memory.byteLength, usedBytes, peakBytes, waits: this.#waits }
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#close()
+    return this.#closing
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close()
+  }
+
+  async #close(): Promise<void> {
+    this.#closed = true
+    for (const request of this.#waiting) request.reject(poolClosed('allocate from'))
+    this.#waiting.clear()
+    await this.#ledger.releaseAll()
+    this.#memory.close()
+  }
+
+  #checkRequest(bytes: number): void {
+    checkInteger('The size of a block', bytes, 1)
+    if (this.#closed) throw poolClosed('allocate from')
+    const { byteLength } = this.#memory
+    if (bytes <= Math.min(byteLength, constants.MAX_LENGTH)) return
+    const why =
+      bytes > byteLength
+        ? `the whole pool has ${formatBytes(byteLength)}. Create a larger pool`
+        : `an ArrayBuffer of this Node.js holds at most ${formatBytes(constants.MAX_LENGTH)}. Use several blocks`
+    throw new RpcError('RESOURCE_EXHAUSTED', `Cannot allocate ${formatBytes(bytes)}: ${why}.`)
+  }
+
+  #serveWaiting(): void {
+    if (this.#waiting.size === 0) return
+    for (const request of this.#waiting) {
+      if (!this.#serve(request)) return
+      this.#waiting.delete(request)
+    }
+  }
+
+  /** Returns false if there is no room yet. */
+  #serve(request: Request): boolean {
+    try {
+      const allocation = this.#ledger.take(request.bytes)
+      if (allocation === undefined) return false
+      if (request.zero && allocation.staleBytes > zeroStepBytes)
+        this.#zeroInSteps(allocation, request).catch(request.reject)
+      else request.resolve(toBlock(allocation, request.zero))
+    } catch (error) {
+      request.reject(error)
+    }
+    return true
+  }
+
+  async #zeroInSteps({ contents, staleBytes }: Allocation, request: Request): Promise<void> {
+    const block = new PoolBlock(contents)
+    const hold = holdSpan(block, 'The new block', () => request.reject(poolClosed('allocate from')))
+    try {
+      for (let start = 0; start < staleBytes && !request.failed; start += zeroStepBytes) {
+        contents.memory.bytes(start, Math.min(zeroStepBytes, staleBytes - start)).fill(0)
+        await nextTurn()
+      }
+    } finally {
+      hold.end()
+    }
+    if (request.failed) block.release()
+    else request.resolve(block)
+  }
+}
+
+function toBlock({ contents, staleBytes }: Allocation, zero: boolean): Block {
+  if (zero && staleBytes > 0) contents.memory.bytes(0, staleBytes).fill(0)
+  return new PoolBlock(contents)
+}
+
+function poolClosed(doing: string): RpcError {
+  return new RpcError('FAILED_PRECONDITION', `Cannot ${doing} the pool: it is closed. Create a new pool.`)
+}
