@@ -1,0 +1,30 @@
+import { HELP, parseCommandLine } from './lab/command-line.js'
+import { startGuest } from './lab/index.js'
+import { exitCodeOf, onInterrupt } from './setup/lifetime.js'
+import { runTool, say } from './setup/programs.js'
+
+/** As with `env` and `docker run`, a code that commands rarely use. */
+const LAB_FAILED = 125
+
+await runTool(async () => {
+  const options = parseCommandLine(process.argv.slice(2))
+  if (options.help) {
+    process.stdout.write(HELP)
+    return 0
+  }
+  onInterrupt((signal) => process.exit(exitCodeOf(signal)))
+  process.stdout.on('error', () => process.exit(exitCodeOf('SIGPIPE')))
+  const guest = await startGuest(options.guest)
+  try {
+    // npm runs scripts in the package's root, and remembers where the user was.
+    const cwd = process.env.npm_lifecycle_event === 'lab' ? process.env.INIT_CWD : undefined
+    const command = guest.start(options.command, { ...options.user, cwd, echo: true })
+    process.stdin.pipe(command.stdin)
+    const { code } = await command.result
+    if (code !== 0 && guest.console()) say(`The guest's kernel said:\n${guest.console()}`)
+    return code
+  } finally {
+    process.stdin.destroy()
+    await guest.stop()
+  }
+}, LAB_FAILED)

@@ -1,0 +1,92 @@
+import { parseArgs } from 'node:util'
+import { ToolError } from '../setup/programs.js'
+
+export const HELP = `Usage: npm run lab -- [options] <command> [arguments]
+
+Runs a command in an emulated Linux guest that has a real RDMA device, and exits with the command's code.
+The guest sees this machine's files, working directory and environment. What it writes is discarded, and it
+has no network. Its device's address is in RDMA_RPC_TEST_HOST.
+
+  --driver <name>   rxe (Soft-RoCE, the default) or siw (Soft-iWARP, compiled on first use)
+  --share <folder>  Keep what the guest writes in this folder; may be repeated
+  --unprivileged    Run as the user nobody, for whom the locked-memory limit holds
+  --memlock <KiB>   The locked-memory limit; implies --unprivileged (default 8192)
+  --numa-nodes <n>  Divide the guest into NUMA nodes (default 1)
+  --cpus <n>        Processors (default 2)
+  --memory <MiB>    Memory (default 3072)
+  --no-build        Do not build the project first
+  -h, --help        Show this text
+
+Examples:
+  npm run lab -- npm start
+  npm run lab -- ibv_devinfo
+  npm run lab -- sh -c 'rping -s -C 3 & sleep 1; rping -c -v -C 3 -a $RDMA_RPC_TEST_HOST'
+
+The exit code is 125 if the lab itself fails. See docs/lab.md.
+`
+
+const OPTIONS = /** @type {const} */ ({
+  driver: { type: 'string', default: 'rxe' },
+  share: { type: 'string', multiple: true },
+  unprivileged: { type: 'boolean' },
+  memlock: { type: 'string' },
+  'numa-nodes': { type: 'string' },
+  cpus: { type: 'string' },
+  memory: { type: 'string' },
+  'no-build': { type: 'boolean' },
+  help: { type: 'boolean', short: 'h' },
+})
+
+/**
+ * The lab's own options end at the first word that is none, so that the command keeps all of its own.
+ * @param {string[]} args
+ */
+export function parseCommandLine(args) {
+  const { tokens } = parseArgs({ args, options: OPTIONS, strict: false, tokens: true })
+  const end = tokens.find((token) => token.kind !== 'option')?.index ?? args.length
+  const values = parseOptions(args.slice(0, end))
+  const command = args.slice(args[end] === '--' ? end + 1 : end)
+  if (command.length === 0 && !values.help) throw usageError('Name a command to run, as in `npm run lab -- npm start`.')
+  const { driver } = values
+  if (driver !== 'rxe' && driver !== 'siw') throw usageError(`--driver takes rxe or siw, not "${driver}".`)
+
+  /**
+   * @param {'cpus' | 'memory' | 'numa-nodes' | 'memlock'} name
+   * @param {number} least
+   */
+  const wholeNumber = (name, least) => {
+    const text = values[name]
+    if (text === undefined) return undefined
+    if (/^\d{1,9}$/.test(text) && Number(text) >= least) return Number(text)
+    throw usageError(`--${name} takes a whole number of at least ${least}, not "${text}".`)
+  }
+  const memlockKiB = wholeNumber('memlock', 0)
+  return {
+    command,
+    help: values.help === true,
+    build: !values['no-build'],
+    /** @type {import('./index.js').GuestOptions} */
+    guest: {
+      driver,
+      shares: values.share,
+      cpus: wholeNumber('cpus', 1),
+      memoryMiB: wholeNumber('memory', 256),
+      numaNodes: wholeNumber('numa-nodes', 1),
+    },
+    user: { unprivileged: values.unprivileged || memlockKiB !== undefined, memlockKiB },
+  }
+}
+
+/** @param {string[]} args */
+function parseOptions(args) {
+  try {
+    return parseArgs({ args, options: OPTIONS }).values
+  } catch (error) {
+    throw usageError(`${/** @type {Error} */ (error).message}.`)
+  }
+}
+
+/** @param {string} problem */
+function usageError(problem) {
+  return new ToolError(`${problem} \`npm run lab -- --help\` lists the options.`)
+}

@@ -1,0 +1,109 @@
+import { existsSync, mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
+import { installPackages, isDebian } from '../setup/debian.js'
+import { ToolError } from '../setup/programs.js'
+import { Guest } from './guest.js'
+import { prepareInitramfs } from './initramfs.js'
+import { prepareKernel } from './kernel.js'
+
+/**
+ * @typedef {object} GuestOptions
+ * @property {'rxe' | 'siw'} [driver] Soft-RoCE, the default, or Soft-iWARP.
+ * @property {number} [cpus] Default 2.
+ * @property {number} [memoryMiB] Default 3072.
+ * @property {number} [numaNodes] They divide the processors and the memory evenly. Default 1.
+ * @property {string[]} [shares] Folders in which the guest's writes reach the host. Missing ones are created.
+ */
+
+const PACKAGES = [
+  ...['qemu-system-x86', 'busybox-static', 'cpio', 'kmod', 'xz-utils', 'iproute2'],
+  ...['ibverbs-providers', 'ibverbs-utils', 'rdmacm-utils', 'perftest'],
+]
+const AGENT = fileURLToPath(new URL('guest/agent.js', import.meta.url))
+
+/** Installs, downloads and builds whatever a guest needs and the cache lacks. */
+export function prepareLab() {
+  if (process.env.RDMA_RPC_LAB) throw new ToolError('This is already a lab guest: run the command directly.')
+  if (!isDebian() || process.arch !== 'x64') {
+    throw new ToolError(
+      "The lab needs Debian 12 or later on x86-64, because it boots Debian's kernel on this machine's own files.\n" +
+        'A container will do, and needs no privileges:\n' +
+        '  docker run --rm -it --platform linux/amd64 -v "$PWD:/src" -w /src node:22-bookworm bash',
+    )
+  }
+  installPackages(PACKAGES, 'the lab')
+  const kernel = prepareKernel()
+  return { kernel, initramfs: prepareInitramfs(kernel) }
+}
+
+/**
+ * Boots a guest whose device has the address 192.0.2.1.
+ * @param {GuestOptions} [options]
+ */
+export async function startGuest(options = {}) {
+  const guest = boot(options)
+  await guest.ready
+  return guest
+}
+
+/**
+ * Boots two guests, 192.0.2.1 and 192.0.2.2, joined by a cable on which `tc … netem` works.
+ * @param {GuestOptions} [options]
+ */
+export async function startGuestPair(options = {}) {
+  const folder = mkdtempSync(join(tmpdir(), 'rdma-rpc-cable-'))
+  const socket = join(folder, 'socket')
+  /** @type {Guest[]} */
+  const guests = []
+  try {
+    const first = boot(options, { socket, end: 1 })
+    guests.push(first)
+    // The second QEMU tries to connect only once.
+    while (!existsSync(socket)) await Promise.race([first.ready, sleep(20)])
+    guests.push(boot(options, { socket, end: 2 }))
+    await Promise.all(guests.map((guest) => guest.ready))
+    return /** @type {[Guest, Guest]} */ (guests)
+  } catch (error) {
+    await Promise.all(guests.map((guest) => guest.stop()))
+    throw error
+  } finally {
+    rmSync(folder, { recursive: true, force: true })
+  }
+}
+
+/**
+ * @param {GuestOptions} options
+ * @param {import('./qemu.js').Cable} [cable]
+ */
+function boot({ driver = 'rxe', cpus = 2, memoryMiB = 3072, numaNodes = 1, shares = [] }, cable) {
+  if (cpus % numaNodes || memoryMiB % numaNodes) {
+    throw new ToolError(`${cpus} processors and ${memoryMiB} MiB do not divide evenly among ${numaNodes} NUMA nodes.`)
+  }
+  const { kernel, initramfs } = prepareLab()
+  const paths = shares.map(prepareShare)
+  const network = { address: `192.0.2.${cable?.end ?? 1}`, interface: cable ? 'eth0' : 'lab0', device: `${driver}0` }
+  const folder = mkdtempSync(join(tmpdir(), 'rdma-rpc-guest-'))
+  const settings = { ...network, driver, driver_module: '', node: process.execPath, agent: AGENT }
+  const assignments = Object.entries(settings).map(([name, value]) => `${name}=${quote(value)}\n`)
+  writeFileSync(join(folder, 'settings.sh'), `${assignments.join('')}set -- ${paths.map(quote).join(' ')}\n`)
+  const machine = { kernel: kernel.image, initramfs, folder, cpus, memoryMiB, numaNodes, shares: paths, cable }
+  return new Guest(machine, network)
+}
+
+/** @param {string} path */
+function prepareShare(path) {
+  try {
+    mkdirSync(path, { recursive: true })
+    return realpathSync(path)
+  } catch (error) {
+    throw new ToolError(`Cannot share ${path} with the guest: it must be a folder, or possible to create (${error}).`)
+  }
+}
+
+/** @param {string} word */
+function quote(word) {
+  return `'${word.replaceAll("'", "'\\''")}'`
+}
