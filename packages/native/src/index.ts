@@ -1,1 +1,3 @@
 export * from './addon.js'
+export * from './memory/memfd-slab.js'
+export * from './memory/pool-slab.js'

@@ -1,0 +1,110 @@
+#include <cmath>
+#include <optional>
+
+#include "memory/mapping.h"
+#include "support/callback.h"
+#include "support/handle.h"
+#include "support/module.h"
+
+namespace rdma_rpc {
+namespace {
+
+// JavaScript's share of a mapping, which it can give up without waiting for the collector.
+struct MappingShare {
+  std::shared_ptr<Mapping> mapping;
+};
+
+// Lives until an ArrayBuffer's finalizer has run.
+struct BufferClaim {
+  std::shared_ptr<AddressRange> range;
+  // Only a buffer for user code has one.
+  std::optional<Callback> on_unreachable;
+};
+
+size_t ToSize(Napi::Value value) {
+  const double number = value.As<Napi::Number>().DoubleValue();
+  if (!(number >= 0 && number <= 0x1p53) || number != std::floor(number)) {
+    throw Napi::RangeError::New(value.Env(), "Expected a whole number of bytes.");
+  }
+  return static_cast<size_t>(number);
+}
+
+// Node-API refuses every call that could run JavaScript from the moment that a thread starts to end.
+bool IsThreadEnding(napi_env env) {
+  napi_value null;
+  bool equal;
+  return napi_get_null(env, &null) != napi_ok || napi_strict_equals(env, null, null, &equal) != napi_ok;
+}
+
+void FinalizeBuffer(napi_env env, void*, void* hint) {
+  const std::unique_ptr<BufferClaim> claim(static_cast<BufferClaim*>(hint));
+  if (!claim->on_unreachable) return;
+  if (!IsThreadEnding(env)) return RunFromLoop(env, [&] { claim->on_unreachable->Call(); });
+  // An ending thread runs every finalizer, also that of a buffer whose memory user code has moved to another thread.
+  if (claim->range->unretracted_buffers > 0) claim->range->mapped_for_ever = true;
+}
+
+Napi::Value Describe(Napi::Env env, std::shared_ptr<Mapping> mapping) {
+  Napi::Object result = Napi::Object::New(env);
+  result.Set("fd", mapping->fd());
+  result.Set("mapping", Handle<MappingShare>::New(env, std::make_shared<MappingShare>(MappingShare{mapping})));
+  return result;
+}
+
+Napi::Value CreateMapping(const Napi::CallbackInfo& info) {
+  const Mapping::Options options{info[1].As<Napi::Boolean>(), info[2].As<Napi::Number>()};
+  return Describe(info.Env(), Mapping::Create(info.Env(), ToSize(info[0]), options));
+}
+
+Napi::Value AdoptMapping(const Napi::CallbackInfo& info) {
+  UniqueFd fd(info[0].As<Napi::Number>().Int32Value());
+  return Describe(info.Env(), Mapping::Adopt(info.Env(), std::move(fd), ToSize(info[1])));
+}
+
+void CloseMapping(const Napi::CallbackInfo& info) { Handle<MappingShare>::From(info[0], "a mapping")->mapping.reset(); }
+
+Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
+  const Napi::Env env = info.Env();
+  const std::shared_ptr<Mapping> mapping = Mapping::From(info[0]);
+  const size_t offset = ToSize(info[1]);
+  const size_t length = ToSize(info[2]);
+  if (offset + length > mapping->size()) throw Napi::RangeError::New(env, "The range is outside the mapping.");
+  auto claim = std::make_unique<BufferClaim>();
+  claim->range = mapping->range();
+  if (!info[3].IsUndefined()) {
+    claim->on_unreachable.emplace(info[3]);
+    ++claim->range->unretracted_buffers;
+  }
+  // Released first, since Node runs the finalizer for some failures too.
+  napi_value buffer;
+  const napi_status status =
+      napi_create_external_arraybuffer(env, mapping->data() + offset, length, FinalizeBuffer, claim.release(), &buffer);
+  NAPI_THROW_IF_FAILED(env, status, Napi::Value());
+  return Napi::Value(env, buffer);
+}
+
+Napi::Value RetractMappedBuffer(const Napi::CallbackInfo& info) {
+  const std::shared_ptr<Mapping> mapping = Mapping::From(info[0]);
+  auto buffer = info[1].As<Napi::ArrayBuffer>();
+  const bool retracted = !buffer.IsDetached() && napi_detach_arraybuffer(info.Env(), buffer) == napi_ok;
+  if (retracted) --mapping->range()->unretracted_buffers;
+  return Napi::Boolean::New(info.Env(), retracted);
+}
+
+const Module kModule([](Napi::Env, Napi::Object exports) {
+  Export<CreateMapping>(exports, "createMapping");
+  Export<AdoptMapping>(exports, "adoptMapping");
+  Export<CloseMapping>(exports, "closeMapping");
+  Export<CreateMappedBuffer>(exports, "createMappedBuffer");
+  Export<RetractMappedBuffer>(exports, "retractMappedBuffer");
+});
+
+}  // namespace
+
+std::shared_ptr<Mapping> Mapping::From(Napi::Value handle) {
+  const std::shared_ptr<Mapping>& mapping = Handle<MappingShare>::From(handle, "a mapping")->mapping;
+  if (!mapping) throw Napi::Error::New(handle.Env(), "The mapping is closed.");
+  return mapping;
+}
+
+}  // namespace rdma_rpc

@@ -1,0 +1,106 @@
+#include "memory/mapping.h"
+
+#include <fcntl.h>
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "support/errors.h"
+
+namespace rdma_rpc {
+namespace {
+
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+constexpr int kMaxNumaNodes = 1024;
+
+struct stat StatusOf(Napi::Env env, const UniqueFd& fd) {
+  struct stat status;
+  CheckSystem(env, "fstat", fstat(fd.get(), &status));
+  return status;
+}
+
+// A file of huge pages has their size as its block size, and can be sized and unmapped only in whole ones.
+size_t WholePages(size_t size, const struct stat& status) {
+  const size_t page = std::max<size_t>(status.st_blksize, sysconf(_SC_PAGESIZE));
+  return (size + page - 1) / page * page;
+}
+
+std::shared_ptr<Mapping> Map(Napi::Env env, UniqueFd fd, size_t size, size_t length) {
+  void* start = mmap(nullptr, length, kReadWrite, MAP_SHARED, fd.get(), 0);
+  if (start == MAP_FAILED) throw SystemError(env, "mmap");
+  auto range = std::make_shared<AddressRange>(start, length);
+  // A child process has no business with memory that peers and cards write to, and forks faster without it.
+  CheckSystem(env, "madvise", madvise(start, length, MADV_DONTFORK));
+  return std::make_shared<Mapping>(std::move(fd), size, std::move(range));
+}
+
+std::shared_ptr<Mapping> CreateSealed(Napi::Env env, size_t size, unsigned flags) {
+  UniqueFd fd(CheckSystem(env, "memfd_create", memfd_create("rdma-rpc", MFD_CLOEXEC | MFD_ALLOW_SEALING | flags)));
+  const size_t length = WholePages(size, StatusOf(env, fd));
+  CheckSystem(env, "ftruncate", ftruncate(fd.get(), length));
+  CheckSystem(env, "fcntl", fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL));
+  return Map(env, std::move(fd), size, length);
+}
+
+std::shared_ptr<Mapping> CreateHuge(Napi::Env env, size_t size) {
+  try {
+    // mmap reserves every page, so a shortage shows here and not as a SIGBUS later.
+    return CreateSealed(env, size, MFD_HUGETLB);
+  } catch (const Napi::Error&) {
+    std::shared_ptr<Mapping> mapping = CreateSealed(env, size, 0);
+    madvise(mapping->data(), mapping->range()->length, MADV_HUGEPAGE);
+    return mapping;
+  }
+}
+
+// A preference, since a strict binding ends in SIGBUS or the OOM killer once the node is full. The policy belongs to
+// the file, so it also holds for pages that a peer touches first.
+void PreferNode(Napi::Env env, const AddressRange& range, int node) {
+  constexpr int kWordBits = sizeof(unsigned long) * CHAR_BIT;
+  if (node >= kMaxNumaNodes) throw SystemError(env, "mbind", EINVAL);
+  unsigned long mask[kMaxNumaNodes / kWordBits] = {};
+  mask[node / kWordBits] = 1UL << (node % kWordBits);
+  // The kernel reads one bit fewer than it is told.
+  if (syscall(SYS_mbind, range.start, range.length, MPOL_PREFERRED, mask, kMaxNumaNodes + 1UL, 0U) == 0) return;
+  const bool only_node = errno == ENOSYS && node == 0;
+  if (!only_node) throw SystemError(env, "mbind");
+}
+
+}  // namespace
+
+AddressRange::~AddressRange() {
+  if (!mapped_for_ever) munmap(start, length);
+}
+
+std::shared_ptr<Mapping> Mapping::Create(Napi::Env env, size_t size, Options options) {
+  std::shared_ptr<Mapping> mapping = options.huge_pages ? CreateHuge(env, size) : CreateSealed(env, size, 0);
+  if (options.numa_node >= 0) PreferNode(env, *mapping->range(), options.numa_node);
+  return mapping;
+}
+
+std::shared_ptr<Mapping> Mapping::Adopt(Napi::Env env, UniqueFd fd, size_t size) {
+  // The seal first: only then does the size stay what fstat says.
+  const int seals = fcntl(fd.get(), F_GET_SEALS);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0) {
+    throw Napi::Error::New(env, "the descriptor is not a memfd that is sealed against shrinking");
+  }
+  const struct stat status = StatusOf(env, fd);
+  if (static_cast<size_t>(status.st_size) < size) throw Napi::Error::New(env, "the memfd is smaller than announced");
+  return Map(env, std::move(fd), size, WholePages(size, status));
+}
+
+Mapping::~Mapping() {
+  if (range_.use_count() == 1 && !range_->mapped_for_ever) return;
+  const auto [start, length] = std::pair(range_->start, range_->length);
+  if (mmap(start, length, kReadWrite, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED) {
+    // Strict overcommit can refuse that after unmapping the old pages. Better to keep the file than to leave a hole.
+    mmap(start, length, kReadWrite, MAP_FIXED | MAP_SHARED, fd(), 0);
+  }
+  madvise(start, length, MADV_DONTFORK);
+}
+
+}  // namespace rdma_rpc

@@ -1,0 +1,145 @@
+import { constants } from 'node:buffer'
+import {
+  type BlockMemory,
+  CloseListeners,
+  formatBytes,
+  messageOf,
+  protocolError,
+  RpcError,
+  type Slab,
+} from '@rdma-rpc/core'
+import { isSystemError, loadAddon } from '../addon.js'
+
+/** What `Mapping::From` takes in C++. */
+export type MappingHandle = { readonly kind: unique symbol }
+
+interface Mapped {
+  readonly mapping: MappingHandle
+  readonly fd: number
+}
+
+interface MappingBindings {
+  createMapping(bytes: number, hugePages: boolean, numaNode: number): Mapped
+  adoptMapping(fd: number, bytes: number): Mapped
+  closeMapping(mapping: MappingHandle): void
+  createMappedBuffer(mapping: MappingHandle, offset: number, bytes: number, onUnreachable?: () => void): ArrayBuffer
+  retractMappedBuffer(mapping: MappingHandle, buffer: ArrayBuffer): boolean
+}
+
+export interface Placement {
+  readonly hugePages?: boolean | undefined
+  readonly numaNode?: number | undefined
+}
+
+const addon = (): MappingBindings => loadAddon<MappingBindings>()
+
+/** Sealed memfd memory, which a device can register and another process can map. No view of it can ever fault. */
+export class MemfdSlab implements Slab {
+  readonly mapping: MappingHandle
+  /** Owned by the slab, and valid until it closes. */
+  readonly fd: number
+  private readonly closeListeners = new CloseListeners()
+  private whole: ArrayBuffer | undefined
+
+  /** The memory starts zeroed, and becomes resident as it is touched. */
+  static create(byteLength: number, { hugePages = false, numaNode }: Placement = {}): MemfdSlab {
+    const bindings = addon()
+    try {
+      return new MemfdSlab(bindings.createMapping(byteLength, hugePages, numaNode ?? -1), byteLength)
+    } catch (cause) {
+      throw isSystemError(cause) && cause.syscall === 'mbind'
+        ? cannotPlace(numaNode, cause.code, cause)
+        : cannotMap(byteLength, cause)
+    }
+  }
+
+  /** Maps a descriptor that a peer sent, once its seals and size are checked. It owns `fd`, also if it throws. */
+  static adopt(fd: number, byteLength: number): MemfdSlab {
+    const bindings = addon()
+    try {
+      return new MemfdSlab(bindings.adoptMapping(fd, byteLength), byteLength)
+    } catch (cause) {
+      throw isSystemError(cause) && cause.code === 'ENOMEM'
+        ? cannotMap(byteLength, cause)
+        : protocolError(`its shared memory cannot be mapped (${messageOf(cause)})`)
+    }
+  }
+
+  private constructor(
+    { mapping, fd }: Mapped,
+    readonly byteLength: number,
+  ) {
+    this.mapping = mapping
+    this.fd = fd
+  }
+
+  /** The library's own view, never for user code. Once the slab and its native owners are closed it shows zeros. */
+  bytes(offset = 0, byteLength = this.byteLength - offset): Uint8Array {
+    if (this.byteLength > constants.MAX_LENGTH) {
+      return new Uint8Array(addon().createMappedBuffer(this.mapping, offset, byteLength))
+    }
+    this.whole ??= addon().createMappedBuffer(this.mapping, 0, this.byteLength)
+    return new Uint8Array(this.whole, offset, byteLength)
+  }
+
+  /** A range whose ArrayBuffer user code may get. Retract it before the slab closes. */
+  memoryFor(offset: number, byteLength: number): BlockMemory {
+    return new MappedBlock(this, offset, byteLength)
+  }
+
+  onClose(listener: () => void): () => void {
+    return this.closeListeners.add(listener)
+  }
+
+  /** The memory goes once native code has let go of it too. Safe to repeat. */
+  close(): void {
+    try {
+      this.closeListeners.run()
+    } finally {
+      this.whole = undefined
+      addon().closeMapping(this.mapping)
+    }
+  }
+}
+
+class MappedBlock implements BlockMemory {
+  constructor(
+    private readonly slab: MemfdSlab,
+    private readonly offset: number,
+    private readonly byteLength: number,
+  ) {}
+
+  bytes(start: number, byteLength: number): Uint8Array {
+    return this.slab.bytes(this.offset + start, byteLength)
+  }
+
+  expose(onUnreachable: () => void): ArrayBuffer {
+    return addon().createMappedBuffer(this.slab.mapping, this.offset, this.byteLength, onUnreachable)
+  }
+
+  retract(buffer: ArrayBuffer): boolean {
+    return addon().retractMappedBuffer(this.slab.mapping, buffer)
+  }
+}
+
+function cannotPlace(node: number | undefined, code: string, cause: Error): RpcError {
+  const doing = `Cannot place memory on NUMA node ${node}`
+  if (code === 'EPERM') {
+    const remedy = 'Give the container the SYS_NICE capability, or leave numaNode out.'
+    return new RpcError('PERMISSION_DENIED', `${doing}: this process may not (${cause.message}). ${remedy}`, { cause })
+  }
+  return new RpcError(
+    'INVALID_ARGUMENT',
+    `${doing}: this process has no such node (${cause.message}). Choose one of Mems_allowed_list in /proc/self/status.`,
+    { cause },
+  )
+}
+
+function cannotMap(byteLength: number, cause: unknown): RpcError {
+  const outOfFiles = isSystemError(cause) && (cause.code === 'EMFILE' || cause.code === 'ENFILE')
+  const remedy = outOfFiles
+    ? 'Raise the limit on open files with `ulimit -n`'
+    : 'Ask for less, or raise the limits that `ulimit -v` and `ulimit -f` show'
+  const message = `Cannot map ${formatBytes(byteLength)} of shared memory (${messageOf(cause)}). ${remedy}.`
+  return new RpcError('RESOURCE_EXHAUSTED', message, { cause })
+}
