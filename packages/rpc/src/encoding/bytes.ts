@@ -1,0 +1,29 @@
+import { types } from 'node:util'
+import { bytesOf, detachedAdvice, isDetached, takeBytes } from './binary.js'
+import { type Codec, codecOf } from './codec.js'
+import { borrowAboveBytes } from './encoding.js'
+import { cannotSend, describeValue } from './faults.js'
+
+const bytesCodec = codecOf<Uint8Array>({
+  id: 'bytes',
+  encode(value, sink) {
+    if (!types.isUint8Array(value)) {
+      throw cannotSend([], `bytes() takes a Uint8Array or a Buffer, not ${describeValue(value)}.`)
+    }
+    const { length } = value
+    if (length > borrowAboveBytes) {
+      sink.commitParts([bytesOf(value)])
+      return
+    }
+    if (length === 0 && isDetached(value.buffer)) throw cannotSend([], detachedAdvice)
+    const at = sink.reserve(length)
+    sink.memory.bytes.set(value, at)
+    sink.commit(at + length)
+  },
+  decode: takeBytes,
+})
+
+/** Raw bytes, with nothing added on the wire. They arrive as a Uint8Array. */
+export function bytes(): Codec<Uint8Array> {
+  return bytesCodec
+}

@@ -1,0 +1,100 @@
+import { types } from 'node:util'
+import { ByteView, RpcError, toRpcError } from '@rdma-rpc/core'
+import { commitPieces, copyBytes, detachedAdvice, isDetached, takeBytes } from './binary.js'
+import { borrowAboveBytes, type Encoding, type MessageSink, type MessageSource } from './encoding.js'
+import { describeValue } from './faults.js'
+
+/** A user's own encoding, such as protobuf. `decode` owns its bytes. Peers must agree on `id`. */
+export interface Codec<T> {
+  readonly id: string
+  encode(value: T): Uint8Array
+  decode(bytes: Uint8Array): T
+}
+
+export interface BuiltInEncoding extends Encoding {
+  /** A struct's field names and types, in their order on the wire. */
+  readonly fields?: readonly (readonly [name: string, type: string])[]
+}
+
+const builtIn = new WeakMap<object, BuiltInEncoding>()
+
+/** The public face of one of our encodings. Calls bypass it and use the encoding itself. */
+export function codecOf<T>(encoding: BuiltInEncoding): Codec<T> {
+  const codec = Object.freeze({
+    id: encoding.id,
+    encode(value: T): Uint8Array {
+      const sink = new StandaloneSink()
+      encoding.encode(value, sink)
+      return sink.message
+    },
+    decode(bytes: Uint8Array): T {
+      if (!types.isUint8Array(bytes)) {
+        throw new RpcError('INVALID_ARGUMENT', `decode takes a Uint8Array, not ${describeValue(bytes)}.`)
+      }
+      return encoding.decode(new ByteView(bytes), 0, bytes.length, false, standaloneSource) as T
+    },
+  })
+  builtIn.set(codec, encoding)
+  return codec
+}
+
+export function encodingOf(codec: Codec<unknown>): BuiltInEncoding {
+  return builtIn.get(codec) ?? userEncoding(codec)
+}
+
+function userEncoding(codec: Codec<unknown>): Encoding {
+  const name = `The codec ${JSON.stringify(codec.id)}`
+  return {
+    // The prefix keeps a user's id from ever matching one of ours.
+    id: `codec:${codec.id}`,
+    encode(value, sink) {
+      let encoded: unknown
+      try {
+        encoded = codec.encode(value)
+      } catch (thrown) {
+        throw toRpcError(thrown, 'INVALID_ARGUMENT', `${name} could not encode the value`)
+      }
+      if (!types.isUint8Array(encoded)) {
+        throw new RpcError('INVALID_ARGUMENT', `${name} must encode to a Uint8Array, not ${describeValue(encoded)}.`)
+      }
+      if (encoded.length === 0 && isDetached(encoded.buffer)) {
+        throw new RpcError('INVALID_ARGUMENT', `${name} returned an array that cannot be read: ${detachedAdvice}`)
+      }
+      // Never borrowed, since a codec may write its next message into the same buffer.
+      commitPieces(sink, [encoded.length > borrowAboveBytes ? Buffer.from(encoded) : encoded])
+    },
+    decode: (memory, start, end, owned) => codec.decode(takeBytes(memory, start, end, owned)),
+  }
+}
+
+function noRegions(): never {
+  throw new RpcError('INVALID_ARGUMENT', 'A region can travel only on its connection.')
+}
+
+const standaloneSource: MessageSource = { maxDepth: 1, regionAt: noRegions }
+const noMemory = new ByteView(new Uint8Array(0))
+
+class StandaloneSink implements MessageSink {
+  readonly maxDepth = 1
+  readonly referTo = noRegions
+  memory = noMemory
+  message: Uint8Array = noMemory.bytes
+
+  reserve(bytes: number): number {
+    this.memory = new ByteView(Buffer.allocUnsafe(bytes))
+    return 0
+  }
+
+  commit(end: number): void {
+    this.message = copyBytes(this.memory, 0, end)
+  }
+
+  commitParts(parts: Uint8Array[]): void {
+    this.message = new Uint8Array(parts.reduce((total, part) => total + part.length, 0))
+    let at = 0
+    for (const part of parts) {
+      this.message.set(part, at)
+      at += part.length
+    }
+  }
+}

@@ -1,0 +1,8 @@
+export { bytes } from './bytes.js'
+export * from './encoding.js'
+export { describeIssues } from './issues.js'
+export { valueEncoding } from './msgpack/value-encoding.js'
+export type { Codec, Payload, PayloadDescription, Received, ResolvedPayload, Sent } from './payload.js'
+export { describePayload, resolvePayload, value } from './payload.js'
+export type { FieldTypes } from './struct/field-types.js'
+export { struct } from './struct/struct.js'

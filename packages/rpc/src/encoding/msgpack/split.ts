@@ -1,0 +1,219 @@
+import { types } from 'node:util'
+import { RpcError } from '@rdma-rpc/core'
+import { bytesOf, detachedAdvice, isDetached } from '../binary.js'
+import { type MessageSink, TravelsByReference } from '../encoding.js'
+import { cannotSend, className, describeValue, formatPath } from '../faults.js'
+import {
+  fitsIn64Bits,
+  isPlainText,
+  isReservedKey,
+  Kind,
+  maxObjects,
+  maxValues,
+  type Patch,
+  type PatchList,
+  typedArrayNames,
+} from './format.js'
+
+export interface SplitValue {
+  /** A copy in which all is plain data, so that msgpackr runs no getter and meets nothing that it would change. */
+  readonly body: unknown
+  /** Undefined if the body is the whole value. */
+  readonly patch: Patch | undefined
+  /** In the order in which the patch names them. They are still the user's memory. */
+  readonly binaries: readonly Uint8Array[]
+}
+
+/** The one walk that parts a value into plain data and the rest, or refuses it. */
+export function split(value: unknown, sink: MessageSink): SplitValue {
+  const walk = new Walk(sink)
+  const body = walk.visit(value)
+  // Only a getter can have done this.
+  if (walk.binaries.reduce((total, binary) => total + binary.length, 0) !== walk.binaryBytes) {
+    throw cannotSend([], 'a buffer in it was detached or shrunk while it was being read.')
+  }
+  return { body, patch: walk.patch, binaries: walk.binaries }
+}
+
+class Walk {
+  /** Of the value that was visited last. */
+  patch: Patch | undefined
+  readonly binaries: Uint8Array[] = []
+  binaryBytes = 0
+  // The containers that are open, and the step taken in each.
+  private readonly ancestors: object[] = []
+  private readonly steps: (string | number)[] = []
+  // These start with the array that pairs a body with its patch.
+  private values = 3
+  private objects = 1
+
+  constructor(private readonly sink: MessageSink) {}
+
+  visit(value: unknown): unknown {
+    this.patch = undefined
+    if (typeof value === 'string') {
+      return isPlainText(value) ? value : this.binary(Kind.utf16, Buffer.from(value, 'utf16le'))
+    }
+    if (typeof value === 'number') return Object.is(value, -0) ? this.standIn(Kind.negativeZero, null) : value
+    if (typeof value === 'object') return value === null ? null : this.visitObject(value)
+    if (typeof value === 'boolean') return value
+    if (typeof value === 'bigint') return fitsIn64Bits(value) ? value : this.standIn(Kind.bigint, value.toString(16))
+    if (value === undefined) return this.standIn(Kind.undefined, null)
+    throw this.refuse(`it is ${describeValue(value)}, and only data can travel.`)
+  }
+
+  private visitObject(value: object): unknown {
+    const prototype = Object.getPrototypeOf(value)
+    if (prototype === Object.prototype && !Array.isArray(value)) return this.record(value)
+    if (prototype === Array.prototype && Array.isArray(value)) return this.list(value, Kind.asItIs, value)
+    if (prototype === null) return this.list(value, Kind.bareObject, Object.entries(value).flat())
+    if (value instanceof TravelsByReference) return this.region(value)
+    const name = className(value)
+    if (ArrayBuffer.isView(value)) {
+      const kind = viewKind(value, name)
+      if (kind !== undefined) return this.view(kind, value)
+    }
+    if (name === 'Date' && types.isDate(value)) return this.standIn(Kind.date, value.getTime())
+    if (name === 'Map' && types.isMap(value)) return this.list(value, Kind.map, [...value].flat())
+    if (name === 'Set' && types.isSet(value)) return this.list(value, Kind.set, [...value])
+    if (name === 'ArrayBuffer' && types.isArrayBuffer(value)) {
+      if (isDetached(value)) throw this.refuse(detachedAdvice)
+      return this.binary(Kind.arrayBuffer, new Uint8Array(value, 0, value.byteLength))
+    }
+    if (name === 'Array' && Array.isArray(value)) return this.list(value, Kind.asItIs, value)
+    if (name === 'Object' && Object.getPrototypeOf(prototype) === null) return this.record(value)
+    throw this.refuse(`it is ${describeValue(value)}, which would not arrive as one. Send plain data, or use a codec.`)
+  }
+
+  private record(object: object): unknown {
+    const keys = Object.keys(object)
+    for (const key of keys) {
+      if (isReservedKey(key) || !isPlainText(key)) return this.list(object, Kind.object, Object.entries(object).flat())
+    }
+    const level = this.enter(object, 2 * keys.length)
+    const copy: Record<string, unknown> = {}
+    let patch: PatchList | undefined
+    for (const key of keys) {
+      this.steps[level] = key
+      copy[key] = this.visit((object as Record<string, unknown>)[key])
+      if (this.patch === undefined) continue
+      patch ??= [Kind.asItIs]
+      patch.push(key, this.patch)
+      this.values += 2
+    }
+    this.leave(patch)
+    return copy
+  }
+
+  /** `items` is what stands for the container: its members, or its keys and values in turn. */
+  private list(container: object, kind: number, items: readonly unknown[]): unknown[] {
+    const { length } = items
+    const level = this.enter(container, length)
+    const named = kind === Kind.object || kind === Kind.bareObject || kind === Kind.map
+    const copy = new Array<unknown>(length)
+    let patch: PatchList | undefined = kind === Kind.asItIs ? undefined : [kind]
+    for (let index = 0; index < length; index++) {
+      const item = items[index]
+      this.steps[level] = named ? entryStep(items, index) : index
+      if (item === undefined && !(index in items)) throw this.refuse('it is a hole in an array. Fill the array first.')
+      copy[index] = this.visit(item)
+      if (this.patch === undefined) continue
+      patch ??= [kind]
+      patch.push(index, this.patch)
+      this.values += 2
+    }
+    this.leave(patch)
+    return copy
+  }
+
+  private enter(container: object, values: number): number {
+    const level = this.ancestors.length
+    if (level >= this.sink.maxDepth) throw this.tooDeep(container)
+    this.count(values)
+    this.ancestors.push(container)
+    return level
+  }
+
+  private leave(patch: Patch | undefined): void {
+    this.ancestors.pop()
+    this.patch = patch
+    // The receiver's limits apply to the side table too.
+    if (patch !== undefined) this.count(1)
+  }
+
+  /** Counts one object with that many values in it. */
+  private count(values: number): void {
+    this.values += values
+    if (++this.objects <= maxObjects && this.values <= maxValues) return
+    throw (
+      this.cycle(this.ancestors) ??
+      this.refuse(
+        `a message holds at most ${maxValues} values, and ${maxObjects} objects among them. ` +
+          'Use typed arrays, or a stream.',
+      )
+    )
+  }
+
+  private standIn(kind: number, plain: unknown): unknown {
+    this.count(0)
+    this.patch = kind
+    return plain
+  }
+
+  private binary(kind: number, bytes: Uint8Array): unknown {
+    this.binaries.push(bytes)
+    this.binaryBytes += bytes.length
+    return this.standIn(kind, bytes.length)
+  }
+
+  private view(kind: number, view: ArrayBufferView): unknown {
+    if (isDetached(view.buffer)) throw this.refuse(detachedAdvice)
+    return this.binary(kind, bytesOf(view))
+  }
+
+  private region(region: object): unknown {
+    try {
+      return this.binary(Kind.region, this.sink.referTo(region))
+    } catch (thrown) {
+      if (!(thrown instanceof RpcError)) throw thrown
+      throw new RpcError(thrown.code, this.refuse(thrown.message).message, { cause: thrown })
+    }
+  }
+
+  // A cycle is looked for only once a limit is reached, so that a value without one pays nothing.
+  private tooDeep(container: object): RpcError {
+    return (
+      this.cycle([...this.ancestors, container]) ??
+      this.refuse(`it nests more than ${this.sink.maxDepth} levels deep. Flatten it.`)
+    )
+  }
+
+  private cycle(chain: readonly object[]): RpcError | undefined {
+    for (const [level, container] of chain.entries()) {
+      const first = chain.indexOf(container)
+      if (first === level) continue
+      const target = formatPath(this.steps.slice(0, first))
+      return cannotSend(this.steps.slice(0, level), `it refers back to ${target}, and a cycle cannot travel.`)
+    }
+    return undefined
+  }
+
+  private refuse(why: string): RpcError {
+    return cannotSend(this.steps.slice(0, this.ancestors.length), why)
+  }
+}
+
+/** An entry is named by its key where that can be printed, and otherwise by its position. */
+function entryStep(items: readonly unknown[], index: number): string | number {
+  const key = items[index & ~1]
+  return typeof key === 'string' || typeof key === 'number' ? key : index >> 1
+}
+
+function viewKind(view: ArrayBufferView, name: string): number | undefined {
+  // Node makes its Buffers through an inner class that shares Buffer's prototype.
+  if (Object.getPrototypeOf(view) === Buffer.prototype) return Kind.buffer
+  if (name !== Reflect.get(view, Symbol.toStringTag)) return undefined
+  if (name === 'DataView') return Kind.dataView
+  const index = typedArrayNames.indexOf(name)
+  return index < 0 ? undefined : Kind.firstTypedArray + index
+}

@@ -1,0 +1,86 @@
+import { RpcError } from '@rdma-rpc/core'
+import type { StandardSchemaV1 } from '@standard-schema/spec'
+import { type BuiltInEncoding, type Codec, encodingOf } from './codec.js'
+import type { Encoding } from './encoding.js'
+import { describeValue } from './faults.js'
+import { valueEncoding } from './msgpack/value-encoding.js'
+
+export type { Codec }
+
+/**
+ * A Standard Schema (zod, valibot, arktype) travels as MessagePack and is validated by the receiver.
+ * `~standard` decides which a payload is, since zod schemas have `encode` and `decode` too.
+ */
+export type Payload = StandardSchemaV1 | Codec<unknown>
+
+/** What the sender of a payload passes. */
+export type Sent<P> = P extends StandardSchemaV1 ? StandardSchemaV1.InferInput<P> : P extends Codec<infer T> ? T : never
+
+/** What the receiver of a payload gets. */
+export type Received<P> = P extends StandardSchemaV1
+  ? StandardSchemaV1.InferOutput<P>
+  : P extends Codec<infer T>
+    ? T
+    : never
+
+export interface ResolvedPayload {
+  readonly encoding: Encoding
+  /** Undefined where there is nothing to validate. */
+  readonly schema: StandardSchemaV1 | undefined
+}
+
+export interface PayloadDescription {
+  encoding: string
+  /** A struct's fields, in their order on the wire. */
+  fields?: { name: string; type: string }[]
+  /** The library of the schema that validates the payload. */
+  vendor?: string
+}
+
+const anyValue: StandardSchemaV1 = Object.freeze({
+  '~standard': Object.freeze({ version: 1, vendor: 'rdma-rpc', validate: (value: unknown) => ({ value }) }),
+})
+
+/** MessagePack, typed at compile time only. */
+export function value(): StandardSchemaV1<void>
+export function value<T>(): StandardSchemaV1<T>
+export function value(): StandardSchemaV1 {
+  return anyValue
+}
+
+/** `what` names the payload in an error, as in `The input of a method`. */
+export function resolvePayload(payload: unknown, what: string): ResolvedPayload {
+  if (payload === anyValue) return { encoding: valueEncoding, schema: undefined }
+  // An arktype schema is a function.
+  if (typeof payload === 'function' || (typeof payload === 'object' && payload !== null)) {
+    if ('~standard' in payload) return { encoding: valueEncoding, schema: checkSchema(payload, what) }
+    if (isCodec(payload)) return { encoding: encodingOf(payload), schema: undefined }
+  }
+  const hint = typeof payload === 'function' ? ' Did you forget to call it?' : ''
+  throw new RpcError(
+    'INVALID_ARGUMENT',
+    `${what} must be value(), bytes(), struct(), a Standard Schema, or a codec with an id, encode and decode, ` +
+      `not ${describeValue(payload)}.${hint}`,
+  )
+}
+
+export function describePayload(payload: Payload): PayloadDescription {
+  const { encoding, schema } = resolvePayload(payload, 'A payload')
+  const { fields } = encoding as BuiltInEncoding
+  return {
+    encoding: encoding.id,
+    ...(fields && { fields: fields.map(([name, type]) => ({ name, type })) }),
+    ...(schema && { vendor: String(schema['~standard'].vendor) }),
+  }
+}
+
+function checkSchema(payload: object, what: string): StandardSchemaV1 {
+  const standard = (payload as Partial<StandardSchemaV1>)['~standard']
+  if (standard?.version === 1 && typeof standard.validate === 'function') return payload as StandardSchemaV1
+  throw new RpcError('INVALID_ARGUMENT', `${what} has a ~standard property, but is no Standard Schema of version 1.`)
+}
+
+function isCodec(payload: object): payload is Codec<unknown> {
+  const { id, encode, decode } = payload as Partial<Codec<unknown>>
+  return typeof id === 'string' && id !== '' && typeof encode === 'function' && typeof decode === 'function'
+}
