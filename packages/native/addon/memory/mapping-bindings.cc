@@ -56,6 +56,10 @@ Napi::Value CreateMapping(const Napi::CallbackInfo& info) {
   return Describe(info.Env(), Mapping::Create(info.Env(), ToSize(info[0]), options));
 }
 
+Napi::Value CreatePrivateMapping(const Napi::CallbackInfo& info) {
+  return Describe(info.Env(), Mapping::CreatePrivate(info.Env(), ToSize(info[0])));
+}
+
 Napi::Value AdoptMapping(const Napi::CallbackInfo& info) {
   UniqueFd fd(info[0].As<Napi::Number>().Int32Value());
   return Describe(info.Env(), Mapping::Adopt(info.Env(), std::move(fd), ToSize(info[1])));
@@ -93,6 +97,7 @@ Napi::Value RetractMappedBuffer(const Napi::CallbackInfo& info) {
 
 const Module kModule([](Napi::Env, Napi::Object exports) {
   Export<CreateMapping>(exports, "createMapping");
+  Export<CreatePrivateMapping>(exports, "createPrivateMapping");
   Export<AdoptMapping>(exports, "adoptMapping");
   Export<CloseMapping>(exports, "closeMapping");
   Export<CreateMappedBuffer>(exports, "createMappedBuffer");

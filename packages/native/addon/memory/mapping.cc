@@ -30,7 +30,7 @@ size_t WholePages(size_t size, const struct stat& status) {
 }
 
 std::shared_ptr<Mapping> Map(Napi::Env env, UniqueFd fd, size_t size, size_t length) {
-  void* start = mmap(nullptr, length, kReadWrite, MAP_SHARED, fd.get(), 0);
+  void* start = mmap(nullptr, length, kReadWrite, fd ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd.get(), 0);
   if (start == MAP_FAILED) throw SystemError(env, "mmap");
   auto range = std::make_shared<AddressRange>(start, length);
   // A child process has no business with memory that peers and cards write to, and forks faster without it.
@@ -82,6 +82,8 @@ std::shared_ptr<Mapping> Mapping::Create(Napi::Env env, size_t size, Options opt
   return mapping;
 }
 
+std::shared_ptr<Mapping> Mapping::CreatePrivate(Napi::Env env, size_t size) { return Map(env, UniqueFd(), size, size); }
+
 std::shared_ptr<Mapping> Mapping::Adopt(Napi::Env env, UniqueFd fd, size_t size) {
   // The seal first: only then does the size stay what fstat says.
   const int seals = fcntl(fd.get(), F_GET_SEALS);
@@ -96,6 +98,10 @@ std::shared_ptr<Mapping> Mapping::Adopt(Napi::Env env, UniqueFd fd, size_t size)
 Mapping::~Mapping() {
   if (range_.use_count() == 1 && !range_->mapped_for_ever) return;
   const auto [start, length] = std::pair(range_->start, range_->length);
+  if (!fd_) {
+    madvise(start, length, MADV_DONTNEED);
+    return;
+  }
   if (mmap(start, length, kReadWrite, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED) {
     // Strict overcommit can refuse that after unmapping the old pages. Better to keep the file than to leave a hole.
     mmap(start, length, kReadWrite, MAP_FIXED | MAP_SHARED, fd(), 0);

@@ -36,8 +36,10 @@ class Mapping {
     int numa_node = -1;
   };
 
-  // These three throw a Napi::Error.
+  // These four throw a Napi::Error.
   static std::shared_ptr<Mapping> Create(Napi::Env env, size_t size, Options options);
+  // For memory that no other process maps. It costs no descriptor: fd() is -1.
+  static std::shared_ptr<Mapping> CreatePrivate(Napi::Env env, size_t size);
   // For a descriptor from another process: it must be sealed against shrinking, and hold at least `size` bytes.
   static std::shared_ptr<Mapping> Adopt(Napi::Env env, UniqueFd fd, size_t size);
   // From the `mapping` of a MemfdSlab that is still open.

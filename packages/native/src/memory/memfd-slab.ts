@@ -20,6 +20,7 @@ interface Mapped {
 
 interface MappingBindings {
   createMapping(bytes: number, hugePages: boolean, numaNode: number): Mapped
+  createPrivateMapping(bytes: number): Mapped
   adoptMapping(fd: number, bytes: number): Mapped
   closeMapping(mapping: MappingHandle): void
   createMappedBuffer(mapping: MappingHandle, offset: number, bytes: number, onUnreachable?: () => void): ArrayBuffer
@@ -50,6 +51,16 @@ export class MemfdSlab implements Slab {
       throw isSystemError(cause) && cause.syscall === 'mbind'
         ? cannotPlace(numaNode, cause.code, cause)
         : cannotMap(byteLength, cause)
+    }
+  }
+
+  /** For memory that only this process and its devices use. It costs no descriptor: `fd` is -1. */
+  static createPrivate(byteLength: number): MemfdSlab {
+    const bindings = addon()
+    try {
+      return new MemfdSlab(bindings.createPrivateMapping(byteLength), byteLength)
+    } catch (cause) {
+      throw cannotMap(byteLength, cause)
     }
   }
 
@@ -140,6 +151,6 @@ function cannotMap(byteLength: number, cause: unknown): RpcError {
   const remedy = outOfFiles
     ? 'Raise the limit on open files with `ulimit -n`'
     : 'Ask for less, or raise the limits that `ulimit -v` and `ulimit -f` show'
-  const message = `Cannot map ${formatBytes(byteLength)} of shared memory (${messageOf(cause)}). ${remedy}.`
+  const message = `Cannot map ${formatBytes(byteLength)} of memory (${messageOf(cause)}). ${remedy}.`
   return new RpcError('RESOURCE_EXHAUSTED', message, { cause })
 }
