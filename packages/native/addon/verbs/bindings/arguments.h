@@ -1,0 +1,107 @@
+#pragma once
+
+#include <napi.h>
+
+#include <initializer_list>
+#include <utility>
+
+#include "support/errors.h"
+#include "support/handle.h"
+#include "support/module.h"
+#include "verbs/library.h"
+#include "verbs/verbs-object.h"
+
+namespace rdma_rpc::verbs {
+
+using Arguments = const Napi::CallbackInfo&;
+
+inline Napi::Error ToJavaScript(Napi::Env env, const VerbError& error) {
+  Napi::Error result = SystemError(env, error.verb, error.number);
+  const std::string detail = error.what();
+  if (!detail.empty()) result.Set("message", result.Get("message").ToString().Utf8Value() + ": " + detail);
+  return result;
+}
+
+template <auto function>
+auto TranslatingErrors(Arguments arguments) {
+  try {
+    return function(arguments);
+  } catch (const VerbError& error) {
+    throw ToJavaScript(arguments.Env(), error);
+  }
+}
+
+template <auto function>
+void ExportVerb(Napi::Object exports, const char* name) {
+  Export<TranslatingErrors<function>>(exports, name);
+}
+
+// The parts of the binding share one object, `verbs`, which a build without the headers of rdma-core lacks.
+inline Napi::Object VerbsExports(Napi::Object exports) {
+  if (!exports.Has("verbs")) exports.Set("verbs", Napi::Object::New(exports.Env()));
+  return exports.Get("verbs").As<Napi::Object>();
+}
+
+inline Napi::Value Wrap(Napi::Env env, std::shared_ptr<VerbsObject> object) {
+  return Handle<VerbsObject>::New(env, std::move(object));
+}
+
+inline VerbsObject& UnwrapAny(Napi::Value handle) { return *Handle<VerbsObject>::From(handle, "a verbs object"); }
+
+// Throws EBADF, in the name of `verb`, for an object that is closed.
+template <typename T>
+T& Unwrap(Napi::Value handle, const char* verb) {
+  T* object = dynamic_cast<T*>(&UnwrapAny(handle));
+  if (object == nullptr) throw Napi::TypeError::New(handle.Env(), std::string("Expected a ") + T::kName + ".");
+  if (!object->is_open()) throw VerbError(verb, EBADF, std::string("the ") + T::kName + " is closed");
+  return *object;
+}
+
+inline double ToDouble(Napi::Value value) { return value.As<Napi::Number>().DoubleValue(); }
+inline bool ToBool(Napi::Value value) { return value.As<Napi::Boolean>().Value(); }
+
+// Throws for a number that T cannot hold, where a cast would wrap it.
+template <typename T>
+T To(Napi::Value value) {
+  const double number = ToDouble(value);
+  const double most = std::min<double>(std::numeric_limits<T>::max(), 9007199254740991.0);
+  if (!(number >= 0 && number <= most) || number != static_cast<double>(static_cast<T>(number))) {
+    throw Napi::RangeError::New(value.Env(),
+                                "Expected a whole number from 0 to " + std::to_string(static_cast<T>(most)) + ".");
+  }
+  return static_cast<T>(number);
+}
+
+// Modulo 2 ** 64, so that adding a negative number subtracts.
+inline uint64_t ToUint64(Napi::Value value) {
+  bool lossless;
+  return value.As<Napi::BigInt>().Uint64Value(&lossless);
+}
+
+// Builds a plain object: `Fields(env)("name", name)("size", size)`.
+class Fields {
+ public:
+  explicit Fields(Napi::Env env) : object_(Napi::Object::New(env)) {}
+
+  template <typename T>
+  Fields& operator()(const char* name, const T& value) {
+    // Defined, not set, so that no setter of Object.prototype runs in the middle of a binding.
+    const Napi::Value converted = Napi::Value::From(object_.Env(), value);
+    object_.DefineProperty(Napi::PropertyDescriptor::Value(name, converted, napi_default_jsproperty));
+    return *this;
+  }
+  operator Napi::Value() const { return object_; }
+
+ private:
+  Napi::Object object_;
+};
+
+template <typename Items, typename Convert>
+Napi::Value ToArray(Napi::Env env, const Items& items, Convert convert) {
+  Napi::Array array = Napi::Array::New(env);
+  uint32_t index = 0;
+  for (const auto& item : items) array.Set(index++, Napi::Value(convert(item)));
+  return array;
+}
+
+}  // namespace rdma_rpc::verbs

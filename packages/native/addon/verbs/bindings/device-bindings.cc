@@ -1,0 +1,152 @@
+#include "verbs/availability.h"
+#if RDMA_RPC_HAS_VERBS
+
+#include <arpa/inet.h>
+
+#include "arguments.h"
+#include "verbs/cm-id.h"
+#include "verbs/context.h"
+
+namespace rdma_rpc::verbs {
+namespace {
+
+void Close(Arguments arguments) { UnwrapAny(arguments[0]).Close(); }
+
+Napi::Value IsOpen(Arguments arguments) {
+  return Napi::Boolean::New(arguments.Env(), UnwrapAny(arguments[0]).is_open());
+}
+
+void Watch(Arguments arguments) {
+  Unwrap<Watchable>(arguments[0], "uv_poll_start").Watch(arguments[1], ToBool(arguments[2]));
+}
+
+void Unwatch(Arguments arguments) {
+  if (UnwrapAny(arguments[0]).is_open()) Unwrap<Watchable>(arguments[0], "uv_poll_stop").Unwatch();
+}
+
+const char* TransportName(ibv_transport_type transport) {
+  return transport == IBV_TRANSPORT_IB ? "infiniband" : transport == IBV_TRANSPORT_IWARP ? "iwarp" : "other";
+}
+
+Napi::Value Devices(Arguments arguments) {
+  const Napi::Env env = arguments.Env();
+  return ToArray(env, ListDevices(), [&](const DeviceSummary& device) {
+    Fields fields(env);
+    fields("name", device.name)("guid", Napi::BigInt::New(env, device.guid));
+    return fields("transport", TransportName(device.transport))("sysfsPath", device.sysfs_path);
+  });
+}
+
+void ForgetRemoved(Arguments) { ForgetRemovedDevices(); }
+
+Napi::Value OpenDevice(Arguments arguments) {
+  std::shared_ptr<Device> device;
+  if (arguments[0].IsString()) {
+    device = Device::Open(arguments[0].As<Napi::String>().Utf8Value());
+  } else {
+    device = Device::Open(Unwrap<CmId>(arguments[0], "rdma_get_devices").raw()->verbs);
+  }
+  return Wrap(arguments.Env(), std::make_shared<Context>(std::move(device)));
+}
+
+// Some devices advertise windows that they cannot allocate.
+bool HasWindows(ibv_context* context, const ibv_device_attr& attributes) {
+  if ((attributes.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) == 0)
+    return false;
+  ibv_pd* pd = Check("ibv_alloc_pd", library().alloc_pd(context));
+  ibv_mw* window = library().alloc_mw(pd, IBV_MW_TYPE_2);
+  if (window != nullptr) library().dealloc_mw(window);
+  library().dealloc_pd(pd);
+  return window != nullptr;
+}
+
+Napi::Value QueryDevice(Arguments arguments) {
+  const Context& context = Unwrap<Context>(arguments[0], "ibv_query_device");
+  ibv_device_attr attributes{};
+  Check("ibv_query_device", library().query_device(context.raw(), &attributes));
+  Fields fields(arguments.Env());
+  fields("name", std::string(context.raw()->device->name));
+  fields("key", static_cast<double>(reinterpret_cast<uintptr_t>(context.raw())));
+  fields("transport", TransportName(context.raw()->device->transport_type));
+  fields("firmware", std::string(attributes.fw_ver));
+  fields("portCount", attributes.phys_port_cnt);
+  fields("maxQueueDepth", attributes.max_qp_wr);
+  fields("maxCompletions", attributes.max_cqe);
+  fields("maxRegionBytes", static_cast<double>(std::min(attributes.max_mr_size, (uint64_t{1} << 53) - 1)));
+  fields("maxReads", attributes.max_qp_init_rd_atom);
+  fields("maxServedReads", attributes.max_qp_rd_atom);
+  fields("atomics", attributes.atomic_cap != IBV_ATOMIC_NONE);
+  return fields("windows", HasWindows(context.raw(), attributes));
+}
+
+Napi::Value QueryPort(Arguments arguments) {
+  const Napi::Env env = arguments.Env();
+  ibv_context* context = Unwrap<Context>(arguments[0], "ibv_query_port").raw();
+  const auto number = To<uint8_t>(arguments[1]);
+  ibv_port_attr port{};
+  Check("ibv_query_port", library().query_port(context, number, &port));
+  const bool is_iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+  Fields fields(env);
+  fields("number", number);
+  fields("state", port.state >= IBV_PORT_ACTIVE  ? "active"
+                  : port.state == IBV_PORT_ARMED ? "armed"
+                  : port.state == IBV_PORT_INIT  ? "init"
+                                                 : "down");
+  fields("protocol", is_iwarp ? "iwarp" : port.link_layer == IBV_LINK_LAYER_ETHERNET ? "roce" : "infiniband");
+  fields("mtu", 128 << port.active_mtu);
+  return fields("maxMessageBytes", port.max_msg_sz)("gidTableLength", port.gid_tbl_len);
+}
+
+Napi::Value QueryGid(Arguments arguments) {
+  ibv_context* context = Unwrap<Context>(arguments[0], "ibv_query_gid").raw();
+  ibv_gid gid{};
+  Check("ibv_query_gid", library().query_gid(context, To<uint8_t>(arguments[1]), To<int>(arguments[2]), &gid));
+  if (gid.global.interface_id == 0 && gid.global.subnet_prefix == 0) return arguments.Env().Undefined();
+  char text[INET6_ADDRSTRLEN];
+  return Napi::String::New(arguments.Env(), inet_ntop(AF_INET6, gid.raw, text, sizeof text));
+}
+
+const char* EventName(ibv_event_type type) {
+  switch (type) {
+#define NAME(name)       \
+  case IBV_EVENT_##name: \
+    return #name
+    NAME(CQ_ERR);
+    NAME(QP_FATAL);
+    NAME(QP_REQ_ERR);
+    NAME(QP_ACCESS_ERR);
+    NAME(DEVICE_FATAL);
+    NAME(PORT_ACTIVE);
+    NAME(PORT_ERR);
+#undef NAME
+    default:
+      return "OTHER";
+  }
+}
+
+Napi::Value TakeAsyncEvents(Arguments arguments) {
+  const Napi::Env env = arguments.Env();
+  return ToArray(env, Unwrap<Context>(arguments[0], "ibv_get_async_event").TakeEvents(), [&](const AsyncEvent& event) {
+    return Fields(env)("type", EventName(event.type))("subject", event.subject);
+  });
+}
+
+const Module kModule([](Napi::Env, Napi::Object all) {
+  const Napi::Object exports = VerbsExports(all);
+  ExportVerb<Close>(exports, "close");
+  ExportVerb<IsOpen>(exports, "isOpen");
+  ExportVerb<Watch>(exports, "watch");
+  ExportVerb<Unwatch>(exports, "unwatch");
+  ExportVerb<Devices>(exports, "listDevices");
+  ExportVerb<ForgetRemoved>(exports, "forgetRemovedDevices");
+  ExportVerb<OpenDevice>(exports, "openDevice");
+  ExportVerb<QueryDevice>(exports, "queryDevice");
+  ExportVerb<QueryPort>(exports, "queryPort");
+  ExportVerb<QueryGid>(exports, "queryGid");
+  ExportVerb<TakeAsyncEvents>(exports, "takeAsyncEvents");
+});
+
+}  // namespace
+}  // namespace rdma_rpc::verbs
+
+#endif

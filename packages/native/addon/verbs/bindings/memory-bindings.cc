@@ -1,0 +1,127 @@
+#include "verbs/availability.h"
+#if RDMA_RPC_HAS_VERBS
+
+#include <functional>
+
+#include "arguments.h"
+#include "verbs/memory-window.h"
+
+namespace rdma_rpc::verbs {
+namespace {
+
+// Runs `work` on the thread pool, then settles a promise with what `finish` returns or with what either throws.
+class PooledWork final : public Napi::AsyncWorker {
+ public:
+  using Finish = std::function<Napi::Value(Napi::Env)>;
+
+  static Napi::Value Start(Napi::Env env, std::function<void()> work, Finish finish) {
+    auto* self = new PooledWork(env, std::move(work), std::move(finish));
+    self->Queue();
+    return self->deferred_.Promise();
+  }
+
+ private:
+  PooledWork(Napi::Env env, std::function<void()> work, Finish finish)
+      : AsyncWorker(env, "rdma-rpc"), deferred_(env), work_(std::move(work)), finish_(std::move(finish)) {}
+
+  void Execute() override {
+    try {
+      work_();
+    } catch (const VerbError& error) {
+      error_ = error;
+    }
+  }
+
+  void OnOK() override {
+    try {
+      if (error_) throw *error_;
+      deferred_.Resolve(finish_(Env()));
+    } catch (const VerbError& error) {
+      deferred_.Reject(ToJavaScript(Env(), error).Value());
+    }
+  }
+
+  void OnError(const Napi::Error& error) override { deferred_.Reject(error.Value()); }
+
+  const Napi::Promise::Deferred deferred_;
+  const std::function<void()> work_;
+  const Finish finish_;
+  std::optional<VerbError> error_;
+};
+
+Napi::Value CreateProtectionDomain(Arguments arguments) {
+  return Wrap(arguments.Env(), std::make_shared<ProtectionDomain>(Unwrap<Context>(arguments[0], "ibv_alloc_pd")));
+}
+
+std::function<std::shared_ptr<ibv_mr>()> Registration(const ProtectionDomain& domain, Arguments arguments) {
+  return [pd = domain.raw(), mapping = Mapping::From(arguments[1]), offset = To<size_t>(arguments[2]),
+          length = To<size_t>(arguments[3]),
+          access = To<uint8_t>(arguments[4])] { return Register(pd, mapping, offset, length, access); };
+}
+
+Napi::Value DescribeRegion(Napi::Env env, ProtectionDomain& domain, std::shared_ptr<ibv_mr> mr) {
+  Fields fields(env);
+  fields("addr", Napi::BigInt::New(env, uint64_t{reinterpret_cast<uintptr_t>(mr->addr)}));
+  fields("kernelHandle", mr->handle)("lkey", mr->lkey)("rkey", mr->rkey);
+  return fields("handle", Wrap(env, std::make_shared<MemoryRegion>(domain, std::move(mr))));
+}
+
+Napi::Value RegisterNow(Arguments arguments) {
+  auto& domain = Unwrap<ProtectionDomain>(arguments[0], "ibv_reg_mr");
+  return DescribeRegion(arguments.Env(), domain, Registration(domain, arguments)());
+}
+
+Napi::Value RegisterInBackground(Arguments arguments) {
+  auto& open_domain = Unwrap<ProtectionDomain>(arguments[0], "ibv_reg_mr");
+  const auto domain = std::static_pointer_cast<ProtectionDomain>(open_domain.shared_from_this());
+  const auto mr = std::make_shared<std::shared_ptr<ibv_mr>>();
+  return PooledWork::Start(
+      arguments.Env(), [mr, registration = Registration(*domain, arguments)] { *mr = registration(); },
+      [mr, domain](Napi::Env env) {
+        auto registered = std::move(*mr);
+        if (!domain->is_open()) throw VerbError("ibv_reg_mr", EBADF, "the protection domain is closed");
+        return DescribeRegion(env, *domain, std::move(registered));
+      });
+}
+
+Napi::Value DeregisterInBackground(Arguments arguments) {
+  const auto mr = std::make_shared<std::shared_ptr<ibv_mr>>();
+  if (UnwrapAny(arguments[0]).is_open()) {
+    auto& region = Unwrap<MemoryRegion>(arguments[0], "ibv_dereg_mr");
+    *mr = region.raw();
+    region.Close();
+  }
+  return PooledWork::Start(
+      arguments.Env(), [mr] { mr->reset(); }, [](Napi::Env env) { return env.Undefined(); });
+}
+
+Napi::Value CreateWindow(Arguments arguments) {
+  return Wrap(arguments.Env(), std::make_shared<MemoryWindow>(Unwrap<QueuePair>(arguments[0], "ibv_alloc_mw")));
+}
+
+Napi::Value PostBind(Arguments arguments) {
+  auto& window = Unwrap<MemoryWindow>(arguments[0], "ibv_post_send");
+  auto& region = Unwrap<MemoryRegion>(arguments[2], "ibv_post_send");
+  return Napi::Number::New(arguments.Env(), window.PostBind(ToDouble(arguments[1]), region, To<size_t>(arguments[3]),
+                                                            To<size_t>(arguments[4]), To<uint8_t>(arguments[5])));
+}
+
+void PostInvalidate(Arguments arguments) {
+  Unwrap<MemoryWindow>(arguments[0], "ibv_post_send").PostInvalidate(ToDouble(arguments[1]));
+}
+
+const Module kModule([](Napi::Env, Napi::Object all) {
+  const Napi::Object exports = VerbsExports(all);
+  ExportVerb<CreateProtectionDomain>(exports, "createProtectionDomain");
+  ExportVerb<RegisterNow>(exports, "registerNow");
+  ExportVerb<RegisterInBackground>(exports, "registerInBackground");
+  ExportVerb<DeregisterInBackground>(exports, "deregisterInBackground");
+  ExportVerb<CreateWindow>(exports, "createWindow");
+  ExportVerb<PostBind>(exports, "postBind");
+  ExportVerb<PostInvalidate>(exports, "postInvalidate");
+});
+
+}  // namespace
+}  // namespace rdma_rpc::verbs
+
+#endif

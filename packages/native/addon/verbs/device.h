@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "library.h"
+
+namespace rdma_rpc::verbs {
+
+struct DeviceSummary {
+  std::string name;
+  uint64_t guid;
+  ibv_transport_type transport;
+  std::string sysfs_path;
+};
+
+// Opens nothing. Empty on a kernel without RDMA.
+std::vector<DeviceSummary> ListDevices();
+
+struct AsyncEvent {
+  ibv_event_type type;
+  // The port, or the serial of the queue pair or completion queue; 0 for an event of the whole device.
+  uint32_t subject;
+};
+
+// A number that no other object of the process has, for where a pointer could dangle or be reused. Never 0.
+uint32_t NextSerial();
+inline void* SerialAsContext(uint32_t serial) { return reinterpret_cast<void*>(uintptr_t{serial}); }
+
+// An open device. A CM id works only with the context that librdmacm opened, of which a process has one, so all
+// threads share this object.
+class Device {
+ public:
+  static std::shared_ptr<Device> Open(const std::string& name);
+  static std::shared_ptr<Device> Open(ibv_context* context);
+
+  explicit Device(ibv_context** list);
+  ~Device();
+
+  ibv_context* context() const { return list_[0]; }
+
+  // The kernel gives each async event to one reader, who therefore copies it to every subscriber. A subscriber is an
+  // eventfd, which becomes readable when there is something to take.
+  void Subscribe(int event_fd);
+  void Unsubscribe(int event_fd);
+  std::vector<AsyncEvent> TakeEvents(int event_fd);
+
+ private:
+  std::optional<AsyncEvent> ReadEvent();
+
+  ibv_context** const list_;
+  std::mutex mutex_;
+  std::unordered_map<int, std::vector<AsyncEvent>> inboxes_;
+  bool is_gone_ = false;
+};
+
+// librdmacm closes the context of a removed device only when it next lists devices, and the kernel may wait for that.
+void ForgetRemovedDevices();
+
+}  // namespace rdma_rpc::verbs

@@ -1,0 +1,99 @@
+#include "availability.h"
+#if RDMA_RPC_HAS_VERBS
+
+#include <dlfcn.h>
+#include <fcntl.h>
+
+#include "library.h"
+
+namespace rdma_rpc::verbs {
+namespace {
+
+// Never closed: providers register themselves with it for the life of the process.
+class SharedObject {
+ public:
+  explicit SharedObject(const char* name) : handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
+    if (handle_ == nullptr) throw VerbError("dlopen", ENOENT, dlerror());
+  }
+
+  template <typename Function>
+  void Find(Function& function, const char* name) const {
+    function = reinterpret_cast<Function>(dlsym(handle_, name));
+    if (function == nullptr) throw VerbError("dlsym", ENOENT, std::string("rdma-core lacks ") + name);
+  }
+
+ private:
+  void* handle_;
+};
+
+Library Load() {
+  Library table{};
+  const SharedObject ibverbs("libibverbs.so.1");
+  const SharedObject rdmacm("librdmacm.so.1");
+
+#define IBV(name) ibverbs.Find(table.name, "ibv_" #name)
+  IBV(get_device_list);
+  IBV(free_device_list);
+  IBV(get_device_guid);
+  IBV(query_device);
+  IBV(query_port);
+  IBV(query_gid);
+  IBV(get_async_event);
+  IBV(ack_async_event);
+  IBV(alloc_pd);
+  IBV(dealloc_pd);
+  IBV(reg_mr);
+  IBV(dereg_mr);
+  IBV(create_comp_channel);
+  IBV(destroy_comp_channel);
+  IBV(create_cq);
+  IBV(destroy_cq);
+  IBV(get_cq_event);
+  IBV(ack_cq_events);
+#undef IBV
+
+  // These are inline in the header, and call straight into the provider.
+  table.alloc_mw = ibv_alloc_mw;
+  table.dealloc_mw = ibv_dealloc_mw;
+  table.req_notify_cq = ibv_req_notify_cq;
+  table.poll_cq = ibv_poll_cq;
+  table.post_send = ibv_post_send;
+  table.post_recv = ibv_post_recv;
+
+#define RDMA(name) rdmacm.Find(table.name, "rdma_" #name)
+  RDMA(get_devices);
+  RDMA(free_devices);
+  RDMA(create_event_channel);
+  RDMA(destroy_event_channel);
+  RDMA(get_cm_event);
+  RDMA(ack_cm_event);
+  RDMA(event_str);
+  RDMA(create_id);
+  RDMA(destroy_id);
+  RDMA(set_option);
+  RDMA(bind_addr);
+  RDMA(listen);
+  RDMA(resolve_addr);
+  RDMA(resolve_route);
+  RDMA(create_qp);
+  RDMA(destroy_qp);
+  RDMA(connect);
+  RDMA(accept);
+  RDMA(reject);
+  RDMA(disconnect);
+#undef RDMA
+  return table;
+}
+
+}  // namespace
+
+const Library& library() {
+  static const Library table = Load();
+  return table;
+}
+
+void MakeNonBlocking(int fd) { Check("fcntl", fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK)); }
+
+}  // namespace rdma_rpc::verbs
+
+#endif

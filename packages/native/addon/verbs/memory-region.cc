@@ -1,0 +1,27 @@
+#include "availability.h"
+#if RDMA_RPC_HAS_VERBS
+
+#include "memory-region.h"
+
+namespace rdma_rpc::verbs {
+
+std::shared_ptr<ibv_mr> Register(std::shared_ptr<ibv_pd> pd, std::shared_ptr<Mapping> mapping, size_t offset,
+                                 size_t length, int access) {
+  if (length == 0 || offset > mapping->size() || length > mapping->size() - offset) {
+    throw VerbError("ibv_reg_mr", EINVAL, "the range is empty or outside its mapping");
+  }
+  ibv_mr* mr = Check("ibv_reg_mr", library().reg_mr(pd.get(), mapping->data() + offset, length, access));
+  return {mr, [pd, mapping](ibv_mr* registered) { library().dereg_mr(registered); }};
+}
+
+uint64_t MemoryRegion::AddressOf(const char* verb, size_t offset, size_t length) const {
+  if (!mr_) throw VerbError(verb, EBADF, "the memory region is closed");
+  if (offset > mr_->length || length > mr_->length - offset) {
+    throw VerbError(verb, EINVAL, "the range is outside its memory region");
+  }
+  return reinterpret_cast<uintptr_t>(mr_->addr) + offset;
+}
+
+}  // namespace rdma_rpc::verbs
+
+#endif

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "memory/mapping.h"
+#include "protection-domain.h"
+
+namespace rdma_rpc::verbs {
+
+// Pins a range of a mapping. This blocks, as does dropping the result, and both are safe on any thread.
+std::shared_ptr<ibv_mr> Register(std::shared_ptr<ibv_pd> pd, std::shared_ptr<Mapping> mapping, size_t offset,
+                                 size_t length, int access);
+
+class MemoryRegion final : public VerbsObject {
+ public:
+  static constexpr const char* kName = "memory region";
+
+  MemoryRegion(ProtectionDomain& domain, std::shared_ptr<ibv_mr> mr) : mr_(std::move(mr)) { AddParent(domain); }
+
+  const std::shared_ptr<ibv_mr>& raw() const { return mr_; }
+  // Throws unless the range lies within the region.
+  uint64_t AddressOf(const char* verb, size_t offset, size_t length) const;
+
+ private:
+  void Release() override { mr_.reset(); }
+
+  std::shared_ptr<ibv_mr> mr_;
+};
+
+}  // namespace rdma_rpc::verbs

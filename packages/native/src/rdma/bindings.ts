@@ -1,0 +1,264 @@
+import { type HostPort, RpcError } from '@rdma-rpc/core'
+import { loadAddon } from '../addon.js'
+import type { MappingHandle } from '../memory/memfd-slab.js'
+
+declare const kind: unique symbol
+/** A native object. A child keeps its parents from the collector, and closing a parent closes its children first. */
+export type VerbsHandle<Kind extends string = string> = { readonly [kind]: Kind }
+export type ContextHandle = VerbsHandle<'context'>
+export type DomainHandle = VerbsHandle<'domain'>
+export type RegionHandle = VerbsHandle<'region'>
+export type WindowHandle = VerbsHandle<'window'>
+export type CompletionQueueHandle = VerbsHandle<'completion queue'>
+export type QueuePairHandle = VerbsHandle<'queue pair'>
+export type EventChannelHandle = VerbsHandle<'event channel'>
+export type IdHandle = VerbsHandle<'id'>
+
+/** In the order of `Operation` in addon/verbs/ledger.h. */
+export const Operation = {
+  send: 0,
+  receive: 1,
+  read: 2,
+  write: 3,
+  fetchAdd: 4,
+  compareSwap: 5,
+  bind: 6,
+  invalidate: 7,
+} as const
+export type Operation = (typeof Operation)[keyof typeof Operation]
+
+/** `ibv_access_flags`. */
+export const AccessFlag = { localWrite: 1, remoteWrite: 2, remoteRead: 4, remoteAtomic: 8, bindWindows: 16 } as const
+
+/** 'infiniband' includes RoCE. A device of 'other', such as AWS EFA, has no RC queue pairs. */
+export type DeviceTransport = 'infiniband' | 'iwarp' | 'other'
+
+export interface NativeDevice {
+  readonly name: string
+  readonly guid: bigint
+  readonly transport: DeviceTransport
+  readonly sysfsPath: string
+}
+
+export interface DeviceAttributes {
+  readonly name: string
+  /** The same for every context and id of a device while any is open, and different for one that has come back. */
+  readonly key: number
+  readonly transport: DeviceTransport
+  readonly firmware: string
+  readonly portCount: number
+  readonly maxQueueDepth: number
+  readonly maxCompletions: number
+  readonly maxRegionBytes: number
+  /** READs and atomics that a queue pair may have outstanding, and that it can serve at once. */
+  readonly maxReads: number
+  readonly maxServedReads: number
+  readonly atomics: boolean
+  /** Whether a type 2 window could really be allocated. */
+  readonly windows: boolean
+}
+
+export interface PortAttributes {
+  readonly number: number
+  readonly state: 'down' | 'init' | 'armed' | 'active'
+  readonly protocol: 'infiniband' | 'roce' | 'iwarp'
+  readonly mtu: number
+  readonly maxMessageBytes: number
+  readonly gidTableLength: number
+}
+
+export interface AsyncEvent {
+  /** The name of the `ibv_event_type` without its prefix for errors and changes of a port's state, else 'OTHER'. */
+  readonly type: string
+  /** The port's number, or the `serial` of the queue pair or completion queue. */
+  readonly subject: number
+}
+
+export interface NativeRegion {
+  readonly handle: RegionHandle
+  readonly addr: bigint
+  readonly kernelHandle: number
+  readonly lkey: number
+  readonly rkey: number
+}
+
+/** `serial` is unique in the process, and names the object in events. */
+export interface Serialized<Handle> {
+  readonly handle: Handle
+  readonly serial: number
+}
+
+export interface NativeCompletion {
+  readonly id: number
+  readonly operation: Operation
+  /** An `ibv_wc_status`, which `statusName` spells out. */
+  readonly status: number
+  readonly byteLength: number
+  readonly vendorError: number
+}
+
+/** A copy of an event that has been acked. */
+export interface NativeCmEvent {
+  /** The name of the `rdma_cm_event_type` without its prefix. */
+  readonly type: string
+  readonly status: number
+  /** Of the id that it concerns; for CONNECT_REQUEST, of the listener. */
+  readonly serial: number
+  /** The new id of a CONNECT_REQUEST. It is a child of the channel, not of the listener. */
+  readonly request: Serialized<IdHandle> | undefined
+  /** Padded with zeros on InfiniBand and RoCE. */
+  readonly privateData: Uint8Array
+  /** The most that this end may pass to `accept`. */
+  readonly initiatorDepth: number
+  readonly responderResources: number
+}
+
+export interface IdAttributes {
+  readonly source: HostPort | undefined
+  readonly destination: HostPort | undefined
+  readonly device?: { readonly name: string; readonly key: number; readonly portNumber: number }
+}
+
+/** The data path of a link. It closes with its queue pair, and keeps the process alive until then. */
+export interface BlockPump {
+  /** Reposts the `reposts` oldest receive buffers, then sends a range of the region. */
+  send(offset: number, length: number, id: number, signalled: boolean, reposts: number): void
+  /** Polls once, in place of the poller. Returns the number of records. */
+  drain(): number
+  /** Tells the poller that a completion is on its way. */
+  expect(): void
+}
+
+type Registration = [domain: DomainHandle, mapping: MappingHandle, offset: number, length: number, access: number]
+type Establishment = [
+  id: IdHandle,
+  privateData: Uint8Array,
+  initiatorDepth: number,
+  responderResources: number,
+  retryCount: number,
+  rnrRetryCount: number,
+]
+
+/** A failure throws a SystemError whose `syscall` is the verb: EBADF for a closed object, 'dlopen' without rdma-core. */
+export interface Verbs {
+  /** Safe to repeat. Requests still posted on a region that closes fail; those of a queue pair never complete. */
+  close(object: VerbsHandle): void
+  isOpen(object: VerbsHandle): boolean
+  /** Calls `listener` while there are events to take, or once after arming. It is held until `unwatch` or `close`. */
+  watch(
+    object: ContextHandle | CompletionQueueHandle | EventChannelHandle,
+    listener: () => void,
+    keepAlive: boolean,
+  ): void
+  unwatch(object: ContextHandle | CompletionQueueHandle | EventChannelHandle): void
+
+  listDevices(): NativeDevice[]
+  /** Lets librdmacm close the contexts of removed devices that nothing uses any more. */
+  forgetRemovedDevices(): void
+  /** Each call gives a context of its own, which works with every id of that device. */
+  openDevice(nameOrBoundId: string | IdHandle): ContextHandle
+  queryDevice(context: ContextHandle): DeviceAttributes
+  queryPort(context: ContextHandle, port: number): PortAttributes
+  /** Undefined for an empty entry. */
+  queryGid(context: ContextHandle, port: number, index: number): string | undefined
+  /** Those since the context was first watched. Close it on DEVICE_FATAL. */
+  takeAsyncEvents(context: ContextHandle): AsyncEvent[]
+
+  createProtectionDomain(context: ContextHandle): DomainHandle
+  /** Blocks while the pages are pinned, so it is for small ranges. */
+  registerNow(...registration: Registration): NativeRegion
+  registerInBackground(...registration: Registration): Promise<NativeRegion>
+  /** Closes the region at once; the device may touch its memory until this resolves. */
+  deregisterInBackground(region: RegionHandle): Promise<void>
+  /** A child of the queue pair, and of the region that it was last bound to. Closing it revokes it at once. */
+  createWindow(queuePair: QueuePairHandle): WindowHandle
+  /** Returns the new rkey. Like `postInvalidate` it takes a slot of the send queue, and completes. */
+  postBind(
+    window: WindowHandle,
+    id: number,
+    region: RegionHandle,
+    offset: number,
+    length: number,
+    access: number,
+  ): number
+  postInvalidate(window: WindowHandle, id: number): void
+
+  createCompletionQueue(
+    context: ContextHandle,
+    entries: number,
+  ): Serialized<CompletionQueueHandle> & { entries: number }
+  /** A batch of at most 32, which is empty only if the queue is. */
+  pollCompletions(queue: CompletionQueueHandle): NativeCompletion[]
+  /** Makes the next completion call the watcher. Poll afterwards, for those that came before. */
+  armCompletions(queue: CompletionQueueHandle): void
+  /** It gets as much of `inlineBytes` as the device allows. */
+  createQueuePair(
+    id: IdHandle,
+    domain: DomainHandle,
+    sendCompletions: CompletionQueueHandle,
+    receiveCompletions: CompletionQueueHandle,
+    sendDepth: number,
+    receiveDepth: number,
+    inlineBytes: number,
+  ): Serialized<QueuePairHandle> & { number: number; inlineBytes: number }
+  /** A signalled request, which holds its region until it is polled. A full queue throws ENOMEM. */
+  post(
+    queuePair: QueuePairHandle,
+    operation: Operation,
+    id: number,
+    region: RegionHandle,
+    offset: number,
+    length: number,
+    addr?: bigint,
+    rkey?: number,
+    addOrExpected?: bigint,
+    swap?: bigint,
+  ): void
+  /** Posts the receive buffers at the start of `region`, and hands the queue to the thread's poller. */
+  createBlockPump(
+    queuePair: QueuePairHandle,
+    completions: CompletionQueueHandle,
+    region: RegionHandle,
+    slotBytes: number,
+    receiveSlots: number,
+    poll: string,
+    records: Uint32Array,
+    onRecords: (count: number) => void,
+  ): BlockPump
+
+  createEventChannel(): EventChannelHandle
+  takeCmEvent(channel: EventChannelHandle): NativeCmEvent | undefined
+  createId(channel: EventChannelHandle): Serialized<IdHandle>
+  queryId(id: IdHandle): IdAttributes
+  setTrafficClass(id: IdHandle, typeOfService: number): void
+  /** The timeout is 4.096 µs times two to the `exponent`. */
+  setAckTimeout(id: IdHandle, exponent: number): void
+  bind(id: IdHandle, ip: string, port: number): void
+  listen(id: IdHandle, backlog: number): void
+  resolveAddress(id: IdHandle, ip: string, port: number, sourceIp: string | undefined, timeoutMs: number): void
+  resolveRoute(id: IdHandle, timeoutMs: number): void
+  connect(...establishment: Establishment): void
+  accept(...establishment: Establishment): void
+  reject(id: IdHandle, privateData: Uint8Array): void
+  disconnect(id: IdHandle): void
+}
+
+/** Throws UNAVAILABLE where there is no addon, or it was built without verbs. */
+export function verbs(): Verbs {
+  const bindings = loadAddon<{ verbs?: Verbs }>().verbs
+  if (bindings !== undefined) return bindings
+  throw new RpcError(
+    'UNAVAILABLE',
+    'Cannot use RDMA: the addon was built without the headers of rdma-core. ' +
+      'Install libibverbs-dev and librdmacm-dev (or rdma-core-devel), and build rdma-rpc again.',
+  )
+}
+
+const statusNames = `SUCCESS LOC_LEN_ERR LOC_QP_OP_ERR LOC_EEC_OP_ERR LOC_PROT_ERR WR_FLUSH_ERR MW_BIND_ERR BAD_RESP_ERR
+  LOC_ACCESS_ERR REM_INV_REQ_ERR REM_ACCESS_ERR REM_OP_ERR RETRY_EXC_ERR RNR_RETRY_EXC_ERR LOC_RDD_VIOL_ERR
+  REM_INV_RD_REQ_ERR REM_ABORT_ERR INV_EECN_ERR INV_EEC_STATE_ERR FATAL_ERR RESP_TIMEOUT_ERR GENERAL_ERR`.split(/\s+/)
+
+/** The name of an `ibv_wc_status` without its prefix. */
+export function statusName(status: number): string {
+  return statusNames[status] ?? `STATUS_${status}`
+}
