@@ -68,7 +68,7 @@ void Poller::Run() {
   uv_idle_stop(stay_awake_);
   const Nanos start = Now();
   if (yielded_at_ != 0) policy_.RecordTurn(start - yielded_at_);
-  ArmIdleSources(Spin(start));
+  RunFromLoop(environment().env(), [&] { ArmIdleSources(Spin(start)); });
   if (active_.empty()) {
     uv_prepare_stop(before_sleep_);
     yielded_at_ = 0;
@@ -84,7 +84,8 @@ void Poller::Run() {
 Nanos Poller::Spin(Nanos start) {
   const Nanos slice_end = start + policy_.busy_slice();
   Nanos quiet_end = start + policy_.quiet_slice();
-  for (Nanos now = start;;) {
+  bool has_sent = std::any_of(active_.begin(), active_.end(), [](const auto& source) { return source->stirred_; });
+  for (Nanos now = start;; has_sent = false) {
     const Nanos polled_at = now;
     const bool worked = PollAll();
     now = Now();
@@ -95,6 +96,10 @@ Nanos Poller::Spin(Nanos start) {
       // Zero once JavaScript has queued an immediate, begun I/O or closed a handle.
       if (uv_backend_timeout(environment().loop()) == 0) return now;
     } else {
+      if (has_sent) {
+        if (now - wait_began_ > policy_.longest_spin()) policy_.RecordLull();
+        BeginWait(now);
+      }
       waited_ = true;
       if (now >= quiet_end || !WantsToSpin(now)) return now;
       RelaxCpu();
@@ -112,7 +117,11 @@ bool Poller::PollAll() {
 
 bool Poller::PollOne(PollSource& source) {
   bool worked = false;
-  if (!source.stopped_) RunFromLoop(environment().env(), [&] { worked = source.Poll(); });
+  try {
+    worked = !source.stopped_ && source.Poll();
+  } catch (...) {
+    ReportCurrentException(environment().env());
+  }
   source.stirred_ |= worked;
   return worked;
 }

@@ -32,6 +32,7 @@ class PollSource : public std::enable_shared_from_this<PollSource> {
   }
   // None of the methods below is called after this. Safe from inside them.
   void StopPolling() { stopped_ = true; }
+  bool stopped() const { return stopped_; }
   void set_mode(PollMode mode) { mode_ = mode; }
 
  protected:

@@ -27,16 +27,22 @@ class SpinPolicy {
   // Most turns run no other work, so the estimate falls fast and rises slowly.
   void RecordTurn(Nanos took) { turn_ += took < turn_ ? (took - turn_) / 4 : std::min(took - turn_, turn_) / 32; }
 
+  // Nothing came for longer than is worth spinning.
+  void RecordLull() { confidence_ = std::max(confidence_ - 1, 0); }
+
   // Work came `waited` after a wait began that was allowed to spin for `budget`.
   void RecordWait(Nanos waited, Nanos budget) {
-    const bool was_short = waited <= longest_spin();
-    if (was_short) usual_wait_ += (waited - usual_wait_) / 4;
-    confidence_ = was_short ? std::min(confidence_ + 2, kFullConfidence) : std::max(confidence_ - 1, 0);
+    if (waited <= longest_spin()) {
+      usual_wait_ += (waited - usual_wait_) / 4;
+      confidence_ = std::min(confidence_ + 2, kFullConfidence);
+    } else {
+      RecordLull();
+    }
     if (budget == 0) {
       if (waits_to_skip_ > 0) --waits_to_skip_;
     } else if (waited <= budget) {
       if (misses_ > 0) --misses_;
-    } else if (waited <= 3 * budget) {
+    } else if (waited <= budget + 2 * longest_spin()) {
       // Work that comes just after we give up suggests that the peer was waiting for our core.
       misses_ = std::min(misses_ + 2, kMostMisses);
       waits_to_skip_ = (1 << misses_) / 8;

@@ -1,0 +1,102 @@
+#include "shm/channel.h"
+
+namespace rdma_rpc::shm {
+namespace {
+
+// Small blocks that have queued up share one call into JavaScript, up to a size that still lets both ends work at once.
+constexpr uint32_t kJoinedBytes = 512;
+
+}  // namespace
+
+Channel::Channel(Napi::Env env, const Parts& parts)
+    : PollSource(env, parts.mode),
+      socket_(parts.socket),
+      memory_(parts.memory),
+      own_(area().ends[!parts.is_listener]),
+      peer_(area().ends[parts.is_listener]),
+      writer_(area().rings[!parts.is_listener], peer_.consumed),
+      reader_(area().rings[parts.is_listener], own_.consumed),
+      window_(Napi::Uint32Array(parts.window).Data()),
+      inbox_(Napi::Uint8Array(parts.inbox).Data()),
+      window_owner_(Napi::Persistent(parts.window)),
+      inbox_owner_(Napi::Persistent(parts.inbox)) {
+  AfterWriting();
+}
+
+void Channel::Start(Napi::Value on_block, Napi::Value on_writable, Napi::Value on_corrupt) {
+  listeners_.emplace(on_block, on_writable, on_corrupt);
+  socket_->SetDoorbellTarget(weak_from_this());
+  Activate();
+}
+
+bool Channel::Publish(uint32_t end) {
+  if (end <= writer_.start() || end > writer_.limit()) return false;
+  writer_.Publish(end - writer_.start());
+  WakePeer(kWakeForRecord);
+  AfterWriting();
+  return true;
+}
+
+bool Channel::MakeRoom(uint32_t length) {
+  const uint32_t start = writer_.start();
+  const bool has_room = writer_.MakeRoom(length);
+  if (!has_room) wanted_ = length;
+  // The peer must pass the record that skips to the ring's start before the room behind it is free.
+  if (writer_.start() != start) WakePeer(kWakeForRecord);
+  AfterWriting();
+  return has_room;
+}
+
+void Channel::AfterWriting() {
+  window_[0] = writer_.start();
+  window_[1] = writer_.limit();
+  if (listeners_) Activate();
+}
+
+void Channel::WakePeer(uint32_t reason) {
+  if ((peer_.wake.load() & reason) != 0 && peer_.wake.exchange(0) != 0) socket_->RingDoorbell();
+}
+
+uint32_t Channel::Take(uint32_t capacity) {
+  const uint32_t began = reader_.position();
+  uint32_t filled = 0;
+  bool more = reader_.Take(inbox_, filled, kMaxBlockBytes);
+  // A peer that keeps writing cannot keep us here for more than a lap.
+  while (more && filled < capacity && reader_.position() - began < kRingBytes) {
+    more = reader_.Take(inbox_, filled, capacity);
+  }
+  reader_.Release();
+  WakePeer(kWakeForRoom);
+  return filled;
+}
+
+bool Channel::DeliverBlock() {
+  const bool was_backlogged = std::exchange(backlogged_, reader_.HasRecord());
+  if (!backlogged_) return false;
+  // Looking for a second record costs a cache miss, which a lone block should not wait for.
+  const uint32_t length = Take(was_backlogged ? kJoinedBytes : 0);
+  if (length > 0) listeners_->on_block.Call({Napi::Number::New(listeners_->on_block.env(), length)});
+  return true;
+}
+
+bool Channel::Poll() {
+  if (reader_.corrupt() || writer_.corrupt()) {
+    StopPolling();
+    listeners_->on_corrupt.Call();
+    return true;
+  }
+  if (wanted_ && writer_.HasRoom(*wanted_)) {
+    wanted_.reset();
+    listeners_->on_writable.Call();
+    // A sender that always has more must not keep this end from receiving.
+    if (!stopped()) DeliverBlock();
+    return true;
+  }
+  return DeliverBlock() || writer_.corrupt();
+}
+
+void Channel::Arm() { own_.wake.store(kWakeForRecord | (wanted_ ? kWakeForRoom : 0)); }
+
+void Channel::Disarm() { own_.wake.store(0, std::memory_order_relaxed); }
+
+}  // namespace rdma_rpc::shm

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <napi.h>
+
+#include <memory>
+#include <optional>
+
+#include "memory/mapping.h"
+#include "poller/poller.h"
+#include "shm/ring.h"
+#include "shm/socket.h"
+#include "support/callback.h"
+
+namespace rdma_rpc::shm {
+
+// One end of a pair of rings. JavaScript writes blocks straight into the outgoing ring, within a window that this
+// class keeps up to date, and gets incoming ones in its thread's inbox.
+class Channel final : public PollSource {
+ public:
+  struct Parts {
+    std::shared_ptr<Socket> socket;
+    std::shared_ptr<Mapping> memory;
+    bool is_listener;
+    PollMode mode;
+    // The start and the limit of the next block, as offsets into the outgoing ring.
+    Napi::Uint32Array window;
+    Napi::Uint8Array inbox;
+  };
+
+  Channel(Napi::Env env, const Parts& parts);
+
+  void Start(Napi::Value on_block, Napi::Value on_writable, Napi::Value on_corrupt);
+  // Sends the window's bytes up to the offset `end`. Returns false if that is outside the window.
+  bool Publish(uint32_t end);
+  // Moves the window to room for `length` bytes, or else calls `on_writable` once there is some.
+  bool MakeRoom(uint32_t length);
+  // Moves blocks to the inbox while they fit in `capacity`, and returns their length.
+  uint32_t Take(uint32_t capacity);
+
+ private:
+  struct Listeners {
+    Listeners(Napi::Value block, Napi::Value writable, Napi::Value corrupt)
+        : on_block(block), on_writable(writable), on_corrupt(corrupt) {}
+    Callback on_block, on_writable, on_corrupt;
+  };
+
+  bool Poll() override;
+  void Arm() override;
+  void Disarm() override;
+  bool DeliverBlock();
+  void AfterWriting();
+  void WakePeer(uint32_t reason);
+  SharedArea& area() const { return *reinterpret_cast<SharedArea*>(memory_->data()); }
+
+  const std::shared_ptr<Socket> socket_;
+  const std::shared_ptr<Mapping> memory_;
+  EndState& own_;
+  EndState& peer_;
+  RingWriter writer_;
+  RingReader reader_;
+  uint32_t* const window_;
+  uint8_t* const inbox_;
+  const Napi::Reference<Napi::Uint32Array> window_owner_;
+  const Napi::Reference<Napi::Uint8Array> inbox_owner_;
+  std::optional<Listeners> listeners_;
+  // The length that MakeRoom last refused.
+  std::optional<uint32_t> wanted_;
+  // Whether the last poll found a record.
+  bool backlogged_ = false;
+};
+
+}  // namespace rdma_rpc::shm

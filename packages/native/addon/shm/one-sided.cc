@@ -1,0 +1,64 @@
+// Copies and atomics on a peer's mapped pool. Every range is checked here, since its address came from the peer.
+
+#include <cstring>
+
+#include "memory/mapping.h"
+#include "support/module.h"
+
+namespace rdma_rpc::shm {
+namespace {
+
+uint64_t ToWord(Napi::Value value) {
+  bool lossless;
+  return value.As<Napi::BigInt>().Uint64Value(&lossless);
+}
+
+// The first two arguments are a mapping and an offset. JavaScript's share keeps the memory for the rest of the call.
+uint8_t* Locate(const Napi::CallbackInfo& info, size_t length) {
+  const std::shared_ptr<Mapping> mapping = Mapping::From(info[0]);
+  const uint64_t offset = ToWord(info[1]);
+  if (offset > mapping->size() || length > mapping->size() - offset) {
+    throw Napi::RangeError::New(info.Env(), "the range is outside the peer's pool");
+  }
+  return mapping->data() + offset;
+}
+
+uint64_t* LocateWord(const Napi::CallbackInfo& info) {
+  uint8_t* at = Locate(info, sizeof(uint64_t));
+  if (reinterpret_cast<uintptr_t>(at) % sizeof(uint64_t) != 0) {
+    throw Napi::RangeError::New(info.Env(), "the address is not a multiple of 8");
+  }
+  return reinterpret_cast<uint64_t*>(at);
+}
+
+void Read(const Napi::CallbackInfo& info) {
+  auto into = info[2].As<Napi::Uint8Array>();
+  const uint8_t* from = Locate(info, into.ByteLength());
+  if (into.ByteLength() > 0) std::memcpy(into.Data(), from, into.ByteLength());
+}
+
+void Write(const Napi::CallbackInfo& info) {
+  const auto from = info[2].As<Napi::Uint8Array>();
+  uint8_t* to = Locate(info, from.ByteLength());
+  if (from.ByteLength() > 0) std::memcpy(to, from.Data(), from.ByteLength());
+}
+
+Napi::Value FetchAdd(const Napi::CallbackInfo& info) {
+  return Napi::BigInt::New(info.Env(), __atomic_fetch_add(LocateWord(info), ToWord(info[2]), __ATOMIC_SEQ_CST));
+}
+
+Napi::Value CompareSwap(const Napi::CallbackInfo& info) {
+  uint64_t seen = ToWord(info[2]);
+  __atomic_compare_exchange_n(LocateWord(info), &seen, ToWord(info[3]), false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+  return Napi::BigInt::New(info.Env(), seen);
+}
+
+const Module kModule([](Napi::Env, Napi::Object exports) {
+  Export<Read>(exports, "mappingRead");
+  Export<Write>(exports, "mappingWrite");
+  Export<FetchAdd>(exports, "mappingFetchAdd");
+  Export<CompareSwap>(exports, "mappingCompareSwap");
+});
+
+}  // namespace
+}  // namespace rdma_rpc::shm

@@ -1,0 +1,209 @@
+#include "shm/socket.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <cstring>
+
+#include "support/errors.h"
+#include "support/handle.h"
+#include "support/module.h"
+
+namespace rdma_rpc::shm {
+namespace {
+
+constexpr size_t kMaxPacketBytes = 1024;
+constexpr char kDoorbell = 0;
+// Bounds the time that a peer which floods the socket can take from one turn of the event loop.
+constexpr int kMaxDoorbellsSkipped = 1024;
+
+struct Envelope {
+  Envelope(const void* bytes, size_t length) : part{const_cast<void*>(bytes), length} {
+    header.msg_iov = &part;
+    header.msg_iovlen = 1;
+    header.msg_control = control;
+    // Without padding, so that the kernel discards every descriptor but the first.
+    header.msg_controllen = CMSG_LEN(sizeof(int));
+  }
+
+  iovec part;
+  msghdr header{};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))]{};
+};
+
+// Nothing when there is no packet yet.
+std::optional<Socket::Packet> ReadPacket(int fd) {
+  char bytes[kMaxPacketBytes];
+  Envelope envelope(bytes, sizeof bytes);
+  ssize_t length = recvmsg(fd, &envelope.header, MSG_CMSG_CLOEXEC);
+  // A peer that left a doorbell unread causes one ECONNRESET, ahead of the packets that it sent.
+  if (length < 0 && errno == ECONNRESET) length = recvmsg(fd, &envelope.header, MSG_CMSG_CLOEXEC);
+  if (length < 0) return std::nullopt;
+  Socket::Packet packet{std::string(bytes, length), {}};
+  const cmsghdr* control = CMSG_FIRSTHDR(&envelope.header);
+  if (control != nullptr && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int))) {
+    int attachment;
+    std::memcpy(&attachment, CMSG_DATA(control), sizeof attachment);
+    packet.attachment.Reset(attachment);
+  }
+  return packet;
+}
+
+bool IsDoorbell(const Socket::Packet& packet) { return !packet.bytes.empty() && packet.bytes[0] == kDoorbell; }
+
+}  // namespace
+
+Socket::Socket(Napi::Env env, UniqueFd fd, bool listening)
+    : Resource(Environment::Of(env)),
+      fd_(std::move(fd)),
+      watcher_(env, fd_.get(), [this](int events) { OnEvents(events); }),
+      listening_(listening) {}
+
+const std::shared_ptr<Socket>& Socket::From(Napi::Value value) { return Handle<Socket>::From(value, "a socket"); }
+
+// A failure needs no handling: a full socket wakes the peer as well, and a broken one is about to report its end.
+void Socket::RingDoorbell() const { send(fd(), &kDoorbell, 1, MSG_NOSIGNAL); }
+
+int Socket::Send(const void* bytes, size_t length, int attachment) const {
+  Envelope envelope(bytes, length);
+  if (attachment < 0) {
+    envelope.header.msg_controllen = 0;
+  } else {
+    cmsghdr* control = CMSG_FIRSTHDR(&envelope.header);
+    control->cmsg_level = SOL_SOCKET;
+    control->cmsg_type = SCM_RIGHTS;
+    control->cmsg_len = CMSG_LEN(sizeof attachment);
+    std::memcpy(CMSG_DATA(control), &attachment, sizeof attachment);
+  }
+  return sendmsg(fd(), &envelope.header, MSG_NOSIGNAL) < 0 ? errno : 0;
+}
+
+void Socket::ReadAhead() {
+  next_ = ReadPacket(fd());
+  // For any packet, since it may stand in for a doorbell that found the socket full.
+  if (const auto target = doorbell_target_.lock(); target && next_) target->Activate();
+}
+
+std::optional<std::string> Socket::Receive() {
+  attachment_.Reset();
+  for (int skipped = 0; skipped < kMaxDoorbellsSkipped; ++skipped) {
+    if (!next_) ReadAhead();
+    std::optional<Packet> packet = std::exchange(next_, std::nullopt);
+    if (!packet) break;
+    if (IsDoorbell(*packet)) continue;
+    attachment_ = std::move(packet->attachment);
+    return std::move(packet->bytes);
+  }
+  return std::nullopt;
+}
+
+void Socket::OnEvents(int events) {
+  if (!listening_ && events == UV_READABLE) {
+    if (!next_) ReadAhead();
+    if (next_ && IsDoorbell(*next_)) next_.reset();
+    if (!next_) return;
+  }
+  if (on_ready_) on_ready_->Call();
+}
+
+void Socket::Close() {
+  watcher_.Close();
+  fd_.Reset();
+  on_ready_.reset();
+  next_.reset();
+  attachment_.Reset();
+}
+
+namespace {
+
+Napi::Value Wrap(Napi::Env env, UniqueFd fd, bool listening) {
+  return Handle<Socket>::New(env, std::make_shared<Socket>(env, std::move(fd), listening));
+}
+
+// Makes a socket, and binds or connects it to an abstract name.
+UniqueFd Open(Napi::Value name_value, const char* syscall, int (*attach)(int, const sockaddr*, socklen_t)) {
+  const Napi::Env env = name_value.Env();
+  const std::string name = name_value.As<Napi::String>();
+  sockaddr_un address{AF_UNIX, {}};
+  if (name.size() >= sizeof address.sun_path) throw SystemError(env, syscall, ENAMETOOLONG);
+  name.copy(address.sun_path + 1, name.size());
+  UniqueFd fd(CheckSystem(env, "socket", socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));
+  const socklen_t length = offsetof(sockaddr_un, sun_path) + 1 + name.size();
+  CheckSystem(env, syscall, attach(fd.get(), reinterpret_cast<sockaddr*>(&address), length));
+  return fd;
+}
+
+Napi::Value Listen(const Napi::CallbackInfo& info) {
+  UniqueFd fd = Open(info[0], "bind", bind);
+  CheckSystem(info.Env(), "listen", listen(fd.get(), SOMAXCONN));
+  return Wrap(info.Env(), std::move(fd), true);
+}
+
+Napi::Value Connect(const Napi::CallbackInfo& info) {
+  return Wrap(info.Env(), Open(info[0], "connect", connect), false);
+}
+
+Napi::Value Accept(const Napi::CallbackInfo& info) {
+  const int fd = accept4(Socket::From(info[0])->fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  if (fd < 0 && errno == EAGAIN) return info.Env().Undefined();
+  return Wrap(info.Env(), UniqueFd(CheckSystem(info.Env(), "accept", fd)), false);
+}
+
+Napi::Value Peer(const Napi::CallbackInfo& info) {
+  ucred peer;
+  socklen_t length = sizeof peer;
+  const int fd = Socket::From(info[0])->fd();
+  CheckSystem(info.Env(), "getsockopt", getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length));
+  Napi::Object result = Napi::Object::New(info.Env());
+  result.Set("uid", peer.uid);
+  result.Set("pid", peer.pid);
+  return result;
+}
+
+Napi::Value Send(const Napi::CallbackInfo& info) {
+  const auto bytes = info[1].As<Napi::Uint8Array>();
+  const int attachment = info[2].As<Napi::Number>();
+  const int error = Socket::From(info[0])->Send(bytes.Data(), bytes.ByteLength(), attachment);
+  if (error != 0 && error != EAGAIN) throw SystemError(info.Env(), "sendmsg", error);
+  return Napi::Boolean::New(info.Env(), error == 0);
+}
+
+Napi::Value Receive(const Napi::CallbackInfo& info) {
+  const Napi::Env env = info.Env();
+  const std::optional<std::string> bytes = Socket::From(info[0])->Receive();
+  return bytes ? Napi::Buffer<char>::Copy(env, bytes->data(), bytes->size()) : env.Undefined();
+}
+
+Napi::Value TakeAttachment(const Napi::CallbackInfo& info) {
+  return Napi::Number::New(info.Env(), Socket::From(info[0])->TakeAttachment().Release());
+}
+
+void SetListener(const Napi::CallbackInfo& info) { Socket::From(info[0])->SetListener(info[1]); }
+
+void Watch(const Napi::CallbackInfo& info) {
+  const bool readable = info[1].As<Napi::Boolean>();
+  const bool writable = info[2].As<Napi::Boolean>();
+  Socket::From(info[0])->watcher().Watch((readable ? UV_READABLE : 0) | (writable ? UV_WRITABLE : 0));
+}
+
+void Unref(const Napi::CallbackInfo& info) { Socket::From(info[0])->watcher().KeepProcessAlive(false); }
+void Shutdown(const Napi::CallbackInfo& info) { shutdown(Socket::From(info[0])->fd(), SHUT_WR); }
+void Close(const Napi::CallbackInfo& info) { Socket::From(info[0])->Close(); }
+
+const Module kModule([](Napi::Env, Napi::Object exports) {
+  Export<Listen>(exports, "socketListen");
+  Export<Connect>(exports, "socketConnect");
+  Export<Accept>(exports, "socketAccept");
+  Export<Peer>(exports, "socketPeer");
+  Export<Send>(exports, "socketSend");
+  Export<Receive>(exports, "socketReceive");
+  Export<TakeAttachment>(exports, "socketTakeAttachment");
+  Export<SetListener>(exports, "socketSetListener");
+  Export<Watch>(exports, "socketWatch");
+  Export<Unref>(exports, "socketUnref");
+  Export<Shutdown>(exports, "socketShutdown");
+  Export<Close>(exports, "socketClose");
+});
+
+}  // namespace
+}  // namespace rdma_rpc::shm

@@ -1,0 +1,92 @@
+import { type Extent, type LinkGrant, messageOf, RpcError, type Slab } from '@rdma-rpc/core'
+import { MemfdSlab } from '../memory/memfd-slab.js'
+import type { ControlSocket } from './control-socket.js'
+import { maxPools } from './protocol.js'
+
+interface SharedPool {
+  readonly id: number
+  readonly sent: Promise<void>
+  readonly stopWatching: () => void
+}
+
+/**
+ * This end's memory in the peer's hands. A pool is passed whole at its first grant, so later ones cost no system call.
+ * Nothing can take it back: a grant ends when the peer says that it has stopped, or its socket ends.
+ */
+export class Grants {
+  private readonly pools = new Map<Slab, SharedPool>()
+  /** For each grant that the peer may still use, what settles its withdrawal. */
+  private readonly open = new Set<() => void>()
+  private nextPoolId = 1
+  private refusal: RpcError | undefined
+  private onNoneOpen: (() => void) | undefined
+
+  constructor(private readonly socket: ControlSocket) {}
+
+  async grant({ slab, offset }: Extent): Promise<LinkGrant> {
+    if (this.refusal !== undefined) throw this.refusal
+    const pool = this.pools.get(slab) ?? this.share(slab)
+    await pool.sent
+    if (this.refusal !== undefined) throw this.refusal
+    let end!: () => void
+    const ended = new Promise<void>((resolve) => {
+      end = resolve
+    })
+    this.open.add(end)
+    const withdraw = (peerStopped: boolean): Promise<void> => {
+      if (peerStopped) this.end(end)
+      return ended
+    }
+    return { addr: BigInt(offset), rkey: pool.id, withdraw }
+  }
+
+  /** Later grants fail with `error`. */
+  stop(error: RpcError): void {
+    this.refusal ??= error
+    for (const slab of this.pools.keys()) this.forget(slab)
+  }
+
+  /** Calls back once the peer can touch none of this end's memory, which may be at once. */
+  whenNoneOpen(listener: () => void): void {
+    if (this.open.size === 0) listener()
+    else this.onNoneOpen = listener
+  }
+
+  onPeerEnd(): void {
+    for (const end of this.open) this.end(end)
+  }
+
+  private end(end: () => void): void {
+    end()
+    if (this.open.delete(end) && this.open.size === 0) this.onNoneOpen?.()
+  }
+
+  private share(slab: Slab): SharedPool {
+    if (!(slab instanceof MemfdSlab)) {
+      throw new RpcError('FAILED_PRECONDITION', 'Cannot grant heap memory over shm://. Take the block from a pool.')
+    }
+    if (this.pools.size >= maxPools) {
+      const remedy = 'Use fewer and larger pools, or close some.'
+      throw new RpcError('RESOURCE_EXHAUSTED', `Cannot share more than ${maxPools} pools with one peer. ${remedy}`)
+    }
+    const id = this.nextPoolId++
+    const sent = this.socket.send({ kind: 'pool', id, byteLength: slab.byteLength }, slab).catch((cause: unknown) => {
+      this.forget(slab)
+      const message = `Cannot pass a pool to the peer (${messageOf(cause)}). Raise \`ulimit -n\`, or free some memory.`
+      throw new RpcError('RESOURCE_EXHAUSTED', message, { cause })
+    })
+    const stopWatching = slab.onClose(() => {
+      this.pools.delete(slab)
+      // If this is lost, the peer keeps its mapping until the link closes.
+      this.socket.send({ kind: 'poolClosed', id }).catch(() => {})
+    })
+    const pool = { id, sent, stopWatching }
+    this.pools.set(slab, pool)
+    return pool
+  }
+
+  private forget(slab: Slab): void {
+    this.pools.get(slab)?.stopWatching()
+    this.pools.delete(slab)
+  }
+}

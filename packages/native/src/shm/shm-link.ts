@@ -1,0 +1,232 @@
+import {
+  ByteView,
+  type Extent,
+  type Link,
+  type LinkGrant,
+  type LinkReceiver,
+  type LinkStats,
+  type PollMode,
+  protocolError,
+  type RemoteKey,
+  RpcError,
+} from '@rdma-rpc/core'
+import type { MemfdSlab } from '../memory/memfd-slab.js'
+import { bindings } from './bindings.js'
+import type { ControlSocket, PacketReceiver } from './control-socket.js'
+import { Grants } from './grants.js'
+import { PeerMemory } from './peer-memory.js'
+import { maxBlockBytes, outgoingRingOffset, type Packet, ringBytes } from './protocol.js'
+
+export interface ShmLinkParts {
+  readonly address: string
+  readonly socket: ControlSocket
+  /** The link closes it. */
+  readonly memory: MemfdSlab
+  readonly isListener: boolean
+  readonly poll: PollMode
+}
+
+/** A block leaves unasked at either size, so that the peer works on it while the next is written. */
+const framesPerBlock = 16
+const bytesPerBlock = 16 * 1024
+/** How long a closed link keeps the process alive for a peer that still holds grants. */
+const patienceMs = 5000
+/** The most calls of `channelTake` that a full ring needs: any two of them take over a quarter of it. */
+const takesPerRing = 10
+
+/** Each is read as soon as the addon has written it, so all links of a thread share them. */
+let sharedInbox: ByteView | undefined
+const window = new Uint32Array(2)
+
+export class ShmLink implements Link, PacketReceiver {
+  readonly transport = 'shm'
+  readonly address: string
+  readonly certificate = undefined
+  /** Several fit in the ring, so that both ends copy a large message at once. */
+  readonly maxFrameBytes = 32 * 1024
+  readonly sendMemory: ByteView
+  readonly chunkBytes = 2 ** 20
+  readonly chunksInFlight = 2
+
+  private readonly native = bindings()
+  private readonly socket: ControlSocket
+  private readonly memory: MemfdSlab
+  private readonly inbox: ByteView
+  private readonly grants: Grants
+  private readonly peerMemory: PeerMemory
+  private readonly channel: number
+  /** The open block is from `blockStart` to `cursor`, and may grow to `limit`. */
+  private blockStart = 0
+  private cursor = 0
+  private limit = 0
+  private frames = 0
+  private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
+  private receiver: LinkReceiver | undefined
+  /** Why the link ended by itself. Nothing is sent after that, but the ring may hold blocks to deliver. */
+  private failure: RpcError | undefined
+  private sending = true
+  private closing: Promise<void> | undefined
+
+  constructor({ address, socket, memory, isListener, poll }: ShmLinkParts) {
+    this.address = address
+    this.socket = socket
+    this.memory = memory
+    this.inbox = sharedInbox ??= new ByteView(Buffer.allocUnsafeSlow(maxBlockBytes))
+    this.sendMemory = new ByteView(memory.bytes(outgoingRingOffset(isListener), ringBytes))
+    this.grants = new Grants(socket)
+    this.peerMemory = new PeerMemory(socket)
+    this.channel = this.native.channelOpen(socket.handle, memory.mapping, isListener, poll, window, this.inbox.bytes)
+    this.openBlock()
+    socket.receiver = this
+  }
+
+  start(receiver: LinkReceiver): void {
+    if (this.closing !== undefined) return
+    this.receiver = receiver
+    if (this.failure !== undefined) {
+      setImmediate(() => this.drain(takesPerRing))
+      return
+    }
+    this.native.channelStart(
+      this.channel,
+      (length) => this.deliver(length),
+      () => this.receiver?.onWritable(),
+      () => this.onFault(protocolError('it corrupted the ring in shared memory')),
+    )
+  }
+
+  reserve(bytes: number): number {
+    return this.cursor + bytes <= this.limit ? this.cursor : this.makeRoom(bytes)
+  }
+
+  commit(end: number): void {
+    this.cursor = end
+    if (++this.frames >= framesPerBlock || end - this.blockStart >= bytesPerBlock) this.flush()
+  }
+
+  flush(): void {
+    if (this.cursor === this.blockStart || !this.sending) return
+    this.native.channelPublish(this.channel, this.cursor)
+    this.counters.bytesSent += this.cursor - this.blockStart
+    this.counters.sends++
+    this.openBlock()
+  }
+
+  grant(extent: Extent): Promise<LinkGrant> {
+    return this.grants.grant(extent)
+  }
+
+  read(from: RemoteKey, into: Extent): Promise<void> {
+    return this.peerMemory.access(from, (mapping) => {
+      this.native.mappingRead(mapping, from.addr, into.bytes())
+      this.counters.bytesReceived += into.byteLength
+    })
+  }
+
+  write(to: RemoteKey, from: Extent): Promise<void> {
+    return this.peerMemory.access(to, (mapping) => {
+      this.native.mappingWrite(mapping, to.addr, from.bytes())
+      this.counters.bytesSent += from.byteLength
+    })
+  }
+
+  fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
+    return this.peerMemory.access(at, (mapping) => this.native.mappingFetchAdd(mapping, at.addr, add))
+  }
+
+  compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint> {
+    return this.peerMemory.access(at, (mapping) => this.native.mappingCompareSwap(mapping, at.addr, expected, next))
+  }
+
+  stats(): LinkStats {
+    return { ...this.counters }
+  }
+
+  /** What is committed needs no lingering: it stays in the peer's own mapping of the ring. */
+  close(lingerMs: number): Promise<void> {
+    if (this.closing !== undefined) return this.closing
+    this.flush()
+    this.receiver = undefined
+    this.stopSending(this.failure ?? new RpcError('UNAVAILABLE', `The connection to ${this.address} is closed.`))
+    this.native.channelClose(this.channel)
+    this.memory.close()
+    this.closing = this.closeSocket(lingerMs)
+    return this.closing
+  }
+
+  onPacket(packet: Packet): void {
+    if (packet.kind === 'pool') this.peerMemory.add(packet.id, packet.byteLength)
+    else if (packet.kind === 'poolClosed') this.peerMemory.remove(packet.id)
+    else throw protocolError(`it sent a ${packet.kind} on an open link`)
+  }
+
+  onFault(error: RpcError): void {
+    if (!this.sending) return
+    this.failure = error
+    this.stopSending(error)
+    this.native.channelStopPolling(this.channel)
+    if (this.receiver !== undefined) setImmediate(() => this.drain(takesPerRing))
+  }
+
+  onEnd(): void {
+    this.onFault(new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection, or its process ended.`))
+    this.grants.onPeerEnd()
+  }
+
+  private deliver(length: number): void {
+    this.counters.bytesReceived += length
+    this.receiver?.onBlock(this.inbox, 0, length)
+  }
+
+  /** Delivers what the peer left in the ring, a turn of the event loop at a time, and then the failure. */
+  private drain(takesLeft: number): void {
+    const { receiver } = this
+    if (receiver === undefined) return
+    const length = takesLeft > 0 ? this.native.channelTake(this.channel) : 0
+    if (length > 0) {
+      setImmediate(() => this.drain(takesLeft - 1))
+      this.deliver(length)
+    } else {
+      void this.close(0)
+      receiver.onClose(this.failure as RpcError)
+    }
+  }
+
+  private openBlock(): void {
+    this.blockStart = this.cursor = window[0] as number
+    this.limit = window[1] as number
+    this.frames = 0
+  }
+
+  private makeRoom(bytes: number): number {
+    if (!this.sending) return -1
+    this.flush()
+    const hasRoom = this.native.channelMakeRoom(this.channel, bytes)
+    this.openBlock()
+    if (hasRoom) return this.cursor
+    this.counters.creditStalls++
+    return -1
+  }
+
+  private stopSending(error: RpcError): void {
+    this.sending = false
+    this.limit = -1
+    this.grants.stop(error)
+    this.peerMemory.stop(error)
+  }
+
+  /** Only the socket's end can tell that a peer with grants has stopped, so it stays open for as long as they do. */
+  private closeSocket(lingerMs: number): Promise<void> {
+    return new Promise((resolve) => {
+      const linger = setTimeout(resolve, Math.min(lingerMs, patienceMs))
+      const patience = setTimeout(() => this.socket.unref(), patienceMs)
+      this.socket.shutdown()
+      this.grants.whenNoneOpen(() => {
+        clearTimeout(linger)
+        clearTimeout(patience)
+        this.socket.close()
+        resolve()
+      })
+    })
+  }
+}
