@@ -13,7 +13,8 @@
 
 namespace rdma_rpc::shm {
 
-// An abstract Unix socket of packets. It carries set-up messages with descriptors, which node:net cannot, and doorbells.
+// An abstract Unix socket of packets. It carries set-up messages with descriptors, which node:net cannot, and
+// doorbells.
 class Socket final : private Resource {
  public:
   struct Packet {

@@ -28,7 +28,9 @@ function connect(name: string, address: string): ControlSocket | undefined {
     if (code === 'EAGAIN') return undefined
     const failed = `Cannot connect to ${address} (${messageOf(cause)})`
     if (code === 'EMFILE' || code === 'ENFILE') {
-      throw new RpcError('RESOURCE_EXHAUSTED', `${failed}. Raise the limit on open files with \`ulimit -n\`.`, { cause })
+      throw new RpcError('RESOURCE_EXHAUSTED', `${failed}. Raise the limit on open files with \`ulimit -n\`.`, {
+        cause,
+      })
     }
     const remedy = 'Check that a server listens under that name, on this host and in this network namespace.'
     throw new RpcError('UNAVAILABLE', `${failed}. ${remedy}`, { cause })

@@ -31,7 +31,9 @@ class ShmListener implements LinkListener {
     } catch (cause) {
       const failed = `Cannot listen on ${this.address} (${messageOf(cause)})`
       throw isSystemError(cause) && cause.code === 'EADDRINUSE'
-        ? new RpcError('ALREADY_EXISTS', `${failed}: the name is in use. Stop its server, or choose another.`, { cause })
+        ? new RpcError('ALREADY_EXISTS', `${failed}: the name is in use. Stop its server, or choose another.`, {
+            cause,
+          })
         : new RpcError('UNAVAILABLE', `${failed}.`, { cause })
     }
     this.native.socketSetListener(this.socket, () => this.acceptSome())

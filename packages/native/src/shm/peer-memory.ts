@@ -84,7 +84,10 @@ export class PeerMemory {
     if (!this.pools.has(id)) this.socket.receive(4 * maxPools)
     const pool = this.refusal ?? this.pools.get(id)
     if (pool === undefined) {
-      throw new RpcError('FAILED_PRECONDITION', "Cannot reach the peer's memory: its pool is closed or was never granted.")
+      throw new RpcError(
+        'FAILED_PRECONDITION',
+        "Cannot reach the peer's memory: its pool is closed or was never granted.",
+      )
     }
     if (pool instanceof RpcError) throw pool
     return pool

@@ -169,7 +169,9 @@ export class ShmLink implements Link, PacketReceiver {
   }
 
   onEnd(): void {
-    this.onFault(new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection, or its process ended.`))
+    this.onFault(
+      new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection, or its process ended.`),
+    )
     this.grants.onPeerEnd()
   }
 
