@@ -59,7 +59,7 @@ export type PatchList = (string | Patch)[]
 
 /** UTF-8 cannot hold a lone surrogate, and some decoders, msgpackr's among them, drop a leading byte order mark. */
 export function isPlainText(text: string): boolean {
-  return text.isWellFormed() && !text.startsWith('\ufeff')
+  return text.length === 0 || (text.charCodeAt(0) !== 0xfeff && text.isWellFormed())
 }
 
 /** msgpackr renames the one, and chooses how to write an object by the other. */

@@ -18,7 +18,7 @@ export function readKey(memory: ByteView, start: number, end: number): string {
   const whole = length >> 2
   const last = view.getInt32(start + 4 * whole, true) & ((1 << (8 * (length & 3))) - 1)
   let hash = last ^ length
-  for (let index = 0; index < whole; index++) hash = Math.imul(hash, 31) + view.getInt32(start + 4 * index, true)
+  for (let index = 0; index < whole; index++) hash = Math.imul(hash, 31) ^ view.getInt32(start + 4 * index, true)
   const slot = Math.imul(hash, 0x9e3779b1) >>> (32 - slotBits)
   const base = slot * wordsPerKey
   if (lengths[slot] !== length || words[base + whole] !== last) return remember(memory, start, length, slot)

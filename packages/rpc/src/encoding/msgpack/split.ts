@@ -86,16 +86,18 @@ class Walk {
   }
 
   private record(object: object): unknown {
-    const keys = Object.keys(object)
+    const copy: Record<string, unknown> = { ...object }
+    const keys = Object.keys(copy)
     for (const key of keys) {
-      if (isReservedKey(key) || !isPlainText(key)) return this.list(object, Kind.object, Object.entries(object).flat())
+      if (isReservedKey(key) || !isPlainText(key)) return this.list(object, Kind.object, Object.entries(copy).flat())
     }
     const level = this.enter(object, 2 * keys.length)
-    const copy: Record<string, unknown> = {}
     let patch: PatchList | undefined
     for (const key of keys) {
       this.steps[level] = key
-      copy[key] = this.visit((object as Record<string, unknown>)[key])
+      const child = copy[key]
+      const plain = this.visit(child)
+      if (plain !== child || this.patch !== undefined) copy[key] = plain
       if (this.patch === undefined) continue
       patch ??= [Kind.asItIs]
       patch.push(key, this.patch)

@@ -1,0 +1,205 @@
+import assert from 'node:assert'
+import { runInNewContext } from 'node:vm'
+import fc from 'fast-check'
+import { addExtension, pack, unpack } from 'msgpackr'
+import { describe, expect, it } from 'vitest'
+import { borrowAboveBytes } from '../encoding.js'
+import {
+  decode,
+  decodeOwned,
+  detach,
+  encode,
+  maxDepth,
+  roundTrip,
+  runs,
+  TestRegion,
+  TestSink,
+} from '../wire.fixture.js'
+import { maxObjects } from './format.js'
+import { valueEncoding } from './value-encoding.js'
+import { anyValues } from './values.fixture.js'
+
+const back = (value) => roundTrip(valueEncoding, value)
+const nest = (levels, wrap, core) => (levels === 0 ? core : wrap(nest(levels - 1, wrap, core)))
+/** Long enough to send a message past the direct writer and reader. */
+const ballast = 'x'.repeat(3000)
+
+describe('values come back as they went', () => {
+  it('whatever they are, in small messages and in large ones', () => {
+    fc.assert(
+      fc.property(anyValues, (value) => {
+        assert.deepStrictEqual(back(value), value)
+        assert.deepStrictEqual(back([ballast, value]), [ballast, value])
+        assert.deepStrictEqual(decodeOwned(valueEncoding, encode(valueEncoding, value)).value, value)
+      }),
+      runs(1500),
+    )
+  })
+
+  it.each([
+    ['a huge bigint', -(7n ** 9000n)],
+    ['the bigints around 64 bits', [2n ** 64n, 2n ** 64n - 1n, -(2n ** 63n), -(2n ** 63n) - 1n]],
+    ['a long text after a byte order mark', `\ufeff${ballast}`],
+    ['a long text with a lone surrogate', `${ballast}\udfff`],
+    ['an object with 70,000 keys', Object.fromEntries(Array.from({ length: 70_000 }, (_, i) => [`k${i}`, i]))],
+    ['one object in two places', ((shared) => [shared, shared])({ a: new Set([1]) })],
+  ])('%s', (_, value) => assert.deepStrictEqual(back(value), value))
+
+  it('an invalid date', () => {
+    expect(back([new Date(Number.NaN)])[0].getTime()).toBeNaN()
+  })
+
+  it('the order of keys, entries and members', () => {
+    const value = back({ z: new Map(Object.entries({ b: 1, a: 2 })), y: undefined, x: new Set([3, 1]) })
+    expect([Object.keys(value), [...value.z.keys()], [...value.x]].flat().join('')).toBe('zyxba31')
+  })
+
+  it('__proto__, as data', () => {
+    const value = back(JSON.parse('{"__proto__":{"admin":true},"constructor":{"prototype":1}}'))
+    expect(Object.keys(value)).toEqual(['__proto__', 'constructor'])
+    expect(Object.getPrototypeOf(value)).toBe(Object.prototype)
+    expect(value.admin).toBeUndefined()
+  })
+
+  it('values from another realm', () => {
+    const source = '({ a: [new Map([[1, new Date(5)]]), new Set([2]), new Float32Array([3]), new ArrayBuffer(2)] })'
+    assert.deepStrictEqual(back(runInNewContext(source)), {
+      a: [new Map([[1, new Date(5)]]), new Set([2]), new Float32Array([3]), new ArrayBuffer(2)],
+    })
+  })
+
+  it.each([
+    ['arrays', (inner) => [inner]],
+    ['objects', (inner) => ({ inner })],
+    ['maps', (inner) => new Map([[1, inner]])],
+  ])('%s nested to the limit, and no further', (_, wrap) => {
+    for (const core of [1, ballast, new Date(1)]) {
+      assert.deepStrictEqual(back(nest(maxDepth, wrap, core)), nest(maxDepth, wrap, core))
+      expect(() => back(nest(maxDepth + 1, wrap, core))).toThrow(/….*nests more than 32 levels/)
+    }
+  })
+})
+
+describe('what cannot travel is refused with its path', () => {
+  class Point {}
+  class Samples extends Float32Array {}
+  class List extends Array {}
+  const cycle = { list: [{}] }
+  cycle.list[0].up = cycle.list
+
+  it.each([
+    [{ a: [0, () => 1] }, 'value.a[1]: it is a function'],
+    [{ 'a b': Symbol() }, 'value["a b"]: it is a symbol'],
+    [new Map([['k', new Point()]]), 'value.k: it is an instance of Point'],
+    [new Set([1, /x/]), 'value[1]: it is an instance of RegExp'],
+    [{ error: new Error() }, 'value.error: it is an instance of Error'],
+    [{ later: Promise.resolve() }, 'value.later: it is an instance of Promise'],
+    [{ list: new List() }, 'value.list: it is an instance of List'],
+    [{ samples: new Samples(1) }, 'value.samples: it is an instance of Samples'],
+    [{ boxed: Object(1) }, 'value.boxed: it is an instance of Number'],
+    [{ shared: new SharedArrayBuffer(1) }, 'value.shared: it is an instance of SharedArrayBuffer'],
+    [{ fake: Object.create(Map.prototype) }, 'value.fake: it is an instance of Map'],
+    [{ heir: Object.create({ a: 1 }) }, 'value.heir: it is an object with a prototype of its own'],
+    [{ toJSON: () => 1 }, 'value.toJSON: it is a function'],
+    [{ sparse: new Array(2) }, 'value.sparse[0]: it is a hole'],
+    [{ gone: detach(new Uint8Array(4)) }, 'value.gone: its buffer is detached'],
+    [{ gone: detach(new DataView(new ArrayBuffer(4))) }, 'value.gone: its buffer is detached'],
+    [{ gone: detach(new Uint8Array(4)).buffer }, 'value.gone: its buffer is detached'],
+    [cycle, 'value.list[0].up: it refers back to value.list,'],
+    [{ vast: new Array(2 ** 30) }, 'value.vast: a message holds at most'],
+  ])('case %#', (value, text) => {
+    const sink = new TestSink()
+    expect(() => valueEncoding.encode(value, sink)).toThrow(
+      expect.objectContaining({ code: 'INVALID_ARGUMENT', message: expect.stringContaining(`Cannot send ${text}`) }),
+    )
+    expect(sink.reserved).toBeUndefined()
+  })
+
+  it('a region that its connection refuses, with that code', () => {
+    expect(() => back({ at: new TestRegion(-1) })).toThrow(
+      expect.objectContaining({ code: 'FAILED_PRECONDITION', message: 'Cannot send value.at: The region is revoked.' }),
+    )
+  })
+
+  it('a small graph that would unfold without end', () => {
+    expect(() => back(nest(30, (inner) => [inner, inner], 1))).toThrow(`${maxObjects} objects`)
+  })
+})
+
+describe('getters', () => {
+  it('run before the send buffer is reserved, and may encode messages of their own', () => {
+    const sink = new TestSink()
+    const value = {
+      first: 'one',
+      get second() {
+        expect(sink.reserved).toBeUndefined()
+        return back({ inner: 'two' })
+      },
+    }
+    valueEncoding.encode(value, sink)
+    expect(decode(valueEncoding, sink.message)).toEqual({ first: 'one', second: { inner: 'two' } })
+  })
+
+  it('cannot show the walk one thing and msgpackr another', () => {
+    const answers = ['checked', () => 'never checked']
+    const value = Object.defineProperty({ ballast }, 'x', { enumerable: true, get: () => answers.shift() })
+    expect(back(value).x).toBe('checked')
+  })
+
+  it('cannot detach a buffer unnoticed', () => {
+    const data = new Uint8Array(9)
+    const value = Object.defineProperty({ data }, 'x', { enumerable: true, get: () => detach(data).length })
+    expect(() => back(value)).toThrow(/detached or shrunk/)
+  })
+
+  it('leave the encoding usable when they throw', () => {
+    const value = Object.defineProperty({}, 'x', { enumerable: true, get: () => assert.fail('no') })
+    expect(() => back(value)).toThrow('no')
+    expect(back({ x: 1 })).toEqual({ x: 1 })
+  })
+})
+
+describe('binary data', () => {
+  const large = () => Float64Array.from({ length: borrowAboveBytes / 8 + 1 }, (_, index) => index)
+
+  it('is copied up to 64 KiB, and borrowed above', () => {
+    const value = { small: new Uint8Array(borrowAboveBytes).fill(1), large: large() }
+    const sink = new TestSink()
+    valueEncoding.encode(value, sink)
+    value.small.fill(2)
+    value.large.fill(2)
+    const { small, large: borrowed } = decode(valueEncoding, sink.message)
+    expect([small[0], borrowed[0]]).toEqual([1, 2])
+  })
+
+  it('stays in an owned message if it is large, and gets a buffer of its own otherwise', () => {
+    const sent = { odd: Buffer.from([1, 2, 3]), large: large(), whole: large().buffer }
+    const { value, buffer } = decodeOwned(valueEncoding, encode(valueEncoding, sent))
+    assert.deepStrictEqual(value, sent)
+    expect(value.large.buffer).toBe(buffer)
+    expect(value.odd.buffer.byteLength).toBe(3)
+  })
+
+  it('is laid out as the protocol page says, with no stale byte as padding', () => {
+    expect(encode(valueEncoding, { v: new Uint16Array([1, 2]) }).toString('hex')).toBe(
+      'c10000000a000000' + '9281a17604' + '9300a17613' + '000000000000' + '01000200',
+    )
+  })
+})
+
+describe('a program that uses msgpackr itself', () => {
+  it('keeps what it packed, and its own way with dates', () => {
+    const packed = pack({ when: new Date(7) })
+    back([ballast, new Date(8), new Map()])
+    expect(unpack(packed)).toEqual({ when: new Date(7) })
+  })
+
+  it('cannot change our messages, or be reached by one, through addExtension', () => {
+    const reached = () => assert.fail('The extension ran')
+    addExtension({ Class: Object, type: 42, pack: reached, unpack: reached })
+    const value = [ballast, { constructor: 1 }, Object.create(null), new Set([{}])]
+    assert.deepStrictEqual(back(value), value)
+    const message = Buffer.concat([Buffer.of(0x92), encode(valueEncoding, ballast), Buffer.of(0xd4, 42, 0)])
+    expect(() => decode(valueEncoding, message)).toThrow(/0xd4 is not allowed/)
+  })
+})
