@@ -1,49 +1,41 @@
 import { defineConfig } from 'vitest/config'
+import { labPool } from './tools/lab/vitest-pool.js'
+import { hostDeviceAddress } from './tools/setup/host-device.js'
+import { PROJECTS } from './tools/test/projects.js'
 
-const UNIT = '**/*.test.{ts,js}'
-const VERBS = '**/*.verbs.test.{ts,js}'
-const LAB = '**/*.lab.test.{ts,js}'
-const LONG = '**/*.long.test.{ts,js}'
-const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
-const CONFORMANCE = 'test/conformance/**/*.test.js'
 const GENERATED = ['**/node_modules/**', '**/dist/**', '**/build/**']
-
 const MINUTE_MS = 60_000
 
-/** Timeouts only catch hangs: a test must pass on a loaded machine and under emulation. */
-function project(name, { include, exclude = [], timeoutMs = 2 * MINUTE_MS, env }) {
+const deviceAddress = hostDeviceAddress()
+
+// A process takes seconds to start in a guest, so the files of a project share one. They run one after another,
+// because they also share the device and its counters.
+const ON_A_DEVICE = { isolate: false, maxWorkers: 1, sequence: { groupOrder: 1 } }
+
+const PLACEMENT = {
+  device: { ...ON_A_DEVICE, pool: deviceAddress ? 'forks' : labPool() },
+  siw: { ...ON_A_DEVICE, pool: labPool({ driver: 'siw' }) },
+  lab: { maxWorkers: 1, sequence: { groupOrder: 2 } },
+}
+
+function configure({ name, include, exclude = [], env, needs, long }) {
+  // Timeouts only catch hangs: a test must pass on a loaded machine and under emulation.
+  const timeoutMs = (long ? 60 : needs ? 4 : 1) * MINUTE_MS
   return {
     test: {
       name,
       include: [include],
       exclude: [...GENERATED, ...exclude],
-      env,
+      env: needs === 'device' && deviceAddress ? { ...env, RDMA_RPC_TEST_HOST: deviceAddress } : env,
       testTimeout: timeoutMs,
       hookTimeout: timeoutMs,
       expect: { poll: { timeout: timeoutMs / 2 } },
       execArgv: ['--expose-gc'],
       // Built packages load as they do for users, once and untransformed.
       server: { deps: { external: [/\/dist\//] } },
+      ...PLACEMENT[needs],
     },
   }
 }
 
-const conformance = (link) =>
-  project(`conformance-${link}`, {
-    include: CONFORMANCE,
-    exclude: [VERBS, LAB, LONG],
-    env: { RDMA_RPC_TEST_LINK: link },
-  })
-
-export default defineConfig({
-  test: {
-    projects: [
-      project('unit', { include: UNIT, exclude: [VERBS, LAB, LONG, CONFORMANCE], timeoutMs: MINUTE_MS }),
-      ...['tcp', 'shm', 'rdma'].map(conformance),
-      project('verbs', { include: VERBS }),
-      project('lab', { include: LAB, timeoutMs: 5 * MINUTE_MS }),
-      project('long', { include: LONG, exclude: [LONG_VERBS], timeoutMs: 60 * MINUTE_MS }),
-      project('long-verbs', { include: LONG_VERBS, timeoutMs: 60 * MINUTE_MS }),
-    ],
-  },
-})
+export default defineConfig({ test: { teardownTimeout: MINUTE_MS, projects: PROJECTS.map(configure) } })

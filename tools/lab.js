@@ -1,5 +1,6 @@
 import { HELP, parseCommandLine } from './lab/command-line.js'
-import { startGuest } from './lab/index.js'
+import { prepareLab, startGuest } from './lab/index.js'
+import { setUp } from './setup/checkout.js'
 import { exitCodeOf, onInterrupt } from './setup/lifetime.js'
 import { runTool, say } from './setup/programs.js'
 
@@ -12,6 +13,8 @@ await runTool(async () => {
     process.stdout.write(HELP)
     return 0
   }
+  prepareLab(options.guest)
+  if (options.build) setUp()
   onInterrupt((signal) => process.exit(exitCodeOf(signal)))
   process.stdout.on('error', () => process.exit(exitCodeOf('SIGPIPE')))
   const guest = await startGuest(options.guest)

@@ -1,14 +1,15 @@
 import { EventEmitter, once } from 'node:events'
 import { Writable } from 'node:stream'
 import { StringDecoder } from 'node:string_decoder'
+import { deserialize, serialize } from 'node:v8'
 
 /** @typedef {{ code: number, stdout: string, stderr: string }} Result A signal gives the code 128 + its number. */
 
 /** Of each stream, the result keeps at least this many of the last characters. */
 const KEPT_CHARACTERS = 16 * 2 ** 20
 
-/** A command that runs in a guest. */
-export class GuestProcess {
+/** A command that runs in a guest. Started with `ipc`, it emits 'message' like a forked process. */
+export class GuestProcess extends EventEmitter {
   #id
   #send
   #echo
@@ -23,6 +24,7 @@ export class GuestProcess {
    * @param {boolean} echo
    */
   constructor(id, send, echo) {
+    super()
     this.#id = id
     this.#send = send
     this.#echo = echo
@@ -40,6 +42,11 @@ export class GuestProcess {
     this.result = once(this.#events, 'exit').then(([code]) => ({ code, ...this.#text }))
     // A server is often left running until its guest stops, and nobody awaits it.
     this.result.catch(() => {})
+  }
+
+  /** @param {unknown} message */
+  send(message) {
+    this.#send({ type: 'message', id: this.#id, base64: serialize(message).toString('base64') })
   }
 
   /**
@@ -69,6 +76,8 @@ export class GuestProcess {
       this.#events.emit('exit', report.code)
     } else if (report.type === 'stdin-taken') {
       this.#events.emit('stdin-taken')
+    } else if (report.type === 'message') {
+      this.emit('message', deserialize(Buffer.from(report.base64, 'base64')))
     } else {
       this.#takeOutput(report.type, Buffer.from(report.base64, 'base64'))
     }

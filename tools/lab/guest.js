@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process'
 import { existsSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
-import { SEARCH_PATH, ToolError } from '../setup/programs.js'
+import { ToolError, withSystemFolders } from '../setup/programs.js'
 import { GuestProcess } from './guest-process.js'
 import { qemuArguments } from './qemu.js'
 
@@ -12,6 +12,7 @@ import { qemuArguments } from './qemu.js'
  * @property {string} [cwd] Default: this process's working directory.
  * @property {boolean} [unprivileged] Runs as `nobody`, not as root.
  * @property {number} [memlockKiB] The locked-memory limit, which binds only an unprivileged command. Default 8192.
+ * @property {boolean} [ipc] Gives a Node program `process.send`, as `fork` does.
  * @property {boolean} [echo] Copies the output to this process's own, as it comes.
  */
 
@@ -61,20 +62,26 @@ export class Guest {
    * @param {string | string[]} command
    * @param {CommandOptions} [options]
    */
-  start(command, { env, cwd = process.cwd(), unprivileged = false, memlockKiB = 8192, echo = false } = {}) {
+  start(command, options = {}) {
+    const { env, cwd = process.cwd(), unprivileged = false, memlockKiB = 8192, ipc = false, echo = false } = options
     if (this.#stopReason) throw this.#stopReason
     const id = this.#nextId++
     const started = new GuestProcess(id, (request) => this.#send(request), echo)
     this.#processes.set(id, started)
-    const lab = { PATH: SEARCH_PATH, RDMA_RPC_LAB: '1', RDMA_RPC_TEST_HOST: this.address }
+    const lab = {
+      PATH: withSystemFolders(env?.PATH ?? process.env.PATH),
+      RDMA_RPC_LAB: '1',
+      RDMA_RPC_TEST_HOST: this.address,
+    }
     this.#send({
       type: 'start',
       id,
       command: typeof command === 'string' ? ['sh', '-c', command] : command,
       cwd,
-      env: { ...process.env, ...lab, ...(unprivileged && { HOME: '/tmp' }), ...env },
+      env: { ...process.env, ...(unprivileged && { HOME: '/tmp' }), ...env, ...lab },
       unprivileged,
       memlockKiB,
+      ipc,
     })
     return started
   }
@@ -88,6 +95,10 @@ export class Guest {
     const started = this.start(command, options)
     started.stdin.end()
     return started.result
+  }
+
+  get running() {
+    return !this.#stopReason
   }
 
   /** What the guest's kernel has printed: only errors, as it boots quietly. */

@@ -8,6 +8,7 @@ import { ToolError } from '../setup/programs.js'
 import { Guest } from './guest.js'
 import { prepareInitramfs } from './initramfs.js'
 import { prepareKernel } from './kernel.js'
+import { prepareSoftIwarp } from './soft-iwarp.js'
 
 /**
  * @typedef {object} GuestOptions
@@ -24,8 +25,11 @@ const PACKAGES = [
 ]
 const AGENT = fileURLToPath(new URL('guest/agent.js', import.meta.url))
 
-/** Installs, downloads and builds whatever a guest needs and the cache lacks. */
-export function prepareLab() {
+/**
+ * Installs, downloads and builds whatever a guest needs and the cache lacks.
+ * @param {GuestOptions} [options]
+ */
+export function prepareLab({ driver } = {}) {
   if (process.env.RDMA_RPC_LAB) throw new ToolError('This is already a lab guest: run the command directly.')
   if (!isDebian() || process.arch !== 'x64') {
     throw new ToolError(
@@ -36,7 +40,7 @@ export function prepareLab() {
   }
   installPackages(PACKAGES, 'the lab')
   const kernel = prepareKernel()
-  return { kernel, initramfs: prepareInitramfs(kernel) }
+  return { kernel, initramfs: prepareInitramfs(kernel), driverModule: driver === 'siw' ? prepareSoftIwarp(kernel) : '' }
 }
 
 /**
@@ -82,11 +86,11 @@ function boot({ driver = 'rxe', cpus = 2, memoryMiB = 3072, numaNodes = 1, share
   if (cpus % numaNodes || memoryMiB % numaNodes) {
     throw new ToolError(`${cpus} processors and ${memoryMiB} MiB do not divide evenly among ${numaNodes} NUMA nodes.`)
   }
-  const { kernel, initramfs } = prepareLab()
+  const { kernel, initramfs, driverModule } = prepareLab({ driver })
   const paths = shares.map(prepareShare)
   const network = { address: `192.0.2.${cable?.end ?? 1}`, interface: cable ? 'eth0' : 'lab0', device: `${driver}0` }
   const folder = mkdtempSync(join(tmpdir(), 'rdma-rpc-guest-'))
-  const settings = { ...network, driver, driver_module: '', node: process.execPath, agent: AGENT }
+  const settings = { ...network, driver, driver_module: driverModule, node: process.execPath, agent: AGENT }
   const assignments = Object.entries(settings).map(([name, value]) => `${name}=${quote(value)}\n`)
   writeFileSync(join(folder, 'settings.sh'), `${assignments.join('')}set -- ${paths.map(quote).join(' ')}\n`)
   const machine = { kernel: kernel.image, initramfs, folder, cpus, memoryMiB, numaNodes, shares: paths, cable }

@@ -5,8 +5,15 @@ import { fileURLToPath } from 'node:url'
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url))
 
-/** Debian leaves the sbin folders out of an ordinary user's PATH. */
-export const SEARCH_PATH = [process.env.PATH, '/usr/sbin', '/sbin'].filter(Boolean).join(delimiter)
+/**
+ * Debian leaves the sbin folders out of an ordinary user's PATH.
+ * @param {string | undefined} path
+ */
+export function withSystemFolders(path) {
+  return [path, '/usr/sbin', '/sbin'].filter(Boolean).join(delimiter)
+}
+
+const SEARCH_PATH = withSystemFolders(process.env.PATH)
 
 /** A failure that the user can act on: it is printed without a stack. */
 export class ToolError extends Error {}

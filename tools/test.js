@@ -1,0 +1,64 @@
+// `npm test`, and with --long `npm run test:long`. Other arguments, such as parts of file names, go to vitest.
+import { prepareLab } from './lab/index.js'
+import { setUp } from './setup/checkout.js'
+import { hostDeviceAddress } from './setup/host-device.js'
+import { runTool, say, ToolError } from './setup/programs.js'
+import { PROJECTS } from './test/projects.js'
+import { runProjects } from './test/run-projects.js'
+
+/** @typedef {import('./test/projects.js').Project} Project */
+
+await runTool(async () => {
+  const args = process.argv.slice(2)
+  const long = args.includes('--long')
+  const vitestArguments = args.filter((arg) => arg !== '--long')
+  setUp()
+
+  const device = hostDeviceAddress()
+  const labProblem = findLabProblem(long)
+  const canRun = (/** @type {Project} */ { needs }) => !needs || !labProblem || (needs === 'device' && device)
+  const wanted = PROJECTS.filter((project) => Boolean(project.long) === long)
+  if (device || !labProblem)
+    say(`The verbs tests run on ${device ? `the device at ${device}` : 'Soft-RoCE, in the lab'}`)
+
+  // The guest is slow but rarely needs more than a core, so the other tests run beside it.
+  const onDevice = (/** @type {Project} */ { needs }) => needs === 'device' || needs === 'siw'
+  const runnable = wanted.filter(canRun)
+  const lanes = [runnable.filter(onDevice), runnable.filter((project) => !onDevice(project))]
+  const tallies = await Promise.all(
+    lanes.filter((lane) => lane.length > 0).map((lane) => runProjects(namesOf(lane), vitestArguments)),
+  )
+  const total = (/** @type {'passed' | 'failed' | 'skipped'} */ kind) =>
+    tallies.reduce((sum, tally) => sum + tally[kind], 0)
+
+  const leftOut = namesOf(wanted.filter((project) => !canRun(project)))
+  if (leftOut.length > 0) warnLoudly(`THESE TESTS DID NOT RUN: ${leftOut.join(', ')}\n${labProblem}`)
+  const failed = total('failed') + (process.env.CI === 'true' ? leftOut.length : 0)
+  const noneRan = total('passed') + failed === 0
+  if (noneRan) say('No test ran. Check the file names and patterns given after `--`.')
+  if (total('skipped') > 0) console.log(`${total('skipped')} skipped`)
+  console.log(`${total('passed')} passed, ${failed} failed`)
+  return failed > 0 || noneRan ? 1 : 0
+})
+
+/** @param {boolean} withSoftIwarp */
+function findLabProblem(withSoftIwarp) {
+  try {
+    prepareLab({ driver: withSoftIwarp ? 'siw' : 'rxe' })
+    return undefined
+  } catch (error) {
+    if (error instanceof ToolError) return error.message
+    throw error
+  }
+}
+
+/** @param {Project[]} projects */
+function namesOf(projects) {
+  return projects.map(({ name }) => name)
+}
+
+/** @param {string} message */
+function warnLoudly(message) {
+  const rule = '!'.repeat(80)
+  console.error(`\n${rule}\n${message}\n${rule}\n`)
+}

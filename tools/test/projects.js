@@ -1,0 +1,34 @@
+/**
+ * @typedef {object} Project
+ * @property {string} name
+ * @property {string} include
+ * @property {string[]} [exclude]
+ * @property {Record<string, string>} [env]
+ * @property {'device' | 'lab' | 'siw'} [needs] Any RDMA device, guests that the tests boot, or a Soft-iWARP guest.
+ * @property {boolean} [long] Runs in `npm run test:long`, and not in `npm test`.
+ */
+
+const ANY = '**/*.test.{ts,js}'
+const VERBS = '**/*.verbs.test.{ts,js}'
+const LAB = '**/*.lab.test.{ts,js}'
+const LONG = '**/*.long.test.{ts,js}'
+const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
+const CONFORMANCE = 'test/conformance/**/*.test.js'
+
+/** @param {'tcp' | 'shm' | 'rdma'} link */
+function conformanceOn(link) {
+  return { include: CONFORMANCE, exclude: [VERBS, LAB, LONG], env: { RDMA_RPC_TEST_LINK: link } }
+}
+
+/** @type {Project[]} */
+export const PROJECTS = [
+  { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE] },
+  { name: 'conformance-tcp', ...conformanceOn('tcp') },
+  { name: 'conformance-shm', ...conformanceOn('shm') },
+  { name: 'conformance-rdma', ...conformanceOn('rdma'), needs: 'device' },
+  { name: 'verbs', include: VERBS, needs: 'device' },
+  { name: 'lab', include: LAB, needs: 'lab' },
+  { name: 'long', include: LONG, exclude: [LONG_VERBS], needs: 'lab', long: true },
+  { name: 'long-verbs', include: LONG_VERBS, needs: 'device', long: true },
+  { name: 'conformance-siw', ...conformanceOn('rdma'), needs: 'siw', long: true },
+]
