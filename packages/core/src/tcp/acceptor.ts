@@ -1,0 +1,96 @@
+import type { Socket } from 'node:net'
+import { formatAddress } from '../address.js'
+import type { Admission, ListenOptions } from '../link.js'
+import { Inlet, withOnread } from './inlet.js'
+import { encodePreamble, readPreamble, Verdict, version } from './preamble.js'
+import { TcpLink } from './tcp-link.js'
+import type { TlsGate } from './tls-gate.js'
+
+/** Telling a peer why it is refused takes a socket, and perhaps a handshake. Past this many, peers are just dropped. */
+const maxRefusalsAtOnce = 128
+
+const strangerText = 'This port speaks rdma-rpc, not HTTP. Use connect() from the rdma-rpc package.\n'
+/** Most strangers are browsers and health checks. A TLS client fails on it at once too. */
+const strangerAnswer =
+  'HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Type: text/plain\r\n' +
+  `Content-Length: ${strangerText.length}\r\n\r\n${strangerText}`
+
+/** A peer between its accept and its link. */
+interface Setup {
+  readonly address: string
+  /** A string is the reason for a refusal. */
+  readonly admission: Admission | string
+  readonly timer: NodeJS.Timeout
+  socket: Socket
+}
+
+/** Turns accepted sockets into links. Every admission is filled or given up exactly once, by whoever ends its set-up. */
+export class Acceptor {
+  private readonly setups = new Set<Setup>()
+  private refusals = 0
+
+  constructor(
+    private readonly options: ListenOptions,
+    private readonly tls: TlsGate | undefined,
+  ) {}
+
+  /** The socket must not have begun to read. */
+  accept(socket: Socket): void {
+    const { remoteAddress, remotePort = 0 } = socket.on('error', () => {})
+    // A peer that has already reset the connection has no address.
+    if (remoteAddress === undefined) return void socket.destroy()
+    const admission = this.options.admit()
+    if (typeof admission === 'string') {
+      if (this.refusals === maxRefusalsAtOnce) return void socket.destroy()
+      this.refusals++
+    }
+    const host = remoteAddress.replace(/^::ffff:(?=\d+\.)/i, '')
+    const setup: Setup = {
+      address: formatAddress({ scheme: 'tcp', host, port: remotePort }),
+      admission,
+      timer: setTimeout(() => this.drop(setup, 'it took too long'), this.options.setupTimeoutMs),
+      socket,
+    }
+    this.setups.add(setup)
+    if (this.tls === undefined) return void this.greet(setup, new Inlet((onread) => withOnread(socket, onread)), false)
+    socket.once('close', () => this.drop(setup, 'it left'))
+    this.tls.pass(socket, (passed, secured) => void this.greet(setup, new Inlet(() => passed), !secured))
+  }
+
+  close(): void {
+    for (const setup of this.setups) this.drop(setup, 'the listener closed')
+  }
+
+  private async greet(setup: Setup, inlet: Inlet, lacksTls: boolean): Promise<void> {
+    const { admission } = setup
+    setup.socket = inlet.socket
+    const hello = await readPreamble(inlet)
+    if ('ended' in hello || !this.setups.has(setup)) return this.drop(setup, 'it left')
+    if ('stranger' in hello) return this.turnAway(setup, strangerAnswer, 'it speaks another protocol, or TLS unasked')
+    if (lacksTls) return this.turnAway(setup, encodePreamble(Verdict.needsTls), 'it does not use TLS')
+    if (hello.version !== version) {
+      return this.turnAway(setup, encodePreamble(Verdict.otherVersion), `it speaks version ${hello.version}`)
+    }
+    if (typeof admission === 'string') return this.turnAway(setup, encodePreamble(Verdict.full, admission), admission)
+    this.finish(setup)
+    inlet.socket.write(encodePreamble(Verdict.accepted))
+    admission.fill(new TcpLink(inlet, setup.address))
+  }
+
+  private turnAway(setup: Setup, answer: Buffer | string, why: string): void {
+    setup.socket.end(answer, () => this.drop(setup, why))
+  }
+
+  private drop(setup: Setup, why: string): void {
+    if (!this.finish(setup)) return
+    setup.socket.destroy()
+    if (typeof setup.admission === 'string') this.refusals--
+    else setup.admission.giveUp()
+    this.options.logger.debug({ peer: setup.address, why }, 'A connection was dropped during set-up.')
+  }
+
+  private finish(setup: Setup): boolean {
+    clearTimeout(setup.timer)
+    return this.setups.delete(setup)
+  }
+}

@@ -1,0 +1,44 @@
+import { connect, isIP } from 'node:net'
+import { type ConnectionOptions, connect as connectTls, TLSSocket } from 'node:tls'
+import { formatAddress, type HostPort } from '../address.js'
+import type { DialOptions, Link } from '../link.js'
+import { Inlet } from './inlet.js'
+import { encodePreamble, readPreamble, Verdict, version } from './preamble.js'
+import { dialError, type TlsProgress, tlsOptionsError } from './setup-errors.js'
+import { TcpLink } from './tcp-link.js'
+
+export async function dialTcp(
+  { host, port }: HostPort,
+  { signal, tls }: DialOptions & { tls?: ConnectionOptions | undefined },
+): Promise<Link> {
+  signal.throwIfAborted()
+  const address = formatAddress({ scheme: 'tcp', host, port })
+  const inlet = new Inlet((onread) => (tls ? openTls({ host, port }, tls, address) : connect({ host, port, onread })))
+  const { socket } = inlet
+  let progress: TlsProgress = tls ? 'started' : 'none'
+  socket.once(tls ? 'secureConnect' : 'connect', () => {
+    if (tls) progress = 'secured'
+    socket.setNoDelay(true).write(encodePreamble(Verdict.accepted))
+  })
+
+  const abort = (): void => void socket.destroy()
+  signal.addEventListener('abort', abort)
+  const answer = await readPreamble(inlet)
+  signal.removeEventListener('abort', abort)
+
+  const accepted = 'verdict' in answer && answer.verdict === Verdict.accepted && answer.version === version
+  if (accepted && !signal.aborted) return new TcpLink(inlet, address)
+  socket.destroy()
+  signal.throwIfAborted()
+  if (progress === 'started' && socket instanceof TLSSocket && socket.authorizationError) progress = 'rejected'
+  throw dialError(address, answer, progress)
+}
+
+function openTls({ host, port }: HostPort, tls: ConnectionOptions, address: string): TLSSocket {
+  try {
+    // Node sends no server name unless told to, and an IP address is not allowed as one.
+    return connectTls({ ...(isIP(host) ? {} : { servername: host }), ...tls, host, port })
+  } catch (cause) {
+    throw tlsOptionsError(`Cannot connect to ${address}`, cause)
+  }
+}

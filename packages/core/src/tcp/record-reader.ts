@@ -1,0 +1,77 @@
+import type { ByteView } from '../byte-view.js'
+import { bodyBytesOf, headerBytes, headerProblem, typeOf } from './records.js'
+import { giveBuffer, takeBuffer } from './spare-buffers.js'
+
+export interface RecordListener {
+  /** The body is whole, has a length that its type allows, and is valid only during the call. */
+  onRecord(type: number, memory: ByteView, start: number, end: number): void
+}
+
+/** Cuts a byte stream into records. One that arrives in one piece is passed on in place; any other is gathered first. */
+export class RecordReader {
+  private header = 0
+  private headerFilled = 0
+  private body: ByteView | undefined
+  private bodyFilled = 0
+  private stopped = false
+
+  constructor(private readonly listener: RecordListener) {}
+
+  /** Throws a protocol error at a header that no correct peer sends, before it allocates anything for the body. */
+  push(memory: ByteView, start: number, end: number): void {
+    let at = start
+    while (at < end && !this.stopped) {
+      if (this.headerFilled < headerBytes) at = this.readHeader(memory, at, end)
+      if (this.headerFilled === headerBytes) at = this.readBody(memory, at, end)
+    }
+  }
+
+  /** Safe from inside `onRecord`. */
+  stop(): void {
+    this.stopped = true
+    this.body = undefined
+  }
+
+  private readHeader(memory: ByteView, start: number, end: number): number {
+    let at = start
+    if (this.headerFilled === 0 && end - at >= headerBytes) {
+      this.header = memory.view.getInt32(at, true)
+      this.headerFilled = headerBytes
+      at += headerBytes
+    } else {
+      if (this.headerFilled === 0) this.header = 0
+      while (this.headerFilled < headerBytes && at < end) {
+        this.header |= memory.view.getUint8(at++) << (8 * this.headerFilled++)
+      }
+    }
+    const problem = this.headerFilled === headerBytes ? headerProblem(this.header) : undefined
+    if (problem !== undefined) throw problem
+    return at
+  }
+
+  private readBody(memory: ByteView, start: number, end: number): number {
+    const bodyBytes = bodyBytesOf(this.header)
+    if (this.body === undefined && end - start >= bodyBytes) {
+      this.headerFilled = 0
+      this.listener.onRecord(typeOf(this.header), memory, start, start + bodyBytes)
+      return start + bodyBytes
+    }
+    if (start === end) return end
+    this.body ??= takeBuffer(bodyBytes)
+    const { body } = this
+    const copied = memory.bytes.copy(
+      body.bytes,
+      this.bodyFilled,
+      start,
+      Math.min(end, start + bodyBytes - this.bodyFilled),
+    )
+    this.bodyFilled += copied
+    if (this.bodyFilled === bodyBytes) {
+      this.body = undefined
+      this.bodyFilled = this.headerFilled = 0
+      this.listener.onRecord(typeOf(this.header), body, 0, bodyBytes)
+      giveBuffer(body)
+    }
+    return start + copied
+  }
+}

@@ -1,0 +1,126 @@
+import type { Socket } from 'node:net'
+import type { ByteView } from '../byte-view.js'
+import type { LinkStats } from '../link.js'
+import { headerBytes, headerOf, maxBlockBytes, RecordType } from './records.js'
+import { blockBuffers, chunkBuffers, giveBuffer, noMemory } from './spare-buffers.js'
+
+/** A block leaves unasked with this many frames, so that the peer works on them while this end makes more. */
+const framesPerBlock = 64
+
+/** Requests or replies that wait to be sent. Their bytes are copied only when the socket can take them. */
+export interface RecordSource {
+  readonly hasRecords: boolean
+  /** Appends as many whole records as fit, and returns their end. */
+  writeRecords(memory: ByteView, start: number): number
+}
+
+/**
+ * Writes only while the socket has passed all earlier bytes to the kernel, so a peer that stops reading costs three
+ * buffers at most, and a frame waits here behind at most one chunk of a transfer.
+ */
+export class RecordWriter {
+  /** The open block, behind room for its header. */
+  memory = noMemory
+  private end = headerBytes
+  private frames = 0
+  private flushWanted = false
+  private stalled = false
+  private stopped = false
+  /** Buffers that the socket still reads. */
+  private readonly unsent: ByteView[] = []
+  private firstSource = 0
+
+  constructor(
+    private readonly socket: Socket,
+    private readonly sources: readonly RecordSource[],
+    private readonly stats: LinkStats,
+    private readonly onWritable: () => void,
+  ) {}
+
+  reserve(bytes: number): number {
+    if (this.stopped) return -1
+    if (this.end + bytes > headerBytes + maxBlockBytes) {
+      this.flush()
+      if (this.end > headerBytes) {
+        this.stalled = true
+        this.stats.creditStalls++
+        return -1
+      }
+    }
+    if (this.memory === noMemory) this.memory = blockBuffers.take()
+    return this.end
+  }
+
+  commit(end: number): void {
+    if (this.stopped) return
+    this.end = end
+    if (++this.frames === framesPerBlock) this.flush()
+  }
+
+  flush(): void {
+    if (this.end === headerBytes) return
+    if (this.unsent.length === 0) this.sendBlock()
+    else this.flushWanted = true
+  }
+
+  /** Sends what the sources have, for as long as the socket takes it at once. */
+  pump(): void {
+    while (this.unsent.length === 0 && this.sendFromSources());
+  }
+
+  /** Nothing is written afterwards. */
+  stop(deliverBlock: boolean): void {
+    if (deliverBlock && this.end > headerBytes) this.sendBlock()
+    this.stopped = true
+    this.memory = noMemory
+    this.end = headerBytes
+    this.unsent.length = 0
+  }
+
+  private sendBlock(): void {
+    const { memory, end } = this
+    memory.view.setUint32(0, headerOf(RecordType.block, end - headerBytes), true)
+    this.stats.bytesSent += end - headerBytes
+    this.memory = noMemory
+    this.end = headerBytes
+    this.frames = 0
+    this.flushWanted = false
+    this.send(memory, end)
+  }
+
+  private sendFromSources(): boolean {
+    const { sources } = this
+    if (this.stopped || !sources.some(hasRecords)) return false
+    const memory = chunkBuffers.take()
+    let end = 0
+    // They take turns to go first, as the first may fill the buffer.
+    this.firstSource = (this.firstSource + 1) % sources.length
+    for (let index = 0; index < sources.length; index++) {
+      end = (sources[(this.firstSource + index) % sources.length] as RecordSource).writeRecords(memory, end)
+    }
+    if (end > 0) this.send(memory, end)
+    else giveBuffer(memory)
+    return true
+  }
+
+  private send(memory: ByteView, end: number): void {
+    this.stats.sends++
+    this.socket.write(memory.bytes.subarray(0, end), this.afterWrite)
+    if (this.socket.writableLength === 0) giveBuffer(memory)
+    else this.unsent.push(memory)
+  }
+
+  private readonly afterWrite = (error?: Error | null): void => {
+    if (this.unsent.length === 0 || error || this.socket.writableLength > 0) return
+    for (const memory of this.unsent) giveBuffer(memory)
+    this.unsent.length = 0
+    // One of each, whatever the socket says, so that neither frames nor transfers can starve the other.
+    if (this.flushWanted) this.sendBlock()
+    if (this.sendFromSources()) this.pump()
+    if (!this.stalled) return
+    this.stalled = false
+    this.onWritable()
+  }
+}
+
+const hasRecords = (source: RecordSource): boolean => source.hasRecords

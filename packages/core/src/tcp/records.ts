@@ -1,0 +1,45 @@
+// The records of docs/protocol/tcp.md. A header is one little-endian u32: the type, then 24 bits of body length.
+import { protocolError, type RpcError } from '../errors.js'
+
+export const RecordType = {
+  block: 1,
+  read: 2,
+  write: 3,
+  fetchAdd: 4,
+  compareSwap: 5,
+  result: 6,
+  refusal: 7,
+} as const
+
+export const headerBytes = 4
+export const maxBlockBytes = 64 * 1024
+export const maxChunkBytes = 256 * 1024
+/** Every request starts with a u32 key and a u64 address. */
+export const targetBytes = 12
+export const maxRecordBytes = headerBytes + targetBytes + maxChunkBytes
+/** How many requests an end may have sent without having received their replies. */
+export const maxOpenRequests = 64
+
+const bodyLimits: Readonly<Record<number, readonly [min: number, max: number]>> = {
+  [RecordType.block]: [1, maxBlockBytes],
+  [RecordType.read]: [targetBytes + 4, targetBytes + 4],
+  [RecordType.write]: [targetBytes + 1, targetBytes + maxChunkBytes],
+  [RecordType.fetchAdd]: [targetBytes + 8, targetBytes + 8],
+  [RecordType.compareSwap]: [targetBytes + 16, targetBytes + 16],
+  [RecordType.result]: [0, maxChunkBytes],
+  [RecordType.refusal]: [1, 1],
+}
+
+export const Refusal = { unknownKey: 1, outOfBounds: 2, noRight: 3, misaligned: 4, memoryGone: 5 } as const
+
+export const headerOf = (type: number, bodyBytes: number): number => type | (bodyBytes << 8)
+export const typeOf = (header: number): number => header & 0xff
+export const bodyBytesOf = (header: number): number => header >>> 8
+
+export function headerProblem(header: number): RpcError | undefined {
+  const limits = bodyLimits[typeOf(header)]
+  if (limits === undefined) return protocolError(`it sent a record of the unknown type ${typeOf(header)}`)
+  const bodyBytes = bodyBytesOf(header)
+  if (bodyBytes >= limits[0] && bodyBytes <= limits[1]) return undefined
+  return protocolError(`it sent a record of type ${typeOf(header)} with ${bodyBytes} bytes`)
+}

@@ -1,0 +1,167 @@
+import type { PeerCertificate, TLSSocket } from 'node:tls'
+import type { ByteView } from '../byte-view.js'
+import { messageOf, RpcError, toRpcError } from '../errors.js'
+import type { Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey } from '../link.js'
+import type { Access, Extent } from '../memory/extent.js'
+import type { Inlet, InletListener } from './inlet.js'
+import { type RecordListener, RecordReader } from './record-reader.js'
+import { RecordWriter } from './record-writer.js'
+import { maxBlockBytes, maxChunkBytes, RecordType } from './records.js'
+import { maxOpenBytes, type Operation, Requester } from './requester.js'
+import { Responder } from './responder.js'
+
+const longestTimerMs = 2 ** 31 - 1
+
+/** A link over a socket whose preambles have been exchanged. */
+export class TcpLink implements Link, InletListener, RecordListener {
+  readonly transport = 'tcp'
+  readonly maxFrameBytes = maxBlockBytes
+  readonly chunkBytes = maxChunkBytes
+  readonly chunksInFlight = maxOpenBytes / maxChunkBytes
+  /** Only one that TLS has verified. */
+  readonly certificate: PeerCertificate | undefined
+  private readonly counts: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
+  private readonly reader = new RecordReader(this)
+  private readonly requester = new Requester(this.counts)
+  private readonly responder = new Responder()
+  private readonly writer: RecordWriter
+  private receiver: LinkReceiver | undefined
+  /** Set once the link has stopped; settles once its socket is gone. */
+  private closed: Promise<void> | undefined
+
+  constructor(
+    private readonly inlet: Inlet,
+    readonly address: string,
+  ) {
+    const { socket } = inlet
+    const sources = [this.responder, this.requester]
+    this.writer = new RecordWriter(socket, sources, this.counts, () => this.receiver?.onWritable())
+    this.certificate = verifiedCertificate(socket as Partial<TLSSocket>)
+  }
+
+  start(receiver: LinkReceiver): void {
+    if (this.closed !== undefined) return
+    this.receiver = receiver
+    process.nextTick(() => {
+      if (this.closed === undefined) this.inlet.attach(this)
+    })
+  }
+
+  get sendMemory(): ByteView {
+    return this.writer.memory
+  }
+
+  reserve(bytes: number): number {
+    return this.writer.reserve(bytes)
+  }
+
+  commit(end: number): void {
+    this.writer.commit(end)
+  }
+
+  flush(): void {
+    this.writer.flush()
+  }
+
+  async grant(extent: Extent, access: Access): Promise<LinkGrant> {
+    if (this.closed !== undefined) throw this.closedError()
+    return this.responder.grants.add(extent, access)
+  }
+
+  read(from: RemoteKey, into: Extent): Promise<void> {
+    return this.request({ type: RecordType.read, target: from, extent: into }) as Promise<undefined>
+  }
+
+  write(to: RemoteKey, from: Extent): Promise<void> {
+    return this.request({ type: RecordType.write, target: to, extent: from }) as Promise<undefined>
+  }
+
+  fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
+    return this.request({ type: RecordType.fetchAdd, target: at, operands: [add] }) as Promise<bigint>
+  }
+
+  compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint> {
+    return this.request({ type: RecordType.compareSwap, target: at, operands: [expected, next] }) as Promise<bigint>
+  }
+
+  stats(): LinkStats {
+    return { ...this.counts }
+  }
+
+  close(lingerMs: number): Promise<void> {
+    if (this.closed !== undefined) return this.closed
+    const { socket } = this.inlet
+    this.writer.stop(true)
+    const closed = this.stop(this.closedError())
+    if (lingerMs > 0 && !socket.destroyed) {
+      const timer = setTimeout(() => socket.destroy(), Math.min(lingerMs, longestTimerMs))
+      socket.once('close', () => clearTimeout(timer)).end()
+      // Read on until the peer closes too: closing over unread bytes sends a reset, which can overtake our last block.
+      this.inlet.attach({ onBytes() {}, onEnd() {} })
+    } else {
+      socket.destroy()
+    }
+    return closed
+  }
+
+  onBytes(memory: ByteView, start: number, end: number): void {
+    try {
+      this.reader.push(memory, start, end)
+      this.writer.pump()
+    } catch (error) {
+      this.fail(toRpcError(error, 'INTERNAL', `Cannot handle what ${this.address} sent`))
+    }
+  }
+
+  onRecord(type: number, memory: ByteView, start: number, end: number): void {
+    if (type === RecordType.block) {
+      this.counts.bytesReceived += end - start
+      this.receiver?.onBlock(memory, start, end)
+    } else if (type === RecordType.result) this.requester.onResult(memory, start, end)
+    else if (type === RecordType.refusal) this.requester.onRefusal(memory.view.getUint8(start))
+    else this.responder.onRequest(type, memory, start, end)
+  }
+
+  onEnd(cause: Error | undefined): void {
+    this.fail(
+      cause === undefined
+        ? new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection.`)
+        : new RpcError('UNAVAILABLE', `The connection to ${this.address} broke: ${messageOf(cause)}.`, { cause }),
+    )
+  }
+
+  private request(operation: Operation): Promise<bigint | undefined> {
+    const outcome = this.requester.enqueue(operation)
+    this.writer.pump()
+    return outcome
+  }
+
+  private fail(error: RpcError): void {
+    if (this.closed !== undefined) return
+    const { receiver } = this
+    this.writer.stop(false)
+    void this.stop(error)
+    this.inlet.socket.destroy()
+    receiver?.onClose(error)
+  }
+
+  private stop(error: RpcError): Promise<void> {
+    const { socket } = this.inlet
+    this.receiver = undefined
+    this.reader.stop()
+    this.responder.stop()
+    this.requester.fail(error)
+    // Destroying a socket closes its descriptor at once.
+    this.closed = socket.destroyed ? Promise.resolve() : new Promise((resolve) => socket.once('close', () => resolve()))
+    return this.closed
+  }
+
+  private closedError(): RpcError {
+    return new RpcError('UNAVAILABLE', `The connection to ${this.address} is closed.`)
+  }
+}
+
+function verifiedCertificate(socket: Partial<TLSSocket>): PeerCertificate | undefined {
+  const certificate = socket.authorized ? socket.getPeerCertificate?.() : undefined
+  return certificate?.raw === undefined ? undefined : certificate
+}
