@@ -65,6 +65,8 @@ Napi::Value AdoptMapping(const Napi::CallbackInfo& info) {
   return Describe(info.Env(), Mapping::Adopt(info.Env(), std::move(fd), ToSize(info[1])));
 }
 
+void CloseMappingDescriptor(const Napi::CallbackInfo& info) { Mapping::From(info[0])->CloseDescriptor(); }
+
 void CloseMapping(const Napi::CallbackInfo& info) { Handle<MappingShare>::From(info[0], "a mapping")->mapping.reset(); }
 
 Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
@@ -99,6 +101,7 @@ const Module kModule([](Napi::Env, Napi::Object exports) {
   Export<CreateMapping>(exports, "createMapping");
   Export<CreatePrivateMapping>(exports, "createPrivateMapping");
   Export<AdoptMapping>(exports, "adoptMapping");
+  Export<CloseMappingDescriptor>(exports, "closeMappingDescriptor");
   Export<CloseMapping>(exports, "closeMapping");
   Export<CreateMappedBuffer>(exports, "createMappedBuffer");
   Export<RetractMappedBuffer>(exports, "retractMappedBuffer");

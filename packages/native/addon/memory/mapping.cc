@@ -97,16 +97,12 @@ std::shared_ptr<Mapping> Mapping::Adopt(Napi::Env env, UniqueFd fd, size_t size)
 
 Mapping::~Mapping() {
   if (range_.use_count() == 1 && !range_->mapped_for_ever) return;
-  const auto [start, length] = std::pair(range_->start, range_->length);
-  if (!fd_) {
-    madvise(start, length, MADV_DONTNEED);
-    return;
-  }
-  if (mmap(start, length, kReadWrite, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED) {
-    // Strict overcommit can refuse that after unmapping the old pages. Better to keep the file than to leave a hole.
-    mmap(start, length, kReadWrite, MAP_FIXED | MAP_SHARED, fd(), 0);
-  }
-  madvise(start, length, MADV_DONTFORK);
+  const size_t length = range_->length;
+  // In two steps, because a MAP_FIXED that strict overcommit refuses leaves a hole. This way the old pages stay.
+  void* zeros = mmap(nullptr, length, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (zeros == MAP_FAILED) return;
+  madvise(zeros, length, MADV_DONTFORK);
+  if (mremap(zeros, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, range_->start) == MAP_FAILED) munmap(zeros, length);
 }
 
 }  // namespace rdma_rpc

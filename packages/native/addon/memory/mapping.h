@@ -52,10 +52,12 @@ class Mapping {
   uint8_t* data() const { return static_cast<uint8_t*>(range_->start); }
   size_t size() const { return size_; }
   int fd() const { return fd_.get(); }
+  // The memory stays mapped, and fd() becomes -1.
+  void CloseDescriptor() { fd_.Reset(); }
   const std::shared_ptr<AddressRange>& range() const { return range_; }
 
  private:
-  const UniqueFd fd_;
+  UniqueFd fd_;
   const size_t size_;
   const std::shared_ptr<AddressRange> range_;
 };

@@ -22,6 +22,7 @@ interface MappingBindings {
   createMapping(bytes: number, hugePages: boolean, numaNode: number): Mapped
   createPrivateMapping(bytes: number): Mapped
   adoptMapping(fd: number, bytes: number): Mapped
+  closeMappingDescriptor(mapping: MappingHandle): void
   closeMapping(mapping: MappingHandle): void
   createMappedBuffer(mapping: MappingHandle, offset: number, bytes: number, onUnreachable?: () => void): ArrayBuffer
   retractMappedBuffer(mapping: MappingHandle, buffer: ArrayBuffer): boolean
@@ -37,8 +38,8 @@ const addon = (): MappingBindings => loadAddon<MappingBindings>()
 /** Sealed memfd memory, which a device can register and another process can map. No view of it can ever fault. */
 export class MemfdSlab implements Slab {
   readonly mapping: MappingHandle
-  /** Owned by the slab, and valid until it closes. */
-  readonly fd: number
+  /** Owned by the slab; -1 once it is closed. */
+  fd: number
   private readonly closeListeners = new CloseListeners()
   private whole: ArrayBuffer | undefined
 
@@ -102,12 +103,20 @@ export class MemfdSlab implements Slab {
     return this.closeListeners.add(listener)
   }
 
+  /** For a slab that no further process will map. The memory stays. */
+  closeDescriptor(): void {
+    if (this.fd === -1) return
+    this.fd = -1
+    addon().closeMappingDescriptor(this.mapping)
+  }
+
   /** The memory goes once native code has let go of it too. Safe to repeat. */
   close(): void {
     try {
       this.closeListeners.run()
     } finally {
       this.whole = undefined
+      this.fd = -1
       addon().closeMapping(this.mapping)
     }
   }
