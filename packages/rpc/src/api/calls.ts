@@ -1,0 +1,92 @@
+import type { Code, RpcError } from '@rdma-rpc/core'
+import type { ChannelMethod, Errors, Method, NoErrors, OnewayMethod, Service, Streamed } from '../contract/contract.js'
+import type { Received, Sent } from '../encoding/index.js'
+import type { Peer } from './peer.js'
+
+export type Awaitable<T> = T | Promise<T>
+
+/** Small values that travel beside a call or its reply. */
+export type Metadata = Record<string, string | Uint8Array>
+
+export interface Cancellable {
+  signal?: AbortSignal
+  timeoutMs?: number
+  /** Inherits that call's deadline and cancellation, without creating a signal, but not its metadata. */
+  parent?: CallInfo
+}
+
+export interface CallOptions extends Cancellable {
+  metadata?: Metadata
+  /** Gets the reply's metadata before the result. On a stream it runs again at the end if the handler added more. */
+  onMetadata?(reply: Metadata): void
+  /** Waits for a connection instead of failing with UNAVAILABLE while there is none. */
+  waitForReady?: boolean
+}
+
+/**
+ * Consuming returns credit to the sender; leaving the loop cancels the call, in both directions.
+ * A handler that leaves the loop over its input stops that input, and its own result or error still goes out.
+ */
+export interface Stream<T> extends AsyncIterable<T>, AsyncDisposable {
+  /** Everything that has already arrived, for one await per burst. */
+  batches(): AsyncIterable<T[]>
+  cancel(): void
+}
+
+export interface Channel<Out, In> extends Stream<In> {
+  /** Waits while the peer is behind. Concurrent sends keep their order. */
+  send(message: Out): Promise<void>
+  /** Returns false, having sent nothing, while the peer is behind or once the call is over. */
+  trySend(message: Out): boolean
+  /** Ends this direction, after what is queued. */
+  end(): Promise<void>
+}
+
+export type Give<S> = S extends Streamed<infer P> ? (Iterable<Sent<P>> & object) | AsyncIterable<Sent<P>> : Sent<S>
+export type Take<S> = S extends Streamed<infer P> ? Stream<Received<P>> : Received<S>
+
+export interface CallInfo {
+  /** `service/method` */
+  readonly method: string
+  readonly side: 'caller' | 'handler'
+  /** On the caller's side, known once the call is sent. */
+  readonly peer: Peer | undefined
+  readonly metadata: Metadata
+  readonly replyMetadata: Metadata
+  /** Created on first access. */
+  readonly signal: AbortSignal
+  /** `Infinity` without a deadline. */
+  readonly remainingMs: number
+}
+
+/** Handlers start in the order in which a connection's calls arrive, even when validation is asynchronous. */
+export interface Call<E extends Errors = NoErrors, Auth = unknown> extends CallInfo {
+  readonly peer: Peer<Auth>
+  /** Runs once the call is over and nothing borrows its result: the place to release a block. */
+  onEnd(listener: () => void): void
+  /** `code` defaults to FAILED_PRECONDITION. */
+  error<K extends keyof E & string>(reason: K, data: Sent<E[K]>, code?: Code): RpcError
+}
+
+export type Client<S extends Service> = {
+  readonly [K in keyof S['methods']]: S['methods'][K] extends Method<infer I, infer O>
+    ? (input: Give<I>, options?: CallOptions) => O extends Streamed ? Take<O> : Promise<Take<O>>
+    : S['methods'][K] extends OnewayMethod<infer I>
+      ? (input: Sent<I>, options?: CallOptions) => Promise<void>
+      : S['methods'][K] extends ChannelMethod<infer I, infer O>
+        ? (options?: CallOptions) => Promise<Channel<Sent<I>, Received<O>>>
+        : never
+}
+
+export type Handlers<S extends Service, Auth = unknown> = {
+  [K in keyof S['methods']]: S['methods'][K] extends Method<infer I, infer O, infer E>
+    ? (input: Take<I>, call: Call<E, Auth>) => Awaitable<Give<O>>
+    : S['methods'][K] extends OnewayMethod<infer I>
+      ? (input: Received<I>, call: Call<NoErrors, Auth>) => Awaitable<void>
+      : S['methods'][K] extends ChannelMethod<infer I, infer O>
+        ? (channel: Channel<Sent<O>, Received<I>>, call: Call<NoErrors, Auth>) => Awaitable<void>
+        : never
+}
+
+/** One shape on both ends and for every kind of method. `next` settles when the call ends, and rejects with its error. */
+export type Middleware = (call: CallInfo, next: () => Promise<void>) => Promise<void>

@@ -1,0 +1,110 @@
+import type { ConnectionOptions, TlsOptions } from 'node:tls'
+import type { Access, Logger, PollMode, RdmaOptions, Span } from '@rdma-rpc/core'
+import type { Service } from '../contract/contract.js'
+import type { Awaitable, Cancellable, Client, Handlers, Metadata, Middleware } from './calls.js'
+import type { CloseOptions, Peer } from './peer.js'
+
+export type Exposed = Record<string, { span: Span; access: Access }>
+
+/** `connections`, `activeCalls` and `pinnedBytes` are current; the rest count from the endpoint's creation. */
+export interface Stats {
+  connections: number
+  /** Like `calls` and `failedCalls`, it counts both the calls made and the calls served. */
+  activeCalls: number
+  calls: number
+  failedCalls: number
+  bytesSent: number
+  bytesReceived: number
+  /** Blocks handed to the link: SENDs, ring publications or socket writes. */
+  sends: number
+  /** How often the link had no room, because the peer was behind. */
+  creditStalls: number
+  /** By this endpoint's RDMA connections, and by the thread's registered pools while it has such a connection. */
+  pinnedBytes: number
+}
+
+export interface EndpointOptions<Auth = unknown> {
+  /** Regions whose address and rkey each peer receives during connect, after authentication. */
+  expose?: Exposed | ((peer: Peer<Auth>) => Awaitable<Exposed>)
+  /** Runs around every call that this endpoint makes or serves, outermost first. */
+  use?: Middleware[]
+  /** A pino logger fits. Default: warnings and errors on standard error. */
+  logger?: Logger
+  /** The smaller of the two ends' values holds. Default 64 MiB. */
+  maxMessageBytes?: number
+  /** For the metadata of one call or reply. The smaller of the two ends' values holds. Default 32 KiB. */
+  maxMetadataBytes?: number
+  /** How deeply a value may nest. The smaller of the two ends' values holds. Default 128. */
+  maxDepth?: number
+  /** Unsent bytes a connection holds before further calls fail with RESOURCE_EXHAUSTED. Default 256 MiB. */
+  maxQueuedBytes?: number
+  /** What all streams that a connection receives may hold unread. Each counts with its whole window. Default 1 GiB. */
+  maxBufferedBytes?: number
+  /** How far the peer may be ahead on one stream, and on all one-way messages together. Default 256 KiB. */
+  streamWindowBytes?: number
+  /** How long `revoke` waits for the peer to stop before it uses force. Default 10,000. */
+  revokeTimeoutMs?: number
+  rdma?: RdmaOptions
+  /** Default 'adaptive'. */
+  poll?: PollMode
+  /** A peer that is quiet for `intervalMs` (default 10,000) is pinged, and has `timeoutMs` (20,000) to answer. */
+  keepalive?: false | { intervalMs?: number; timeoutMs?: number }
+}
+
+export interface ServerOptions<Auth = undefined> extends EndpointOptions<Auth> {
+  /** Runs before any call or region. To refuse the client, throw: it gets UNAUTHENTICATED, or an RpcError as it is. */
+  authenticate?(credentials: Metadata, peer: Pick<Peer, 'address' | 'transport' | 'certificate'>): Awaitable<Auth>
+  /** For `tcp://`. Add `requestCert` and `ca` for mutual TLS. */
+  tls?: TlsOptions
+  /** Lets authenticated clients list the services, as the `rdma-rpc` command does. Default true. */
+  reflection?: boolean
+  /** Default 10,000. */
+  maxConnections?: number
+  /** Default 65,536. */
+  maxCallsPerConnection?: number
+  /** Clients that have connected, but not finished the handshake. Default 2,048. */
+  maxHandshakes?: number
+  /** Includes `authenticate` and `expose`. Default 20,000. */
+  handshakeTimeoutMs?: number
+}
+
+export interface Server<Auth = undefined> extends AsyncDisposable {
+  add<S extends Service>(service: S, handlers: Handlers<S, Auth>): this
+  /** `rdma://host:port`, `tcp://host:port`, `shm://name` or `auto://host:port`. Resolves to the bound address; port 0 picks one. */
+  listen(address: string): Promise<string>
+  /** Tells balancing clients whether to send calls here, for one service or for all. Calls that come are still served. */
+  setServing(serving: boolean, service?: Service): void
+  on(event: 'connection' | 'disconnect', listener: (peer: Peer<Auth>) => void): this
+  stats(): Stats
+  /** Refuses new calls, waits up to `graceMs` for the running ones, then aborts the rest. */
+  close(options?: CloseOptions): Promise<void>
+}
+
+/** `signal` and `timeoutMs` (default 20,000) bound the first connect; `timeoutMs` bounds each reconnect too. */
+export interface ConnectOptions extends EndpointOptions, Pick<Cancellable, 'signal' | 'timeoutMs'> {
+  /** A function is asked again at every reconnect. */
+  credentials?: Metadata | (() => Awaitable<Metadata>)
+  tls?: ConnectionOptions
+  /** On by default, once the first connect has succeeded. The pause doubles from `minMs` (100) to `maxMs` (5,000). */
+  reconnect?: false | { minMs?: number; maxMs?: number }
+  /** Applies only to idempotent methods and to calls that the protocol, not an error code, shows never ran. Default 0. */
+  retries?: number
+}
+
+export interface BalanceOptions extends ConnectOptions {
+  /** Default 'round-robin'. */
+  balance?: 'round-robin' | 'least-busy'
+  /** How often the names are resolved again. A lost server leads to that too. Default 10,000. */
+  resolveIntervalMs?: number
+}
+
+export interface Connection extends AsyncDisposable {
+  client<S extends Service>(service: S): Client<S>
+  /** Serves calls from the server. None is dispatched before the turn of the event loop in which `connect` resolves has ended. */
+  add<S extends Service>(service: S, handlers: Handlers<S>): this
+  /** The servers that are connected now. */
+  peers(): readonly Peer[]
+  on(event: 'connect' | 'disconnect', listener: (peer: Peer) => void): this
+  stats(): Stats
+  close(options?: CloseOptions): Promise<void>
+}

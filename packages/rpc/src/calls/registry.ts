@@ -1,0 +1,53 @@
+import { RpcError } from '@rdma-rpc/core'
+import type { Service } from '../contract/contract.js'
+import { compileService, type MethodSpec, type Signature } from '../contract/method-spec.js'
+
+export interface Served {
+  readonly spec: MethodSpec
+  readonly handler: (input: unknown, call: object) => unknown
+  /** Whether a call needs nothing but decoding before its handler runs, and has a single result. */
+  readonly isPlain: boolean
+}
+
+/** The services that an endpoint serves. */
+export class Registry {
+  readonly services = new Map<string, Service>()
+  private readonly methods = new Map<string, Served>()
+
+  constructor(private readonly hasMiddleware: boolean) {}
+
+  /** Adds all of a service's methods, or none. `handlers` may be an instance of a class. */
+  add(service: Service, handlers: object): void {
+    const served = compileService(service).map((spec) => this.prepare(spec, handlers))
+    if (this.services.has(service.name)) {
+      throw new RpcError('ALREADY_EXISTS', `The service ${service.name} has been added already.`)
+    }
+    this.services.set(service.name, service)
+    for (const method of served) this.methods.set(method.spec.name, method)
+  }
+
+  /** Returns the error for the caller if the method is unknown, or defined otherwise there. */
+  resolve(theirs: Signature): Served | RpcError {
+    const served = this.methods.get(theirs.name)
+    if (served === undefined) {
+      const remedy = 'Add its service there, or check that both ends are built from one contract.'
+      return new RpcError('UNIMPLEMENTED', `The peer serves no method ${theirs.name}. ${remedy}`)
+    }
+    const ours = served.spec.signature
+    const differing = (['shape', 'input', 'output'] as const).find((part) => ours[part] !== theirs[part])
+    if (differing === undefined) return served
+    return new RpcError(
+      'FAILED_PRECONDITION',
+      `The ${differing} of ${ours.name} is ${theirs[differing]} for its caller, but ${ours[differing]} for its handler. Build both ends from one contract.`,
+    )
+  }
+
+  private prepare(spec: MethodSpec, handlers: object): Served {
+    const handler: unknown = Reflect.get(Object(handlers), spec.key)
+    if (typeof handler !== 'function' || handler === Reflect.get(Object.prototype, spec.key)) {
+      throw new RpcError('INVALID_ARGUMENT', `The handlers of ${spec.service} lack a function named ${spec.key}.`)
+    }
+    const isPlain = !this.hasMiddleware && !spec.streamsInput && !spec.streamsOutput && spec.input.schema === undefined
+    return { spec, handler: handler.bind(handlers), isPlain }
+  }
+}

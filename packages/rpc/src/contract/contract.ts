@@ -1,0 +1,87 @@
+import { RpcError } from '@rdma-rpc/core'
+import { type Payload, type Received, resolvePayload } from '../encoding/index.js'
+import { compileService } from './method-spec.js'
+
+/** One side of a method that carries any number of items. */
+export interface Streamed<P extends Payload = Payload> {
+  readonly item: P
+}
+export type Side = Payload | Streamed
+export type Errors = Record<string, Payload>
+export type NoErrors = Record<never, never>
+
+export interface Method<I extends Side = Side, O extends Side = Side, E extends Errors = Errors> {
+  readonly kind: 'call'
+  readonly input: I
+  readonly output: O
+  readonly errors: E
+  /** Whether a call that may have run can be retried. */
+  readonly idempotent?: boolean
+}
+export interface OnewayMethod<I extends Payload = Payload> {
+  readonly kind: 'oneway'
+  readonly input: I
+}
+export interface ChannelMethod<I extends Payload = Payload, O extends Payload = Payload> {
+  readonly kind: 'channel'
+  readonly input: I
+  readonly output: O
+}
+export type Methods = Record<string, Method | OnewayMethod | ChannelMethod>
+
+/** The contract that a server and its clients share. */
+export interface Service<M extends Methods = Methods> {
+  readonly name: string
+  readonly methods: M
+}
+
+/** Marks one side of a method as streamed; the four call kinds follow from the two sides. A streaming call starts at once. */
+export function stream<P extends Payload>(item: P): Streamed<P> {
+  resolvePayload(item, 'The item of a stream')
+  return Object.freeze({ item })
+}
+
+/** A request and its response. `errors` declares the failures that carry typed data. */
+export function method<I extends Side, O extends Side, E extends Errors = NoErrors>(
+  input: I,
+  output: O,
+  options?: { idempotent?: boolean; errors?: E },
+): Method<I, O, NoInfer<E>> {
+  const errors = Object.freeze({ ...options?.errors }) as E
+  return Object.freeze({ kind: 'call', input, output, errors, idempotent: options?.idempotent === true })
+}
+
+/** At most once and without a reply. The call resolves once the message is queued, so awaiting it is back-pressure. */
+export function oneway<I extends Payload>(input: I): OnewayMethod<I> {
+  return Object.freeze({ kind: 'oneway', input })
+}
+
+/** Ordered messages in both directions, pushed by either end. It ends when its handler settles. */
+export function channel<I extends Payload, O extends Payload>(toServer: I, toClient: O): ChannelMethod<I, O> {
+  return Object.freeze({ kind: 'channel', input: toServer, output: toClient })
+}
+
+/** Refuses a method named `then`, which would make the client a thenable. */
+export function service<M extends Methods>(name: string, methods: M): Service<M> {
+  const defined = Object.freeze({ name, methods })
+  compileService(defined)
+  return defined
+}
+
+/** Tells whether an error is one that the method declares, and types its data. */
+export function isError<E extends Errors, K extends keyof E & string>(
+  error: unknown,
+  method: { readonly errors: E },
+  reason: K,
+): error is RpcError & { reason: K; data: Received<E[K]> } {
+  if (!(error instanceof RpcError) || error.reason !== reason) return false
+  return Object.hasOwn(method.errors, reason) && declaredPayloads.get(error) === method.errors[reason]
+}
+
+/** Two methods can declare one reason with different data, so an error remembers which declaration it follows. */
+const declaredPayloads = new WeakMap<RpcError, Payload>()
+
+export function declareError(error: RpcError, reason: string, payload: Payload, data: unknown): RpcError {
+  declaredPayloads.set(error, payload)
+  return Object.assign(error, { reason, data })
+}

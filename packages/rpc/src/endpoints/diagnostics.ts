@@ -1,0 +1,25 @@
+import { channel } from 'node:diagnostics_channel'
+import type { Middleware } from '../api/calls.js'
+
+const callStart = channel('rdma-rpc:call:start')
+const callEnd = channel('rdma-rpc:call:end')
+export const connectionOpen = channel('rdma-rpc:connection:open')
+export const connectionClose = channel('rdma-rpc:connection:close')
+
+export function callsAreObserved(): boolean {
+  return callStart.hasSubscribers || callEnd.hasSubscribers
+}
+
+export const publishCall: Middleware = async (call, next) => {
+  const startedAt = performance.now()
+  let error: unknown
+  callStart.publish({ call })
+  try {
+    await next()
+  } catch (thrown) {
+    error = thrown
+    throw thrown
+  } finally {
+    callEnd.publish({ call, error, durationMs: performance.now() - startedAt })
+  }
+}

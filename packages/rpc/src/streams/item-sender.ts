@@ -1,0 +1,78 @@
+import type { RpcError } from '@rdma-rpc/core'
+import type { Encoding } from '../encoding/index.js'
+import { capture, type Encoded } from '../wire/encoded.js'
+import type { Pending, SendWindow } from './send-window.js'
+
+/** One direction of a call, as a source or a channel writes to it. An item that cannot travel ends the call. */
+export class ItemSender {
+  private waiters: (() => void)[] = []
+
+  constructor(
+    readonly window: SendWindow,
+    readonly encoding: Encoding,
+    /** Ends the call, and returns the error that it ended with. */
+    private readonly refuse: (cause: unknown) => RpcError,
+  ) {
+    window.onChange = () => {
+      const { waiters } = this
+      if (waiters.length === 0) return
+      this.waiters = []
+      for (const waiter of waiters) waiter()
+    }
+  }
+
+  /** Goes after what waits already. Returns a promise unless the item has left. */
+  send(value: unknown): Promise<void> | undefined {
+    const { window } = this
+    if (!window.isReady) return this.sendEncoded(this.encode(value))
+    try {
+      return this.follow(window.write(this.encoding, value))
+    } catch (cause) {
+      throw this.refuse(cause)
+    }
+  }
+
+  encode(value: unknown): Encoded {
+    if (this.window.closedBy !== undefined) throw this.window.closedBy
+    try {
+      return capture(this.encoding, value, this.window.maxDepth)
+    } catch (cause) {
+      throw this.refuse(cause)
+    }
+  }
+
+  sendEncoded(body: Encoded): Promise<void> | undefined {
+    try {
+      this.window.check(body)
+      return this.follow(this.window.post(body))
+    } catch (cause) {
+      throw this.window.closedBy ?? this.refuse(cause)
+    }
+  }
+
+  /** Calls the listener once, when the window may be ready or idle, or has closed. */
+  onChange(listener: () => void): void {
+    this.waiters.push(listener)
+  }
+
+  changed(): Promise<void> {
+    return new Promise((resolve) => this.onChange(resolve))
+  }
+
+  /** Resolves when all items have left, or never will. */
+  async flushed(): Promise<void> {
+    while (!this.window.isIdle && this.window.closedBy === undefined) await this.changed()
+  }
+
+  private follow(pending: Pending | undefined): Promise<void> | undefined {
+    if (pending === undefined) return undefined
+    return new Promise((resolve, reject) => {
+      pending.listener = (error) => {
+        if (error === undefined) resolve()
+        // A lost connection closes the window next, with the error that names the call.
+        else if (error.code !== 'INVALID_ARGUMENT') queueMicrotask(() => reject(this.window.closedBy ?? error))
+        else reject(this.window.closedBy ?? this.refuse(error))
+      }
+    })
+  }
+}

@@ -1,0 +1,124 @@
+import { type Frame, protocolError, Queue, RpcError } from '@rdma-rpc/core'
+import { decode, type Subject, undecodable, validate } from '../calls/validation.js'
+import type { PayloadSpec } from '../contract/method-spec.js'
+import type { Session } from '../session/session.js'
+import { PullStream } from './pull-stream.js'
+import { ReceiveWindow } from './receive-window.js'
+
+/** The call that a stream belongs to. */
+export interface StreamOwner {
+  /** Ends the call in both directions. */
+  abort(error: RpcError): void
+  /** The consumer left its loop. */
+  onLeft(): void
+}
+
+/** The items that a peer sends on one call. */
+export class ItemStream extends PullStream<unknown> {
+  private readonly items = new Queue<unknown>()
+  private readonly costs = new Queue<number>()
+  private bufferedBytes = 0
+  /** Of the connection's budget: the window, or what is buffered where a large item has passed it. */
+  private chargedBytes = 0
+  private sawEnd = false
+  private wire: { readonly session: Session; readonly window: ReceiveWindow } | undefined
+
+  constructor(
+    protected readonly owner: StreamOwner,
+    private readonly payload: PayloadSpec,
+    private readonly subject: Subject,
+  ) {
+    super()
+    const { schema } = payload
+    if (schema !== undefined) this.check = (item) => validate(schema, item, subject)
+  }
+
+  /** Throws if the connection has no room for another window. */
+  attach(session: Session, callId: number): void {
+    const { streamWindowBytes } = session.settings
+    if (!session.budget.take(streamWindowBytes)) throw session.budget.exhausted()
+    this.chargedBytes = streamWindowBytes
+    this.wire = { session, window: new ReceiveWindow(session, callId) }
+  }
+
+  /** What is buffered is the user's from here on. */
+  detach(): void {
+    this.wire?.window.close()
+    this.wire?.session.budget.give(this.chargedBytes)
+    this.chargedBytes = 0
+    this.wire = undefined
+  }
+
+  onItem(frame: Frame): void {
+    if (this.wire === undefined) return
+    if (this.sawEnd) throw protocolError('it sent an item after the end of its stream')
+    const { session, window } = this.wire
+    const cost = window.arrive(frame.length)
+    if (this.ending !== undefined) return
+    if (this.bufferedBytes + cost > this.chargedBytes && !this.chargeExcess(session, cost)) return
+    try {
+      this.items.push(decode(this.payload, frame, session.source))
+    } catch (cause) {
+      this.finish({ error: undecodable(this.subject, cause) })
+      return
+    }
+    this.costs.push(cost)
+    this.bufferedBytes += cost
+    this.notify()
+  }
+
+  complete(): void {
+    this.sawEnd = true
+    this.finish('complete')
+  }
+
+  /** `atOnce` drops what has arrived, as when the consumer's own signal fired. */
+  fail(error: unknown, atOnce = false): void {
+    if (atOnce) this.cut(error)
+    else this.finish({ error })
+  }
+
+  protected get buffered(): number {
+    return this.items.length
+  }
+
+  protected take(): unknown {
+    const cost = this.costs.shift() as number
+    this.bufferedBytes -= cost
+    if (this.wire !== undefined) {
+      const { session, window } = this.wire
+      window.consume(cost)
+      const excess = this.chargedBytes - Math.max(this.bufferedBytes, session.settings.streamWindowBytes)
+      if (excess > 0) session.budget.give(excess)
+      if (excess > 0) this.chargedBytes -= excess
+    }
+    return this.items.shift()
+  }
+
+  protected discard(): void {
+    this.items.takeAll()
+    this.costs.takeAll()
+    this.bufferedBytes = 0
+  }
+
+  protected onAbandoned(error: RpcError | undefined): void {
+    if (error === undefined) this.owner.onLeft()
+    else this.owner.abort(error)
+  }
+
+  /** An invalid item ends its call only now, so that the answers to the items before it still go out. */
+  protected override onErrorReached(error: unknown): void {
+    if (error instanceof RpcError && error.code === this.subject.code) this.owner.abort(error)
+  }
+
+  /** The last item of a window may pass it. One that is awaited or small is let through, whatever other streams hold. */
+  private chargeExcess(session: Session, cost: number): boolean {
+    const excess = this.bufferedBytes + cost - this.chargedBytes
+    if (session.budget.take(excess)) this.chargedBytes += excess
+    else if (!this.isAwaited && cost > session.settings.streamWindowBytes) {
+      this.owner.abort(session.budget.exhausted())
+      return false
+    }
+    return true
+  }
+}

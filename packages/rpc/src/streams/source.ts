@@ -1,0 +1,86 @@
+import { RpcError } from '@rdma-rpc/core'
+import type { ItemSender } from './item-sender.js'
+import { PullStream } from './pull-stream.js'
+import { Subscription } from './subscription.js'
+
+export type Source = Iterable<unknown> | AsyncIterable<unknown>
+
+interface Reader {
+  readonly isSync: boolean
+  next(): IteratorResult<unknown> | Promise<IteratorResult<unknown>>
+  close(): unknown
+}
+
+/** A string is iterable, but hardly meant as a stream of characters. */
+export function checkSource(candidate: unknown, what: string): Source {
+  if (typeof candidate === 'object' && candidate !== null) {
+    if (Symbol.asyncIterator in candidate || Symbol.iterator in candidate) return candidate as Source
+  }
+  throw new RpcError('INVALID_ARGUMENT', `${what} is streamed, so it must be an iterable or async iterable object.`)
+}
+
+/**
+ * Sends a source's items, pulling each only when it can go. Resolves at the source's end, rejects with what the source
+ * or the sender throws, and closes the source as soon as the window closes, even while it waits for an item.
+ */
+export async function pump(source: Source, sender: ItemSender, onCloseError: (error: unknown) => void): Promise<void> {
+  if (source instanceof Subscription) return source.feed(sender)
+  const { window } = sender
+  const reader = readerOf(source)
+  let needsClosing = true
+  const close = (): void => {
+    if (needsClosing) closeReader(reader).catch(onCloseError)
+    needsClosing = false
+  }
+  // Through a promise, so that a generator's `finally` runs in the call's async context.
+  closed(sender).then(close)
+  try {
+    for (;;) {
+      while (!window.isReady) {
+        if (window.closedBy !== undefined) throw window.closedBy
+        await sender.changed()
+      }
+      const step = reader.isSync ? (reader.next() as IteratorResult<unknown>) : await reader.next()
+      if (step.done) break
+      const leaving = sender.send(step.value)
+      if (leaving !== undefined) await leaving
+    }
+    needsClosing = false
+  } finally {
+    close()
+  }
+}
+
+/** For a source that will never be read, as its call ended first. */
+export async function discardSource(source: Source): Promise<void> {
+  await closeReader(readerOf(source))
+}
+
+async function closed(sender: ItemSender): Promise<void> {
+  while (sender.window.closedBy === undefined) await sender.changed()
+}
+
+async function closeReader(reader: Reader): Promise<void> {
+  await reader.close()
+}
+
+/** The iterators of Node and Web streams wait for a pending read before they close, so those are closed directly. */
+function readerOf(source: Source): Reader {
+  if (source instanceof ReadableStream) {
+    const reader = source.getReader()
+    const next = (): Promise<IteratorResult<unknown>> => reader.read() as Promise<IteratorResult<unknown>>
+    return { isSync: false, next, close: () => reader.cancel().catch(() => {}) }
+  }
+  const isSync = !(Symbol.asyncIterator in source)
+  const iterator = Symbol.asyncIterator in source ? source[Symbol.asyncIterator]() : source[Symbol.iterator]()
+  const close = (): unknown => {
+    if (source instanceof PullStream) return source.cancel()
+    if (isNodeStream(source)) source.destroy()
+    return iterator.return?.()
+  }
+  return { isSync, next: () => iterator.next(), close }
+}
+
+function isNodeStream(source: object): source is { destroy(): void } {
+  return 'pipe' in source && 'destroy' in source && typeof source.destroy === 'function'
+}
