@@ -1,0 +1,56 @@
+import type { Transport } from 'rdma-rpc'
+import type { Contender } from './contender.js'
+
+export type Link = Transport | 'unix' | 'none'
+
+/** Whatever has a row in a table: a contender, or a limit such as perftest. */
+export interface Subject {
+  readonly id: string
+  readonly name: string
+  readonly link: Link
+}
+
+interface Listing extends Subject {
+  /** Lazy, so that a process holds only the library that it measures. */
+  load(): Promise<Contender>
+}
+
+const transports = ['rdma', 'shm', 'tcp'] as const
+
+export const catalogue: readonly Listing[] = [
+  ...transports.flatMap((link) =>
+    (['struct', 'value'] as const).map((codec) => ({
+      id: `${link}-${codec}`,
+      name: `rdma-rpc ${codec}()`,
+      link,
+      load: async () => (await import('./rdma-rpc.js')).rdmaRpc(link, codec),
+    })),
+  ),
+  {
+    id: 'socket',
+    name: 'plain socket',
+    link: 'tcp',
+    load: async () => (await import('./plain-socket.js')).plainSocket,
+  },
+  { id: 'zeromq', name: 'zeromq.js', link: 'tcp', load: async () => (await import('./zeromq.js')).zeromq('tcp') },
+  { id: 'zeromq-ipc', name: 'zeromq.js', link: 'unix', load: async () => (await import('./zeromq.js')).zeromq('ipc') },
+  { id: 'birpc', name: 'birpc', link: 'tcp', load: async () => (await import('./birpc.js')).birpc },
+  { id: 'capnweb', name: "Cap'n Web", link: 'tcp', load: async () => (await import('./capnweb.js')).capnWeb },
+  { id: 'grpc', name: 'grpc-js', link: 'tcp', load: async () => (await import('./grpc.js')).grpc },
+]
+
+export const everyValue = transports.map((link) => `${link}-value`)
+export const everyStruct = transports.map((link) => `${link}-struct`)
+/** The field for small calls. */
+export const everyRpc = catalogue.map(({ id }) => id).filter((id) => id !== 'tcp-struct' && id !== 'zeromq-ipc')
+
+export function findContender(id: string): Listing {
+  const listing = catalogue.find((candidate) => candidate.id === id)
+  if (listing) return listing
+  throw new Error(`There is no contender ${JSON.stringify(id)}. Choose from ${catalogue.map((c) => c.id).join(', ')}.`)
+}
+
+/** For work in which the codec plays no part. */
+export function withoutCodec({ id, name, link }: Subject): Subject {
+  return { id, name: name.replace(/ \w+\(\)$/, ''), link }
+}

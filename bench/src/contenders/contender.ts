@@ -1,0 +1,39 @@
+import type { Entry } from '../load/payloads.js'
+
+/** One library, set up to do the benchmark's work. Its two halves run in separate processes. */
+export interface Contender {
+  serve(host: string): Promise<Service>
+  connect(address: string): Promise<Session>
+}
+
+export interface Service {
+  readonly address: string
+  /** Messages handed to the link so far. */
+  sends?(): number
+}
+
+/** One connection. A library implements the operations that it is compared on. */
+export interface Session {
+  echo(entry: Entry): Promise<Entry>
+  echoBytes?(bytes: Uint8Array): Promise<Uint8Array>
+  /** Resolves to the server's `digest` of the values. */
+  upload?(values: Float32Array): Promise<number>
+  /** The server streams `entry(0)` to `entry(count - 1)`. */
+  stream?(count: number, onEntry: (entry: Entry) => void): Promise<void>
+  /** The server pushes `count` numbered 64-byte messages. */
+  feed?(count: number, onMessage: (message: Uint8Array) => void): Promise<void>
+  memory?(bytes: number): Promise<MemoryPair>
+  sends?(): number
+  close(): Promise<void> | void
+}
+
+/** Two blocks of one size, one at each end. */
+export interface MemoryPair {
+  readonly local: Uint8Array
+  read(): Promise<void>
+  write(): Promise<void>
+  /** Grants the local block, has the server write its own into it, and revokes the grant. */
+  grantWriteRevoke(): Promise<void>
+  fillRemote(seed: number): Promise<void>
+  remoteChecksum(): Promise<number>
+}

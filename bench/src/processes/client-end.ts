@@ -1,0 +1,58 @@
+import type { Contender, Session } from '../contenders/contender.js'
+import { besideLoop, closedLoop, openLoop, pipelinedLoop, type Timing } from '../load/loops.js'
+import { createWorkload, echo, type Work, type Workload } from '../load/workloads.js'
+import { createVitals } from './vitals.js'
+
+export type Loop =
+  | { kind: 'closed' }
+  | { kind: 'pipelined'; depth: number; maxOperations?: number }
+  /** One echo in flight on each connection. */
+  | { kind: 'everyConnection' }
+  | { kind: 'open' | 'beside'; perSecond: number }
+
+export type ClientEnd = ReturnType<typeof createClientEnd>
+
+/** The commands that a client process obeys. Work runs on its first connection. */
+export function createClientEnd(load: () => Promise<Contender>) {
+  const sessions: Session[] = []
+  let workload: Workload | undefined
+
+  function first(): Session {
+    if (!sessions[0]) throw new Error('The client is not connected.')
+    return sessions[0]
+  }
+
+  return {
+    ...createVitals(() => sessions[0]?.sends?.() ?? 0),
+
+    async setConnections(address: string, count: number): Promise<void> {
+      const contender = await load()
+      while (sessions.length < count) sessions.push(await contender.connect(address))
+      await Promise.all(sessions.splice(count).map((session) => session.close()))
+    },
+
+    async prepare(work: Work): Promise<void> {
+      workload = await createWorkload(first(), work)
+    },
+
+    run(loop: Loop, durationMs: number): Promise<Timing> {
+      if (!workload) throw new Error('No work has been prepared.')
+      switch (loop.kind) {
+        case 'closed':
+          return closedLoop(workload, durationMs)
+        case 'pipelined':
+          return pipelinedLoop(Array(loop.depth).fill(workload), durationMs, loop.maxOperations)
+        case 'everyConnection':
+          return pipelinedLoop(sessions.map(echo), durationMs)
+        case 'open':
+          return openLoop(workload, { perSecond: loop.perSecond, durationMs: () => durationMs, wake: setImmediate })
+        case 'beside':
+          return besideLoop(workload, echo(first()), loop.perSecond)
+      }
+    },
+
+    async verify(): Promise<void> {
+      if ((await workload?.verify?.()) === false) throw new Error('The data that arrived differs from what was sent.')
+    },
+  }
+}

@@ -1,0 +1,24 @@
+import { everyValue, withoutCodec } from '../contenders/catalogue.js'
+import { perSecond } from '../statistics.js'
+import { figures, MiB, type Scenario } from './scenario.js'
+
+const COLUMNS = [
+  { kind: 'write', column: 'bare write' },
+  { kind: 'grantWriteRevoke', column: 'grant, write, revoke' },
+] as const
+
+export const grants: Scenario = {
+  name: 'grants',
+  title: 'A grant, a 1 MiB write by the peer and the revoke, beside a bare write',
+  emulated: 'every run',
+  async run(stage) {
+    const trials = (await stage.pairs(everyValue, 'data')).flatMap((pair) =>
+      COLUMNS.map(
+        ({ kind, column }) => ({ pair, column, work: { kind, bytes: MiB }, loop: { kind: 'closed' } }) as const,
+      ),
+    )
+    return (await stage.compare(trials, 150)).flatMap((result) =>
+      figures(withoutCodec(result.pair.subject), 'B/s', { [result.column]: perSecond(result) * MiB }),
+    )
+  },
+}

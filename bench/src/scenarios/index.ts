@@ -1,0 +1,35 @@
+import { bandwidth } from './bandwidth.js'
+import { channels } from './channels.js'
+import { connections } from './connections.js'
+import { grants } from './grants.js'
+import { idle } from './idle.js'
+import { largeTransfer } from './large-transfer.js'
+import { latency } from './latency.js'
+import { oneCore } from './one-core.js'
+import { openLoop } from './open-loop.js'
+import { rate } from './rate.js'
+import { readWrite } from './read-write.js'
+import type { Scenario } from './scenario.js'
+import { streams } from './streams.js'
+import { timers } from './timers.js'
+import { ucx } from './ucx.js'
+import { verbs } from './verbs.js'
+
+/** In running order. */
+export const scenarios: readonly Scenario[] = [
+  rate,
+  latency,
+  openLoop,
+  timers,
+  idle,
+  oneCore,
+  connections,
+  ucx,
+  streams,
+  channels,
+  verbs,
+  grants,
+  readWrite,
+  bandwidth,
+  largeTransfer,
+]

@@ -1,0 +1,74 @@
+// The speed that the project holds itself to.
+import type { Place, Relation, Target } from './report/verdicts.js'
+import { KiB, MiB, type Unit } from './scenarios/scenario.js'
+
+type Bound = readonly [Relation, number]
+
+function ratio(text: string, scenario: string, figure: Place, over: Place, [relation, bound]: Bound): Target {
+  return { text, scenario, figure, over, relation, bound }
+}
+
+function versus(text: string, scenario: string, column: string, ours: string, theirs: string, bound: Bound): Target {
+  return ratio(text, scenario, [ours, column], [theirs, column], bound)
+}
+
+function absolute(text: string, scenario: string, figure: Place, [relation, bound]: Bound, unit: Unit): Target {
+  return { text, scenario, figure, unit, relation, bound }
+}
+
+const timerColumns = ['client, depth 1', 'server, depth 1', 'client, depth 128', 'server, depth 128']
+
+// biome-ignore format: a table, one target a line
+const calls = [
+  versus('shm value(): p50 ÷ plain socket', 'latency', 'p50', 'shm-value', 'socket', ['at most', 1 / 8]),
+  versus('shm struct(): p50 ÷ plain socket', 'latency', 'p50', 'shm-struct', 'socket', ['at most', 1 / 25]),
+  ratio('shm struct(): p99 ÷ its p50', 'latency', ['shm-struct', 'p99'], ['shm-struct', 'p50'], ['at most', 5]),
+  versus('shm value(): rate at depth 128 ÷ plain socket', 'rate', 'depth 128', 'shm-value', 'socket', ['at least', 1.2]),
+  versus('shm value(): rate at depth 128 ÷ grpc-js', 'rate', 'depth 128', 'shm-value', 'grpc', ['at least', 75]),
+  versus('shm struct(): rate at depth 128 ÷ plain socket', 'rate', 'depth 128', 'shm-struct', 'socket', ['at least', 4]),
+  versus('tcp value(): p50 ÷ plain socket', 'latency', 'p50', 'tcp-value', 'socket', ['at most', 1.2]),
+  versus('tcp value(): rate at depth 128 ÷ plain socket', 'rate', 'depth 128', 'tcp-value', 'socket', ['at least', 0.8]),
+  versus('shm on one core: p50 ÷ plain socket', 'one-core', 'p50', 'shm-value', 'socket', ['at most', 1.5]),
+  ratio('shm among 1,000 idle: p50 ÷ alone', 'connections', ['shm-value', 'p50 among idle'], ['shm-value', 'p50 alone'], ['at most', 1.3]),
+  absolute('shm idle: share of a core, busier end', 'idle', ['shm-value', 'client', 'server'], ['under', 1], '%'),
+  absolute('shm value() at full load: timer lateness, p99', 'timers', ['shm-value', ...timerColumns], ['at most', 5000], 'µs'),
+  absolute('shm struct() at full load: timer lateness, p99', 'timers', ['shm-struct', ...timerColumns], ['at most', 5000], 'µs'),
+  versus('shm struct() stream ÷ grpc-js', 'streams', 'items', 'shm-struct', 'grpc', ['at least', 20]),
+  versus('shm channel ÷ zeromq.js over ipc://', 'channels', 'messages', 'shm-value', 'zeromq-ipc', ['at least', 3]),
+]
+
+const granted = (label: string, id: string) =>
+  ratio(
+    `${label} grant, write, revoke ÷ bare write`,
+    'grants',
+    [id, 'grant, write, revoke'],
+    [id, 'bare write'],
+    ['at least', 0.7],
+  )
+
+// biome-ignore format: a table, one target a line
+const bulk = [
+  versus('shm 16 MiB read ÷ memory copy', 'read-write', 'read 16 MiB', 'shm-value', 'copy', ['at least', 0.85]),
+  versus('shm 16 MiB write ÷ memory copy', 'read-write', 'write 16 MiB', 'shm-value', 'copy', ['at least', 0.85]),
+  versus('shm 1 MiB Float32Array argument ÷ grpc-js', 'bandwidth', '1 MiB', 'shm-value', 'grpc', ['at least', 3]),
+  granted('shm', 'shm-value'),
+  ...['shm', 'tcp'].flatMap((link) => [
+    absolute(`${link} 1 GiB transfer: extra memory`, 'large-transfer', [`${link}-value`, 'extra memory'], ['under', 64 * MiB], 'B'),
+    absolute(`${link} 1 GiB transfer: small calls' p99`, 'large-transfer', [`${link}-value`, "calls' p99, write", "calls' p99, read"], ['under', 5000], 'µs'),
+  ]),
+]
+
+// biome-ignore format: a table, one target a line
+const softRoce = [
+  versus('Soft-RoCE p50 ÷ round trip of ib_send_lat', 'verbs', 'p50 round trip', 'rdma-value', 'perftest', ['at most', 3]),
+  versus('Soft-RoCE rate at depth 128 ÷ ib_send_bw', 'verbs', 'depth 128', 'rdma-value', 'perftest', ['at least', 2]),
+  absolute('Soft-RoCE SENDs a lone call', 'verbs', ['rdma-value', 'SENDs a lone call'], ['at most', 2.1], ''),
+  absolute('Soft-RoCE SENDs a call at depth 128', 'verbs', ['rdma-value', 'SENDs a call at 128'], ['at most', 0.25], ''),
+  versus('Soft-RoCE 1 MiB read ÷ ib_read_bw', 'verbs', 'read', 'rdma-value', 'perftest', ['at least', 0.9]),
+  versus('Soft-RoCE 1 MiB write ÷ ib_write_bw', 'verbs', 'write', 'rdma-value', 'perftest', ['at least', 0.9]),
+  granted('Soft-RoCE', 'rdma-value'),
+  absolute('Soft-RoCE pinned memory a connection', 'verbs', ['rdma-value', 'pinned a connection'], ['at most', 512 * KiB], 'B'),
+  absolute('Soft-RoCE transfer with a correct checksum', 'large-transfer', ['rdma-value', 'verified'], ['at least', 256 * MiB], 'B'),
+].map((target) => ({ ...target, softRoce: true }))
+
+export const targets: readonly Target[] = [...calls, ...bulk, ...softRoce]
