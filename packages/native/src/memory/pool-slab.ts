@@ -1,8 +1,9 @@
 import type { PoolMemory } from '@rdma-rpc/core'
+import { registerWithDevices } from '../rdma/memory/pool-regions.js'
 import { MemfdSlab, type Placement } from './memfd-slab.js'
 
 /** A pool's memory with the addon: the `slab` of its extents is a MemfdSlab. */
 export function createPoolSlab(byteLength: number, placement?: Placement): MemfdSlab & PoolMemory {
   const slab = MemfdSlab.create(byteLength, placement)
-  return Object.assign(slab, { recycles: true, register: async () => {} })
+  return Object.assign(slab, { recycles: true, register: () => registerWithDevices(slab) })
 }

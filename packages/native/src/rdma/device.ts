@@ -1,0 +1,90 @@
+import { type ContextHandle, type DeviceAttributes, type DomainHandle, type IdHandle, verbs } from './bindings.js'
+
+/** Gets the reason, as in `the device rxe0 was removed`. */
+type FailureListener = (why: string) => void
+
+const queueFailures: Record<string, string> = {
+  CQ_ERR: 'its completion queue failed',
+  QP_FATAL: 'its queue pair failed',
+  QP_REQ_ERR: 'the peer sent a request that the device refused',
+  QP_ACCESS_ERR: 'the peer tried to reach memory that is not granted to it',
+}
+
+const openDevices = new Map<number, Device>()
+
+/** This thread's use of one device. It stays open until the device goes, and never keeps the process alive. */
+export class Device {
+  private readonly queueListeners = new Map<number, FailureListener>()
+  private readonly lossListeners = new Set<FailureListener>()
+  private domain: DomainHandle | undefined
+
+  static of(boundId: IdHandle): Device {
+    return openDevices.get(verbs().queryId(boundId).device?.key ?? 0) ?? Device.open(boundId)
+  }
+
+  static open(nameOrBoundId: string | IdHandle): Device {
+    const context = verbs().openDevice(nameOrBoundId)
+    try {
+      const attributes = verbs().queryDevice(context)
+      const known = openDevices.get(attributes.key)
+      if (known === undefined) return new Device(context, attributes)
+      verbs().close(context)
+      return known
+    } catch (thrown) {
+      verbs().close(context)
+      throw thrown
+    }
+  }
+
+  /** For DEVICE_REMOVAL. The kernel may not finish removing a device until every process has closed it. */
+  static remove(key: number | undefined): void {
+    openDevices.get(key ?? 0)?.lose('was removed')
+    verbs().forgetRemovedDevices()
+  }
+
+  private constructor(
+    readonly context: ContextHandle,
+    readonly attributes: DeviceAttributes,
+  ) {
+    verbs().watch(context, () => this.handleEvents(), false)
+    openDevices.set(attributes.key, this)
+  }
+
+  /** On iWARP the sink of a READ must be open to remote writes, and a whole pool in a shared domain must never be. */
+  get canShareDomain(): boolean {
+    return this.attributes.windows && this.attributes.transport !== 'iwarp'
+  }
+
+  /** Nothing in it is open to peers, except through windows. */
+  get sharedDomain(): DomainHandle {
+    this.domain ??= verbs().createProtectionDomain(this.context)
+    return this.domain
+  }
+
+  /** Reports the loss of the device, and failures of the queues with those serials. Returns its removal. */
+  onFailure(serials: readonly number[], listener: FailureListener): () => void {
+    for (const serial of serials) this.queueListeners.set(serial, listener)
+    this.lossListeners.add(listener)
+    return () => {
+      for (const serial of serials) this.queueListeners.delete(serial)
+      this.lossListeners.delete(listener)
+    }
+  }
+
+  /** A port that goes down ends nothing by itself: it may be back before the retries run out. */
+  handleEvents(): void {
+    if (!verbs().isOpen(this.context)) return
+    for (const { type, subject } of verbs().takeAsyncEvents(this.context)) {
+      const why = queueFailures[type]
+      if (why !== undefined) this.queueListeners.get(subject)?.(`${why} (${type})`)
+      else if (type === 'DEVICE_FATAL') this.lose('failed or was removed')
+    }
+  }
+
+  private lose(how: string): void {
+    if (openDevices.get(this.attributes.key) !== this) return
+    openDevices.delete(this.attributes.key)
+    for (const listener of [...this.lossListeners]) listener(`the device ${this.attributes.name} ${how}`)
+    verbs().close(this.context)
+  }
+}

@@ -1,0 +1,180 @@
+import {
+  type Access,
+  type Extent,
+  formatBytes,
+  type LinkGrant,
+  type LinkStats,
+  type RemoteKey,
+  type RemoteMemory,
+  RpcError,
+} from '@rdma-rpc/core'
+import { AccessFlag, type NativeRegion, Operation, verbs } from '../bindings.js'
+import { explain } from '../failures.js'
+import type { Queues } from '../queues.js'
+import { fitsOneRegion, poolAccess, poolRegion } from './pool-regions.js'
+import { deregister, register } from './registration.js'
+import { maxWindowBytes, Windows } from './windows.js'
+import { WorkSlots } from './work-slots.js'
+
+/** An extent as the device knows it: at `offset` in `region`, until `release`. */
+export interface Registered {
+  readonly region: NativeRegion
+  readonly offset: number
+  release(): Promise<void> | void
+}
+
+/** Blocks wait behind the chunks in the send queue: four of these take a third of a millisecond at 100 Gb/s. */
+const wantedChunkBytes = 1024 * 1024
+
+const keepRegistered = (): void => {}
+
+/**
+ * One-sided operations by the device. In a shared domain pools are registered whole, and peers reach them through
+ * windows only. In a domain of the connection's own, just the ranges that are granted or transferred are registered.
+ */
+export class DeviceMemory implements RemoteMemory {
+  readonly chunkBytes: number
+  readonly chunksInFlight = 4
+  readonly work: WorkSlots
+  peerHasAtomics = false
+  pinnedBytes = 0
+  private readonly windows: Windows | undefined
+  private readonly ranges = new Set<Registered>()
+
+  constructor(
+    private readonly queues: Queues,
+    private readonly stats: LinkStats,
+  ) {
+    // iWARP ports may report no limit as 0.
+    const maxMessageBytes = queues.maxMessageBytes || Infinity
+    this.chunkBytes = Math.min(wantedChunkBytes, maxMessageBytes, queues.device.attributes.maxRegionBytes)
+    this.work = new WorkSlots(queues.layout.workSlots, queues.pump)
+    this.windows = queues.usesWindows ? new Windows(queues.queuePair, this.work) : undefined
+  }
+
+  async grant(extent: Extent, access: Access): Promise<LinkGrant> {
+    const { byteLength } = extent
+    const doing = (): string => `Cannot grant ${formatBytes(byteLength)} on ${this.queues.device.attributes.name}`
+    if (this.windows !== undefined && byteLength > maxWindowBytes) {
+      const remedy = 'Grant it in smaller spans, or set rdma: { windows: false }'
+      throw new RpcError('OUT_OF_RANGE', `${doing()}: a memory window holds at most 2 GiB. ${remedy}.`)
+    }
+    const rights = this.remoteRights(access)
+    if (this.windows === undefined) {
+      const { region, release } = await this.acquire(extent, access === 'r' ? rights : rights | AccessFlag.localWrite)
+      return { addr: region.addr, rkey: region.rkey, withdraw: async () => release() }
+    }
+    const registered = await this.acquire(extent, poolAccess)
+    try {
+      return await this.windows.grant(registered, byteLength, rights)
+    } catch (thrown) {
+      await registered.release()
+      throw explain(thrown, doing())
+    }
+  }
+
+  async read(from: RemoteKey, into: Extent): Promise<void> {
+    // On iWARP the answer to a READ arrives as a remote write.
+    const isIwarp = this.queues.device.attributes.transport === 'iwarp'
+    await this.transfer(Operation.read, from, into, AccessFlag.localWrite | (isIwarp ? AccessFlag.remoteWrite : 0))
+    this.stats.bytesReceived += into.byteLength
+  }
+
+  async write(to: RemoteKey, from: Extent): Promise<void> {
+    await this.transfer(Operation.write, to, from, 0)
+    this.stats.bytesSent += from.byteLength
+  }
+
+  fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
+    return this.atomic(Operation.fetchAdd, at, add, 0n)
+  }
+
+  compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint> {
+    return this.atomic(Operation.compareSwap, at, expected, next)
+  }
+
+  /** Call it once the queue pair is destroyed. */
+  end(error: RpcError): void {
+    this.work.end(error)
+    for (const range of this.ranges) void range.release()
+  }
+
+  private remoteRights(access: Access): number {
+    if (access === 'r') return AccessFlag.remoteRead
+    if (access === 'w') return AccessFlag.remoteWrite
+    const atomics = this.queues.device.attributes.atomics ? AccessFlag.remoteAtomic : 0
+    return AccessFlag.remoteRead | AccessFlag.remoteWrite | atomics
+  }
+
+  /** The slot comes first, so that transfers that wait pin nothing. */
+  private transfer(operation: Operation, { addr, rkey }: RemoteKey, extent: Extent, access: number): Promise<void> {
+    return this.work.withSlot(async (slot) => {
+      const { region, offset, release } = await this.acquire(extent, access)
+      try {
+        this.work.checkOpen()
+        verbs().post(this.queues.queuePair, operation, slot, region.handle, offset, extent.byteLength, addr, rkey)
+        await this.work.completion(slot)
+      } catch (thrown) {
+        throw explain(thrown, `Cannot transfer ${formatBytes(extent.byteLength)}`)
+      } finally {
+        await release()
+      }
+    })
+  }
+
+  private async atomic(
+    operation: Operation,
+    { addr, rkey }: RemoteKey,
+    first: bigint,
+    second: bigint,
+  ): Promise<bigint> {
+    const { device, queuePair, region, layout, memory } = this.queues
+    if (!device.attributes.atomics || !this.peerHasAtomics) {
+      const whose = device.attributes.atomics ? "the peer's device" : `the device ${device.attributes.name}`
+      throw new RpcError('UNIMPLEMENTED', `Cannot run an atomic operation: ${whose} has none. Use a call instead.`)
+    }
+    return this.work.withSlot(async (slot) => {
+      const offset = layout.resultsOffset + slot * 8
+      try {
+        verbs().post(queuePair, operation, slot, region, offset, 8, addr, rkey, first, second)
+      } catch (thrown) {
+        throw explain(thrown, 'Cannot run an atomic operation')
+      }
+      return this.work.completion(slot, () => memory.view.getBigUint64(offset, true))
+    })
+  }
+
+  /** `access` applies where the extent is registered by itself. */
+  private async acquire(extent: Extent, access: number): Promise<Registered> {
+    const { device, domain, usesWindows } = this.queues
+    this.work.checkOpen()
+    if (usesWindows && fitsOneRegion(extent.slab, device)) {
+      return { region: await poolRegion(extent.slab, device), offset: extent.offset, release: keepRegistered }
+    }
+    const region = await register(device, domain, extent, access).catch((thrown) => {
+      this.work.checkOpen()
+      throw thrown
+    })
+    const range = this.track(region, extent.byteLength)
+    try {
+      this.work.checkOpen()
+    } catch (thrown) {
+      await range.release()
+      throw thrown
+    }
+    return range
+  }
+
+  private track(region: NativeRegion, byteLength: number): Registered {
+    let released: Promise<void> | undefined
+    const release = (): Promise<void> => {
+      if (this.ranges.delete(range)) this.pinnedBytes -= byteLength
+      released ??= deregister(region, byteLength)
+      return released
+    }
+    const range = { region, offset: 0, release }
+    this.ranges.add(range)
+    this.pinnedBytes += byteLength
+    return range
+  }
+}

@@ -1,0 +1,87 @@
+import type { Slab } from '@rdma-rpc/core'
+import { AccessFlag, type NativeRegion, verbs } from '../bindings.js'
+import { Device } from '../device.js'
+import { rdmaProblem } from '../diagnosis.js'
+import { explain } from '../failures.js'
+import { deregister, register } from './registration.js'
+
+/** Local access and binding only: the region's own rkey opens nothing. */
+export const poolAccess = AccessFlag.localWrite | AccessFlag.bindWindows
+
+const regionsByDevice = new WeakMap<Device, WeakMap<Slab, Promise<NativeRegion>>>()
+let pinnedBytes = 0
+
+/** Of this thread's pools, counted once for each device, as the kernel counts them. */
+export function pinnedPoolBytes(): number {
+  return pinnedBytes
+}
+
+/** A pool that is larger than one region may be is registered range by range, as it is used. */
+export function fitsOneRegion(slab: Slab, device: Device): boolean {
+  return slab.byteLength <= device.attributes.maxRegionBytes
+}
+
+/** Registers the pool with each device whose connections share a domain. Without such a device it does nothing. */
+export async function registerWithDevices(slab: Slab): Promise<void> {
+  if (rdmaProblem() !== undefined) return
+  for (const { name, transport } of verbs().listDevices()) {
+    if (transport === 'other') continue
+    try {
+      const device = Device.open(name)
+      if (device.canShareDomain && fitsOneRegion(slab, device)) await poolRegion(slab, device)
+    } catch (thrown) {
+      throw explain(thrown, `Cannot register a pool on ${name}`)
+    }
+  }
+}
+
+/** The whole pool in the device's shared domain, from its first use until the pool or the device goes. */
+export function poolRegion(slab: Slab, device: Device): Promise<NativeRegion> {
+  const regions = regionsByDevice.get(device) ?? new WeakMap<Slab, Promise<NativeRegion>>()
+  let region = regions.get(slab)
+  if (region === undefined) {
+    region = registerPool(slab, device)
+    regionsByDevice.set(device, regions.set(slab, region))
+    // The next use tries again: the limit may have been raised, or other memory unpinned.
+    region.catch(() => regions.delete(slab))
+  }
+  return region
+}
+
+async function registerPool(slab: Slab, device: Device): Promise<NativeRegion> {
+  const { byteLength } = slab
+  let isClosed = false
+  const stopWaiting = slab.onClose(() => {
+    isClosed = true
+  })
+  const region = await register(device, device.sharedDomain, { slab, offset: 0, byteLength }, poolAccess).finally(
+    stopWaiting,
+  )
+  if (isClosed) await deregister(region, byteLength)
+  else keepRegistered(slab, device, region)
+  return region
+}
+
+/** A pool that is dropped without being closed must not stay pinned, so the device holds nothing that reaches it. */
+const unpinCollected = new FinalizationRegistry<() => void>((unpin) => unpin())
+
+function keepRegistered(slab: Slab, device: Device, region: NativeRegion): void {
+  const unpin = pin(device, region, slab.byteLength)
+  slab.onClose(unpin)
+  unpinCollected.register(slab, unpin, unpin)
+}
+
+function pin(device: Device, region: NativeRegion, byteLength: number): () => void {
+  let isPinned = true
+  const unpin = (): void => {
+    if (!isPinned) return
+    isPinned = false
+    pinnedBytes -= byteLength
+    stopListening()
+    unpinCollected.unregister(unpin)
+    void deregister(region, byteLength)
+  }
+  const stopListening = device.onFailure([], unpin)
+  pinnedBytes += byteLength
+  return unpin
+}

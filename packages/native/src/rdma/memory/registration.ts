@@ -1,0 +1,44 @@
+import { formatBytes, RpcError, type Slab } from '@rdma-rpc/core'
+import { MemfdSlab } from '../../memory/memfd-slab.js'
+import { type DomainHandle, type NativeRegion, verbs } from '../bindings.js'
+import type { Device } from '../device.js'
+import { explain } from '../failures.js'
+
+/** Up to here, pinning takes about as long as a visit to the thread pool. */
+const blockingLimitBytes = 256 * 1024
+
+export interface Range {
+  readonly slab: Slab
+  readonly offset: number
+  readonly byteLength: number
+}
+
+export async function register(
+  device: Device,
+  domain: DomainHandle,
+  range: Range,
+  access: number,
+): Promise<NativeRegion> {
+  const { slab, offset, byteLength } = range
+  const { name, maxRegionBytes } = device.attributes
+  const doing = (): string => `Cannot register ${formatBytes(byteLength)} on ${name}`
+  if (!(slab instanceof MemfdSlab)) {
+    throw new RpcError('INVALID_ARGUMENT', `${doing()}: it is heap memory. Take it from a pool made with the addon.`)
+  }
+  if (byteLength > maxRegionBytes) {
+    const why = `the device takes at most ${formatBytes(maxRegionBytes)} at once`
+    throw new RpcError('OUT_OF_RANGE', `${doing()}: ${why}. Grant it in smaller spans.`)
+  }
+  try {
+    if (byteLength <= blockingLimitBytes) return verbs().registerNow(domain, slab.mapping, offset, byteLength, access)
+    return await verbs().registerInBackground(domain, slab.mapping, offset, byteLength, access)
+  } catch (thrown) {
+    throw explain(thrown, doing())
+  }
+}
+
+/** The region is closed on return, and out of the device's reach once this resolves. */
+export async function deregister({ handle }: NativeRegion, byteLength: number): Promise<void> {
+  if (byteLength <= blockingLimitBytes) verbs().close(handle)
+  else await verbs().deregisterInBackground(handle)
+}

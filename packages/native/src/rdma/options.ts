@@ -1,0 +1,47 @@
+import { isIP } from 'node:net'
+import { checkInteger, type RdmaOptions, RpcError } from '@rdma-rpc/core'
+
+export const minBufferBytes = 1024
+export const maxBufferBytes = 16 * 1024 * 1024
+export const maxQueueDepth = 4096
+
+/** `RdmaOptions`, checked and with their defaults. */
+export interface RdmaSettings {
+  readonly sourceAddress: string | undefined
+  readonly trafficClass: number | undefined
+  /** As the card takes it: the timeout is 4.096 µs times two to this power. */
+  readonly ackTimeoutExponent: number | undefined
+  readonly queueDepth: number
+  readonly bufferBytes: number
+  readonly windows: boolean
+}
+
+/** The defaults pin 412 KiB, which leaves room below 512 KiB for the rings of a card's queues. */
+export function checkRdmaOptions(options: RdmaOptions = {}): RdmaSettings {
+  if (typeof options !== 'object' || options === null) throw invalid('rdma must be an object of options.')
+  const { sourceAddress, trafficClass, ackTimeoutMs, queueDepth = 24, bufferBytes = 8192, windows = true } = options
+  if (sourceAddress !== undefined && (typeof sourceAddress !== 'string' || isIP(sourceAddress) === 0)) {
+    throw invalid('rdma.sourceAddress must be an IP address of this host, without a port.')
+  }
+  if (typeof windows !== 'boolean') throw invalid('rdma.windows must be true or false.')
+  return {
+    sourceAddress,
+    trafficClass: trafficClass === undefined ? undefined : checkInteger('rdma.trafficClass', trafficClass, 0, 255),
+    ackTimeoutExponent: ackTimeoutMs === undefined ? undefined : ackTimeoutExponent(ackTimeoutMs),
+    queueDepth: checkInteger('rdma.queueDepth', queueDepth, 1, maxQueueDepth),
+    bufferBytes: checkInteger('rdma.bufferBytes', bufferBytes, minBufferBytes, maxBufferBytes),
+    windows,
+  }
+}
+
+function ackTimeoutExponent(ms: number): number {
+  if (typeof ms !== 'number' || !(ms > 0 && ms <= 3_600_000)) {
+    throw invalid('rdma.ackTimeoutMs must be a number above 0, and at most 3600000.')
+  }
+  // Rounded up. An exponent of 0 would mean no timeout at all.
+  return Math.max(1, Math.ceil(Math.log2(ms / 0.004096)))
+}
+
+function invalid(message: string): RpcError {
+  return new RpcError('INVALID_ARGUMENT', message)
+}

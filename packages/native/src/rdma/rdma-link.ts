@@ -1,0 +1,272 @@
+import {
+  type Access,
+  type ByteView,
+  type Extent,
+  formatAddress,
+  type Link,
+  type LinkGrant,
+  type LinkReceiver,
+  type LinkStats,
+  messageOf,
+  type PollMode,
+  type RemoteKey,
+  RpcError,
+} from '@rdma-rpc/core'
+import { type NativeCmEvent, Operation, statusName, verbs } from './bindings.js'
+import { BlockFlow } from './block-flow.js'
+import { describeCompletion } from './failures.js'
+import { DeviceMemory } from './memory/device-memory.js'
+import type { RdmaSettings } from './options.js'
+import { Queues, recordWords } from './queues.js'
+import type { CmId } from './setup/cm-id.js'
+import type { Greeting } from './setup/private-data.js'
+
+/** A link over one RC queue pair. The dialler and the listener make it before they connect or accept. */
+export class RdmaLink implements Link {
+  readonly transport = 'rdma'
+  readonly certificate = undefined
+  readonly address: string
+  readonly sendMemory: ByteView
+  readonly queues: Queues
+  receiver: LinkReceiver | undefined
+  /** Told once, of the first block that arrives or of the link's end before that. */
+  onFirstSign: ((error?: RpcError) => void) | undefined
+
+  private readonly flow: BlockFlow
+  private readonly memory: DeviceMemory
+  private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
+  /** Until then, blocks wait in their buffers, and the end of the link with them. */
+  private isDelivering = false
+  private ending: RpcError | undefined
+  private closed: Promise<void> | undefined
+  private onClosed: (() => void) | undefined
+
+  /** Takes the id over, unless it throws. */
+  constructor(
+    private readonly id: CmId,
+    settings: RdmaSettings,
+    poll: PollMode,
+  ) {
+    const { host = '', port = 0 } = verbs().queryId(id.handle).destination ?? {}
+    this.address = formatAddress({ scheme: 'rdma', host, port })
+    this.queues = new Queues(id.handle, settings, poll)
+    const { pump, memory, layout } = this.queues
+    this.sendMemory = memory
+    this.flow = new BlockFlow(pump, memory, layout, this.counters, (thrown) => {
+      setImmediate(() => this.lose(`a block could not be sent (${messageOf(thrown)})`))
+    })
+    this.memory = new DeviceMemory(this.queues, this.counters)
+  }
+
+  get greeting(): Greeting {
+    const { layout, device, responderResources } = this.queues
+    const atomicDepth = device.attributes.atomics ? responderResources : 0
+    return { queueDepth: layout.depth, bufferBytes: layout.bufferBytes, atomicDepth }
+  }
+
+  /** Only from here on does the link end by itself: a rejection flushes the receives too, but its event says why. */
+  open(peer: Greeting, side: 'dialler' | 'listener'): void {
+    this.id.onEvent = (event) => this.onCmEvent(event)
+    this.queues.onRecords = (count) => this.onRecords(count)
+    this.queues.onFailure = (why) => this.lose(why)
+    this.flow.open(peer)
+    this.memory.peerHasAtomics = peer.atomicDepth > 0
+    if (side === 'dialler') this.flow.sayHello()
+  }
+
+  start(receiver: LinkReceiver): void {
+    if (this.closed !== undefined) return
+    this.receiver = receiver
+    setImmediate(() => {
+      this.isDelivering = true
+      this.advance()
+    })
+  }
+
+  get maxFrameBytes(): number {
+    return this.flow.maxFrameBytes
+  }
+
+  reserve(bytes: number): number {
+    return this.flow.reserve(bytes)
+  }
+
+  commit(end: number): void {
+    this.flow.commit(end)
+  }
+
+  flush(): void {
+    this.flow.flush()
+  }
+
+  get chunkBytes(): number {
+    return this.memory.chunkBytes
+  }
+
+  get chunksInFlight(): number {
+    return this.memory.chunksInFlight
+  }
+
+  grant(extent: Extent, access: Access): Promise<LinkGrant> {
+    return this.memory.grant(extent, access)
+  }
+
+  read(from: RemoteKey, into: Extent): Promise<void> {
+    return this.memory.read(from, into)
+  }
+
+  write(to: RemoteKey, from: Extent): Promise<void> {
+    return this.memory.write(to, from)
+  }
+
+  fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
+    return this.memory.fetchAdd(at, add)
+  }
+
+  compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint> {
+    return this.memory.compareSwap(at, expected, next)
+  }
+
+  stats(): LinkStats {
+    return { ...this.counters, pinnedBytes: this.queues.pinnedBytes + this.memory.pinnedBytes }
+  }
+
+  close(lingerMs: number): Promise<void> {
+    this.closed ??= new Promise((resolve) => {
+      this.receiver = undefined
+      this.isDelivering = true
+      // Never at once: the caller may be in the middle of a block.
+      const waitMs = this.ending === undefined ? Math.min(lingerMs, 2 ** 31 - 1) : 0
+      const timer = setTimeout(() => this.abandon(), waitMs)
+      this.onClosed = () => {
+        clearTimeout(timer)
+        resolve()
+      }
+      this.flow.leave()
+    })
+    return this.closed
+  }
+
+  /** Frees everything now, without a goodbye. */
+  abandon(): void {
+    this.receiver = undefined
+    this.onFirstSign = undefined
+    this.isDelivering = true
+    this.end(this.lost('it was closed'))
+    this.advance()
+  }
+
+  private onRecords(count: number): void {
+    const status = this.takeRecords(count)
+    if (status !== undefined) {
+      // A flush only says that the queue pair failed. An async event may say why.
+      this.queues.device.handleEvents()
+      this.end(this.lost(status))
+    }
+    this.advance()
+  }
+
+  /** Returns the cause of the first failure, preferring one that is no flush. */
+  private takeRecords(count: number): string | undefined {
+    const { records } = this.queues
+    let failure: string | undefined
+    let isCauseKnown = false
+    for (let at = 0; at < count * recordWords; at += recordWords) {
+      const operation = records[at] as number
+      const status = records[at + 1] as number
+      const id = records[at + 2] as number
+      const value = records[at + 3] as number
+      if (status !== 0) {
+        if (!isCauseKnown) failure = describeCompletion(status, value)
+        isCauseKnown ||= statusName(status) !== 'WR_FLUSH_ERR'
+        if (operation > Operation.receive) this.memory.work.onFailed(id, status, value)
+      } else if (operation === Operation.receive) this.flow.onReceived(value)
+      else if (operation === Operation.send) this.flow.onSent(id)
+      else this.memory.work.onCompleted(id)
+    }
+    return failure
+  }
+
+  /** Does all that the completions so far allow. It is the only caller of the receiver. */
+  private advance(): void {
+    const { flow, onFirstSign } = this
+    if (onFirstSign !== undefined) {
+      this.onFirstSign = undefined
+      onFirstSign(flow.hasArrivals ? undefined : this.ending)
+    }
+    if (!this.isDelivering) return
+    const violation = flow.deliver(this)
+    if (violation !== undefined || flow.hasPeerLeft) {
+      const error = violation ?? new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection.`)
+      this.end(error)
+      this.ending = error
+    } else if (flow.hasGoodbyeCompleted && this.queues.device.attributes.transport !== 'iwarp') {
+      // On iWARP a completion does not mean that the peer has the data, so there it is the peer that disconnects.
+      this.end(this.lost('it was closed'))
+    }
+    if (this.ending !== undefined) {
+      this.finish(this.ending)
+      return
+    }
+    if (flow.takeWritable()) this.receiver?.onWritable()
+    flow.sendWhatIsDue()
+  }
+
+  private onCmEvent({ type, status }: NativeCmEvent): void {
+    if (type === 'ESTABLISHED' || type === 'TIMEWAIT_EXIT') return
+    if (type === 'DISCONNECTED') this.lose('the peer disconnected without a goodbye, as when its process ends')
+    else if (type === 'DEVICE_REMOVAL') this.lose(`the device ${this.queues.device.attributes.name} was removed`)
+    else if (type === 'ADDR_CHANGE') this.lose('its local address moved to another device')
+    else this.lose(`the connection manager reported ${type} with status ${status}`)
+  }
+
+  /** For an end that the completion queue did not report, and that may have overtaken the last blocks. */
+  private lose(why: string): void {
+    if (this.ending !== undefined) return
+    this.disconnect()
+    // No more can be waiting than the queue has entries, and a failed queue reports its failure for ever.
+    const { depth, workSlots, receiveSlots } = this.queues.layout
+    for (let left = depth + workSlots + receiveSlots; left > 0; ) {
+      const count = this.queues.pump.drain()
+      if (count === 0) break
+      this.takeRecords(count)
+      left -= count
+    }
+    this.end(this.lost(why))
+    this.advance()
+  }
+
+  private disconnect(): void {
+    try {
+      verbs().disconnect(this.id.handle)
+    } catch {
+      // It never connected, has disconnected already, or its device is gone.
+    }
+  }
+
+  /** Frees what the link has on the device. Transfers fail only after that, when nothing can touch their memory. */
+  private end(error: RpcError): void {
+    if (this.ending !== undefined) return
+    this.ending = error
+    this.flow.stop()
+    this.disconnect()
+    this.queues.destroyQueuePair()
+    this.memory.end(error)
+    this.queues.destroy()
+    this.id.close()
+  }
+
+  private finish(error: RpcError): void {
+    const { receiver } = this
+    this.receiver = undefined
+    this.flow.discardArrivals()
+    this.queues.freeBuffers()
+    this.closed ??= Promise.resolve()
+    this.onClosed?.()
+    receiver?.onClose(error)
+  }
+
+  private lost(why: string): RpcError {
+    return new RpcError('UNAVAILABLE', `The connection to ${this.address} ended: ${why}.`)
+  }
+}

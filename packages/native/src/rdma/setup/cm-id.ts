@@ -1,0 +1,74 @@
+import { type EventChannelHandle, type IdHandle, type NativeCmEvent, type Serialized, verbs } from '../bindings.js'
+import { Device } from '../device.js'
+
+const openIds = new Map<number, CmId>()
+/** Shared by the ids of this thread. It is open, and keeps the process alive, for as long as any of them is. */
+let channel: EventChannelHandle | undefined
+
+/** Bounds one turn of the event loop in a storm of connections. The rest keep the channel readable. */
+const eventsPerTurn = 16
+
+/** An id of the connection manager, with its events. */
+export class CmId {
+  readonly handle: IdHandle
+  private readonly serial: number
+  /** Whoever drives the id at the time: the dialler or the listener, and then the link. */
+  onEvent: (event: NativeCmEvent) => void = () => {}
+
+  static create(): CmId {
+    try {
+      if (channel === undefined) {
+        channel = verbs().createEventChannel()
+        verbs().watch(channel, dispatchEvents, true)
+      }
+      return new CmId(verbs().createId(channel))
+    } finally {
+      closeChannelIfUnused()
+    }
+  }
+
+  /** For the id that a connect request brings. */
+  constructor({ handle, serial }: Serialized<IdHandle>) {
+    this.handle = handle
+    this.serial = serial
+    openIds.set(serial, this)
+  }
+
+  /** No event follows. Safe to repeat. */
+  close(): void {
+    verbs().close(this.handle)
+    openIds.delete(this.serial)
+    closeChannelIfUnused()
+  }
+}
+
+function closeChannelIfUnused(): void {
+  if (channel === undefined || openIds.size > 0) return
+  verbs().close(channel)
+  channel = undefined
+}
+
+function dispatchEvents(): void {
+  for (let count = 0; count < eventsPerTurn && channel !== undefined; count++) {
+    const event = takeEvent(channel)
+    if (event === undefined) return
+    const id = openIds.get(event.serial)
+    if (id === undefined) continue
+    if (event.type !== 'DEVICE_REMOVAL') {
+      id.onEvent(event)
+      continue
+    }
+    const key = verbs().queryId(id.handle).device?.key
+    id.onEvent(event)
+    Device.remove(key)
+  }
+}
+
+function takeEvent(from: EventChannelHandle): NativeCmEvent | undefined {
+  try {
+    return verbs().takeCmEvent(from)
+  } catch {
+    // Out of memory, before the event was read. It keeps the channel readable, so the next turn tries again.
+    return undefined
+  }
+}

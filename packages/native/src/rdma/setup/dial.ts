@@ -1,0 +1,153 @@
+import { constants } from 'node:os'
+import {
+  type Code,
+  type DialOptions,
+  formatAddress,
+  type HostPort,
+  isLoopback,
+  type Link,
+  RpcError,
+} from '@rdma-rpc/core'
+import { isSystemError } from '../../addon.js'
+import { type NativeCmEvent, verbs } from '../bindings.js'
+import { rdmaProblem, suggestAddresses } from '../diagnosis.js'
+import { explain } from '../failures.js'
+import { checkRdmaOptions, type RdmaSettings } from '../options.js'
+import { RdmaLink } from '../rdma-link.js'
+import { CmId } from './cm-id.js'
+import { decodeGreeting, decodeRefusal, encodeGreeting, hasMagic, Refusal } from './private-data.js'
+import { canonical, isWildcard, loopbackError, resolveHost } from './resolve-host.js'
+
+const resolveTimeoutMs = 5000
+/** The most that the field holds. */
+export const retryCount = 7
+/** Credits make a missing receive impossible, so one is a bug, and should be loud. */
+export const rnrRetryCount = 0
+/** The reason that InfiniBand's connection manager gives when a program, not the kernel, rejected. */
+const consumerReject = 28
+const invalidServiceId = 8
+const refusalCodes: Record<number, Code> = {
+  [Refusal.incompatible]: 'FAILED_PRECONDITION',
+  [Refusal.exhausted]: 'RESOURCE_EXHAUSTED',
+}
+
+export async function dialRdma(to: HostPort, options: DialOptions): Promise<Link> {
+  const settings = checkRdmaOptions(options.rdma)
+  const { signal } = options
+  signal.throwIfAborted()
+  const doing = `Cannot connect to ${formatAddress({ scheme: 'rdma', ...to })}`
+  const dial = new Dial(to, settings, options, doing)
+  const abort = (): void => dial.fail(signal.reason)
+  signal.addEventListener('abort', abort)
+  try {
+    return await dial.outcome
+  } finally {
+    signal.removeEventListener('abort', abort)
+  }
+}
+
+/** Resolves the name, the address and the route, and connects: each step begins on the event that ends the last. */
+class Dial {
+  readonly outcome: Promise<Link>
+  private settle: { resolve(link: Link): void; reject(reason: unknown): void } | undefined
+  private id: CmId | undefined
+  private link: RdmaLink | undefined
+
+  constructor(
+    private readonly to: HostPort,
+    private readonly settings: RdmaSettings,
+    private readonly options: DialOptions,
+    private readonly doing: string,
+  ) {
+    this.outcome = new Promise((resolve, reject) => {
+      this.settle = { resolve, reject }
+    })
+    this.begin().catch((thrown) => this.fail(this.explain(thrown)))
+  }
+
+  fail(reason: unknown): void {
+    const { settle } = this
+    if (settle === undefined) return
+    this.settle = undefined
+    this.link?.abandon()
+    this.id?.close()
+    settle.reject(reason)
+  }
+
+  private async begin(): Promise<void> {
+    const { sourceAddress, trafficClass } = this.settings
+    const ip = await resolveHost(this.to.host, this.doing)
+    if (this.settle === undefined) return
+    if (isWildcard(ip) || (sourceAddress && isLoopback(canonical(sourceAddress)))) throw loopbackError(this.doing)
+    const problem = rdmaProblem(this.doing)
+    if (problem !== undefined) throw problem
+    const id = CmId.create()
+    this.id = id
+    id.onEvent = (event) => {
+      try {
+        this.step(id, event)
+      } catch (thrown) {
+        this.fail(this.explain(thrown))
+      }
+    }
+    if (trafficClass !== undefined) verbs().setTrafficClass(id.handle, trafficClass)
+    verbs().resolveAddress(id.handle, ip, this.to.port, sourceAddress, resolveTimeoutMs)
+  }
+
+  private step(id: CmId, event: NativeCmEvent): void {
+    if (event.type === 'ADDR_RESOLVED') {
+      verbs().resolveRoute(id.handle, resolveTimeoutMs)
+    } else if (event.type === 'ROUTE_RESOLVED') {
+      this.link = new RdmaLink(id, this.settings, this.options.poll)
+      this.link.queues.onFailure = (why) => this.fail(this.unavailable(why))
+      const { initiatorDepth, responderResources } = this.link.queues
+      const greeting = encodeGreeting(this.link.greeting)
+      verbs().connect(id.handle, greeting, initiatorDepth, responderResources, retryCount, rnrRetryCount)
+    } else if (event.type === 'ESTABLISHED' && this.link !== undefined) {
+      const peer = decodeGreeting(event.privateData)
+      if (typeof peer === 'string') throw this.incompatible(peer)
+      this.link.open(peer, 'dialler')
+      this.settle?.resolve(this.link)
+      this.settle = undefined
+    } else {
+      throw this.describe(event)
+    }
+  }
+
+  private describe({ type, status, privateData }: NativeCmEvent): RpcError {
+    const detail = `${type}, status ${status}`
+    if (type === 'ADDR_ERROR') return this.noRoute(detail)
+    if (type === 'DEVICE_REMOVAL') return this.unavailable('the device was removed')
+    if (type === 'REJECTED' && (hasMagic(privateData) || status === consumerReject)) {
+      const refused = decodeRefusal(privateData)
+      if (typeof refused === 'string') return this.incompatible(refused)
+      const code = refusalCodes[refused.refusal] ?? 'UNAVAILABLE'
+      return new RpcError(code, `${this.doing}: the server refused: ${refused.reason}`)
+    }
+    if (status === invalidServiceId || status === -constants.errno.ECONNREFUSED) {
+      return this.unavailable(`nothing listens there (${detail}). Check the port, and that the server uses rdma://`)
+    }
+    const remedy = 'Check that the host is up and has an RDMA device, and that the network passes RDMA (try `rping`)'
+    return this.unavailable(`the connection could not be set up (${detail}). ${remedy}`)
+  }
+
+  private explain(thrown: unknown): RpcError {
+    const isAboutAddress = isSystemError(thrown) && thrown.syscall === 'rdma_resolve_addr' && thrown.code !== 'ENOMEM'
+    return isAboutAddress ? this.noRoute(thrown.message) : explain(thrown, this.doing)
+  }
+
+  private noRoute(detail: string): RpcError {
+    const { sourceAddress } = this.settings
+    const from = sourceAddress === undefined ? '' : ` from rdma.sourceAddress ${sourceAddress}`
+    return this.unavailable(`no RDMA device reaches that host${from} (${detail}). ${suggestAddresses()}`)
+  }
+
+  private incompatible(what: string): RpcError {
+    const remedy = 'Check the address, and that both ends run compatible releases of rdma-rpc'
+    return new RpcError('FAILED_PRECONDITION', `${this.doing}: the program there ${what}. ${remedy}.`)
+  }
+
+  private unavailable(why: string): RpcError {
+    return new RpcError('UNAVAILABLE', `${this.doing}: ${why}.`)
+  }
+}
