@@ -72,7 +72,9 @@ export class ControlSocket {
       const why = 'its descriptor did not arrive, as happens at the limit on open files'
       throw new RpcError('RESOURCE_EXHAUSTED', `Cannot map the peer's memory: ${why}. Raise it with \`ulimit -n\`.`)
     }
-    return MemfdSlab.adopt(fd, byteLength)
+    const slab = MemfdSlab.adopt(fd, byteLength)
+    slab.closeDescriptor()
+    return slab
   }
 
   /** Shows the peer the end of the connection, and goes on listening for the peer's own. */

@@ -29,12 +29,9 @@ class ShmListener implements LinkListener {
     try {
       this.socket = this.native.socketListen(socketName(name))
     } catch (cause) {
-      const failed = `Cannot listen on ${this.address} (${messageOf(cause)})`
-      throw isSystemError(cause) && cause.code === 'EADDRINUSE'
-        ? new RpcError('ALREADY_EXISTS', `${failed}: the name is in use. Stop its server, or choose another.`, {
-            cause,
-          })
-        : new RpcError('UNAVAILABLE', `${failed}.`, { cause })
+      const inUse = isSystemError(cause) && cause.code === 'EADDRINUSE'
+      const remedy = inUse ? ' The name is in use: stop its server, or choose another.' : ''
+      throw new RpcError('UNAVAILABLE', `Cannot listen on ${this.address} (${messageOf(cause)}).${remedy}`, { cause })
     }
     this.native.socketSetListener(this.socket, () => this.acceptSome())
   }
@@ -86,6 +83,7 @@ class ShmListener implements LinkListener {
       memory = MemfdSlab.create(sharedBytes)
       // A new socket has room, so this settles before any other event.
       await socket.send({ kind: 'welcome', version }, memory)
+      memory.closeDescriptor()
       link = new ShmLink({ address, socket, memory, isListener: true, poll: options.poll })
     } catch (error) {
       options.logger.warn({ err: error, address }, 'Cannot set up shared memory for a connection.')
