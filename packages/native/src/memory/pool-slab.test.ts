@@ -1,0 +1,100 @@
+import { once } from 'node:events'
+import { fstatSync } from 'node:fs'
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import { Worker } from 'node:worker_threads'
+import { BlockPool, holdSpan } from '@rdma-rpc/core'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { afterCollection, describePoolContract, moveBuffer } from '../../../core/src/memory/pool-contract.fixture.js'
+import { createPoolSlab } from './pool-slab.js'
+
+const MiB = 2 ** 20
+
+describePoolContract('a memfd slab', (bytes, logger) => new BlockPool(createPoolSlab(bytes), logger), holdSpan)
+
+function open(bytes) {
+  const slab = createPoolSlab(bytes)
+  const pool = new BlockPool(slab, console)
+  onTestFinished(() => pool.close())
+  return { pool, slab }
+}
+
+async function usedPool(bytes) {
+  const { pool } = open(bytes)
+  const block = await pool.alloc(bytes)
+  block.view(Uint8Array).fill(1)
+  block.release()
+  return pool
+}
+
+describe('zeroing', () => {
+  test('does not touch memory that was never used', async () => {
+    const { pool, slab } = open(1024 * MiB)
+    const block = await pool.alloc(1024 * MiB)
+    expect([block.byteLength, fstatSync(slab.fd).blocks]).toEqual([1024 * MiB, 0])
+  })
+
+  test('is left out on request', async () => {
+    const pool = await usedPool(64)
+    expect((await pool.alloc(64, { zero: false })).view(Uint8Array)[63]).toBe(1)
+  })
+
+  test('lets the event loop run while it clears a large block', async () => {
+    const pool = await usedPool(16 * MiB + 1)
+    const allocating = pool.alloc(16 * MiB + 1)
+    let turns = 0
+    while ((await Promise.race([allocating, nextTurn()])) === undefined) turns++
+    expect(turns).toBeGreaterThanOrEqual(16)
+    expect((await allocating).view(Buffer).includes(1)).toBe(false)
+  })
+
+  test('stops when the allocation is cancelled or the pool closed', async () => {
+    const pool = await usedPool(16 * MiB)
+    const controller = new AbortController()
+    const cancelled = pool.alloc(16 * MiB, { signal: controller.signal })
+    controller.abort()
+    await expect(cancelled).rejects.toMatchObject({ code: 'CANCELLED' })
+    await expect.poll(() => pool.stats().usedBytes).toBe(0)
+    const [outcome] = await Promise.allSettled([pool.alloc(16 * MiB), pool.close()])
+    expect(outcome.reason).toMatchObject({ code: 'FAILED_PRECONDITION' })
+  })
+})
+
+describe('a buffer that has escaped', () => {
+  test('keeps its block until it is collected', async () => {
+    const { pool } = open(64)
+    const block = await pool.alloc(64)
+    const kept = [await moveBuffer(block.view(Uint8Array))]
+    block.release()
+    const waiting = pool.alloc(64)
+    gc()
+    await nextTurn()
+    kept[0].fill(9)
+    expect(await Promise.race([waiting, nextTurn('waiting')])).toBe('waiting')
+    kept.pop()
+    let next: Uint8Array | undefined
+    waiting.then((served) => {
+      next = served.view(Uint8Array)
+    })
+    await afterCollection(() => next !== undefined)
+    expect(next).toEqual(new Uint8Array(64))
+  })
+
+  test('outlives its pool as private memory', async () => {
+    const { pool } = open(MiB)
+    const moved = await moveBuffer((await pool.alloc(MiB)).view(Uint8Array).fill(1))
+    await pool.close()
+    gc()
+    await nextTurn()
+    expect([moved.includes(1), moved.fill(2)[MiB - 1]]).toEqual([false, 2])
+  })
+
+  test.each(['returns', 'closes', 'exits', 'spins'])('outlives a worker that %s', async (ending) => {
+    const worker = new Worker(new URL('./escaping-worker.fixture.js', import.meta.url), { workerData: ending })
+    const exited = once(worker, 'exit')
+    const [moved] = await once(worker, 'message')
+    if (ending === 'spins') await worker.terminate()
+    await exited
+    // Zeros show that this is the worker's mapping, replaced, and no copy of it.
+    expect([moved.includes(1), moved.fill(2)[MiB - 1]]).toEqual([false, 2])
+  })
+})
