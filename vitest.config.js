@@ -5,6 +5,8 @@ import { PROJECTS } from './tools/test/projects.js'
 
 const GENERATED = ['**/node_modules/**', '**/dist/**', '**/build/**']
 const MINUTE_MS = 60_000
+const DAY_MINUTES = 24 * 60
+const FUZZ_SCALE = Math.max(Number(process.env.RDMA_RPC_FUZZ_SCALE) || 1, 1)
 
 const deviceAddress = hostDeviceAddress()
 
@@ -20,7 +22,7 @@ const PLACEMENT = {
 
 function configure({ name, include, exclude = [], env, needs, long }) {
   // Timeouts only catch hangs: a test must pass on a loaded machine and under emulation.
-  const timeoutMs = (long ? 60 : needs ? 4 : 1) * MINUTE_MS
+  const timeoutMs = Math.min((long ? 60 : needs ? 4 : 1) * FUZZ_SCALE, DAY_MINUTES) * MINUTE_MS
   return {
     test: {
       name,

@@ -1,6 +1,6 @@
 import { HELP, parseCommandLine } from './lab/command-line.js'
 import { prepareLab, startGuest } from './lab/index.js'
-import { setUp } from './setup/checkout.js'
+import { PROGRAMS, setUp } from './setup/checkout.js'
 import { exitCodeOf, onInterrupt } from './setup/lifetime.js'
 import { runTool, say } from './setup/programs.js'
 
@@ -14,7 +14,7 @@ await runTool(async () => {
     return 0
   }
   prepareLab(options.guest)
-  if (options.build) setUp()
+  if (options.build) setUp(PROGRAMS)
   onInterrupt((signal) => process.exit(exitCodeOf(signal)))
   process.stdout.on('error', () => process.exit(exitCodeOf('SIGPIPE')))
   const guest = await startGuest(options.guest)

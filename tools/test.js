@@ -1,10 +1,11 @@
 // `npm test`, and with --long `npm run test:long`. Other arguments, such as parts of file names, go to vitest.
 import { prepareLab } from './lab/index.js'
-import { setUp } from './setup/checkout.js'
+import { PROGRAMS, setUp } from './setup/checkout.js'
 import { hostDeviceAddress } from './setup/host-device.js'
 import { runTool, say, ToolError } from './setup/programs.js'
 import { PROJECTS } from './test/projects.js'
 import { runProjects } from './test/run-projects.js'
+import { announceVerdict } from './test/verdict.js'
 
 /** @typedef {import('./test/projects.js').Project} Project */
 
@@ -12,7 +13,7 @@ await runTool(async () => {
   const args = process.argv.slice(2)
   const long = args.includes('--long')
   const vitestArguments = args.filter((arg) => arg !== '--long')
-  setUp()
+  setUp(PROGRAMS)
 
   const device = hostDeviceAddress()
   const labProblem = findLabProblem(long)
@@ -28,17 +29,11 @@ await runTool(async () => {
   const tallies = await Promise.all(
     lanes.filter((lane) => lane.length > 0).map((lane) => runProjects(namesOf(lane), vitestArguments)),
   )
-  const total = (/** @type {'passed' | 'failed' | 'skipped'} */ kind) =>
-    tallies.reduce((sum, tally) => sum + tally[kind], 0)
 
   const leftOut = namesOf(wanted.filter((project) => !canRun(project)))
   if (leftOut.length > 0) warnLoudly(`THESE TESTS DID NOT RUN: ${leftOut.join(', ')}\n${labProblem}`)
-  const failed = total('failed') + (process.env.CI === 'true' ? leftOut.length : 0)
-  const noneRan = total('passed') + failed === 0
-  if (noneRan) say('No test ran. Check the file names and patterns given after `--`.')
-  if (total('skipped') > 0) console.log(`${total('skipped')} skipped`)
-  console.log(`${total('passed')} passed, ${failed} failed`)
-  return failed > 0 || noneRan ? 1 : 0
+  if (process.env.CI === 'true') tallies.push({ passed: 0, failed: leftOut.length, skipped: 0 })
+  return announceVerdict(tallies)
 })
 
 /** @param {boolean} withSoftIwarp */

@@ -5,6 +5,9 @@ import { ROOT, runQuietly, say, ToolError } from './programs.js'
 
 const ADDON_PACKAGES = ['g++', 'make', 'python3', 'libibverbs-dev', 'librdmacm-dev', 'ibverbs-providers']
 
+/** The tasks that compile the examples and the benchmarks. */
+export const PROGRAMS = ['build:examples', 'build:bench']
+
 /**
  * Takes a fresh clone to a built one. Each step is quick when it has nothing to do.
  * @param {string[]} [tasks] What turbo builds besides the packages.
