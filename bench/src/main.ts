@@ -2,6 +2,7 @@ import { mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { help, type Options, parseOptions } from './options.js'
 import { drawCharts } from './report/charts.js'
+import { openRecord } from './report/record.js'
 import { formatReport } from './report/text.js'
 import { runSuite } from './suite.js'
 
@@ -14,8 +15,9 @@ async function serve(address: string): Promise<void> {
 }
 
 async function measure(options: Options): Promise<void> {
-  // A directory that cannot be made should fail now, not after the run.
+  // A place that cannot be written should fail now, not after the run.
   if (options.chart !== undefined) await mkdir(options.chart, { recursive: true })
+  const record = options.record === undefined ? undefined : await openRecord(options.record)
   const remote = options.connect === undefined ? undefined : await (await twoHosts()).reachHost(options.connect)
   const report = await runSuite(options, remote).finally(() => remote?.close())
 
@@ -25,6 +27,7 @@ async function measure(options: Options): Promise<void> {
     for (const [name, svg] of drawCharts(report)) await writeFile(join(options.chart, name), svg)
   }
   if (report.failures.length > 0) process.exitCode = 1
+  else await record?.(report)
 }
 
 try {

@@ -14,6 +14,7 @@ export const help = `Usage: npm run bench -- [options]
   --json              Print the report as JSON, with the figures of every run
   --markdown          Print the tables as Markdown
   --chart DIR         Also write SVG charts into DIR
+  --record FILE       Also replace the figures in FILE, as in docs/performance.md
   --serve ADDRESS     Host the servers for another machine, as in rdma://192.0.2.1:7471
   --connect ADDRESS   Run against the machine that serves on ADDRESS
   --help              Print this
@@ -42,6 +43,7 @@ export function parseOptions(args: string[]) {
       json: flag,
       markdown: flag,
       chart: text,
+      record: text,
       serve: text,
       connect: text,
       help: flag,

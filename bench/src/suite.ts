@@ -49,7 +49,12 @@ export async function runSuite(options: Options, remote: RemoteHost | undefined)
     setting,
     runs: runCount,
     tables: chosen.map((scenario) => tabulate(scenario, runs)).filter(({ rows }) => rows.length > 0),
-    targets: targets.map((target) => judge(target, runs, onSoftRoce)),
+    targets: targets
+      .map((target) => judge(target, runs, onSoftRoce))
+      .filter(
+        ({ scenario, softRoce }) =>
+          (softRoce ? onSoftRoce : !setting.emulated) && (options.only?.includes(scenario) ?? true),
+      ),
     skipped,
     failures,
   }

@@ -1,6 +1,10 @@
-import { expect, test } from 'vitest'
+import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { expect, onTestFinished, test } from 'vitest'
 import { drawCharts } from './charts.js'
 import { formatQuantity } from './quantity.js'
+import { openRecord } from './record.js'
 import { tabulate } from './results.js'
 import { formatReport } from './text.js'
 import { judge } from './verdicts.js'
@@ -34,6 +38,20 @@ test('Markdown has the medians with their links, the verdicts and the failures',
       'FAILED rate in run 2: The reply to call 7 is wrong.',
     ]),
   )
+})
+
+test('a record replaces the figures of its own kind of machine, and needs its markers', async () => {
+  const directory = await mkdtemp(join(tmpdir(), 'record-'))
+  onTestFinished(() => rm(directory, { recursive: true }))
+  const path = join(directory, 'page.md')
+  const page = (host) =>
+    `Top\n<!-- figures: host -->\n\n${host}\n<!-- end of figures -->\n<!-- figures: Soft-RoCE -->\nKept\n<!-- end of figures -->`
+
+  await writeFile(path, 'Top')
+  await expect(openRecord(path)).rejects.toThrow('add the lines <!-- figures: host -->')
+  await writeFile(path, page('Old'))
+  await (await openRecord(path))(report)
+  expect(await readFile(path, 'utf8')).toBe(page(formatReport(report, 'markdown')))
 })
 
 test('a chart names each link, draws bars to scale and escapes its text', () => {
