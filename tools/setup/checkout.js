@@ -14,7 +14,7 @@ export const PROGRAMS = ['build:examples', 'build:bench']
  */
 export function setUp(tasks = []) {
   // The host has built all that a guest needs, and a build under emulation would take very long.
-  if (process.env.RDMA_RPC_LAB) return
+  if (process.env.RDMA_RPC_LAB || process.env.RDMA_RPC_NO_BUILD) return
   const hasToolchain = installToolchain()
   installDependencies()
   if (!existsSync(join(ROOT, 'packages/rpc/dist'))) say('Building the packages and the addon')
