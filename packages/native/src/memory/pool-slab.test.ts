@@ -5,11 +5,14 @@ import { Worker } from 'node:worker_threads'
 import { BlockPool, holdSpan } from '@rdma-rpc/core'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { afterCollection, describePoolContract, moveBuffer } from '../../../core/src/memory/pool-contract.fixture.js'
+import { testPoolModel } from '../../../core/src/memory/pool-model.fixture.js'
 import { createPoolSlab } from './pool-slab.js'
 
 const MiB = 2 ** 20
 
-describePoolContract('a memfd slab', (bytes, logger) => new BlockPool(createPoolSlab(bytes), logger), holdSpan)
+const createPool = (bytes, logger) => new BlockPool(createPoolSlab(bytes), logger)
+describePoolContract('a memfd slab', createPool, holdSpan)
+testPoolModel('a memfd slab', createPool, holdSpan, Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1))
 
 function open(bytes) {
   const slab = createPoolSlab(bytes)
