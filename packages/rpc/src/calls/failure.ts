@@ -42,6 +42,13 @@ export function toPublicError(thrown: unknown, spec: MethodSpec, session: Sessio
   return bareInternal(spec)
 }
 
+/** The code of what `toPublicError` returns, for those that only observe a call. */
+export function publicCode(thrown: unknown): Code {
+  if (!(thrown instanceof RpcError)) return 'INTERNAL'
+  const passesOn = !nestedErrors.has(thrown) || thrown.code === 'CANCELLED' || thrown.code === 'DEADLINE_EXCEEDED'
+  return passesOn ? thrown.code : 'INTERNAL'
+}
+
 function bareInternal(spec: MethodSpec): RpcError {
   return new RpcError('INTERNAL', `${spec.name} failed. The log of the end that serves it has the cause.`)
 }

@@ -1,0 +1,126 @@
+import {
+  type Attributes,
+  context,
+  type Histogram,
+  type MeterProvider,
+  metrics,
+  propagation,
+  ROOT_CONTEXT,
+  SpanKind,
+  SpanStatusCode,
+  type TextMapGetter,
+  type TextMapPropagator,
+  type TextMapSetter,
+  type TracerProvider,
+  trace,
+} from '@opentelemetry/api'
+import { type Code, RpcError } from '@rdma-rpc/core'
+import type { CallInfo, Metadata, Middleware } from './api/calls.js'
+import type { Peer } from './api/peer.js'
+import { publicCode } from './calls/failure.js'
+
+/** Each defaults to the one that is registered globally. */
+export interface TelemetryOptions {
+  tracerProvider?: TracerProvider
+  meterProvider?: MeterProvider
+  propagator?: TextMapPropagator
+}
+
+const scope = 'rdma-rpc'
+
+/** A handler that refuses a bad request has not failed, so only these mark its span as an error. */
+const handlerFaults: readonly Code[] = [
+  'UNKNOWN',
+  'DEADLINE_EXCEEDED',
+  'UNIMPLEMENTED',
+  'INTERNAL',
+  'UNAVAILABLE',
+  'DATA_LOSS',
+]
+
+/** The usual boundaries begin at 5 ms, where nearly every call here would share one bucket. */
+const bucketSeconds = [
+  ...[0.000005, 0.00001, 0.000025, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025],
+  ...[0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10],
+]
+
+const carrier: TextMapGetter<Metadata> & TextMapSetter<Metadata> = {
+  keys: (metadata) => Object.keys(metadata),
+  get: (metadata, key) => (typeof metadata[key] === 'string' ? metadata[key] : undefined),
+  set(metadata, key, text) {
+    metadata[key] = text
+  },
+}
+
+/**
+ * Middleware for both ends that records a span and a duration for each call, by OpenTelemetry's RPC conventions.
+ * It records no payload, metadata or error message, as those can hold secrets.
+ */
+export function telemetry(options: TelemetryOptions = {}): Middleware {
+  const tracer = (options.tracerProvider ?? trace).getTracer(scope)
+  const propagator = options.propagator ?? propagation
+  const durations = durationsOf(options.meterProvider)
+
+  return async (call, next) => {
+    const isCaller = call.side === 'caller'
+    // What is active when a call arrives belongs to whatever opened the connection, so it is not the parent.
+    const parent = isCaller ? context.active() : propagator.extract(ROOT_CONTEXT, call.metadata, carrier)
+    const identity = { 'rpc.system.name': scope, 'rpc.method': call.method }
+    const kind = isCaller ? SpanKind.CLIENT : SpanKind.SERVER
+    const span = tracer.startSpan(call.method, { kind, attributes: identity }, parent)
+    const inside = trace.setSpan(parent, span)
+    if (isCaller) propagator.inject(inside, call.metadata, carrier)
+
+    const startedAt = performance.now()
+    let outcome: Attributes = { 'rpc.status_code': 'OK' }
+    try {
+      await context.with(inside, next)
+    } catch (thrown) {
+      outcome = describeFailure(call, thrown)
+      if ('error.type' in outcome) span.setStatus({ code: SpanStatusCode.ERROR })
+      throw thrown
+    } finally {
+      const seconds = (performance.now() - startedAt) / 1000
+      durations()[call.side].record(seconds, { ...identity, ...outcome }, inside)
+      if (span.isRecording()) span.setAttributes({ ...outcome, ...describePeer(call.peer, isCaller) })
+      span.end()
+    }
+  }
+}
+
+/** Unlike a tracer, a meter does not follow a global provider that is registered later, so ask at each call. */
+function durationsOf(given: MeterProvider | undefined): () => Record<CallInfo['side'], Histogram> {
+  let current: { provider: MeterProvider; caller: Histogram; handler: Histogram } | undefined
+  return () => {
+    const provider = given ?? metrics.getMeterProvider()
+    if (current?.provider !== provider) {
+      const create = (name: string, description: string): Histogram =>
+        provider
+          .getMeter(scope)
+          .createHistogram(name, { description, unit: 's', advice: { explicitBucketBoundaries: bucketSeconds } })
+      current = {
+        provider,
+        caller: create('rpc.client.call.duration', 'The duration of outgoing calls.'),
+        handler: create('rpc.server.call.duration', 'The duration of incoming calls.'),
+      }
+    }
+    return current
+  }
+}
+
+function describeFailure({ side }: CallInfo, thrown: unknown): Attributes {
+  const code = side === 'handler' ? publicCode(thrown) : thrown instanceof RpcError ? thrown.code : 'UNKNOWN'
+  const isError = side === 'caller' || handlerFaults.includes(code)
+  return { 'rpc.status_code': code, ...(isError && { 'error.type': code }) }
+}
+
+/** For spans only: on a metric, the ports of clients would make a new series for each connection. */
+function describePeer(peer: Peer | undefined, isCaller: boolean): Attributes {
+  if (peer === undefined) return {}
+  const [, address, port] = /^\w+:\/\/\[?(.*?)\]?(?::(\d+))?$/.exec(peer.address) ?? []
+  const at = (role: string): Attributes => ({
+    [`${role}.address`]: address,
+    ...(port !== undefined && { [`${role}.port`]: Number(port) }),
+  })
+  return { 'network.transport': peer.transport, ...at('network.peer'), ...(isCaller && at('server')) }
+}
