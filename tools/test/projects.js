@@ -15,9 +15,15 @@ const LONG = '**/*.long.test.{ts,js}'
 const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
 
-/** @param {'tcp' | 'shm' | 'rdma'} link */
-function conformanceOn(link) {
-  return { include: CONFORMANCE, exclude: [VERBS, LAB, LONG], env: { RDMA_RPC_TEST_LINK: link } }
+const NO_WINDOWS = { RDMA_RPC_TEST_WINDOWS: '0' }
+const NO_ATOMICS = { RDMA_RPC_TEST_ATOMICS: '0' }
+
+/**
+ * @param {'tcp' | 'shm' | 'rdma'} link
+ * @param {Record<string, string>} [lacks]
+ */
+function conformanceOn(link, lacks) {
+  return { include: CONFORMANCE, exclude: [VERBS, LAB, LONG], env: { RDMA_RPC_TEST_LINK: link, ...lacks } }
 }
 
 /** @type {Project[]} */
@@ -30,5 +36,6 @@ export const PROJECTS = [
   { name: 'lab', include: LAB, needs: 'lab' },
   { name: 'long', include: LONG, exclude: [LONG_VERBS], needs: 'lab', long: true },
   { name: 'long-verbs', include: LONG_VERBS, needs: 'device', long: true },
-  { name: 'conformance-siw', ...conformanceOn('rdma'), needs: 'siw', long: true },
+  { name: 'conformance-no-windows', ...conformanceOn('rdma', NO_WINDOWS), needs: 'device', long: true },
+  { name: 'conformance-siw', ...conformanceOn('rdma', { ...NO_WINDOWS, ...NO_ATOMICS }), needs: 'siw', long: true },
 ]
