@@ -57,7 +57,7 @@ class BlockExtent implements Extent {
   }
 }
 
-let holdIfSpan: (span: object, what: string, onRelease: (() => void) | undefined) => Hold | undefined
+let holdIfSpan: (span: object, what: string, onRelease?: () => void, onPoolClose?: () => void) => Hold | undefined
 
 /** Its fields are private at run time too: through them user code could reach the whole slab. */
 class PoolSpan extends Branded implements Span {
@@ -74,11 +74,11 @@ class PoolSpan extends Branded implements Span {
 
   // Not a static method, which user code could reach through any span's `constructor`.
   static {
-    holdIfSpan = (span, what, onRelease) => {
+    holdIfSpan = (span, what, onRelease, onPoolClose) => {
       if (!(#contents in span)) return undefined
       const { lease } = span.#contents
       lease.checkLive(what)
-      return lease.hold(new BlockExtent(span.#contents, span.#start, span.#byteLength), onRelease)
+      return lease.hold(new BlockExtent(span.#contents, span.#start, span.#byteLength), onRelease, onPoolClose)
     }
   }
 
@@ -135,9 +135,10 @@ export class PoolBlock extends PoolSpan implements Block {
 /**
  * Keeps a span's memory from being reused. `what` starts the sentence of an error, as in `The target of read()`.
  * `onRelease` runs once if the block is released or its pool closed while the hold is open, and must not throw.
+ * Nor may `onPoolClose`, which runs when the pool closes while the hold is open, even after a release.
  */
-export function holdSpan(span: unknown, what: string, onRelease?: () => void): Hold {
-  const hold = typeof span === 'object' && span !== null ? holdIfSpan(span, what, onRelease) : undefined
+export function holdSpan(span: unknown, what: string, onRelease?: () => void, onPoolClose?: () => void): Hold {
+  const hold = typeof span === 'object' && span !== null ? holdIfSpan(span, what, onRelease, onPoolClose) : undefined
   if (hold !== undefined) return hold
   throw new RpcError(
     'INVALID_ARGUMENT',

@@ -19,6 +19,7 @@ export interface Exposure {
 interface OpenHold {
   readonly extent: Extent
   readonly onRelease: (() => void) | undefined
+  readonly onPoolClose: (() => void) | undefined
 }
 
 /**
@@ -48,8 +49,8 @@ export class Lease {
     throw new RpcError('FAILED_PRECONDITION', `${what} belongs to a block ${why}. Allocate a new block.`)
   }
 
-  hold(extent: Extent, onRelease: (() => void) | undefined): Hold {
-    const open = { extent, onRelease }
+  hold(extent: Extent, onRelease?: () => void, onPoolClose?: () => void): Hold {
+    const open = { extent, onRelease, onPoolClose }
     this.holds ??= new Set()
     this.holds.add(open)
     this.lessor.countHolds(1)
@@ -77,6 +78,11 @@ export class Lease {
     if (this.exposure?.deref()?.retract()) this.exposure = undefined
     if (this.holds !== undefined) for (const { onRelease } of this.holds) onRelease?.()
     this.reclaimIfUnused()
+  }
+
+  closeWithPool(): void {
+    this.release('close')
+    for (const { onPoolClose } of this.holds ?? []) onPoolClose?.()
   }
 
   private reclaimIfUnused(): void {

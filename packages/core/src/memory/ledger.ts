@@ -67,7 +67,7 @@ export class Ledger implements Lessor {
 
   /** Resolves once every hold has ended. */
   releaseAll(): Promise<void> {
-    for (const lease of this.leases) lease.release('close')
+    for (const lease of this.leases) lease.closeWithPool()
     return new Promise((resolve) => {
       if (this.holds === 0) resolve()
       else this.onLastHoldEnded = resolve

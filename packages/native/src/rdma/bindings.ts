@@ -172,6 +172,7 @@ export interface Verbs {
   deregisterInBackground(region: RegionHandle): Promise<void>
   /** A child of the queue pair, and of the region that it was last bound to. Closing it revokes it at once. */
   createWindow(queuePair: QueuePairHandle): WindowHandle
+  windowKernelHandle(window: WindowHandle): number
   /** Returns the new rkey. Like `postInvalidate` it takes a slot of the send queue, and completes. */
   postBind(
     window: WindowHandle,

@@ -99,6 +99,10 @@ Napi::Value CreateWindow(Arguments arguments) {
   return Wrap(arguments.Env(), std::make_shared<MemoryWindow>(Unwrap<QueuePair>(arguments[0], "ibv_alloc_mw")));
 }
 
+Napi::Value WindowKernelHandle(Arguments arguments) {
+  return Napi::Number::New(arguments.Env(), Unwrap<MemoryWindow>(arguments[0], "ibv_alloc_mw").kernel_handle());
+}
+
 Napi::Value PostBind(Arguments arguments) {
   auto& window = Unwrap<MemoryWindow>(arguments[0], "ibv_post_send");
   auto& region = Unwrap<MemoryRegion>(arguments[2], "ibv_post_send");
@@ -117,6 +121,7 @@ const Module kModule([](Napi::Env, Napi::Object all) {
   ExportVerb<RegisterInBackground>(exports, "registerInBackground");
   ExportVerb<DeregisterInBackground>(exports, "deregisterInBackground");
   ExportVerb<CreateWindow>(exports, "createWindow");
+  ExportVerb<WindowKernelHandle>(exports, "windowKernelHandle");
   ExportVerb<PostBind>(exports, "postBind");
   ExportVerb<PostInvalidate>(exports, "postInvalidate");
 });

@@ -1,0 +1,55 @@
+import { AccessFlag, verbs } from '../rdma/bindings.js'
+import { checkAccess, flagsOf } from './access.js'
+import { requestsOf } from './completion-queue.js'
+import { handleOf, Lifetime, lifetimeOf } from './lifetime.js'
+import { WindowRegion } from './memory-region.js'
+import type { VerbsQueuePair } from './queue-pair.js'
+import type { MemoryAccess, MemoryRegion } from './types/memory.js'
+import type { Verb } from './verb.js'
+import { checkRight, diagnoseFullQueue, type Part } from './work-request.js'
+
+/** The only flags that a bind takes. */
+const remoteFlags = AccessFlag.remoteRead | AccessFlag.remoteWrite | AccessFlag.remoteAtomic
+
+export async function bindWindow(
+  verb: Verb,
+  queuePair: VerbsQueuePair,
+  part: Part,
+  access: MemoryAccess,
+): Promise<MemoryRegion> {
+  const { protectionDomain } = queuePair
+  const { device, limits } = protectionDomain.context
+  if (!limits.windows) {
+    const remedy = 'Register the part in a protection domain that only this queue pair uses'
+    throw verb.error('ENOTSUP', `${device.name} has no memory windows`, remedy)
+  }
+  const rights = checkAccess(verb, access)
+  if (rights.bindWindows) throw verb.error('EINVAL', 'a window cannot hold windows', 'Leave bindWindows out')
+  checkRight(verb, part, 'bindWindows')
+  if (rights.localWrite || rights.remoteWrite || rights.remoteAtomic) checkRight(verb, part, 'localWrite')
+
+  const { region, offset, length } = part
+  const requests = requestsOf(queuePair.sendCompletions)
+  const ticket = requests.nextTicket(verb)
+  const parent = handleOf(queuePair, verb)
+  const window = verb.call(() => verbs().createWindow(parent))
+  const lifetime = new Lifetime(window, [lifetimeOf(queuePair), lifetimeOf(region)])
+  try {
+    const post = () => verbs().postBind(window, ticket, part.handle, offset, length, flagsOf(rights) & remoteFlags)
+    const rkey = verb.call(post, diagnoseFullQueue)
+    const status = await new Promise<string>((settle, fail) => {
+      requests.add(ticket, { queuePair, region, operation: 'bind', settle, fail })
+    })
+    // Either may have closed meanwhile, and the window with it.
+    handleOf(queuePair, verb)
+    handleOf(region, verb)
+    if (status !== 'SUCCESS') throw verb.error('EIO', `the request completed with ${status}`, 'Connect again')
+    const handle = verbs().windowKernelHandle(window)
+    const addr = region.addr + BigInt(offset)
+    const description = { protectionDomain, addr, length, handle, lkey: region.lkey, rkey, access: rights }
+    return new WindowRegion(lifetime, description, [queuePair, region])
+  } catch (error) {
+    lifetime.close()
+    throw error
+  }
+}

@@ -1,0 +1,6 @@
+export { devices } from './device.js'
+export { createEventChannel } from './event-channel.js'
+export type * from './types/connections.js'
+export type * from './types/devices.js'
+export type * from './types/memory.js'
+export type * from './types/queues.js'
