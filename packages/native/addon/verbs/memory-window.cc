@@ -36,7 +36,8 @@ uint32_t MemoryWindow::PostBind(double id, MemoryRegion& region, size_t offset, 
     region_ = &region;
   }
   is_bound_ = true;
-  return rkey_ = ibv_inc_rkey(rkey_);
+  // Providers name the window of a bind by this field, and leave it to their caller to keep it current.
+  return mw_->rkey = rkey_ = ibv_inc_rkey(rkey_);
 }
 
 void MemoryWindow::PostInvalidate(double id) {

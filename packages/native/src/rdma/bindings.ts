@@ -46,6 +46,7 @@ export interface DeviceAttributes {
   readonly key: number
   readonly transport: DeviceTransport
   readonly firmware: string
+  readonly vendorId: number
   readonly portCount: number
   readonly maxQueueDepth: number
   readonly maxCompletions: number

@@ -10,6 +10,8 @@ const queueFailures: Record<string, string> = {
   QP_ACCESS_ERR: 'the peer tried to reach memory that is not granted to it',
 }
 
+const softRoceVendorId = 0xffffff
+
 const openDevices = new Map<number, Device>()
 
 /** This thread's use of one device. It stays open until the device goes, and never keeps the process alive. */
@@ -53,6 +55,11 @@ export class Device {
   /** On iWARP the sink of a READ must be open to remote writes, and a whole pool in a shared domain must never be. */
   get canShareDomain(): boolean {
     return this.attributes.windows && this.attributes.transport !== 'iwarp'
+  }
+
+  /** Soft-RoCE checks an access against the bounds of the window's region, and never against the window's own. */
+  get keepsWindowBounds(): boolean {
+    return this.attributes.vendorId !== softRoceVendorId
   }
 
   /** Nothing in it is open to peers, except through windows. */

@@ -37,6 +37,8 @@ export class RdmaLink implements Link {
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
   /** Until then, blocks wait in their buffers, and the end of the link with them. */
   private isDelivering = false
+  /** Of the first request that failed, unless that was only flushed and a later one was not. */
+  private failure: { why: string; isFlush: boolean } | undefined
   private ending: RpcError | undefined
   private closed: Promise<void> | undefined
   private onClosed: (() => void) | undefined
@@ -157,34 +159,34 @@ export class RdmaLink implements Link {
   }
 
   private onRecords(count: number): void {
-    const status = this.takeRecords(count)
-    if (status !== undefined) {
-      // A flush only says that the queue pair failed. An async event may say why.
-      this.queues.device.handleEvents()
-      this.end(this.lost(status))
+    this.takeRecords(count)
+    if (this.failure === undefined) {
+      this.advance()
+      return
     }
-    this.advance()
+    // A flush only says that the queue pair failed. An async event, or a completion behind it, may say why.
+    this.queues.device.handleEvents()
+    this.lose(this.failure.why)
   }
 
-  /** Returns the cause of the first failure, preferring one that is no flush. */
-  private takeRecords(count: number): string | undefined {
+  private takeRecords(count: number): void {
     const { records } = this.queues
-    let failure: string | undefined
-    let isCauseKnown = false
     for (let at = 0; at < count * recordWords; at += recordWords) {
       const operation = records[at] as number
       const status = records[at + 1] as number
       const id = records[at + 2] as number
       const value = records[at + 3] as number
-      if (status !== 0) {
-        if (!isCauseKnown) failure = describeCompletion(status, value)
-        isCauseKnown ||= statusName(status) !== 'WR_FLUSH_ERR'
-        if (operation > Operation.receive) this.memory.work.onFailed(id, status, value)
-      } else if (operation === Operation.receive) this.flow.onReceived(value)
+      if (status !== 0) this.onFailedRequest(operation, id, status, value)
+      else if (operation === Operation.receive) this.flow.onReceived(value)
       else if (operation === Operation.send) this.flow.onSent(id)
       else this.memory.work.onCompleted(id)
     }
-    return failure
+  }
+
+  private onFailedRequest(operation: number, id: number, status: number, vendorError: number): void {
+    if (operation > Operation.receive) this.memory.work.onFailed(id, status, vendorError)
+    if (this.failure?.isFlush === false) return
+    this.failure = { why: describeCompletion(status, vendorError), isFlush: statusName(status) === 'WR_FLUSH_ERR' }
   }
 
   /** Does all that the completions so far allow. It is the only caller of the receiver. */
@@ -220,7 +222,7 @@ export class RdmaLink implements Link {
     else this.lose(`the connection manager reported ${type} with status ${status}`)
   }
 
-  /** For an end that the completion queue did not report, and that may have overtaken the last blocks. */
+  /** The news of an end may have overtaken the last blocks, and the completion that tells its cause. */
   private lose(why: string): void {
     if (this.ending !== undefined) return
     this.disconnect()
@@ -232,7 +234,7 @@ export class RdmaLink implements Link {
       this.takeRecords(count)
       left -= count
     }
-    this.end(this.lost(why))
+    this.end(this.lost(this.failure?.isFlush === false ? this.failure.why : why))
     this.advance()
   }
 

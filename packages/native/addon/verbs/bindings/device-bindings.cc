@@ -69,6 +69,7 @@ Napi::Value QueryDevice(Arguments arguments) {
   fields("key", static_cast<double>(reinterpret_cast<uintptr_t>(context.raw())));
   fields("transport", TransportName(context.raw()->device->transport_type));
   fields("firmware", std::string(attributes.fw_ver));
+  fields("vendorId", attributes.vendor_id);
   fields("portCount", attributes.phys_port_cnt);
   fields("maxQueueDepth", attributes.max_qp_wr);
   fields("maxCompletions", attributes.max_cqe);

@@ -8,20 +8,13 @@ import {
   type RemoteMemory,
   RpcError,
 } from '@rdma-rpc/core'
-import { AccessFlag, type NativeRegion, Operation, verbs } from '../bindings.js'
+import { AccessFlag, Operation, verbs } from '../bindings.js'
 import { explain } from '../failures.js'
 import type { Queues } from '../queues.js'
-import { fitsOneRegion, poolAccess, poolRegion } from './pool-regions.js'
-import { deregister, register } from './registration.js'
+import { fitsOneRegion, poolAccess, poolRange, poolRegion } from './pool-regions.js'
+import { deregister, type Registered, register } from './registration.js'
 import { maxWindowBytes, Windows } from './windows.js'
 import { WorkSlots } from './work-slots.js'
-
-/** An extent as the device knows it: at `offset` in `region`, until `release`. */
-export interface Registered {
-  readonly region: NativeRegion
-  readonly offset: number
-  release(): Promise<void> | void
-}
 
 /** Blocks wait behind the chunks in the send queue: four of these take a third of a millisecond at 100 Gb/s. */
 const wantedChunkBytes = 1024 * 1024
@@ -64,7 +57,7 @@ export class DeviceMemory implements RemoteMemory {
       const { region, release } = await this.acquire(extent, access === 'r' ? rights : rights | AccessFlag.localWrite)
       return { addr: region.addr, rkey: region.rkey, withdraw: async () => release() }
     }
-    const registered = await this.acquire(extent, poolAccess)
+    const registered = await this.acquire(extent, poolAccess, !this.queues.device.keepsWindowBounds)
     try {
       return await this.windows.grant(registered, byteLength, rights)
     } catch (thrown) {
@@ -144,37 +137,46 @@ export class DeviceMemory implements RemoteMemory {
     })
   }
 
-  /** `access` applies where the extent is registered by itself. */
-  private async acquire(extent: Extent, access: number): Promise<Registered> {
-    const { device, domain, usesWindows } = this.queues
+  /** `access` applies in a domain of the connection's own. With `isExact` the region holds no more than the extent. */
+  private async acquire(extent: Extent, access: number, isExact = false): Promise<Registered> {
+    const { device, usesWindows } = this.queues
+    const { slab, offset, byteLength } = extent
     this.work.checkOpen()
-    if (usesWindows && fitsOneRegion(extent.slab, device)) {
-      return { region: await poolRegion(extent.slab, device), offset: extent.offset, release: keepRegistered }
+    if (usesWindows && fitsOneRegion(slab, device) && (!isExact || byteLength === slab.byteLength)) {
+      return { region: await poolRegion(slab, device), offset, release: keepRegistered }
     }
-    const region = await register(device, domain, extent, access).catch((thrown) => {
-      this.work.checkOpen()
-      throw thrown
-    })
-    const range = this.track(region, extent.byteLength)
+    let range: Registered | undefined
     try {
+      range = await (usesWindows ? poolRange(extent, device) : this.registerOwn(extent, access))
       this.work.checkOpen()
+      return this.releaseAtEnd(range)
     } catch (thrown) {
-      await range.release()
+      await range?.release()
+      // A registration that failed because the link ended should say so.
+      this.work.checkOpen()
       throw thrown
     }
-    return range
   }
 
-  private track(region: NativeRegion, byteLength: number): Registered {
+  private async registerOwn(extent: Extent, access: number): Promise<Registered> {
+    const { byteLength } = extent
+    const region = await register(this.queues.device, this.queues.domain, extent, access)
+    this.pinnedBytes += byteLength
     let released: Promise<void> | undefined
     const release = (): Promise<void> => {
-      if (this.ranges.delete(range)) this.pinnedBytes -= byteLength
+      if (released === undefined) this.pinnedBytes -= byteLength
       released ??= deregister(region, byteLength)
       return released
     }
-    const range = { region, offset: 0, release }
+    return { region, offset: 0, release }
+  }
+
+  private releaseAtEnd(range: Registered): Registered {
     this.ranges.add(range)
-    this.pinnedBytes += byteLength
-    return range
+    const release = (): Promise<void> | void => {
+      this.ranges.delete(range)
+      return range.release()
+    }
+    return { ...range, release }
   }
 }

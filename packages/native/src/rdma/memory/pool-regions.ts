@@ -3,12 +3,18 @@ import { AccessFlag, type NativeRegion, verbs } from '../bindings.js'
 import { Device } from '../device.js'
 import { rdmaProblem } from '../diagnosis.js'
 import { explain } from '../failures.js'
-import { deregister, register } from './registration.js'
+import { deregister, type Range, type Registered, register } from './registration.js'
 
 /** Local access and binding only: the region's own rkey opens nothing. */
 export const poolAccess = AccessFlag.localWrite | AccessFlag.bindWindows
 
+interface SharedRange {
+  readonly region: Promise<NativeRegion>
+  users: number
+}
+
 const regionsByDevice = new WeakMap<Device, WeakMap<Slab, Promise<NativeRegion>>>()
+const rangesByDevice = new WeakMap<Device, WeakMap<Slab, Map<string, SharedRange>>>()
 let pinnedBytes = 0
 
 /** Of this thread's pools, counted once for each device, as the kernel counts them. */
@@ -46,6 +52,32 @@ export function poolRegion(slab: Slab, device: Device): Promise<NativeRegion> {
     region.catch(() => regions.delete(slab))
   }
   return region
+}
+
+/** Just this range, in the device's shared domain. A range that is granted to many peers is pinned once. */
+export async function poolRange(range: Range, device: Device): Promise<Registered> {
+  const { slab, offset, byteLength } = range
+  const slabs = rangesByDevice.get(device) ?? new WeakMap<Slab, Map<string, SharedRange>>()
+  const ranges = slabs.get(slab) ?? new Map<string, SharedRange>()
+  rangesByDevice.set(device, slabs.set(slab, ranges))
+  const name = `${offset}+${byteLength}`
+  const shared = ranges.get(name) ?? { region: register(device, device.sharedDomain, range, poolAccess), users: 0 }
+  ranges.set(name, shared)
+  if (shared.users++ === 0) pinnedBytes += byteLength
+  const leave = (): boolean => {
+    if (--shared.users > 0) return false
+    pinnedBytes -= byteLength
+    return ranges.delete(name)
+  }
+  try {
+    const region = await shared.region
+    let released: Promise<void> | undefined
+    const release = (): Promise<void> => (released ??= leave() ? deregister(region, byteLength) : Promise.resolve())
+    return { region, offset: 0, release }
+  } catch (thrown) {
+    leave()
+    throw thrown
+  }
 }
 
 async function registerPool(slab: Slab, device: Device): Promise<NativeRegion> {

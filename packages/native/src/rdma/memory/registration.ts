@@ -13,6 +13,13 @@ export interface Range {
   readonly byteLength: number
 }
 
+/** An extent as the device knows it: at `offset` in `region`, until `release`, which is safe to repeat. */
+export interface Registered {
+  readonly region: NativeRegion
+  readonly offset: number
+  release(): Promise<void> | void
+}
+
 export async function register(
   device: Device,
   domain: DomainHandle,

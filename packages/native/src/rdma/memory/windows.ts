@@ -1,6 +1,6 @@
 import { type LinkGrant, Queue } from '@rdma-rpc/core'
 import { type QueuePairHandle, verbs, type WindowHandle } from '../bindings.js'
-import type { Registered } from './device-memory.js'
+import type { Registered } from './registration.js'
 import type { WorkSlots } from './work-slots.js'
 
 /** The most that mlx5 binds. No device reports its limit, and a failed bind ends the queue pair. */

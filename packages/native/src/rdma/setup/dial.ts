@@ -16,7 +16,7 @@ import { checkRdmaOptions, type RdmaSettings } from '../options.js'
 import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
 import { decodeGreeting, decodeRefusal, encodeGreeting, hasMagic, Refusal } from './private-data.js'
-import { canonical, isWildcard, loopbackError, resolveHost } from './resolve-host.js'
+import { canonical, isWildcard, loopbackError, resolveHost, wildcardError } from './resolve-host.js'
 
 const resolveTimeoutMs = 5000
 /** The most that the field holds. */
@@ -78,7 +78,8 @@ class Dial {
     const { sourceAddress, trafficClass } = this.settings
     const ip = await resolveHost(this.to.host, this.doing)
     if (this.settle === undefined) return
-    if (isWildcard(ip) || (sourceAddress && isLoopback(canonical(sourceAddress)))) throw loopbackError(this.doing)
+    if (isWildcard(ip)) throw wildcardError(this.doing)
+    if (sourceAddress !== undefined && isLoopback(canonical(sourceAddress))) throw loopbackError(this.doing)
     const problem = rdmaProblem(this.doing)
     if (problem !== undefined) throw problem
     const id = CmId.create()

@@ -17,11 +17,16 @@ export async function resolveHost(host: string, doing: string): Promise<string> 
 
 /** The kernel takes a loopback listener for one on every device, and cannot always connect to it. */
 export function loopbackError(doing: string): RpcError {
+  return unusable(doing, "RDMA cannot use a loopback address; within one host use a device's own address, or shm://")
+}
+
+export function wildcardError(doing: string): RpcError {
+  return unusable(doing, "a wildcard address is only for listening; use the address of the server's device")
+}
+
+function unusable(doing: string, why: string): RpcError {
   const instead = rdmaProblem('No other address would work either')?.message ?? `${suggestAddresses()}.`
-  return new RpcError(
-    'INVALID_ARGUMENT',
-    `${doing}: RDMA cannot use a loopback address; within one host use a device's own address, or shm://. ${instead}`,
-  )
+  return new RpcError('INVALID_ARGUMENT', `${doing}: ${why}. ${instead}`)
 }
 
 /** So that every spelling of `::1` and `::` is recognised. A zone is kept as written. */

@@ -1,0 +1,104 @@
+import { describe, expect, test } from 'vitest'
+import { connectPair, dialOptions, End, listen, openMemory, rdmaSubject, until } from './links.fixture.js'
+import { block, greeting, RawPeer } from './raw-peer.fixture.js'
+
+const subject = rdmaSubject()
+const [data, credit, goodbye] = [1, 2, 3]
+
+async function acceptRawPeer() {
+  const { listener, seen } = await listen(subject)
+  const peer = new RawPeer()
+  expect(await peer.connect(listener.address, greeting())).toMatchObject({ type: 'ESTABLISHED' })
+  peer.send(block(data))
+  await until(() => seen.links.length === 1)
+  return { peer, server: new End(seen.links[0]).start() }
+}
+
+describe('a client that is not ours', () => {
+  test('is served if it follows the documented protocol', async () => {
+    const { peer, server } = await acceptRawPeer()
+    expect(server.link.maxFrameBytes).toBe(1024)
+    peer.send(block(data, 0, '\x02\0\0\0hi'))
+    peer.send(block(goodbye))
+    await until(() => server.errors.length > 0)
+    expect(server.frames.map(String)).toEqual(['hi'])
+    expect(server.errors[0].message).toMatch(/closed the connection/)
+  })
+
+  test.each([
+    ['no private data', Buffer.alloc(0), /does not speak rdma-rpc/],
+    ['a later version', greeting({ version: 2 }), /speaks version 2/],
+    ['no buffers', greeting({ queueDepth: 0 }), /out of range/],
+    ['tiny buffers', greeting({ bufferBytes: 8 }), /out of range/],
+  ])('is rejected for %s, before it is admitted', async (_, privateData, reason) => {
+    const { listener, seen } = await listen(subject)
+    const answer = await new RawPeer().connect(listener.address, privateData)
+    expect(answer.type).toBe('REJECTED')
+    expect(Buffer.from(answer.privateData).toString('latin1')).toMatch(reason)
+    expect(seen.admitted).toBe(0)
+  })
+
+  test('loses its place if it never says hello', async () => {
+    const { listener, seen } = await listen(subject, { setupTimeoutMs: 200 })
+    await new RawPeer().connect(listener.address, greeting())
+    await until(() => seen.givenUp === 1)
+    expect(seen.links).toEqual([])
+  })
+
+  test.each([
+    ['a block shorter than its header', Buffer.of(data), /shorter than its header/],
+    ['a block of an unknown kind', block(9), /unknown kind 9/],
+    ['credit that was never spent', block(credit, 1), /more credit than was spent/],
+    ['a block longer than a buffer', block(data, 0, Buffer.alloc(12_000)), /longer than agreed/],
+  ])('loses only its own connection for %s', async (_, bytes, reason) => {
+    const bystanders = await connectPair(subject)
+    const { peer, server } = await acceptRawPeer()
+    peer.send(bytes)
+    await until(() => server.errors.length > 0)
+    expect(server.errors[0].message).toMatch(reason)
+    expect(server.frames).toEqual([])
+    await bystanders.client.send('unharmed')
+    expect(await bystanders.server.texts(1)).toEqual(['unharmed'])
+  })
+
+  test('ends the link when it vanishes, after its last block', async () => {
+    const { peer, server } = await acceptRawPeer()
+    peer.send(block(data, 0, '\x04\0\0\0last'))
+    await server.texts(1)
+    peer.close()
+    await until(() => server.errors.length > 0)
+    expect(server.errors).toMatchObject([{ code: 'UNAVAILABLE', message: expect.stringMatching(/without a goodbye/) }])
+  })
+
+  test('is not asked for atomics that it did not announce', async () => {
+    const allocate = await openMemory(subject, 4096)
+    const { server } = await acceptRawPeer()
+    const grant = await server.link.grant((await allocate(8)).extent, 'rw')
+    await expect(server.link.fetchAdd(grant, 1n)).rejects.toMatchObject({
+      code: 'UNIMPLEMENTED',
+      message: expect.stringMatching(/device.* has none/),
+    })
+  })
+})
+
+describe('a server that is not ours', () => {
+  test.each([
+    ['accepts', (peer) => peer.accept(Buffer.from('hello there, stranger')), /does not speak rdma-rpc/],
+    ['accepts in a later version', (peer) => peer.accept(greeting({ version: 7 })), /speaks version 7/],
+    ['rejects', (peer) => peer.reject(Buffer.from('go away, stranger')), /does not speak rdma-rpc/],
+  ])('is named as such when it %s', async (_, answer, reason) => {
+    const peer = new RawPeer()
+    const outcome = subject.dial(peer.listen(), dialOptions()).catch((error) => error)
+    await answer(peer)
+    expect(await outcome).toMatchObject({ code: 'FAILED_PRECONDITION', message: expect.stringMatching(reason) })
+  })
+
+  test('holds a dial only until its signal, if it never answers', async () => {
+    const peer = new RawPeer()
+    const controller = new AbortController()
+    const outcome = subject.dial(peer.listen(), dialOptions(controller.signal)).catch((error) => error)
+    expect(await peer.nextEvent()).toMatchObject({ type: 'CONNECT_REQUEST' })
+    controller.abort('late')
+    expect(await outcome).toBe('late')
+  })
+})

@@ -1,0 +1,118 @@
+import { pinnedPoolBytes, rdmaAddresses } from '@rdma-rpc/native'
+import { describe, expect, test } from 'vitest'
+import { connectPair, openMemory, pattern, pinnedKiB, rdmaSubject, until } from '../links.fixture.js'
+
+const refused = { code: 'PERMISSION_DENIED', message: expect.stringContaining('REM_ACCESS_ERR') }
+
+// No library checks a key here: whatever is refused, the device refuses.
+describe.each([
+  ['memory windows', true],
+  ['a domain for each connection', false],
+])('with %s', (_, windows) => {
+  const subject = rdmaSubject({ rdma: { windows } })
+
+  /** The grant is the middle of `remote`. */
+  async function setUp(access) {
+    const allocate = await openMemory(subject, 2 ** 20)
+    const { client, server } = await connectPair(subject)
+    const [remote, local] = [await allocate(pattern(192)), await allocate(64)]
+    const grant = await server.link.grant(remote.extent.slice(64, 64), access)
+    await server.send('granted')
+    await client.texts(1)
+    return { client, server, remote, local, grant }
+  }
+
+  test.each(['read', 'write'])(
+    "another client's key is no good to %s with, and its owner is undisturbed",
+    async (verb) => {
+      const { client, server, remote, local, grant } = await setUp('rw')
+      const other = await connectPair(subject)
+      await expect(other.client.link[verb](grant, local.extent)).rejects.toMatchObject(refused)
+      await until(() => other.client.errors.length > 0 && other.server.errors.length > 0)
+      expect([remote.bytes, local.bytes]).toEqual([pattern(192), Buffer.alloc(64)])
+      await client.link.read(grant, local.extent)
+      expect(local.bytes).toEqual(pattern(192).subarray(64, 128))
+      expect([...client.errors, ...server.errors]).toEqual([])
+    },
+  )
+
+  test.each([
+    ['a write to a read-only grant', 'r', 'write', 0n],
+    ['a read of a write-only grant', 'w', 'read', 0n],
+    ['a write one byte past the end', 'rw', 'write', 1n],
+    ['a read one byte before the start', 'rw', 'read', -1n],
+  ])('%s is refused', async (_, access, verb, shift) => {
+    const { client, remote, local, grant } = await setUp(access)
+    const key = { addr: grant.addr + shift, rkey: grant.rkey }
+    await expect(client.link[verb](key, local.extent)).rejects.toMatchObject(refused)
+    expect([remote.bytes, local.bytes]).toEqual([pattern(192), Buffer.alloc(64)])
+  })
+
+  test('a key that was withdrawn by force stays dead when the memory is granted again', async () => {
+    const { client, server, remote, local, grant } = await setUp('w')
+    await grant.withdraw(false)
+    await server.link.grant(remote.extent.slice(64, 64), 'w')
+    await server.send('granted again')
+    await client.texts(2)
+    await expect(client.link.write(grant, local.extent)).rejects.toMatchObject(refused)
+    expect(remote.bytes).toEqual(pattern(192))
+  })
+
+  test('no key comes back, though one window has only 256', async () => {
+    const { server, remote } = await setUp('r')
+    // It keeps the range registered, and so the others' window alive.
+    await server.link.grant(remote.extent, 'r')
+    const keys = new Set()
+    for (let count = 0; count < 270; count++) {
+      const grant = await server.link.grant(remote.extent, 'r')
+      keys.add(grant.rkey)
+      await grant.withdraw(true)
+    }
+    expect(keys.size).toBe(270)
+  })
+
+  test('closing with grants outstanding unpins everything', async () => {
+    const pool = subject.createPool(2 ** 20)
+    const before = [pinnedKiB(), pinnedPoolBytes()]
+    const { client, server } = await connectPair(subject)
+    const block = await pool.alloc(2 ** 19)
+    const hold = subject.holdSpan(block, 'The span')
+    for (let count = 0; count < 3; count++) await server.link.grant(hold.extent, 'rw')
+    expect(pinnedKiB()).toBeGreaterThan(before[0] + 512)
+    await Promise.all([client.link.close(0), server.link.close(0)])
+    hold.end()
+    await pool.close()
+    await until(() => pinnedKiB() <= before[0] && pinnedPoolBytes() === before[1])
+  })
+})
+
+test('a span that is granted to many peers is pinned once', async () => {
+  const subject = rdmaSubject()
+  const { extent } = await (await openMemory(subject, 2 ** 21))(2 ** 20)
+  const { client, server } = await connectPair(subject)
+  await server.link.grant(extent, 'r')
+  const pinned = pinnedKiB()
+  await client.link.grant(extent, 'rw')
+  expect(pinnedKiB()).toBe(pinned)
+})
+
+test('a pool is registered once for a device, however often it is asked to and used', async () => {
+  const subject = rdmaSubject()
+  const pool = subject.createPool(2 ** 20)
+  const before = pinnedPoolBytes()
+  await Promise.all([pool.register(), pool.register()])
+  const registered = pinnedPoolBytes()
+  expect(registered - before).toBeLessThanOrEqual(new Set(rdmaAddresses().map(({ device }) => device)).size * 2 ** 20)
+  expect(registered).toBeGreaterThan(before)
+  const { client, server } = await connectPair(subject)
+  const hold = subject.holdSpan(await pool.alloc(64), 'The span')
+  const grant = await server.link.grant(hold.extent, 'r')
+  await server.send('granted')
+  await client.texts(1)
+  await client.link.read(grant, hold.extent)
+  await grant.withdraw(true)
+  expect(pinnedPoolBytes()).toBe(registered)
+  hold.end()
+  await pool.close()
+  expect(pinnedPoolBytes()).toBe(before)
+})
