@@ -1,1 +1,25 @@
-export { type Code, RpcError } from '@rdma-rpc/core'
+export type { Access, Block, Code, Pool, Span, Transport } from '@rdma-rpc/core'
+export { RpcError } from '@rdma-rpc/core'
+export type {
+  Call,
+  CallInfo,
+  CallOptions,
+  Cancellable,
+  Channel,
+  Client,
+  Handlers,
+  Metadata,
+  Middleware,
+  Stream,
+} from './api/calls.js'
+export type { Connection, ConnectOptions, Exposed, Server, ServerOptions, Stats } from './api/endpoints.js'
+export type { Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from './api/peer.js'
+export type { ChannelMethod, Method, OnewayMethod, Service, Streamed } from './contract/contract.js'
+export { channel, isError, method, oneway, service, stream } from './contract/contract.js'
+export type { Codec, Payload } from './encoding/index.js'
+export { bytes, struct, value } from './encoding/index.js'
+export { connect } from './endpoints/connect.js'
+export { createServer } from './endpoints/server.js'
+export { createPool } from './memory/create-pool.js'
+export { isRegion } from './memory/region.js'
+export { type Topic, topic } from './streams/topic.js'

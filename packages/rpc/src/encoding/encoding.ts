@@ -4,7 +4,7 @@ import type { ByteView } from '@rdma-rpc/core'
 export const borrowAboveBytes = 64 * 1024
 
 /** The size of a region's reference within a message. */
-export const regionReferenceBytes = 32
+export const regionReferenceBytes = 24
 
 /** How one kind of payload becomes the bytes of a message, and back. */
 export interface Encoding {

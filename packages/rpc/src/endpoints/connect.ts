@@ -1,0 +1,88 @@
+import { Cancellation, parseAddress, RpcError } from '@rdma-rpc/core'
+import type { BalanceOptions, Connection, ConnectOptions } from '../api/endpoints.js'
+import type { Peer } from '../api/peer.js'
+import { ClientConnection, SingleConnection } from './connection.js'
+import type { Target } from './dialler.js'
+import { Fleet } from './fleet.js'
+import { checkEncryptable } from './links.js'
+import { Resolver } from './resolver.js'
+import { Balancer } from './routers.js'
+import { checkChoice, checkMs, checkObject, invalid } from './settings.js'
+
+/** Once one server has answered, the others get this long, or as long again as it took, before `connect` resolves. */
+const minWaitForOthersMs = 1000
+
+/** As a `Peer` it stands for the current connection. */
+export function connect(address: string, options?: ConnectOptions): Promise<Connection & Peer>
+/** Balances over every address that the names resolve to. For one server's memory use `peers()` or `region.peer`. */
+export function connect(addresses: string[], options?: BalanceOptions): Promise<Connection>
+export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<Connection> {
+  const fleet = new Fleet(options)
+  const { signal, balance = 'round-robin', resolveIntervalMs = 10_000 } = options
+  const tls = options.tls === undefined ? undefined : { ...checkObject('tls', options.tls) }
+  const addresses = (Array.isArray(where) ? where : [where]).map(parseAddress)
+  for (const address of addresses) checkEncryptable(address, tls)
+  const what = `Connecting to ${[where].flat().join(', ')}`
+
+  if (!Array.isArray(where)) {
+    await reachFirst(fleet, what, signal, async () => addresses.map((address) => ({ address, tls })))
+    return new SingleConnection(fleet)
+  }
+  if (addresses.length === 0) throw invalid('connect() needs at least one address.')
+  const balancer = new Balancer(fleet, checkChoice('balance', balance, ['round-robin', 'least-busy']))
+  const resolver = new Resolver(addresses, tls, checkMs('resolveIntervalMs', resolveIntervalMs))
+  await reachFirst(fleet, what, signal, async () => {
+    const targets = await resolver.resolve()
+    if (targets.length === 0) throw summarise(resolver.problems)
+    return targets
+  })
+  if (resolver.hasNames) {
+    resolver.watch((targets) => fleet.setTargets(targets))
+    fleet.onTrouble = () => resolver.hurry()
+    fleet.mayGrow = true
+  }
+  return new ClientConnection(fleet, balancer, resolver)
+}
+
+/** Resolves with at least one server connected. Otherwise it leaves nothing behind. */
+async function reachFirst(
+  fleet: Fleet,
+  what: string,
+  signal: AbortSignal | undefined,
+  findTargets: () => Promise<Target[]>,
+): Promise<void> {
+  const startedAt = performance.now()
+  let cancellation: Cancellation | undefined
+  let timer: NodeJS.Timeout | undefined
+  try {
+    await new Promise<void>((resolve, reject) => {
+      cancellation = new Cancellation({ signal, timeoutMs: fleet.timeoutMs }, what, (error) => {
+        if (fleet.latest === undefined || signal?.aborted) reject(error)
+        else resolve()
+      })
+      const onAttemptOver = (): void => {
+        if (fleet.latest === undefined || cancellation === undefined) return
+        timer ??= setTimeout(resolve, Math.max(minWaitForOthersMs, performance.now() - startedAt))
+      }
+      findTargets()
+        .then((targets) => Promise.all(fleet.setTargets(targets).map((attempt) => attempt.then(onAttemptOver))))
+        .then(() => (fleet.latest === undefined ? reject(summarise(fleet.problems)) : resolve()), reject)
+    })
+  } catch (error) {
+    void fleet.close(0)
+    throw error
+  } finally {
+    cancellation?.stop()
+    cancellation = undefined
+    clearTimeout(timer)
+  }
+  fleet.release()
+}
+
+/** A server's refusal says more than another's absence. */
+function summarise(problems: RpcError[]): RpcError {
+  const cause = problems.find(({ code }) => code !== 'UNAVAILABLE') ?? problems[0]
+  if (cause === undefined) return new RpcError('UNAVAILABLE', 'No server could be reached.')
+  if (problems.length === 1) return cause
+  return new RpcError(cause.code, `None of ${problems.length} addresses could be reached. ${cause.message}`, { cause })
+}

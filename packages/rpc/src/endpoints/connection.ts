@@ -1,0 +1,111 @@
+import type { PeerCertificate } from 'node:tls'
+import type { Access, Span, Transport } from '@rdma-rpc/core'
+import type { Cancellable, Client, Handlers } from '../api/calls.js'
+import type { Connection, Stats } from '../api/endpoints.js'
+import type { CloseOptions, Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from '../api/peer.js'
+import { createClient } from '../calls/client.js'
+import type { Router } from '../calls/router.js'
+import type { Service } from '../contract/contract.js'
+import type { Session } from '../session/session.js'
+import type { Fleet } from './fleet.js'
+import type { Resolver } from './resolver.js'
+import { SingleRouter } from './routers.js'
+import { graceOf } from './settings.js'
+
+export class ClientConnection implements Connection {
+  readonly #fleet: Fleet
+  readonly #router: Router
+  readonly #resolver: Resolver | undefined
+
+  constructor(fleet: Fleet, router: Router, resolver?: Resolver) {
+    this.#fleet = fleet
+    this.#router = router
+    this.#resolver = resolver
+  }
+
+  client<S extends Service>(service: S): Client<S> {
+    return createClient(service, this.#router)
+  }
+
+  add<S extends Service>(service: S, handlers: Handlers<S>): this {
+    this.#fleet.endpoint.registry.add(service, handlers)
+    return this
+  }
+
+  peers(): readonly Peer[] {
+    return this.#fleet.ready.map((session) => session.peer)
+  }
+
+  on(event: 'connect' | 'disconnect', listener: (peer: Peer) => void): this {
+    this.#fleet.endpoint.on(event, listener)
+    return this
+  }
+
+  stats(): Stats {
+    return this.#fleet.endpoint.stats()
+  }
+
+  async close(options?: CloseOptions): Promise<void> {
+    const graceMs = graceOf(options)
+    this.#resolver?.stop()
+    await this.#fleet.close(graceMs)
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close()
+  }
+}
+
+/** A connection to one address. As a peer it stands for the latest session, and fails as that does once it has ended. */
+export class SingleConnection extends ClientConnection implements Peer {
+  readonly #fleet: Fleet
+
+  constructor(fleet: Fleet) {
+    super(fleet, new SingleRouter(fleet))
+    this.#fleet = fleet
+  }
+
+  get #peer(): Peer {
+    return (this.#fleet.latest as Session).peer
+  }
+
+  get address(): string {
+    return this.#peer.address
+  }
+
+  get transport(): Transport {
+    return this.#peer.transport
+  }
+
+  get certificate(): PeerCertificate | undefined {
+    return this.#peer.certificate
+  }
+
+  get auth(): unknown {
+    return this.#peer.auth
+  }
+
+  region<A extends Access>(name: string, access: A): RemoteRegion<A> {
+    return this.#peer.region(name, access)
+  }
+
+  grant<A extends Access>(span: Span, access: A): Promise<Grant<A>> {
+    return this.#peer.grant(span, access)
+  }
+
+  read(from: ReadableRegion, into: Span | readonly Span[], options?: Cancellable): Promise<void> {
+    return this.#peer.read(from, into, options)
+  }
+
+  write(to: WritableRegion, from: Span | readonly Span[], options?: Cancellable): Promise<void> {
+    return this.#peer.write(to, from, options)
+  }
+
+  fetchAdd(at: RemoteRegion<'rw'>, offset: number, add: bigint): Promise<bigint> {
+    return this.#peer.fetchAdd(at, offset, add)
+  }
+
+  compareSwap(at: RemoteRegion<'rw'>, offset: number, expected: bigint, next: bigint): Promise<bigint> {
+    return this.#peer.compareSwap(at, offset, expected, next)
+  }
+}

@@ -1,0 +1,105 @@
+import type { LinkStats } from '@rdma-rpc/core'
+import { EventEmitter } from 'eventemitter3'
+import type { Stats } from '../api/endpoints.js'
+import type { Peer } from '../api/peer.js'
+import { Registry } from '../calls/registry.js'
+import { isThenable } from '../calls/validation.js'
+import { Keepalive } from '../session/keepalive.js'
+import type { Session } from '../session/session.js'
+import { connectionClose, connectionOpen } from './diagnostics.js'
+import { pinnedPoolBytes } from './links.js'
+import { checkChoice, invalid, type Settings } from './settings.js'
+
+export class Tally {
+  calls = 0
+  endedCalls = 0
+  failedCalls = 0
+
+  end(failed: boolean): void {
+    this.endedCalls++
+    if (failed) this.failedCalls++
+  }
+}
+
+type Traffic = Omit<LinkStats, 'pinnedBytes'>
+
+/** What a server and a client's connection have in common: services, open sessions, events and counts. */
+export class Endpoint {
+  readonly registry: Registry
+  readonly tally = new Tally()
+  readonly sessions = new Set<Session>()
+  private readonly events = new EventEmitter<string>()
+  private readonly keepalive: Keepalive | undefined
+  private readonly endedTraffic: Traffic = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0 }
+
+  constructor(
+    readonly settings: Settings,
+    private readonly openEvent: 'connection' | 'connect',
+  ) {
+    this.registry = new Registry(settings.use.length > 0)
+    this.keepalive = settings.keepalive && new Keepalive(settings.keepalive)
+  }
+
+  on(event: string, listener: (peer: never) => void): void {
+    checkChoice('The event', event, [this.openEvent, 'disconnect'])
+    if (typeof listener !== 'function') throw invalid(`The listener for '${event}' must be a function.`)
+    this.events.on(event, (peer: Peer) => this.guard(`A listener for '${event}'`, () => listener(peer as never)))
+  }
+
+  /** For a session whose handshake has just succeeded. Throws if it has ended meanwhile. */
+  open(session: Session): void {
+    if (session.closedBy !== undefined) throw session.closedBy
+    const { peer } = session
+    this.sessions.add(session)
+    this.keepalive?.watch(session)
+    session.open()
+    this.settings.logger.debug({ peer: peer.address }, 'A connection has opened.')
+    connectionOpen.publish({ peer })
+  }
+
+  announce({ peer }: Session): void {
+    this.events.emit(this.openEvent, peer)
+  }
+
+  onSessionEnded(session: Session): void {
+    if (!this.sessions.delete(session)) return
+    const { peer, closedBy: error } = session
+    addTraffic(this.endedTraffic, session.link.stats())
+    this.keepalive?.forget(session)
+    this.settings.logger.debug({ peer: peer.address, reason: error?.message }, 'A connection has ended.')
+    connectionClose.publish({ peer, error })
+    this.events.emit('disconnect', peer)
+  }
+
+  stats(): Stats {
+    const { calls, endedCalls, failedCalls } = this.tally
+    const traffic = { ...this.endedTraffic }
+    let pinnedBytes = 0
+    for (const { link } of this.sessions) {
+      const stats = link.stats()
+      addTraffic(traffic, stats)
+      pinnedBytes += stats.pinnedBytes
+    }
+    if (pinnedBytes > 0) pinnedBytes += pinnedPoolBytes()
+    const connections = this.sessions.size
+    return { connections, activeCalls: calls - endedCalls, calls, failedCalls, ...traffic, pinnedBytes }
+  }
+
+  /** Runs a user's listener, whose failure is logged and harms nothing else. */
+  guard(what: string, listener: () => unknown): void {
+    const log = (err: unknown): void => this.settings.logger.error({ err }, `${what} threw.`)
+    try {
+      const returned = listener()
+      if (isThenable(returned)) returned.then(undefined, log)
+    } catch (thrown) {
+      log(thrown)
+    }
+  }
+}
+
+function addTraffic(total: Traffic, more: Traffic): void {
+  total.bytesSent += more.bytesSent
+  total.bytesReceived += more.bytesReceived
+  total.sends += more.sends
+  total.creditStalls += more.creditStalls
+}

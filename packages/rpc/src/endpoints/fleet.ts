@@ -1,0 +1,139 @@
+import { checkInteger, formatAddress, RpcError } from '@rdma-rpc/core'
+import type { ConnectOptions } from '../api/endpoints.js'
+import { copyMetadata } from '../calls/metadata.js'
+import type { MethodSpec } from '../contract/method-spec.js'
+import type { Session } from '../session/session.js'
+import { Backend, type BackendOwner, type ReconnectSettings } from './backend.js'
+import { Dialler, type Target } from './dialler.js'
+import { Endpoint } from './endpoint.js'
+import { checkMs, checkObject, checkSettings, invalid } from './settings.js'
+
+/** The servers of one client connection: one for a single address, and any number behind a balancer. */
+export class Fleet implements BackendOwner {
+  readonly endpoint: Endpoint
+  readonly dialler: Dialler
+  readonly reconnect: ReconnectSettings | undefined
+  readonly retries: number
+  readonly timeoutMs: number
+  /** The sessions that take calls. */
+  ready: Session[] = []
+  /** The latest session to open, which may have ended. */
+  latest: Session | undefined
+  isClosed = false
+  /** Called when a server is lost, or cannot be reached. */
+  onTrouble: (() => void) | undefined
+  /** Whether servers may still be added. */
+  mayGrow = false
+  private readonly backends = new Map<string, Backend>()
+  private readonly waiters = new Set<() => void>()
+  /** The sessions whose frames wait until `connect` has resolved. Undefined from then on. */
+  private held: Session[] | undefined = []
+  private readonly warned = new WeakSet<Backend>()
+
+  constructor(options: ConnectOptions) {
+    this.endpoint = new Endpoint(checkSettings(options), 'connect')
+    const { credentials = {}, reconnect = {}, retries = 0, timeoutMs = 20_000 } = options
+    this.timeoutMs = timeoutMs === Infinity ? timeoutMs : checkMs('timeoutMs', timeoutMs, 0)
+    this.retries = checkInteger('retries', retries, 0)
+    this.reconnect = reconnect === false ? undefined : checkReconnect(checkObject('reconnect', reconnect))
+    const checked = typeof credentials === 'function' ? credentials : copyMetadata(credentials, 'The credentials')
+    this.dialler = new Dialler(this.endpoint, checked, this.timeoutMs)
+  }
+
+  get problems(): RpcError[] {
+    return [...this.backends.values()].flatMap(({ problem }) => problem ?? [])
+  }
+
+  /** Connects to the new targets, and lets the calls on dropped ones finish. Returns the first attempts. */
+  setTargets(targets: readonly Target[]): Promise<void>[] {
+    if (this.isClosed) return []
+    const wanted = new Map(targets.map((target) => [formatAddress(target.address), target]))
+    const attempts: Promise<void>[] = []
+    for (const [key, target] of wanted) {
+      if (this.backends.has(key)) continue
+      const backend = new Backend(target, this)
+      this.backends.set(key, backend)
+      attempts.push(backend.connect())
+    }
+    for (const [key, backend] of this.backends) {
+      if (wanted.has(key)) continue
+      this.backends.delete(key)
+      backend.stop()
+      void backend.session?.close(Infinity)
+    }
+    return attempts
+  }
+
+  /** Dispatches the servers' calls from the next turn on, so that the user can add services first. */
+  release(): void {
+    setImmediate(() => {
+      const held = this.held ?? []
+      this.held = undefined
+      for (const session of held) session.mailbox.forward()
+    })
+  }
+
+  onConnected(session: Session): void {
+    this.latest = session
+    this.refresh()
+    if (this.held !== undefined) {
+      this.held.push(session)
+      return
+    }
+    this.endpoint.announce(session)
+    session.mailbox.forward()
+  }
+
+  onChanged(backend: Backend): void {
+    this.refresh()
+    if (backend.session !== undefined || this.isClosed) return
+    this.onTrouble?.()
+    this.warnOnce(backend)
+  }
+
+  whenChanged(listener: () => void): (() => void) | undefined {
+    const hasHope = this.mayGrow || [...this.backends.values()].some((backend) => !backend.hasGivenUp)
+    if (this.isClosed || !hasHope) return undefined
+    this.waiters.add(listener)
+    return () => this.waiters.delete(listener)
+  }
+
+  unavailable(spec: MethodSpec | string): RpcError {
+    const doing = `Cannot ${typeof spec === 'string' ? spec : `call ${spec.name}`}`
+    if (this.isClosed) return new RpcError('UNAVAILABLE', `${doing}: the connection has been closed.`)
+    if (this.ready.length > 0) return new RpcError('UNAVAILABLE', `${doing}: every server says that it is not serving.`)
+    const [cause] = this.problems
+    const why = cause?.message ?? 'The server is closing.'
+    const remedy = this.reconnect === undefined ? '' : ' Reconnecting; a call with waitForReady waits for that.'
+    return new RpcError('UNAVAILABLE', `${doing}: no server is connected. ${why}${remedy}`, { cause })
+  }
+
+  async close(graceMs: number): Promise<void> {
+    this.isClosed = true
+    for (const backend of this.backends.values()) backend.stop()
+    const closing = [...this.endpoint.sessions].map((session) => session.close(graceMs))
+    this.refresh()
+    await Promise.all(closing)
+  }
+
+  private refresh(): void {
+    this.ready = [...this.backends.values()].flatMap(({ session }) => (session?.takesCalls ? session : []))
+    for (const waiter of [...this.waiters]) waiter()
+  }
+
+  /** A server that is down is routine. One that turns the client away needs a person. */
+  private warnOnce(backend: Backend): void {
+    const err = backend.problem
+    const isRefusal = err?.code === 'UNAUTHENTICATED' || err?.code === 'PERMISSION_DENIED'
+    if (!isRefusal || this.held !== undefined || this.warned.has(backend)) return
+    this.warned.add(backend)
+    this.endpoint.settings.logger.warn({ address: formatAddress(backend.target.address), err }, 'Cannot reconnect.')
+  }
+}
+
+function checkReconnect({ minMs, maxMs }: Partial<ReconnectSettings>): ReconnectSettings {
+  const max = checkMs('reconnect.maxMs', maxMs ?? Math.max(5000, Number(minMs) || 0))
+  const min = checkMs('reconnect.minMs', minMs ?? Math.min(100, max))
+  if (min > max) throw invalid('reconnect.minMs must not be above reconnect.maxMs.')
+  return { minMs: min, maxMs: max }
+}

@@ -1,0 +1,105 @@
+import { type Admission, checkInteger, FrameType, type Link, RpcError, toRpcError } from '@rdma-rpc/core'
+import type { ServerOptions } from '../api/endpoints.js'
+import { admit, welcome } from '../session/handshake.js'
+import { type Health, healthy } from '../session/health.js'
+import { Session } from '../session/session.js'
+import { encodeFields } from '../wire/fields.js'
+import type { Offer } from './auto-listener.js'
+import type { Endpoint } from './endpoint.js'
+import { checkMs, invalid } from './settings.js'
+
+/** Takes a server's clients from their first packet to the end of their handshake, within its limits. */
+export class Reception {
+  readonly timeoutMs: number
+  health: Health = healthy
+  private readonly authenticate: ServerOptions<unknown>['authenticate']
+  private readonly maxConnections: number
+  private readonly maxHandshakes: number
+  /** Admitted clients that are not open yet, with or without a link. */
+  private places = 0
+  private readonly greeted = new Set<Session>()
+  /** They count as connected on their own side, and may have sent calls already. */
+  private readonly welcomed = new Set<Session>()
+  private isClosed = false
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    { authenticate, maxConnections = 10_000, maxHandshakes = 2048, handshakeTimeoutMs = 20_000 }: ServerOptions<unknown>,
+  ) {
+    if (authenticate !== undefined && typeof authenticate !== 'function') throw invalid('authenticate must be a function.')
+    this.authenticate = authenticate
+    this.maxConnections = checkInteger('maxConnections', maxConnections, 1)
+    this.maxHandshakes = checkInteger('maxHandshakes', maxHandshakes, 1)
+    this.timeoutMs = checkMs('handshakeTimeoutMs', handshakeTimeoutMs)
+  }
+
+  /** Every client that has had its welcome. */
+  get clients(): Session[] {
+    return [...this.endpoint.sessions, ...this.welcomed]
+  }
+
+  admit(offer: Offer): Admission | string {
+    if (this.endpoint.sessions.size + this.places >= this.maxConnections) {
+      return `it has its limit of ${this.maxConnections} connections (maxConnections)`
+    }
+    if (this.places >= this.maxHandshakes) return `it has its limit of ${this.maxHandshakes} handshakes (maxHandshakes)`
+    this.places++
+    const deadline = performance.now() + this.timeoutMs
+    return {
+      fill: (link) => void this.receive(link, offer, deadline),
+      giveUp: () => void this.places--,
+    }
+  }
+
+  /** Turns away the clients that have had no welcome. */
+  close(): void {
+    this.isClosed = true
+    for (const session of this.greeted) session.abort(closing())
+  }
+
+  private async receive(link: Link, offer: Offer, deadline: number): Promise<void> {
+    const { endpoint } = this
+    const session = new Session(link, endpoint, 1)
+    const timer = setTimeout(() => session.abort(this.tooSlow()), Math.max(0, deadline - performance.now()))
+    try {
+      await this.shakeHands(session, offer)
+      if (!session.isClosed) endpoint.open(session)
+    } catch (thrown) {
+      const error = toRpcError(thrown, 'INTERNAL', 'The handshake failed')
+      endpoint.settings.logger.debug({ peer: link.address, code: error.code }, 'A handshake failed.')
+      session.abort(error)
+    } finally {
+      clearTimeout(timer)
+      this.greeted.delete(session)
+      this.welcomed.delete(session)
+      this.places--
+    }
+    if (!session.hasOpened) return
+    endpoint.announce(session)
+    session.mailbox.forward()
+  }
+
+  private async shakeHands(session: Session, offer: Offer): Promise<void> {
+    if (this.isClosed) throw closing()
+    this.greeted.add(session)
+    const first = await session.mailbox.take(FrameType.hello, FrameType.probe)
+    if (first.type === FrameType.probe) {
+      // The client comes back on the link that it chooses, and must find its place free.
+      session.outbox.post(FrameType.offer, 0, encodeFields(offer))
+      session.leave()
+      return
+    }
+    const regions = await admit(session, first, this.authenticate)
+    this.greeted.delete(session)
+    this.welcomed.add(session)
+    await welcome(session, regions, this.health)
+  }
+
+  private tooSlow(): RpcError {
+    return new RpcError('DEADLINE_EXCEEDED', `The handshake took over ${this.timeoutMs} ms (handshakeTimeoutMs).`)
+  }
+}
+
+function closing(): RpcError {
+  return new RpcError('UNAVAILABLE', 'The server is closing.')
+}

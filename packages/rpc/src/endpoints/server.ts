@@ -1,0 +1,102 @@
+import type { TlsOptions } from 'node:tls'
+import { FrameType, type LinkListener, type ListenOptions, parseAddress, RpcError } from '@rdma-rpc/core'
+import type { Handlers } from '../api/calls.js'
+import type { EndpointOptions, Server, ServerOptions, Stats } from '../api/endpoints.js'
+import type { CloseOptions, Peer } from '../api/peer.js'
+import type { Service } from '../contract/contract.js'
+import { compileService } from '../contract/method-spec.js'
+import { encodeFields } from '../wire/fields.js'
+import { listenAuto, type Offer } from './auto-listener.js'
+import { Endpoint } from './endpoint.js'
+import { listenLink } from './links.js'
+import { Reception } from './reception.js'
+import { addReflection } from './reflection.js'
+import { checkObject, checkSettings, graceOf, invalid } from './settings.js'
+
+export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}): Server<Auth> {
+  return new RpcServer(options)
+}
+
+class RpcServer<Auth> implements Server<Auth> {
+  readonly #endpoint: Endpoint
+  readonly #reception: Reception
+  readonly #tls: TlsOptions | undefined
+  /** Those that are still starting, too. One that fails to start leaves undefined. */
+  readonly #listeners = new Set<Promise<LinkListener | undefined>>()
+  #closed: Promise<unknown> | undefined
+
+  constructor(options: ServerOptions<Auth>) {
+    this.#endpoint = new Endpoint(checkSettings(options as EndpointOptions), 'connection')
+    this.#reception = new Reception(this.#endpoint, options as ServerOptions<unknown>)
+    const { tls, reflection = true } = options
+    this.#tls = tls === undefined ? undefined : { ...checkObject('tls', tls) }
+    if (typeof reflection !== 'boolean') throw invalid('reflection must be true or false.')
+    if (reflection) addReflection(this.#endpoint.registry)
+  }
+
+  add<S extends Service>(service: S, handlers: Handlers<S, Auth>): this {
+    this.#endpoint.registry.add(service, handlers)
+    return this
+  }
+
+  async listen(text: string): Promise<string> {
+    const address = parseAddress(text)
+    this.#checkOpen(text)
+    const starting =
+      address.scheme === 'auto'
+        ? listenAuto(address, (offer) => this.#listenOptions(offer), this.#tls)
+        : listenLink(address, this.#listenOptions({}), this.#tls)
+    const settled: Promise<LinkListener | undefined> = starting.catch(() => void this.#listeners.delete(settled))
+    this.#listeners.add(settled)
+    const listener = await starting
+    this.#checkOpen(text)
+    return listener.address
+  }
+
+  setServing(serving: boolean, service?: Service): void {
+    if (typeof serving !== 'boolean') throw invalid('setServing() takes true or false.')
+    const reception = this.#reception
+    const { health } = reception
+    if (service === undefined) reception.health = { ...health, serving }
+    else {
+      compileService(service)
+      const others = health.notServing.filter((name) => name !== service.name)
+      reception.health = { ...health, notServing: serving ? others : [...others, service.name] }
+    }
+    const body = encodeFields(reception.health)
+    for (const session of reception.clients) session.outbox.post(FrameType.health, 0, body)
+  }
+
+  on(event: 'connection' | 'disconnect', listener: (peer: Peer<Auth>) => void): this {
+    this.#endpoint.on(event, listener)
+    return this
+  }
+
+  stats(): Stats {
+    return this.#endpoint.stats()
+  }
+
+  async close(options?: CloseOptions): Promise<void> {
+    const graceMs = graceOf(options)
+    const listeners = [...this.#listeners].map(async (starting) => (await starting)?.close())
+    this.#listeners.clear()
+    this.#reception.close()
+    const sessions = this.#reception.clients.map((session) => session.close(graceMs))
+    this.#closed = Promise.all([this.#closed, ...listeners, ...sessions])
+    await this.#closed
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close()
+  }
+
+  #listenOptions(offer: Offer): ListenOptions {
+    const { logger, poll, rdma } = this.#endpoint.settings
+    return { logger, poll, rdma, setupTimeoutMs: this.#reception.timeoutMs, admit: () => this.#reception.admit(offer) }
+  }
+
+  #checkOpen(address: string): void {
+    if (this.#closed === undefined) return
+    throw new RpcError('FAILED_PRECONDITION', `Cannot listen on ${address}: the server is closed. Create a new one.`)
+  }
+}

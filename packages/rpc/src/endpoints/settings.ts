@@ -1,0 +1,106 @@
+import { checkInteger, type LinkOptions, type Logger, RpcError } from '@rdma-rpc/core'
+import type { Middleware } from '../api/calls.js'
+import type { EndpointOptions } from '../api/endpoints.js'
+import type { CloseOptions } from '../api/peer.js'
+import { defaultLogger } from '../default-logger.js'
+import { checkExposed } from '../memory/expose.js'
+import type { KeepaliveSettings } from '../session/keepalive.js'
+
+const KiB = 1024
+const MiB = 1024 * KiB
+const longestTimerMs = 2 ** 31 - 1
+
+export const maxWindowBytes = 1024 * MiB
+
+/** Each numeric option of both ends, with its default and its range. */
+const numbers = {
+  maxMessageBytes: [64 * MiB, 1, 2046 * MiB],
+  maxMetadataBytes: [32 * KiB, 64, 512 * KiB],
+  maxDepth: [128, 1, 1000],
+  maxQueuedBytes: [256 * MiB, 1, Number.MAX_SAFE_INTEGER],
+  maxBufferedBytes: [1024 * MiB, 1, Number.MAX_SAFE_INTEGER],
+  streamWindowBytes: [256 * KiB, 1, maxWindowBytes],
+  revokeTimeoutMs: [10_000, 1, longestTimerMs],
+  maxCallsPerConnection: [65_536, 1, 2 ** 24],
+} as const
+
+type Numbers = Record<keyof typeof numbers, number>
+
+/** An endpoint's options, checked and with their defaults. */
+export interface Settings extends Readonly<Numbers>, LinkOptions {
+  readonly expose: NonNullable<EndpointOptions['expose']>
+  readonly use: readonly Middleware[]
+  readonly keepalive: KeepaliveSettings | undefined
+}
+
+export function checkSettings(options: EndpointOptions & Partial<Numbers>): Settings {
+  const { expose = {}, use = [], poll = 'adaptive', rdma = {}, keepalive = {}, logger } = checkObject('options', options)
+  const checked = Object.entries(numbers).map(([name, [fallback, min, max]]) => {
+    return [name, checkInteger(name, options[name as keyof Numbers] ?? fallback, min, max)]
+  })
+  const limits: Numbers = Object.fromEntries(checked)
+  if (options.streamWindowBytes === undefined) {
+    limits.streamWindowBytes = Math.min(limits.streamWindowBytes, limits.maxBufferedBytes)
+  } else if (limits.streamWindowBytes > limits.maxBufferedBytes) {
+    throw invalid('streamWindowBytes must not be above maxBufferedBytes, or no stream could open.')
+  }
+  if (!Array.isArray(use) || !use.every((middleware) => typeof middleware === 'function')) {
+    throw invalid('use must be an array of middleware functions.')
+  }
+  return {
+    ...limits,
+    expose: typeof expose === 'function' ? expose : checkExposed(expose),
+    use: [...use],
+    poll: checkChoice('poll', poll, ['adaptive', 'busy', 'event']),
+    rdma: { ...checkObject('rdma', rdma) },
+    keepalive: keepalive === false ? undefined : checkKeepalive(checkObject('keepalive', keepalive)),
+    logger: logger === undefined ? defaultLogger : guardLogger(logger),
+  }
+}
+
+export function graceOf(options: CloseOptions | undefined): number {
+  const { graceMs = 5000 } = options ?? {}
+  return graceMs === Infinity ? graceMs : checkMs('graceMs', graceMs, 0)
+}
+
+/** A duration that a timer can hold. */
+export function checkMs(name: string, value: unknown, min = 1): number {
+  if (typeof value === 'number' && value >= min && value <= longestTimerMs) return value
+  throw invalid(`${name} must be a number of milliseconds from ${min} to ${longestTimerMs}.`)
+}
+
+export function checkObject<T extends object>(name: string, value: T): T {
+  if (typeof value === 'object' && value !== null && !Array.isArray(value)) return value
+  throw invalid(`${name} must be an object.`)
+}
+
+export function checkChoice<const T extends string>(name: string, value: unknown, choices: readonly T[]): T {
+  if (choices.includes(value as T)) return value as T
+  throw invalid(`${name} must be one of ${choices.map((choice) => `'${choice}'`).join(', ')}.`)
+}
+
+export function invalid(message: string): RpcError {
+  return new RpcError('INVALID_ARGUMENT', message)
+}
+
+function checkKeepalive({ intervalMs = 10_000, timeoutMs = 20_000 }: Partial<KeepaliveSettings>): KeepaliveSettings {
+  return {
+    intervalMs: checkMs('keepalive.intervalMs', intervalMs),
+    timeoutMs: checkMs('keepalive.timeoutMs', timeoutMs),
+  }
+}
+
+/** The library logs from places that must not throw. */
+function guardLogger(logger: Logger): Logger {
+  const guard = (level: keyof Logger): Logger['warn'] => {
+    if (typeof logger?.[level] !== 'function') throw invalid(`logger needs a ${level} method, as a pino logger has.`)
+    return (fields, message) => {
+      try {
+        logger[level](fields, message)
+      } catch (err) {
+        defaultLogger.error({ err, unlogged: message }, 'The logger threw.')
+      }
+    }
+  }
+  return { debug: guard('debug'), info: guard('info'), warn: guard('warn'), error: guard('error') }
+}

@@ -1,0 +1,51 @@
+import { checkInteger, type RemoteKey, RpcError } from '@rdma-rpc/core'
+import type { Session } from '../session/session.js'
+import { checkWithin } from './region.js'
+import { checkTarget } from './target.js'
+
+export async function fetchAdd(session: Session, region: unknown, offset: number, add: bigint): Promise<bigint> {
+  const addend = toWord(add, 'The addend')
+  return atWord(session, region, offset, 'fetchAdd', (key) => session.link.fetchAdd(key, addend))
+}
+
+export async function compareSwap(
+  session: Session,
+  region: unknown,
+  offset: number,
+  expected: bigint,
+  next: bigint,
+): Promise<bigint> {
+  const words = [toWord(expected, 'The expected value'), toWord(next, 'The next value')] as const
+  return atWord(session, region, offset, 'compareSwap', (key) => session.link.compareSwap(key, ...words))
+}
+
+async function atWord(
+  session: Session,
+  region: unknown,
+  offset: number,
+  verb: string,
+  operate: (key: RemoteKey) => Promise<bigint>,
+): Promise<bigint> {
+  const reach = checkTarget(session, region, 'rw', verb)
+  const { granted } = reach
+  checkWithin(reach, checkInteger(`The offset of ${verb}`, offset, Number.MIN_SAFE_INTEGER), 8)
+  const addr = granted.addr + BigInt(reach.offset + offset)
+  if (addr % 8n !== 0n) {
+    throw new RpcError(
+      'INVALID_ARGUMENT',
+      `Cannot ${verb} at offset ${offset}: the word is not aligned. It must lie a multiple of 8 bytes into its block.`,
+    )
+  }
+  session.peerGrants.enter(granted)
+  try {
+    return await operate({ addr, rkey: granted.rkey })
+  } finally {
+    session.peerGrants.leave(granted)
+  }
+}
+
+/** A negative value stands for its two's complement, so that `fetchAdd` can subtract. */
+function toWord(value: unknown, what: string): bigint {
+  if (typeof value === 'bigint' && value >= -(2n ** 63n) && value < 2n ** 64n) return BigInt.asUintN(64, value)
+  throw new RpcError('INVALID_ARGUMENT', `${what} must be a bigint that fits in 64 bits, such as 1n.`)
+}

@@ -1,0 +1,51 @@
+import { holdSpan, RpcError } from '@rdma-rpc/core'
+import type { Exposed } from '../api/endpoints.js'
+import type { Session } from '../session/session.js'
+import { isRecord } from '../wire/fields.js'
+import { checkAccess, Region } from './region.js'
+
+/** Each exposed region's name, with the id of its grant. */
+export type RegionNames = [name: string, id: number][]
+
+/** Returns a copy, so that later changes have no effect. */
+export function checkExposed(exposed: unknown): Exposed {
+  if (!isRecord(exposed)) {
+    throw new RpcError('INVALID_ARGUMENT', 'expose must be, or return, an object such as { table: { span, access } }.')
+  }
+  const entries = Object.entries(exposed).map(([name, entry]) => {
+    const { span, access } = Object(entry) as Exposed[string]
+    checkAccess(access, `The access of the exposed region ${JSON.stringify(name)}`)
+    holdSpan(span, spanOf(name)).end()
+    if (span.byteLength === 0) throw new RpcError('INVALID_ARGUMENT', `${spanOf(name)} is empty.`)
+    return [name, { span, access }]
+  })
+  return Object.fromEntries(entries)
+}
+
+/** Grants the peer what the endpoint exposes. */
+export async function exposeRegions(session: Session): Promise<RegionNames> {
+  const { expose } = session.settings
+  const exposed = typeof expose === 'function' ? checkExposed(await expose(session.peer)) : expose
+  const names: RegionNames = []
+  for (const [name, { span, access }] of Object.entries(exposed)) {
+    try {
+      const region = await session.grants.grant(span, access, spanOf(name))
+      names.push([name, Region.reachOf(region)?.granted.id as number])
+    } catch (err) {
+      // Releasing an exposed block takes it from the peers. It must not keep new ones from connecting.
+      if (!(err instanceof RpcError) || err.code !== 'FAILED_PRECONDITION') throw err
+      session.logger.warn({ peer: session.address, err }, 'A region is no longer exposed.')
+    }
+  }
+  return names
+}
+
+export function isRegionNames(value: unknown): value is RegionNames {
+  const isPair = (pair: unknown): boolean =>
+    Array.isArray(pair) && typeof pair[0] === 'string' && Number.isInteger(pair[1])
+  return Array.isArray(value) && value.every(isPair)
+}
+
+function spanOf(name: string): string {
+  return `The span of the exposed region ${JSON.stringify(name)}`
+}

@@ -1,0 +1,147 @@
+import { type Access, FrameType, type Hold, holdSpan, type LinkGrant, protocolError, RpcError } from '@rdma-rpc/core'
+import type { Session } from '../session/session.js'
+import { encodeGrant, maxGrants } from './grant-frames.js'
+import { checkAccess, type Granted, Region } from './region.js'
+
+const maxGrantId = 2 ** 30 - 1
+
+/** Memory that the peer has been told of. Its block is held until the link says that the peer cannot touch it. */
+class OpenGrant implements Granted {
+  readonly isOurs = true
+  readonly addr: bigint
+  readonly rkey: number
+  readonly byteLength: number
+  isRevoked = false
+  private readonly withdrawn: Promise<void>
+  private resolveWithdrawn!: () => void
+  private timer: NodeJS.Timeout | undefined
+
+  constructor(
+    private readonly session: Session,
+    readonly id: number,
+    readonly access: Access,
+    private readonly key: LinkGrant,
+    private readonly hold: Hold,
+  ) {
+    this.addr = key.addr
+    this.rkey = key.rkey
+    this.byteLength = hold.extent.byteLength
+    this.withdrawn = new Promise((resolve) => {
+      this.resolveWithdrawn = resolve
+    })
+  }
+
+  /** It asks first, because a peer that touches an invalid key loses its queue pair. */
+  revoke(): Promise<void> {
+    if (this.isRevoked) return this.withdrawn
+    const { outbox, settings } = this.session
+    this.isRevoked = true
+    outbox.post(FrameType.revoke, this.id)
+    outbox.flushNow()
+    this.timer = setTimeout(() => this.force(), settings.revokeTimeoutMs)
+    return this.withdrawn
+  }
+
+  withdraw(peerStopped: boolean): void {
+    this.isRevoked = true
+    clearTimeout(this.timer)
+    void this.key.withdraw(peerStopped).then(() => {
+      this.hold.end()
+      this.resolveWithdrawn()
+    })
+  }
+
+  private force(): void {
+    const { logger, address, settings } = this.session
+    const fields = { peer: address, revokeTimeoutMs: settings.revokeTimeoutMs }
+    logger.warn(fields, 'The peer has not answered a revocation in time. Using force, where the link has any.')
+    this.withdraw(false)
+  }
+}
+
+export class GrantedRegion extends Region {
+  readonly #grant: OpenGrant
+
+  constructor(session: Session, grant: OpenGrant) {
+    super({ session, granted: grant, access: grant.access, offset: 0, byteLength: grant.byteLength })
+    this.#grant = grant
+  }
+
+  revoke(): Promise<void> {
+    return this.#grant.revoke()
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.revoke()
+  }
+}
+
+/** What this end has granted on one connection. A grant stays listed until the peer has acknowledged its end. */
+export class Grants {
+  private readonly open = new Map<number, OpenGrant>()
+  private opening = 0
+  private lastId = 0
+
+  constructor(private readonly session: Session) {}
+
+  find(id: number): Granted | undefined {
+    return this.open.get(id)
+  }
+
+  /** `what` names the span in errors. */
+  async grant(span: unknown, access: unknown, what: string): Promise<GrantedRegion> {
+    const { session } = this
+    checkAccess(access, "A grant's access")
+    session.checkOpen('grant memory')
+    if (this.open.size + this.opening >= maxGrants) {
+      throw new RpcError('RESOURCE_EXHAUSTED', `The connection has its limit of ${maxGrants} grants. Revoke some first.`)
+    }
+    let grant: OpenGrant | undefined
+    let wasReleased = false
+    const hold = holdSpan(span, what, () => {
+      wasReleased = true
+      void grant?.revoke()
+    })
+    const key = await this.openKey(hold, access, what)
+    grant = new OpenGrant(session, this.nextId(), access, key, hold)
+    if (wasReleased || session.isClosed) {
+      grant.withdraw(true)
+      session.checkOpen('grant memory')
+      throw new RpcError('FAILED_PRECONDITION', `${what} was released while it was being granted.`)
+    }
+    this.open.set(grant.id, grant)
+    session.outbox.post(FrameType.grant, grant.id, encodeGrant(grant))
+    return new GrantedRegion(session, grant)
+  }
+
+  onRevoked(id: number): void {
+    const grant = this.open.get(id)
+    if (grant?.isRevoked !== true) throw protocolError('it acknowledged a revocation that was never asked for')
+    this.open.delete(id)
+    grant.withdraw(true)
+  }
+
+  close(): void {
+    for (const grant of this.open.values()) grant.withdraw(false)
+    this.open.clear()
+  }
+
+  private async openKey(hold: Hold, access: Access, what: string): Promise<LinkGrant> {
+    this.opening++
+    try {
+      if (hold.extent.byteLength > 0) return await this.session.link.grant(hold.extent, access)
+      throw new RpcError('INVALID_ARGUMENT', `${what} is empty. Grant at least one byte.`)
+    } catch (error) {
+      hold.end()
+      throw error
+    } finally {
+      this.opening--
+    }
+  }
+
+  private nextId(): number {
+    do this.lastId = (this.lastId % maxGrantId) + 1
+    while (this.open.has(this.lastId))
+    return this.lastId
+  }
+}

@@ -1,0 +1,81 @@
+import { type Frame, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
+import type { Session } from '../session/session.js'
+import { decodeGrant, maxGrants } from './grant-frames.js'
+import { allows, checkAccess, type Granted, Region } from './region.js'
+
+/** What the peer has granted to this end, and which of it is in use. */
+export class PeerGrants {
+  private readonly open = new Map<number, Granted>()
+  private readonly exposed = new Map<string, Granted | undefined>()
+  /** How many operations may still touch each grant. */
+  private readonly users = new Map<Granted, number>()
+
+  constructor(private readonly session: Session) {}
+
+  get isIdle(): boolean {
+    return this.users.size === 0
+  }
+
+  find(id: number): Granted | undefined {
+    return this.open.get(id)
+  }
+
+  onGrant(frame: Frame): void {
+    const granted = decodeGrant(frame)
+    if (this.open.has(granted.id)) throw protocolError(`it used the grant id ${granted.id} twice`)
+    if (this.open.size >= maxGrants) throw protocolError(`it opened more than ${maxGrants} grants`)
+    this.open.set(granted.id, granted)
+  }
+
+  onRevoke(id: number): void {
+    const granted = this.open.get(id)
+    if (granted === undefined || granted.isRevoked) throw protocolError('it revoked a grant that is not open')
+    granted.isRevoked = true
+    if (!this.users.has(granted)) this.acknowledge(granted)
+  }
+
+  /** A grant that is gone was revoked during the handshake. */
+  nameExposed(name: string, id: number): void {
+    this.exposed.set(name, this.open.get(id))
+  }
+
+  region(name: string, access: unknown): Region {
+    const { session } = this
+    checkAccess(access, "A region's access")
+    const granted = this.exposed.get(name)
+    const quoted = JSON.stringify(String(name))
+    if (granted === undefined) {
+      const names = [...this.exposed.keys()].slice(0, 20).map((known) => JSON.stringify(known))
+      const remedy = names.length > 0 ? `It exposes ${names.join(', ')}.` : 'Add it to the `expose` option there.'
+      throw new RpcError('NOT_FOUND', `The peer at ${session.address} exposes no region ${quoted}. ${remedy}`)
+    }
+    if (!allows(granted.access, access)) {
+      const message = `The region ${quoted} is exposed with the access '${granted.access}', not '${access}'.`
+      throw new RpcError('PERMISSION_DENIED', message)
+    }
+    return new Region({ session, granted, access, offset: 0, byteLength: granted.byteLength })
+  }
+
+  /** A revocation is not acknowledged between `enter` and `leave`. */
+  enter(granted: Granted): void {
+    this.users.set(granted, (this.users.get(granted) ?? 0) + 1)
+  }
+
+  leave(granted: Granted): void {
+    const left = (this.users.get(granted) as number) - 1
+    if (left > 0) {
+      this.users.set(granted, left)
+      return
+    }
+    this.users.delete(granted)
+    if (granted.isRevoked) this.acknowledge(granted)
+    this.session.noteProgress()
+  }
+
+  private acknowledge(granted: Granted): void {
+    const { outbox } = this.session
+    this.open.delete(granted.id)
+    outbox.post(FrameType.revoked, granted.id)
+    outbox.flushNow()
+  }
+}

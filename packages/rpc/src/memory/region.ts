@@ -1,0 +1,136 @@
+import { inspect } from 'node:util'
+import { type Access, checkInteger, type RemoteKey, RpcError } from '@rdma-rpc/core'
+import type { Peer, RemoteRegion } from '../api/peer.js'
+import { regionReferenceBytes, TravelsByReference } from '../encoding/encoding.js'
+import type { Session } from '../session/session.js'
+import type { Referable } from '../wire/encoded.js'
+
+/** One grant, as either end of its connection knows it. */
+export interface Granted extends RemoteKey {
+  readonly id: number
+  readonly isOurs: boolean
+  readonly access: Access
+  readonly byteLength: number
+  isRevoked: boolean
+}
+
+/** What a region stands for, out of its user's reach. */
+export interface Reach {
+  readonly session: Session
+  readonly granted: Granted
+  readonly access: Access
+  readonly offset: number
+  readonly byteLength: number
+}
+
+/** On the wire an access is its index here. */
+export const accesses = [undefined, 'r', 'w', 'rw'] as const
+
+export function checkAccess(access: unknown, what: string): asserts access is Access {
+  if (access === 'r' || access === 'w' || access === 'rw') return
+  throw new RpcError('INVALID_ARGUMENT', `${what} must be 'r', 'w' or 'rw'.`)
+}
+
+export function allows(held: Access, wanted: Access): boolean {
+  return held === 'rw' || held === wanted
+}
+
+export class Region extends TravelsByReference implements Referable {
+  readonly #reach: Reach
+
+  constructor(reach: Reach) {
+    super()
+    this.#reach = reach
+  }
+
+  static reachOf(candidate: unknown): Reach | undefined {
+    return typeof candidate === 'object' && candidate !== null && #reach in candidate ? candidate.#reach : undefined
+  }
+
+  get peer(): Peer {
+    return this.#reach.session.peer
+  }
+
+  get access(): Access {
+    return this.#reach.access
+  }
+
+  get addr(): bigint {
+    return this.#reach.granted.addr + BigInt(this.#reach.offset)
+  }
+
+  get rkey(): number {
+    return this.#reach.granted.rkey
+  }
+
+  get byteLength(): number {
+    return this.#reach.byteLength
+  }
+
+  get home(): object {
+    return this.#reach.session
+  }
+
+  subspan(offset: number, length?: number): Region {
+    const reach = this.#reach
+    checkInteger("A subspan's offset", offset, Number.MIN_SAFE_INTEGER)
+    const byteLength = checkInteger("A subspan's length", length ?? reach.byteLength - offset, Number.MIN_SAFE_INTEGER)
+    checkWithin(reach, offset, byteLength)
+    return new Region({ ...reach, offset: reach.offset + offset, byteLength })
+  }
+
+  /** Little-endian: u32 grant id, u8 whether the sender owns the memory, u8 access, u16 zero, u64 offset, u64 length. */
+  reference(): Uint8Array {
+    const { granted, access, offset, byteLength } = this.#reach
+    if (granted.isRevoked) throw revoked()
+    const bytes = Buffer.allocUnsafe(regionReferenceBytes)
+    bytes.writeUInt32LE(granted.id, 0)
+    bytes.writeUInt32LE(Number(granted.isOurs) | (accesses.indexOf(access) << 8), 4)
+    bytes.writeBigUInt64LE(BigInt(offset), 8)
+    bytes.writeBigUInt64LE(BigInt(byteLength), 16)
+    return bytes
+  }
+
+  [inspect.custom](): string {
+    return `RemoteRegion { peer: ${this.peer.address}, access: ${this.access}, byteLength: ${this.byteLength} }`
+  }
+}
+
+/** The reverse of `reference`. A grant that was revoked while its region was under way gives a region that is stale. */
+export function readRegion(session: Session, view: DataView, at: number): Region {
+  const id = view.getUint32(at, true)
+  const isOurs = view.getUint8(at + 4) === 0
+  const access = accesses[view.getUint8(at + 5)]
+  const offset = Number(view.getBigUint64(at + 8, true))
+  const byteLength = Number(view.getBigUint64(at + 16, true))
+  const end = offset + byteLength
+  if (access === undefined || !Number.isSafeInteger(end)) throw new Error('a region is malformed')
+  const granted = (isOurs ? session.grants : session.peerGrants).find(id) ?? {
+    id,
+    isOurs,
+    access,
+    addr: 0n,
+    rkey: 0,
+    byteLength: end,
+    isRevoked: true,
+  }
+  if (end > granted.byteLength || !allows(granted.access, access)) throw new Error('a region exceeds its grant')
+  return new Region({ session, granted, access, offset, byteLength })
+}
+
+export function checkWithin(reach: Reach, offset: number, length: number): void {
+  if (offset >= 0 && length >= 0 && offset + length <= reach.byteLength) return
+  throw new RpcError(
+    'OUT_OF_RANGE',
+    `Cannot take ${length} bytes at offset ${offset} of a region of ${reach.byteLength} bytes. Stay within its byteLength.`,
+  )
+}
+
+export function revoked(): RpcError {
+  return new RpcError('FAILED_PRECONDITION', 'The region has been revoked. Get a new grant from its owner.')
+}
+
+/** For schemas, as in `z.custom(isRegion)`. */
+export function isRegion(candidate: unknown): candidate is RemoteRegion {
+  return Region.reachOf(candidate) !== undefined
+}

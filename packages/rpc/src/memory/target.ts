@@ -1,0 +1,26 @@
+import { type Access, RpcError } from '@rdma-rpc/core'
+import type { Session } from '../session/session.js'
+import { foreignRegion } from '../wire/encoded.js'
+import { allows, type Reach, Region, revoked } from './region.js'
+
+/** Makes every check that the peer's card would, since a failure there costs the connection. `verb` is for errors. */
+export function checkTarget(session: Session, region: unknown, access: Access, verb: string): Reach {
+  const reach = Region.reachOf(region)
+  if (reach === undefined) {
+    throw new RpcError(
+      'INVALID_ARGUMENT',
+      `Cannot ${verb}: the first argument is no region. Get one from peer.region(), or from a grant that the peer sent.`,
+    )
+  }
+  if (reach.session !== session) throw foreignRegion()
+  session.checkOpen(verb)
+  if (reach.granted.isOurs) {
+    throw new RpcError('INVALID_ARGUMENT', `Cannot ${verb}: the region is this end's own memory. Use its span.`)
+  }
+  if (!allows(reach.access, access)) {
+    const message = `Cannot ${verb}: the region has the access '${reach.access}', and this needs '${access}'.`
+    throw new RpcError('PERMISSION_DENIED', message)
+  }
+  if (reach.granted.isRevoked) throw revoked()
+  return reach
+}

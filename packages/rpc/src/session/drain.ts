@@ -1,0 +1,75 @@
+import { FrameType, protocolError, RpcError } from '@rdma-rpc/core'
+import type { Session } from './session.js'
+
+/**
+ * A graceful close, asked for by either end or by both. The end that closes sends `drain`, and goes on serving until
+ * the other answers `drained`: so a call that crosses the announcement on the wire still runs.
+ */
+export class Drain {
+  peerIsClosing = false
+  peerHasDrained = false
+  private isClosing = false
+  private hasDrained = false
+  private deadline = Infinity
+  private timer: NodeJS.Timeout | undefined
+  private immediate: NodeJS.Immediate | undefined
+
+  constructor(private readonly session: Session) {}
+
+  /** A later call can only bring the end forward. */
+  closeWithin(graceMs: number): void {
+    if (graceMs === 0) {
+      this.finish()
+      return
+    }
+    if (!this.isClosing) this.session.outbox.post(FrameType.drain, 0)
+    this.isClosing = true
+    if (performance.now() + graceMs >= this.deadline) return
+    this.deadline = performance.now() + graceMs
+    clearTimeout(this.timer)
+    this.timer = setTimeout(() => this.finish(), graceMs)
+  }
+
+  onPeerClosing(): void {
+    this.peerIsClosing = true
+    this.checkSoon()
+  }
+
+  onPeerDrained(): void {
+    if (!this.isClosing) throw protocolError('it answered a close that was never announced')
+    this.peerHasDrained = true
+    this.checkSoon()
+  }
+
+  /** Not at once: the end of one call often leads to the next frame within the same turn. */
+  checkSoon(): void {
+    if (this.session.isClosed) return
+    this.immediate ??= setImmediate(() => {
+      this.immediate = undefined
+      this.check()
+    })
+  }
+
+  stop(): void {
+    clearTimeout(this.timer)
+    clearImmediate(this.immediate)
+  }
+
+  private check(): void {
+    const { caller, callee, outbox, peerGrants } = this.session
+    if (caller.calls.size > 0 || !outbox.isEmpty || !peerGrants.isIdle) return
+    if (this.peerIsClosing && !this.hasDrained) {
+      this.hasDrained = true
+      outbox.post(FrameType.drained, 0)
+    }
+    if (this.peerHasDrained && callee.activeCalls + callee.activeOneways === 0) this.finish()
+  }
+
+  private finish(): void {
+    const { session } = this
+    session.abort(
+      new RpcError('CANCELLED', `The connection to ${session.address} was closed by this end.`),
+      new RpcError('UNAVAILABLE', 'It is shutting down.'),
+    )
+  }
+}

@@ -1,0 +1,98 @@
+import { type Frame, FrameType, protocolError, RpcError, toRpcError } from '@rdma-rpc/core'
+import type { Metadata } from '../api/calls.js'
+import type { ConnectOptions, ServerOptions } from '../api/endpoints.js'
+import { copyMetadata, encodeWithinLimit, isMetadata } from '../calls/metadata.js'
+import { maxWindowBytes } from '../endpoints/settings.js'
+import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose.js'
+import { encodeFields, Fields } from '../wire/fields.js'
+import { type Health, readHealth } from './health.js'
+import type { Session } from './session.js'
+
+/** The latest version of the protocol that this build speaks. A connection uses the lower of its two ends'. */
+const protocolVersion = 1
+
+/** The dialling end: hello, the server's grants and welcome, then its own grants and ready. */
+export async function greet(session: Session, credentials: ConnectOptions['credentials']): Promise<void> {
+  const { mailbox, outbox } = session
+  mailbox.trust()
+  const hello = { ...termsOf(session), credentials: await mailbox.unlessClosed(obtain(session, credentials)) }
+  outbox.post(FrameType.hello, 0, encodeFields(hello))
+  const welcome = Fields.of(await mailbox.take(FrameType.welcome))
+  if (welcome.integer('version', 1) > protocolVersion) throw protocolError('it chose a version that was not offered')
+  adoptTerms(session, welcome)
+  nameRegions(session, welcome)
+  session.health = readHealth(welcome)
+  const regions = await mailbox.unlessClosed(exposeRegions(session))
+  outbox.post(FrameType.ready, 0, encodeFields({ regions }))
+}
+
+/** The listening end, up to its welcome. Nothing is granted or told before `authenticate` has accepted the client. */
+export async function admit(
+  session: Session,
+  frame: Frame,
+  authenticate: ServerOptions<unknown>['authenticate'],
+): Promise<RegionNames> {
+  const { mailbox } = session
+  const hello = Fields.of(frame)
+  hello.integer('version', 1)
+  adoptTerms(session, hello)
+  const credentials = hello.get('credentials', isMetadata)
+  if (authenticate !== undefined) session.auth = await mailbox.unlessClosed(check(session, authenticate, credentials))
+  mailbox.trust()
+  return mailbox.unlessClosed(exposeRegions(session).catch((err) => Promise.reject(failedToExpose(session, err))))
+}
+
+/** The rest of the listening end. The welcome is sent before this returns. */
+export async function welcome(session: Session, regions: RegionNames, health: Health): Promise<void> {
+  session.outbox.post(FrameType.welcome, 0, encodeFields({ ...termsOf(session), ...health, regions }))
+  nameRegions(session, Fields.of(await session.mailbox.take(FrameType.ready)))
+}
+
+function termsOf({ settings }: Session): object {
+  const { maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes } = settings
+  return { version: protocolVersion, maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes }
+}
+
+function adoptTerms(session: Session, theirs: Fields): void {
+  const { settings, outbox, source } = session
+  outbox.maxMessageBytes = Math.min(settings.maxMessageBytes, theirs.integer('maxMessageBytes', 1))
+  outbox.maxDepth = Math.min(settings.maxDepth, theirs.integer('maxDepth', 1))
+  source.maxDepth = settings.maxDepth
+  session.maxMetadataBytes = Math.min(settings.maxMetadataBytes, theirs.integer('maxMetadataBytes', 1))
+  session.peerWindowBytes = theirs.integer('streamWindowBytes', 1, maxWindowBytes)
+}
+
+function nameRegions(session: Session, fields: Fields): void {
+  for (const [name, id] of fields.get('regions', isRegionNames)) session.peerGrants.nameExposed(name, id)
+}
+
+async function obtain(session: Session, source: ConnectOptions['credentials']): Promise<Metadata> {
+  let given: unknown
+  try {
+    given = typeof source === 'function' ? await source() : (source ?? {})
+  } catch (thrown) {
+    throw toRpcError(thrown, 'UNAUTHENTICATED', 'The credentials function threw')
+  }
+  const credentials = copyMetadata(given, 'The credentials')
+  encodeWithinLimit(credentials, session.settings.maxMetadataBytes, 'The set of credentials')
+  return credentials
+}
+
+async function check(
+  { address, link, logger }: Session,
+  authenticate: NonNullable<ServerOptions<unknown>['authenticate']>,
+  credentials: Metadata,
+): Promise<unknown> {
+  try {
+    return await authenticate(credentials, { address, transport: link.transport, certificate: link.certificate })
+  } catch (thrown) {
+    // What was thrown may quote the credentials, so it is neither logged nor, unless meant for the client, sent.
+    logger.info({ peer: address }, 'A client failed to authenticate.')
+    throw thrown instanceof RpcError ? thrown : new RpcError('UNAUTHENTICATED', 'The credentials were not accepted.')
+  }
+}
+
+function failedToExpose(session: Session, err: unknown): RpcError {
+  if (!session.isClosed) session.logger.error({ peer: session.address, err }, 'Cannot expose the regions to a client.')
+  return err instanceof RpcError ? err : new RpcError('INTERNAL', 'It cannot expose its regions. Its log has the cause.')
+}

@@ -1,0 +1,87 @@
+import { type Frame, FrameType, firstOptionalFrameType, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
+import { maxFieldsBytes } from '../wire/fields.js'
+import type { FrameHandler } from '../wire/inbox.js'
+import type { Session } from './session.js'
+
+/** Room in a hello beside the credentials. */
+const helloOverheadBytes = 4096
+/** Roughly the heap that a kept frame takes beside its body. */
+const frameOverheadBytes = 256
+
+const needNoOrder = new Set<number>([FrameType.grant, FrameType.revoke, FrameType.revoked, FrameType.ping])
+
+/** Takes a connection's frames until it opens: the handshake awaits its own, and the rest are kept for the session. */
+export class Mailbox implements FrameHandler {
+  /** What may be kept at once. Little, until the peer is trusted. */
+  maxBytes: number
+  private isTrusted = false
+  private keptBytes = 0
+  private readonly frames = new Queue<Frame>()
+  private wake: (() => void) | undefined
+  private interrupt: ((error: RpcError) => void) | undefined
+
+  constructor(private readonly session: Session) {
+    this.maxBytes = session.settings.maxMetadataBytes + helloOverheadBytes
+  }
+
+  /** The peer may grant memory now, and send messages of any size. */
+  trust(): void {
+    const { inbox, settings } = this.session
+    this.isTrusted = true
+    inbox.maxBytes = settings.maxMessageBytes + maxFieldsBytes
+    this.maxBytes = inbox.maxBytes + settings.maxBufferedBytes
+  }
+
+  onFrame(frame: Frame): void {
+    const { type } = frame
+    if (type === FrameType.goodbye || type >= firstOptionalFrameType || (this.isTrusted && needNoOrder.has(type))) {
+      this.session.onFrame(frame)
+      return
+    }
+    this.keptBytes += frame.length + frameOverheadBytes
+    if (this.keptBytes > this.maxBytes) throw protocolError('it sent too much before the handshake was over')
+    this.frames.push(frame.copy())
+    this.wake?.()
+  }
+
+  /** The next frame, which must be of one of these types. */
+  async take(...types: number[]): Promise<Frame> {
+    if (this.frames.length === 0) {
+      await this.unlessClosed(
+        new Promise<void>((resolve) => {
+          this.wake = resolve
+        }),
+      )
+      this.wake = undefined
+    }
+    const frame = this.frames.shift() as Frame
+    this.keptBytes -= frame.length + frameOverheadBytes
+    if (!types.includes(frame.type)) throw protocolError(`a frame of type ${frame.type} does not fit the handshake`)
+    return frame
+  }
+
+  /** Awaits one step of the handshake, but no longer than the connection lasts. */
+  unlessClosed<T>(step: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      step.then(resolve, reject)
+      this.interrupt = reject
+      if (this.session.closedBy !== undefined) reject(this.session.closedBy)
+    })
+  }
+
+  /** Hands the session what has been kept, and all that follows. */
+  forward(): void {
+    const { session, frames } = this
+    session.inbox.handler = session
+    try {
+      while (frames.length > 0 && !session.isClosed) session.onFrame(frames.shift() as Frame)
+    } catch (thrown) {
+      session.onFault(thrown)
+    }
+  }
+
+  close(error: RpcError): void {
+    // A frame that came before the end, such as an offer, can still be taken.
+    if (this.wake === undefined || this.frames.length === 0) this.interrupt?.(error)
+  }
+}

@@ -1,0 +1,97 @@
+import type { PeerCertificate } from 'node:tls'
+import { type Access, RpcError, type Span, type Transport } from '@rdma-rpc/core'
+import type { Cancellable, Client } from '../api/calls.js'
+import type { CloseOptions, Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from '../api/peer.js'
+import { createClient } from '../calls/client.js'
+import type { Router } from '../calls/router.js'
+import type { Service } from '../contract/contract.js'
+import type { MethodSpec } from '../contract/method-spec.js'
+import type { Endpoint } from '../endpoints/endpoint.js'
+import { graceOf } from '../endpoints/settings.js'
+import { compareSwap, fetchAdd } from '../memory/atomics.js'
+import { transfer } from '../memory/transfer.js'
+import type { Session } from './session.js'
+
+/** What users hold of a session. */
+export class SessionPeer implements Peer {
+  readonly address: string
+  readonly transport: Transport
+  readonly certificate: PeerCertificate | undefined
+  readonly #session: Session
+
+  constructor(session: Session) {
+    this.address = session.address
+    this.transport = session.link.transport
+    this.certificate = session.link.certificate
+    this.#session = session
+  }
+
+  static sessionOf(peer: Peer): Session {
+    return (peer as SessionPeer).#session
+  }
+
+  get auth(): unknown {
+    return this.#session.auth
+  }
+
+  client<S extends Service>(service: S): Client<S> {
+    return createClient(service, new PeerRouter(this.#session))
+  }
+
+  async close(options?: CloseOptions): Promise<void> {
+    await this.#session.close(graceOf(options))
+  }
+
+  region<A extends Access>(name: string, access: A): RemoteRegion<A> {
+    return this.#session.peerGrants.region(name, access) as unknown as RemoteRegion<A>
+  }
+
+  grant<A extends Access>(span: Span, access: A): Promise<Grant<A>> {
+    return this.#session.grants.grant(span, access, 'The span to grant') as unknown as Promise<Grant<A>>
+  }
+
+  read(from: ReadableRegion, into: Span | readonly Span[], options?: Cancellable): Promise<void> {
+    return transfer(this.#session, 'read', from, into, options)
+  }
+
+  write(to: WritableRegion, from: Span | readonly Span[], options?: Cancellable): Promise<void> {
+    return transfer(this.#session, 'write', to, from, options)
+  }
+
+  fetchAdd(at: RemoteRegion<'rw'>, offset: number, add: bigint): Promise<bigint> {
+    return fetchAdd(this.#session, at, offset, add)
+  }
+
+  compareSwap(at: RemoteRegion<'rw'>, offset: number, expected: bigint, next: bigint): Promise<bigint> {
+    return compareSwap(this.#session, at, offset, expected, next)
+  }
+}
+
+/** Sends every call to one connection, and never to a later one. */
+class PeerRouter implements Router {
+  readonly endpoint: Endpoint
+  readonly retries = 0
+  readonly balances = false
+
+  constructor(private readonly session: Session) {
+    this.endpoint = session.endpoint
+  }
+
+  pick(): Session | undefined {
+    const { session } = this
+    return session.takesCalls || session.takesNestedCalls ? session : undefined
+  }
+
+  unavailable(spec: MethodSpec): RpcError {
+    const { address, closedBy: cause, hasOpened } = this.session
+    const state = cause ? `has ended. ${cause.message}` : hasOpened ? 'is closing.' : 'is still in its handshake.'
+    return new RpcError('UNAVAILABLE', `Cannot call ${spec.name}: the connection to ${address} ${state}`, { cause })
+  }
+
+  whenChanged(listener: () => void): (() => void) | undefined {
+    const { watchers, hasOpened, isClosed } = this.session
+    if (hasOpened || isClosed) return undefined
+    watchers.add(listener)
+    return () => watchers.delete(listener)
+  }
+}

@@ -1,0 +1,251 @@
+import {
+  type ByteView,
+  type Frame,
+  FrameType,
+  firstOptionalFrameType,
+  type Link,
+  type LinkReceiver,
+  type Logger,
+  protocolError,
+  RpcError,
+  toRpcError,
+} from '@rdma-rpc/core'
+import { Callee } from '../calls/callee.js'
+import { Caller } from '../calls/caller.js'
+import { errorFields, readError } from '../calls/failure.js'
+import type { Endpoint, Tally } from '../endpoints/endpoint.js'
+import type { Settings } from '../endpoints/settings.js'
+import { Grants } from '../memory/grants.js'
+import { PeerGrants } from '../memory/peer-grants.js'
+import { readRegion } from '../memory/region.js'
+import { BufferBudget } from '../streams/receive-window.js'
+import { encodeFields, Fields } from '../wire/fields.js'
+import { type FrameHandler, Inbox } from '../wire/inbox.js'
+import { Outbox, type OutboxOwner } from '../wire/outbox.js'
+import { Drain } from './drain.js'
+import { type Health, healthy, readHealth } from './health.js'
+import { Mailbox } from './mailbox.js'
+import { SessionPeer } from './peer.js'
+
+/** How long a closing link may take to deliver its last frames. */
+const lingerMs = 2000
+/** Short enough for the smallest buffer of any link. */
+const maxFarewellLength = 300
+
+/** One connection, alike on both ends once its handshake is over. It hands each frame to the part that it is for. */
+export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
+  readonly settings: Settings
+  readonly logger: Logger
+  readonly tally: Tally
+  readonly address: string
+  readonly outbox: Outbox
+  readonly inbox: Inbox
+  readonly mailbox: Mailbox
+  readonly caller: Caller
+  readonly callee: Callee
+  readonly budget: BufferBudget
+  readonly grants = new Grants(this)
+  readonly peerGrants = new PeerGrants(this)
+  readonly peer: SessionPeer
+  readonly source = {
+    maxDepth: 0,
+    regionAt: (memory: ByteView, offset: number): object => readRegion(this, memory.view, offset),
+  }
+  /** Settles once the link has freed everything. */
+  readonly closed: Promise<void>
+  /** Told when `takesCalls` or `health` may have changed, and of the close. */
+  readonly watchers = new Set<() => void>()
+
+  peerWindowBytes = 0
+  maxMetadataBytes = 0
+  auth: unknown
+  health: Health = healthy
+  /** Whether the handshake has succeeded. It stays true after the close. */
+  hasOpened = false
+  /** Whether this end may open calls: after the handshake, and until either end begins to close. */
+  takesCalls = false
+  /** Set by every block, and cleared by the keepalive. */
+  wasHeard = true
+  closedBy: RpcError | undefined
+  private drain: Drain | undefined
+  private resolveClosed!: (done: Promise<void>) => void
+
+  constructor(
+    readonly link: Link,
+    readonly endpoint: Endpoint,
+    /** The lowest bit of the ids of this end's calls: 0 for the end that dialled. */
+    readonly sideBit: 0 | 1,
+  ) {
+    const { settings } = endpoint
+    this.settings = settings
+    this.logger = settings.logger
+    this.tally = endpoint.tally
+    this.address = link.address
+    this.outbox = new Outbox(link, this, settings.maxQueuedBytes)
+    this.mailbox = new Mailbox(this)
+    this.inbox = new Inbox(this.mailbox, this.mailbox.maxBytes)
+    this.caller = new Caller(this)
+    this.callee = new Callee(this)
+    this.budget = new BufferBudget(settings.maxBufferedBytes)
+    this.peer = new SessionPeer(this)
+    this.closed = new Promise((resolve) => {
+      this.resolveClosed = resolve
+    })
+    link.start(this)
+  }
+
+  get isClosed(): boolean {
+    return this.closedBy !== undefined
+  }
+
+  /** Whether the peer has promised to open no more calls. */
+  get peerHasDrained(): boolean {
+    return this.drain?.peerHasDrained === true
+  }
+
+  /** While this end closes, its running handlers may still call back. */
+  get takesNestedCalls(): boolean {
+    const isServing = this.callee.activeCalls + this.callee.activeOneways > 0
+    return this.hasOpened && !this.isClosed && this.drain?.peerIsClosing !== true && isServing
+  }
+
+  open(): void {
+    this.hasOpened = true
+    this.takesCalls = this.drain === undefined
+    this.notify()
+  }
+
+  /** `verb` completes "Cannot". */
+  checkOpen(verb: string): void {
+    const cause = this.closedBy
+    if (cause === undefined) return
+    throw new RpcError('UNAVAILABLE', `Cannot ${verb}: the connection has ended. ${cause.message}`, { cause })
+  }
+
+  onBlock(memory: ByteView, start: number, end: number): void {
+    const { outbox } = this
+    this.wasHeard = true
+    outbox.cork()
+    try {
+      this.inbox.read(memory, start, end)
+    } catch (thrown) {
+      this.onFault(thrown)
+    }
+    outbox.uncork()
+  }
+
+  onWritable(): void {
+    this.outbox.onWritable()
+  }
+
+  onClose(error: RpcError): void {
+    this.end(error, undefined, false)
+  }
+
+  onFrame(frame: Frame): void {
+    const { type, callId } = frame
+    const isOurs = (callId & 1) === this.sideBit
+    if (type === FrameType.call) {
+      if (isOurs || callId < 2) throw protocolError(`it may not open a call with the id ${callId}`)
+      this.callee.onCall(frame)
+    } else if (type === FrameType.oneway) {
+      if (callId !== 0) throw protocolError('a one-way message has a call id')
+      this.callee.onCall(frame)
+    } else if (type > FrameType.credit) this.onControlFrame(frame)
+    else if (callId === 0) this.caller.onOnewayFrame(frame)
+    else if (isOurs) this.caller.onFrame(frame)
+    else this.callee.onFrame(frame)
+  }
+
+  /** What reading the peer's frames threw. */
+  onFault(thrown: unknown): void {
+    const err = toRpcError(thrown, 'INTERNAL', `Cannot handle what ${this.address} sent`)
+    // Strangers must not be able to fill the log.
+    this.logger[this.hasOpened ? 'warn' : 'debug']({ peer: this.address, err }, 'Dropping a connection.')
+    this.abort(err)
+  }
+
+  /** A call has ended, or something that waited has left. */
+  noteProgress(): void {
+    this.drain?.checkSoon()
+  }
+
+  /** Lets running calls finish for up to `graceMs`. */
+  close(graceMs: number): Promise<void> {
+    if (!this.isClosed) this.beginDrain().closeWithin(graceMs)
+    return this.closed
+  }
+
+  /** Ends the connection now, and tells the peer why. */
+  abort(error: RpcError, farewell = error): void {
+    this.end(error, farewell, true)
+  }
+
+  /** Ends the connection to a peer that would not hear a farewell. */
+  abandon(error: RpcError): void {
+    this.end(error, undefined, false)
+  }
+
+  /** Ends the connection after what has been posted. A farewell would overtake that in the peer's handshake. */
+  leave(): void {
+    this.end(new RpcError('CANCELLED', 'The connection has served its purpose.'), undefined, true)
+  }
+
+  private onControlFrame(frame: Frame): void {
+    const { type, callId } = frame
+    if (type === FrameType.bind) this.callee.onBind(frame)
+    else if (type === FrameType.grant) this.peerGrants.onGrant(frame)
+    else if (type === FrameType.revoke) this.peerGrants.onRevoke(callId)
+    else if (type === FrameType.revoked) this.grants.onRevoked(callId)
+    else if (type === FrameType.ping) this.outbox.post(FrameType.pong, callId)
+    else if (type === FrameType.health) this.onHealth(readHealth(Fields.of(frame)))
+    else if (type === FrameType.drain) this.beginDrain().onPeerClosing()
+    else if (type === FrameType.drained && this.drain !== undefined) this.drain.onPeerDrained()
+    else if (type === FrameType.goodbye) this.onGoodbye(readError(Fields.of(frame)))
+    else if (type !== FrameType.pong && type < firstOptionalFrameType) {
+      throw protocolError(`a frame of type ${type} is not expected here`)
+    }
+  }
+
+  private onHealth(health: Health): void {
+    this.health = health
+    this.notify()
+  }
+
+  /** A refusal of the handshake keeps its code. */
+  private onGoodbye({ code, message }: RpcError): void {
+    const error = this.hasOpened
+      ? new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection: ${message}`)
+      : new RpcError(code, `The peer at ${this.address} refused the connection: ${message}`)
+    this.end(error, undefined, false)
+  }
+
+  private beginDrain(): Drain {
+    if (this.drain !== undefined) return this.drain
+    this.drain = new Drain(this)
+    this.takesCalls = false
+    this.notify()
+    return this.drain
+  }
+
+  private end(error: RpcError, farewell: RpcError | undefined, isOurChoice: boolean): void {
+    if (this.isClosed) return
+    this.closedBy = error
+    this.takesCalls = false
+    this.drain?.stop()
+    this.inbox.close()
+    this.mailbox.close(error)
+    this.outbox.close(error, farewell && encodeFields(errorFields(farewell, maxFarewellLength)))
+    this.resolveClosed(this.link.close(isOurChoice ? lingerMs : 0))
+    // Routers first, so that nothing which a failing call sets off is sent here.
+    this.notify()
+    this.grants.close()
+    this.caller.close(error)
+    this.callee.close(error, isOurChoice)
+    this.endpoint.onSessionEnded(this)
+  }
+
+  private notify(): void {
+    for (const watcher of [...this.watchers]) watcher()
+  }
+}
