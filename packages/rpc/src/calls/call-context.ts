@@ -1,4 +1,4 @@
-import { type Cancellation, type CancelListener, followCancellation, type RpcError } from '@rdma-rpc/core'
+import { type CancelListener, type Cancellation, followCancellation, type RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 

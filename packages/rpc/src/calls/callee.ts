@@ -64,7 +64,8 @@ export class Callee {
       this.refuse(served, callId, binding, cost)
       return
     }
-    if ((served.spec.shape === 'oneway') !== (callId === 0)) throw protocolError(`it mistook the kind of ${served.spec.name}`)
+    if ((served.spec.shape === 'oneway') !== (callId === 0))
+      throw protocolError(`it mistook the kind of ${served.spec.name}`)
     if (callId !== 0 && !this.admits(callId)) {
       this.refuse(this.refusal(), callId, binding, cost)
       return

@@ -79,7 +79,11 @@ export class Caller {
 }
 
 export function connectionLost(spec: MethodSpec, cause: RpcError): RpcError {
-  return new RpcError(cause.code === 'CANCELLED' ? 'CANCELLED' : 'UNAVAILABLE', `The call ${spec.name} lost its connection. ${cause.message}`, { cause })
+  return new RpcError(
+    cause.code === 'CANCELLED' ? 'CANCELLED' : 'UNAVAILABLE',
+    `The call ${spec.name} lost its connection. ${cause.message}`,
+    { cause },
+  )
 }
 
 export function unexpectedFrame(frame: Frame, spec: MethodSpec): RpcError {

@@ -69,7 +69,8 @@ export class Delivery {
         } catch (error) {
           if (attempt++ >= router.retries || !this.mayRepeat(error)) throw error
           if (!session.isClosed) await this.pause(backoff(firstRetryPauseMs, attempt), undefined)
-          else if (router.pick(call.spec) === undefined) await this.awaitConnection(backoff(firstReconnectWaitMs, attempt))
+          else if (router.pick(call.spec) === undefined)
+            await this.awaitConnection(backoff(firstReconnectWaitMs, attempt))
         }
       }
     } finally {

@@ -156,6 +156,11 @@ export class Exchange implements OpenCall {
   }
 
   private inputUnwanted(): RpcError {
-    return fromCall(new RpcError('FAILED_PRECONDITION', `Cannot send: the handler of ${this.spec.name} has ended, or stopped reading.`))
+    return fromCall(
+      new RpcError(
+        'FAILED_PRECONDITION',
+        `Cannot send: the handler of ${this.spec.name} has ended, or stopped reading.`,
+      ),
+    )
   }
 }

@@ -36,7 +36,8 @@ export function toPublicError(thrown: unknown, spec: MethodSpec, session: Sessio
   if (thrown instanceof RpcError) {
     if (!nestedErrors.has(thrown)) return thrown
     if (thrown.code === 'CANCELLED') return new RpcError(thrown.code, `A call made by ${spec.name} was cancelled.`)
-    if (thrown.code === 'DEADLINE_EXCEEDED') return new RpcError(thrown.code, `A call made by ${spec.name} ran out of time.`)
+    if (thrown.code === 'DEADLINE_EXCEEDED')
+      return new RpcError(thrown.code, `A call made by ${spec.name} ran out of time.`)
   }
   session.logger.error({ method: spec.name, peer: session.address, err: thrown }, 'A handler failed.')
   return bareInternal(spec)
@@ -87,7 +88,9 @@ export function decodeFailure(frame: Frame, spec: MethodSpec, source: MessageSou
   const what = `The data of the error ${reason} of ${spec.name}`
   if (fields.text('encoding') !== declared.encoding.id) {
     const encodings = `${fields.text('encoding')} there and ${declared.encoding.id} here`
-    return new RpcError('FAILED_PRECONDITION', `${what} is ${encodings}. Build both ends from one contract.`, { cause: error })
+    return new RpcError('FAILED_PRECONDITION', `${what} is ${encodings}. Build both ends from one contract.`, {
+      cause: error,
+    })
   }
   const checking = receive(declared, frame, source, { code: 'INTERNAL', what })
   const attach = (checked: Awaited<typeof checking>): RpcError =>

@@ -150,7 +150,8 @@ export class IncomingCall extends CallContext implements Call<Errors> {
       if (this.extras !== undefined) this.sendMetadata()
       if (this.id === 0) waiting = undefined
       else if (outbox.isOverLimit) throw outbox.overLimit()
-      else if (captured === undefined) waiting = outbox.send(FrameType.reply, 0, this.id, this.spec.output.encoding, value)
+      else if (captured === undefined)
+        waiting = outbox.send(FrameType.reply, 0, this.id, this.spec.output.encoding, value)
       else waiting = outbox.post(FrameType.reply, this.id, captured)
     } catch (cause) {
       this.fail(unsendableOutput(this.spec, cause, this.session))
@@ -166,7 +167,8 @@ export class IncomingCall extends CallContext implements Call<Errors> {
     const { session, spec } = this
     if (this.isOver) {
       const followsCancellation = thrown instanceof RpcError || (thrown as Error | undefined)?.name === 'AbortError'
-      if (!followsCancellation) session.logger.error({ method: spec.name, err: thrown }, 'A handler failed after its call had ended.')
+      if (!followsCancellation)
+        session.logger.error({ method: spec.name, err: thrown }, 'A handler failed after its call had ended.')
       return
     }
     const error = toPublicError(thrown, spec, session)

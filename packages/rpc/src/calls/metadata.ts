@@ -18,7 +18,10 @@ export function copyMetadata(metadata: unknown, what: string): Metadata {
   return Object.fromEntries(
     Object.entries(metadata).map(([key, value]) => {
       if (isMetadataValue(value)) return [key, typeof value === 'string' ? value : copyBytes(value)]
-      throw new RpcError('INVALID_ARGUMENT', `${what} must hold strings or Uint8Arrays, but ${JSON.stringify(key)} does not.`)
+      throw new RpcError(
+        'INVALID_ARGUMENT',
+        `${what} must hold strings or Uint8Arrays, but ${JSON.stringify(key)} does not.`,
+      )
     }),
   )
 }

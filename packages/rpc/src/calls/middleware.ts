@@ -23,7 +23,8 @@ export async function runChain(chain: readonly Middleware[], call: CallInfo, cor
     let returned = false
     try {
       await middleware(call, () => {
-        if (inner !== undefined || returned) return handled(Promise.reject(misuse(call, 'called next() twice, or after it had returned')))
+        if (inner !== undefined || returned)
+          return handled(Promise.reject(misuse(call, 'called next() twice, or after it had returned')))
         inner = handled(enter(index + 1))
         return inner
       })

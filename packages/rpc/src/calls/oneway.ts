@@ -30,5 +30,7 @@ export function sendPlainOneway(session: Session, spec: MethodSpec, input: unkno
 }
 
 export function notSent(session: Session, spec: MethodSpec, cause: unknown): RpcError {
-  return session.closedBy === undefined ? unsendable(`The input of ${spec.name}`, cause) : connectionLost(spec, session.closedBy)
+  return session.closedBy === undefined
+    ? unsendable(`The input of ${spec.name}`, cause)
+    : connectionLost(spec, session.closedBy)
 }

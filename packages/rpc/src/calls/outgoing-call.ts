@@ -114,7 +114,8 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
   private prepare(input: unknown): Delivery {
     const { spec, router, options = {} } = this
     if (spec.streamsInput && spec.shape !== 'channel') this.source = checkSource(input, `The input of ${spec.name}`)
-    if (!isRecord(options)) throw new RpcError('INVALID_ARGUMENT', `The options of ${spec.name} must be a plain object.`)
+    if (!isRecord(options))
+      throw new RpcError('INVALID_ARGUMENT', `The options of ${spec.name} must be a plain object.`)
     const { metadata, onMetadata, signal, timeoutMs, parent, waitForReady } = options as CallOptions
     let body = noBody
     try {
@@ -152,7 +153,8 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
   private fail(error: unknown): void {
     if (!this.settle(true)) return
     // Middleware can throw while the call is still under way.
-    if (this.delivery?.isRunning) this.delivery.cancel(new RpcError('CANCELLED', `The call ${this.method} was cancelled.`))
+    if (this.delivery?.isRunning)
+      this.delivery.cancel(new RpcError('CANCELLED', `The call ${this.method} was cancelled.`))
     this.output?.fail(fromCall(error))
     this.reject?.(fromCall(error))
   }

@@ -74,7 +74,9 @@ export class PlainCall implements OpenCall {
   }
 
   private succeedIfValid(checking: ReturnType<typeof validate>): void {
-    whenChecked(checking, (checked) => (checked.error === undefined ? this.succeed(checked.value) : this.fail(checked.error)))
+    whenChecked(checking, (checked) =>
+      checked.error === undefined ? this.succeed(checked.value) : this.fail(checked.error),
+    )
   }
 
   private awaitSending(message: Message): void {

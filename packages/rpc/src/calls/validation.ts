@@ -45,7 +45,12 @@ export function validate(schema: StandardSchemaV1, value: unknown, subject: Subj
 }
 
 /** Decodes and validates. The frame is not used after it returns. */
-export function receive(spec: PayloadSpec, frame: Frame, source: MessageSource, subject: Subject): Checked | Promise<Checked> {
+export function receive(
+  spec: PayloadSpec,
+  frame: Frame,
+  source: MessageSource,
+  subject: Subject,
+): Checked | Promise<Checked> {
   let value: unknown
   try {
     value = decode(spec, frame, source)

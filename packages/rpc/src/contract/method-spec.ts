@@ -74,7 +74,20 @@ function compileMethod(service: string, key: string, method: Methods[string]): M
   const signature = { name, shape, input: input.encoding.id, output: output.encoding.id }
   const idempotent = isCall && method.idempotent === true
   const signatureKey = JSON.stringify(signature)
-  return { name, service, key, shape, input, output, streamsInput, streamsOutput, idempotent, errors, signature, signatureKey }
+  return {
+    name,
+    service,
+    key,
+    shape,
+    input,
+    output,
+    streamsInput,
+    streamsOutput,
+    idempotent,
+    errors,
+    signature,
+    signatureKey,
+  }
 }
 
 function shapeOf(name: string, method: Methods[string]): Shape {

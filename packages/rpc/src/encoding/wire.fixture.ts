@@ -55,7 +55,8 @@ export class TestSink {
 
 export const source = {
   maxDepth,
-  regionAt: (memory: ByteView, offset: number) => new TestRegion(memory.view.getUint8(offset + regionReferenceBytes - 1)),
+  regionAt: (memory: ByteView, offset: number) =>
+    new TestRegion(memory.view.getUint8(offset + regionReferenceBytes - 1)),
 }
 
 export function encode(encoding: Pick<Encoding, 'encode'>, value: unknown) {

@@ -75,7 +75,10 @@ export class Backend {
   private onFailure(thrown: unknown): void {
     const address = formatAddress(this.target.address)
     this.problem = toRpcError(thrown, 'UNAVAILABLE', `Cannot connect to ${address}`)
-    this.owner.endpoint.settings.logger.debug({ address, reason: this.problem.message }, 'An attempt to connect failed.')
+    this.owner.endpoint.settings.logger.debug(
+      { address, reason: this.problem.message },
+      'An attempt to connect failed.',
+    )
     this.failures++
     this.scheduleAttempt()
     this.owner.onChanged(this)

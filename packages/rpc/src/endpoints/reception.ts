@@ -24,9 +24,15 @@ export class Reception {
 
   constructor(
     private readonly endpoint: Endpoint,
-    { authenticate, maxConnections = 10_000, maxHandshakes = 2048, handshakeTimeoutMs = 20_000 }: ServerOptions<unknown>,
+    {
+      authenticate,
+      maxConnections = 10_000,
+      maxHandshakes = 2048,
+      handshakeTimeoutMs = 20_000,
+    }: ServerOptions<unknown>,
   ) {
-    if (authenticate !== undefined && typeof authenticate !== 'function') throw invalid('authenticate must be a function.')
+    if (authenticate !== undefined && typeof authenticate !== 'function')
+      throw invalid('authenticate must be a function.')
     this.authenticate = authenticate
     this.maxConnections = checkInteger('maxConnections', maxConnections, 1)
     this.maxHandshakes = checkInteger('maxHandshakes', maxHandshakes, 1)

@@ -34,7 +34,14 @@ export interface Settings extends Readonly<Numbers>, LinkOptions {
 }
 
 export function checkSettings(options: EndpointOptions & Partial<Numbers>): Settings {
-  const { expose = {}, use = [], poll = 'adaptive', rdma = {}, keepalive = {}, logger } = checkObject('options', options)
+  const {
+    expose = {},
+    use = [],
+    poll = 'adaptive',
+    rdma = {},
+    keepalive = {},
+    logger,
+  } = checkObject('options', options)
   const checked = Object.entries(numbers).map(([name, [fallback, min, max]]) => {
     return [name, checkInteger(name, options[name as keyof Numbers] ?? fallback, min, max)]
   })

@@ -94,7 +94,10 @@ export class Grants {
     checkAccess(access, "A grant's access")
     session.checkOpen('grant memory')
     if (this.open.size + this.opening >= maxGrants) {
-      throw new RpcError('RESOURCE_EXHAUSTED', `The connection has its limit of ${maxGrants} grants. Revoke some first.`)
+      throw new RpcError(
+        'RESOURCE_EXHAUSTED',
+        `The connection has its limit of ${maxGrants} grants. Revoke some first.`,
+      )
     }
     let grant: OpenGrant | undefined
     let wasReleased = false

@@ -94,5 +94,7 @@ async function check(
 
 function failedToExpose(session: Session, err: unknown): RpcError {
   if (!session.isClosed) session.logger.error({ peer: session.address, err }, 'Cannot expose the regions to a client.')
-  return err instanceof RpcError ? err : new RpcError('INTERNAL', 'It cannot expose its regions. Its log has the cause.')
+  return err instanceof RpcError
+    ? err
+    : new RpcError('INTERNAL', 'It cannot expose its regions. Its log has the cause.')
 }

@@ -147,7 +147,10 @@ export class Subscription<T> extends PullStream<T> {
   }
 
   private lagged(): RpcError {
-    return new RpcError('RESOURCE_EXHAUSTED', `The subscriber fell more than ${this.capacity} messages behind, and was disconnected.`)
+    return new RpcError(
+      'RESOURCE_EXHAUSTED',
+      `The subscriber fell more than ${this.capacity} messages behind, and was disconnected.`,
+    )
   }
 }
 

@@ -77,7 +77,10 @@ function createSubscription<T>(owner: SubscriptionOwner<T>, options: SubscribeOp
     throw new RpcError('INVALID_ARGUMENT', `subscribe() needs an onLag policy: one of ${policies.join(', ')}.`)
   }
   if (options.onLag === 'conflate' && typeof options.key !== 'function') {
-    throw new RpcError('INVALID_ARGUMENT', "The policy 'conflate' needs a key function, to tell which message replaces which.")
+    throw new RpcError(
+      'INVALID_ARGUMENT',
+      "The policy 'conflate' needs a key function, to tell which message replaces which.",
+    )
   }
   const capacity = checkInteger('capacity', options.capacity ?? 1024, 1)
   const keyOf = options.onLag === 'conflate' ? (message: T): unknown => options.key(message) : undefined

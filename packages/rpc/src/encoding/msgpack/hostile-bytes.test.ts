@@ -69,7 +69,7 @@ describe('a side table is refused', () => {
     ['that reaches for a prototype', {}, [Kind.asItIs, '__proto__', [Kind.asItIs, 'x', Kind.undefined]], 0],
     ['that reaches for a length', [1], [Kind.asItIs, 'length', Kind.date], 0],
     ['that names a missing member', [null], [Kind.asItIs, 1, Kind.undefined], 0],
-    ['that reaches into a region', [32], [Kind.asItIs, 0, Kind.region, 0, [Kind.asItIs, 'id', Kind.date]], 32],
+    ['that reaches into a region', [24], [Kind.asItIs, 0, Kind.region, 0, [Kind.asItIs, 'id', Kind.date]], 24],
     ['that converts a value twice', [[]], [Kind.asItIs, 0, [Kind.set], 0, [Kind.set]], 0],
     ['of an unknown kind', 8, 99, 8],
     ['whose data is missing', 9, Kind.buffer, 8],
