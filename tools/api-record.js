@@ -2,6 +2,7 @@
 import { mkdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { Extractor, ExtractorConfig, ExtractorLogLevel } from '@microsoft/api-extractor'
+import { setUp } from './setup/checkout.js'
 import { ROOT, runTool, ToolError } from './setup/programs.js'
 
 const RECORD_FOLDER = join(ROOT, 'api')
@@ -13,6 +14,7 @@ const { name, exports, bundleDependencies } = JSON.parse(readFileSync(MANIFEST, 
 await runTool(() => {
   const args = process.argv.slice(2)
   if (args.some((arg) => arg !== '--update')) throw new ToolError('Usage: npm run api [-- --update]')
+  setUp()
   mkdirSync(RECORD_FOLDER, { recursive: true })
   const options = { localBuild: args.length > 0, printApiReportDiff: true, messageCallback: hideChatter }
   const differing = Object.entries(exports)
