@@ -66,6 +66,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
   takesCalls = false
   /** Set by every block, and cleared by the keepalive. */
   wasHeard = true
+  onPong: ((id: number) => void) | undefined
   closedBy: RpcError | undefined
   private drain: Drain | undefined
   private resolveClosed!: (done: Promise<void>) => void
@@ -198,11 +199,12 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     else if (type === FrameType.revoke) this.peerGrants.onRevoke(callId)
     else if (type === FrameType.revoked) this.grants.onRevoked(callId)
     else if (type === FrameType.ping) this.outbox.post(FrameType.pong, callId)
+    else if (type === FrameType.pong) this.onPong?.(callId)
     else if (type === FrameType.health) this.onHealth(readHealth(Fields.of(frame)))
     else if (type === FrameType.drain) this.beginDrain().onPeerClosing()
     else if (type === FrameType.drained && this.drain !== undefined) this.drain.onPeerDrained()
     else if (type === FrameType.goodbye) this.onGoodbye(readError(Fields.of(frame)))
-    else if (type !== FrameType.pong && type < firstOptionalFrameType) {
+    else if (type < firstOptionalFrameType) {
       throw protocolError(`a frame of type ${type} is not expected here`)
     }
   }

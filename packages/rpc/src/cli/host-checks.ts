@@ -1,0 +1,100 @@
+import { readFileSync } from 'node:fs'
+import { formatBytes } from '@rdma-rpc/core'
+import { addonProblem, type DeviceReport, type RdmaReport } from '@rdma-rpc/native'
+
+export interface Finding {
+  readonly check: string
+  /** A warning leaves the links working. */
+  readonly status: 'ok' | 'warning' | 'problem'
+  /** Ends with the remedy unless all is well. */
+  readonly detail: string
+}
+
+/** Below this, one pool of a useful size or a few hundred connections reach the limit. */
+const ampleLockedBytes = 1024 ** 3
+const ipcLockCapability = 1n << 14n
+
+/** In the order in which they depend on each other. What an earlier problem makes unknowable is left out. */
+export function checkHost(rdma: RdmaReport): Finding[] {
+  const runtime = ok('runtime', `Node.js ${process.versions.node} on ${process.platform}-${process.arch}`)
+  const noAddon = addonProblem()
+  if (noAddon !== undefined) return [runtime, problem('addon', noAddon.message)]
+  return [runtime, ok('addon', 'loaded'), ...checkRdma(rdma), checkLockedMemory(rdma.lockedMemoryLimit)]
+}
+
+/** Undefined for a software device, and on a host with one node. */
+export function numaNodeOf(device: string): number | undefined {
+  const node = Number.parseInt(readOrEmpty(`/sys/class/infiniband/${device}/device/numa_node`), 10)
+  return node >= 0 ? node : undefined
+}
+
+function checkRdma({ problem: cause, hasLibraries, devices, addresses }: RdmaReport): Finding[] {
+  if (!hasLibraries) return [problem('libraries', cause?.message ?? 'rdma-core cannot list the devices.')]
+  const libraries = ok('libraries', 'libibverbs and librdmacm are loaded')
+  if (cause !== undefined) return [libraries, problem('devices', cause.message)]
+  const usable = addresses.map(({ address, device }) => `${address} (${device})`).join(', ')
+  const noAddress =
+    'No IP address of this host is on an RDMA device. Give one to the interface that `rdma link` shows (on ' +
+    'InfiniBand, its IPoIB interface), load the rdma_ucm module, and allow access to /dev/infiniband.'
+  return [
+    libraries,
+    ...devices.flatMap(checkDevice),
+    usable ? ok('addresses', usable) : problem('addresses', noAddress),
+  ]
+}
+
+function checkDevice({ name, attributes, ports, problem: cause }: DeviceReport): Finding[] {
+  const check = `device ${name}`
+  if (cause !== undefined || attributes === undefined) return [problem(check, cause ?? 'It cannot be queried.')]
+  const node = numaNodeOf(name)
+  const traits = [
+    attributes.windows ? 'memory windows' : 'no memory windows',
+    attributes.atomics ? 'atomics' : 'no atomics',
+    node === undefined ? 'no NUMA node' : `NUMA node ${node}`,
+  ]
+  const portFindings = ports.map(({ number, state, protocol, mtu }): Finding => {
+    const facts = `${state}, ${protocol}, MTU ${mtu}`
+    if (state === 'active') return ok(`port ${name}/${number}`, facts)
+    const remedy =
+      state === 'down'
+        ? 'To use it, check its cable, and bring its interface up with `ip link set`'
+        : 'To use it, start a subnet manager, such as opensm, on the fabric'
+    return { check: `port ${name}/${number}`, status: 'warning', detail: `${facts}. ${remedy}.` }
+  })
+  return [ok(check, traits.join(', ')), ...portFindings]
+}
+
+function checkLockedMemory(limit: number): Finding {
+  const check = 'locked memory'
+  if (limit === Infinity) return ok(check, 'unlimited')
+  if (mayLockAnything())
+    return ok(check, `unlimited, as the IPC_LOCK capability lifts the limit of ${formatBytes(limit)}`)
+  if (limit >= ampleLockedBytes) return ok(check, formatBytes(limit))
+  const detail =
+    `The limit is ${formatBytes(limit)}, for all the pools and connections of a process that uses rdma://. Raise it ` +
+    'with `ulimit -l` or LimitMEMLOCK=infinity, or give the container the IPC_LOCK capability.'
+  return { check, status: 'warning', detail }
+}
+
+/** The kernel honours the capability only in the first user namespace, which maps every id to itself. */
+function mayLockAnything(): boolean {
+  const capabilities = /^CapEff:\s*([\da-f]+)/m.exec(readOrEmpty('/proc/self/status'))?.[1] ?? '0'
+  const isFirstNamespace = /^\s*(0\s+0\s+4294967295\s*)?$/.test(readOrEmpty('/proc/self/uid_map'))
+  return isFirstNamespace && (BigInt(`0x${capabilities}`) & ipcLockCapability) !== 0n
+}
+
+function readOrEmpty(path: string): string {
+  try {
+    return readFileSync(path, 'utf8')
+  } catch {
+    return ''
+  }
+}
+
+function ok(check: string, detail: string): Finding {
+  return { check, status: 'ok', detail }
+}
+
+function problem(check: string, detail: string): Finding {
+  return { check, status: 'problem', detail }
+}
