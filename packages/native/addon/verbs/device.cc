@@ -2,13 +2,17 @@
 #if RDMA_RPC_HAS_VERBS
 
 #include <endian.h>
+#include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <utility>
 
 #include "device.h"
+#include "support/unique-fd.h"
 
 namespace rdma_rpc::verbs {
 namespace {
@@ -53,6 +57,16 @@ std::shared_ptr<Device> OpenShared(Predicate is_wanted) {
   known = device = std::make_shared<Device>(list);
   MakeNonBlocking(device->context()->async_fd);
   return device;
+}
+
+// librdmacm never closes the context of a host's last device, and the removal of a software device waits for that. So
+// close its files here, and leave stand-ins under their numbers for librdmacm to close when a device next appears.
+void LetGoIfRemoved(const ibv_context& context) {
+  struct stat file;
+  if (fstat(context.cmd_fd, &file) != 0 || file.st_nlink != 0) return;
+  const UniqueFd stand_in(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!stand_in) return;
+  for (const int fd : {context.cmd_fd, context.async_fd}) dup3(stand_in.get(), fd, O_CLOEXEC);
 }
 
 uint32_t SubjectOf(const ibv_async_event& event) {
@@ -107,6 +121,7 @@ std::shared_ptr<Device> Device::Open(ibv_context* context) {
 Device::Device(ibv_context** list) : list_(list) {}
 
 Device::~Device() {
+  LetGoIfRemoved(*context());
   library().free_devices(list_);
   ForgetRemovedDevices();
 }

@@ -1,4 +1,5 @@
 import { type ContextHandle, type DeviceAttributes, type DomainHandle, type IdHandle, verbs } from './bindings.js'
+import { onDeviceFileRemoved } from './removal.js'
 
 /** Gets the reason, as in `the device rxe0 was removed`. */
 type FailureListener = (why: string) => void
@@ -44,12 +45,17 @@ export class Device {
     verbs().forgetRemovedDevices()
   }
 
+  private static loseAbsent(present: ReadonlySet<string>): void {
+    for (const device of openDevices.values()) if (!present.has(device.attributes.name)) device.lose('was removed')
+  }
+
   private constructor(
     readonly context: ContextHandle,
     readonly attributes: DeviceAttributes,
   ) {
     verbs().watch(context, () => this.handleEvents(), false)
     openDevices.set(attributes.key, this)
+    onDeviceFileRemoved(Device.loseAbsent)
   }
 
   /** On iWARP the sink of a READ must be open to remote writes, and a whole pool in a shared domain must never be. */

@@ -1,7 +1,9 @@
 import { networkInterfaces } from 'node:os'
 import { RpcError } from '@rdma-rpc/core'
 import { type DeviceAttributes, type PortAttributes, verbs } from './bindings.js'
+import { Device } from './device.js'
 import { explain, lockedMemoryLimit, noRcRemedy } from './failures.js'
+import { CmId } from './setup/cm-id.js'
 
 export interface RdmaAddress {
   /** An IP address of this host. */
@@ -88,15 +90,15 @@ export function describeRdma(): RdmaReport {
 
 /** Binding is the one test that agrees with the kernel about VLANs, bonds and IPoIB. */
 function deviceOf(address: string): string | undefined {
-  const channel = verbs().createEventChannel()
+  const id = CmId.create()
   try {
-    const { handle } = verbs().createId(channel)
-    verbs().bind(handle, address, 0)
-    return verbs().queryId(handle).device?.name
+    verbs().bind(id.handle, address, 0)
+    const { name, transport } = Device.of(id.handle).attributes
+    return transport === 'other' ? undefined : name
   } catch {
     return undefined
   } finally {
-    verbs().close(channel)
+    id.close()
   }
 }
 

@@ -1,5 +1,6 @@
 import { type EventChannelHandle, type IdHandle, type NativeCmEvent, type Serialized, verbs } from '../bindings.js'
 import { Device } from '../device.js'
+import { onDeviceFileRemoved } from '../removal.js'
 
 const openIds = new Map<number, CmId>()
 /** Shared by the ids of this thread. It is open, and keeps the process alive, for as long as any of them is. */
@@ -20,6 +21,7 @@ export class CmId {
       if (channel === undefined) {
         channel = verbs().createEventChannel()
         verbs().watch(channel, dispatchEvents, true)
+        onDeviceFileRemoved(reportAbsentDevices)
       }
       return new CmId(verbs().createId(channel))
     } finally {
@@ -61,6 +63,20 @@ function dispatchEvents(): void {
     const key = verbs().queryId(id.handle).device?.key
     id.onEvent(event)
     Device.remove(key)
+  }
+}
+
+function reportAbsentDevices(present: ReadonlySet<string>): void {
+  const details = {
+    status: 0,
+    request: undefined,
+    privateData: new Uint8Array(),
+    initiatorDepth: 0,
+    responderResources: 0,
+  }
+  for (const [serial, id] of openIds) {
+    const name = verbs().queryId(id.handle).device?.name
+    if (name !== undefined && !present.has(name)) id.onEvent({ type: 'DEVICE_REMOVAL', serial, ...details })
   }
 }
 

@@ -8,6 +8,7 @@ import {
 } from '@rdma-rpc/core'
 import { isSystemError } from '../../addon.js'
 import { type NativeCmEvent, verbs } from '../bindings.js'
+import { Device } from '../device.js'
 import { rdmaProblem, suggestAddresses } from '../diagnosis.js'
 import { explain } from '../failures.js'
 import { checkRdmaOptions, type RdmaSettings } from '../options.js'
@@ -15,7 +16,7 @@ import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
 import { retryCount, rnrRetryCount } from './dial.js'
 import { decodeGreeting, encodeGreeting, encodeRefusal, type Greeting, Refusal } from './private-data.js'
-import { resolveHost } from './resolve-host.js'
+import { isWildcard, resolveHost } from './resolve-host.js'
 
 const backlog = 1024
 const relistenMs = 500
@@ -63,6 +64,8 @@ class RdmaListener implements LinkListener {
     try {
       if (this.settings.trafficClass !== undefined) verbs().setTrafficClass(id.handle, this.settings.trafficClass)
       verbs().bind(id.handle, host, port)
+      // Binding has opened the device, and only a `Device` closes it again when it is removed.
+      if (!isWildcard(host)) Device.of(id.handle)
       verbs().listen(id.handle, backlog)
     } catch (thrown) {
       id.close()
