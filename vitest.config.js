@@ -14,19 +14,22 @@ const deviceAddress = hostDeviceAddress()
 // because they also share the device and its counters.
 const ON_A_DEVICE = { isolate: false, maxWorkers: 1, sequence: { groupOrder: 1 } }
 
+const softRoce = labPool()
+
 const PLACEMENT = {
-  device: { ...ON_A_DEVICE, pool: deviceAddress ? 'forks' : labPool() },
+  device: { ...ON_A_DEVICE, pool: deviceAddress ? 'forks' : softRoce },
+  rxe: { ...ON_A_DEVICE, pool: softRoce },
   siw: { ...ON_A_DEVICE, pool: labPool({ driver: 'siw' }) },
   lab: { maxWorkers: 1, sequence: { groupOrder: 2 } },
 }
 
-function configure({ name, include, exclude = [], env, needs, long }) {
+function configure({ name, include, exclude = [], env, needs, long, setup }) {
   // Timeouts only catch hangs: a test must pass on a loaded machine and under emulation.
   const timeoutMs = Math.min((long ? 60 : needs ? 4 : 1) * FUZZ_SCALE, DAY_MINUTES) * MINUTE_MS
   return {
     test: {
       name,
-      include: [include],
+      include: [include].flat(),
       exclude: [...GENERATED, ...exclude],
       env: needs === 'device' && deviceAddress ? { ...env, RDMA_RPC_TEST_HOST: deviceAddress } : env,
       testTimeout: timeoutMs,
@@ -35,6 +38,7 @@ function configure({ name, include, exclude = [], env, needs, long }) {
       execArgv: ['--expose-gc'],
       // Built packages load as they do for users, once and untransformed.
       server: { deps: { external: [/\/dist\//] } },
+      ...setup,
       ...PLACEMENT[needs],
     },
   }

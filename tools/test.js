@@ -23,7 +23,7 @@ await runTool(async () => {
     say(`The verbs tests run on ${device ? `the device at ${device}` : 'Soft-RoCE, in the lab'}`)
 
   // The guest is slow but rarely needs more than a core, so the other tests run beside it.
-  const onDevice = (/** @type {Project} */ { needs }) => needs === 'device' || needs === 'siw'
+  const onDevice = (/** @type {Project} */ { needs }) => needs !== undefined && needs !== 'lab'
   const runnable = wanted.filter(canRun)
   const lanes = [runnable.filter(onDevice), runnable.filter((project) => !onDevice(project))]
   const tallies = await Promise.all(

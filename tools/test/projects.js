@@ -1,10 +1,14 @@
+import { CARDS, cardEnvironment } from '../../test/cards/profiles.js'
+
 /**
  * @typedef {object} Project
  * @property {string} name
- * @property {string} include
+ * @property {string | string[]} include
  * @property {string[]} [exclude]
  * @property {Record<string, string>} [env]
- * @property {'device' | 'lab' | 'siw'} [needs] Any RDMA device, guests that the tests boot, or a Soft-iWARP guest.
+ * @property {'device' | 'lab' | 'rxe' | 'siw'} [needs] Any RDMA device, guests that the tests boot, or a guest with
+ *   that driver.
+ * @property {{ globalSetup?: string, setupFiles?: string }} [setup] As vitest takes them.
  * @property {boolean} [long] Runs in `npm run test:long`, and not in `npm test`.
  */
 
@@ -14,6 +18,8 @@ const LAB = '**/*.lab.test.{ts,js}'
 const LONG = '**/*.long.test.{ts,js}'
 const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
+const CARD_TESTS = 'test/cards/*.test.js'
+const LINK_CONTRACT = 'packages/native/src/rdma/contract.verbs.test.js'
 
 const NO_WINDOWS = { RDMA_RPC_TEST_WINDOWS: '0' }
 const NO_ATOMICS = { RDMA_RPC_TEST_ATOMICS: '0' }
@@ -26,16 +32,35 @@ function conformanceOn(link, lacks) {
   return { include: CONFORMANCE, exclude: [VERBS, LAB, LONG], env: { RDMA_RPC_TEST_LINK: link, ...lacks } }
 }
 
+/**
+ * Soft-RoCE behind the layer that makes it as strict as that card.
+ * @param {import('../../test/cards/profiles.js').Profile} profile
+ * @returns {Pick<Project, 'env' | 'needs' | 'setup'>}
+ */
+function asCard(profile) {
+  const setup = { globalSetup: 'test/cards/compile.js', setupFiles: 'test/cards/watch.js' }
+  return { env: { RDMA_RPC_TEST_LINK: 'rdma', ...cardEnvironment(profile) }, needs: 'rxe', setup }
+}
+
 /** @type {Project[]} */
 export const PROJECTS = [
-  { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE] },
+  { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE, CARD_TESTS] },
   { name: 'conformance-tcp', ...conformanceOn('tcp') },
   { name: 'conformance-shm', ...conformanceOn('shm') },
   { name: 'conformance-rdma', ...conformanceOn('rdma'), needs: 'device' },
   { name: 'verbs', include: VERBS, needs: 'device' },
+  { name: 'cards', include: CARD_TESTS, exclude: [LONG], ...asCard(CARDS.mlx5) },
   { name: 'lab', include: LAB, needs: 'lab' },
-  { name: 'long', include: LONG, exclude: [LONG_VERBS], needs: 'lab', long: true },
+  { name: 'long', include: LONG, exclude: [LONG_VERBS, CARD_TESTS], needs: 'lab', long: true },
   { name: 'long-verbs', include: LONG_VERBS, needs: 'device', long: true },
   { name: 'conformance-no-windows', ...conformanceOn('rdma', NO_WINDOWS), needs: 'device', long: true },
   { name: 'conformance-siw', ...conformanceOn('rdma', { ...NO_WINDOWS, ...NO_ATOMICS }), needs: 'siw', long: true },
+  { name: 'long-cards', include: 'test/cards/*.long.test.js', ...asCard(CARDS.mlx5), long: true },
+  ...Object.entries(CARDS).map(([name, profile]) => ({
+    name: `conformance-${name}`,
+    include: [CONFORMANCE, LINK_CONTRACT],
+    exclude: [LAB, LONG],
+    ...asCard(profile),
+    long: true,
+  })),
 ]

@@ -1,0 +1,76 @@
+// What the card says about itself.
+#include "card.h"
+
+using namespace card;
+
+namespace {
+
+template <typename Field>
+void Lower(Field& field, uint64_t limit) {
+  if (static_cast<uint64_t>(field) > limit) field = static_cast<Field>(limit);
+}
+
+}  // namespace
+
+EXPORT ibv_device** ibv_get_device_list(int* count) {
+  const Call call("ibv_get_device_list");
+  if (call.fails()) return nullptr;
+  ibv_device** list = REAL(ibv_get_device_list)(count);
+  for (ibv_device** device = list; list != nullptr && *device != nullptr; device++) {
+    (*device)->transport_type = profile().transport;
+  }
+  return list;
+}
+
+EXPORT ibv_context** rdma_get_devices(int* count) {
+  const Call call("rdma_get_devices");
+  return call.fails() ? nullptr : REAL(rdma_get_devices)(count);
+}
+
+EXPORT ibv_context* ibv_open_device(ibv_device* device) {
+  ibv_context* context = REAL(ibv_open_device)(device);
+  if (context == nullptr) return nullptr;
+  const std::lock_guard lock(state().mutex);
+  if (state().provider.post_send == nullptr) state().provider = context->ops;
+  context->ops.post_send = PostSend;
+  context->ops.post_recv = PostReceive;
+  context->ops.poll_cq = Poll;
+  context->ops.req_notify_cq = Arm;
+  context->ops.alloc_mw = AllocateWindow;
+  context->ops.dealloc_mw = DeallocateWindow;
+  return context;
+}
+
+EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
+  const Call call("ibv_query_device");
+  if (call.fails()) return ENOMEM;
+  if (const int result = REAL(ibv_query_device)(context, attributes)) return result;
+  const Profile& card = profile();
+  Lower(attributes->max_qp_wr, card.queue_depth);
+  Lower(attributes->max_cqe, card.completions);
+  Lower(attributes->max_mr_size, card.region_bytes);
+  Lower(attributes->max_qp_rd_atom, card.reads);
+  Lower(attributes->max_qp_init_rd_atom, card.reads);
+  attributes->max_sge_rd = 1;
+  attributes->max_srq = 0;
+  if (!card.has_atomics) attributes->atomic_cap = IBV_ATOMIC_NONE;
+  if (!card.advertises_windows) {
+    attributes->max_mw = 0;
+    attributes->device_cap_flags &=
+        ~(IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
+  }
+  return 0;
+}
+
+EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* attributes) {
+  const Call call("ibv_query_port");
+  if (call.fails()) return ENOMEM;
+  if (const int result = REAL(ibv_query_port)(context, port, attributes)) return result;
+  Lower(reinterpret_cast<ibv_port_attr*>(attributes)->max_msg_sz, profile().message_bytes);
+  return 0;
+}
+
+EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  const Call call("ibv_get_async_event");
+  return call.fails() ? -1 : REAL(ibv_get_async_event)(context, event);
+}

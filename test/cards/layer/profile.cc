@@ -1,0 +1,53 @@
+#include <cstdio>
+#include <cstdlib>
+
+#include "card.h"
+
+namespace card {
+namespace {
+
+// RDMA_RPC_CARD holds every field, as `name=value`, with spaces between them.
+std::string Text(const std::string& name) {
+  const char* variable = getenv("RDMA_RPC_CARD");
+  const std::string fields = std::string(" ") + (variable == nullptr ? "" : variable) + " ";
+  const size_t found = fields.find(" " + name + "=");
+  if (found == std::string::npos) {
+    fprintf(stderr, "card: RDMA_RPC_CARD has no field %s\n", name.c_str());
+    abort();
+  }
+  const size_t start = found + name.size() + 2;
+  return fields.substr(start, fields.find(' ', start) - start);
+}
+
+uint64_t Limit(const char* name) { return Text(name) == "Infinity" ? UINT64_MAX : std::stoull(Text(name)); }
+
+Profile Read() {
+  const std::string transport = Text("transport");
+  return {
+      .transport = transport == "roce"    ? IBV_TRANSPORT_IB
+                   : transport == "iwarp" ? IBV_TRANSPORT_IWARP
+                                          : IBV_TRANSPORT_UNSPECIFIED,
+      .has_rc = Text("rc") == "true",
+      .advertises_windows = Text("windows") != "false",
+      .has_windows = Text("windows") == "true",
+      .has_atomics = Text("atomics") == "true",
+      .discards_completions = Text("discardsCompletions") == "true",
+      .post_errors = Text("postErrors"),
+      .inline_bytes = Limit("inlineBytes"),
+      .reads = Limit("reads"),
+      .queue_depth = Limit("queueDepth"),
+      .completions = Limit("completions"),
+      .region_bytes = Limit("regionBytes"),
+      .message_bytes = Limit("messageBytes"),
+      .locked_bytes = Limit("lockedBytes"),
+  };
+}
+
+}  // namespace
+
+const Profile& profile() {
+  static const auto& profile = *new Profile(Read());
+  return profile;
+}
+
+}  // namespace card

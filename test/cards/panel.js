@@ -1,0 +1,31 @@
+// This process's end of layer/panel.cc. The panel exists from the first verb on.
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+
+const inFolder = (name) => join(process.env.RDMA_RPC_CARD_PANEL, String(name))
+
+export function readPanel() {
+  const panel = readFileSync(inFolder(process.pid))
+  return {
+    objects: panel.readInt32LE(0),
+    countdown: panel.readInt32LE(4),
+    lockedBytes: Number(panel.readBigUInt64LE(8)),
+  }
+}
+
+/** Makes the `nth` call of `verb` from now fail with ENOMEM, or none if it is 0. Call it while no verb is running. */
+export function failCall(verb, nth) {
+  const panel = readFileSync(inFolder(process.pid))
+  panel.writeInt32LE(nth, 4)
+  panel.fill(0, 16).write(verb, 16)
+  writeFileSync(inFolder(process.pid), panel, { flag: 'r+' })
+}
+
+/** The rules that any process has broken since the last call. */
+export function takeViolations() {
+  const file = inFolder('violations')
+  if (!existsSync(file)) return []
+  const lines = readFileSync(file, 'utf8').trimEnd().split('\n')
+  rmSync(file)
+  return [...new Set(lines)]
+}

@@ -1,0 +1,60 @@
+import { fileURLToPath } from 'node:url'
+
+export const BUILD = fileURLToPath(new URL('build', import.meta.url))
+export const LAYER = `${BUILD}/libcard.so`
+export const OFFENDER = `${BUILD}/offender`
+
+/** A limit of `Infinity` leaves that of the device below. */
+const UNLIMITED = {
+  /** 'roce', 'iwarp', or 'other', which the connection manager does not serve. */
+  transport: 'roce',
+  rc: true,
+  /** true, false, or 'advertised': the capability flag is set, but allocating one fails. */
+  windows: /** @type {boolean | string} */ (true),
+  atomics: true,
+  /** Whether destroying a queue pair takes its completions out of their queue. */
+  discardsCompletions: true,
+  /** How a post reports failure: 'errno', 'negated' or 'minus-one'. */
+  postErrors: 'errno',
+  inlineBytes: Infinity,
+  reads: Infinity,
+  queueDepth: Infinity,
+  completions: Infinity,
+  regionBytes: Infinity,
+  messageBytes: Infinity,
+  /** Binds root too, and counts the rings of queues. */
+  lockedBytes: Infinity,
+}
+
+/** @typedef {Partial<typeof UNLIMITED>} Profile */
+
+/**
+ * Each is like the card that it is named after in what is known to break programs, and no full model of it. The ways
+ * of reporting errors and of treating late completions are spread over them so that each is met.
+ * @satisfies {Record<string, Profile>}
+ */
+export const CARDS = {
+  mlx5: { reads: 16 },
+  e810: { transport: 'iwarp', inlineBytes: 101, atomics: false },
+  bnxt_re: { windows: 'advertised', inlineBytes: 96, postErrors: 'negated' },
+  erdma: { transport: 'iwarp', inlineBytes: 96, windows: false, postErrors: 'minus-one', discardsCompletions: false },
+  mana: { completions: 2048, inlineBytes: 0, windows: false, atomics: false },
+  /** No card is this small. It makes every clamp bite at the default settings. */
+  tiny: { inlineBytes: 48, reads: 1, queueDepth: 16, completions: 24, regionBytes: 8 * 2 ** 20, messageBytes: 2 ** 16 },
+}
+
+/** @type {Profile} */
+export const EFA = { transport: 'other', rc: false, windows: false, atomics: false }
+
+/**
+ * The environment in which a process, and every process that it starts, sees its device as that card.
+ * @param {Profile} profile
+ */
+export function cardEnvironment(profile) {
+  const fields = Object.entries({ ...UNLIMITED, ...profile }).map(([name, value]) => `${name}=${value}`)
+  return {
+    LD_PRELOAD: LAYER,
+    RDMA_RPC_CARD: fields.join(' '),
+    RDMA_RPC_TEST_ATOMICS: profile.atomics === false ? '0' : '1',
+  }
+}
