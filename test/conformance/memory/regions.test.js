@@ -57,7 +57,7 @@ inEachGrantMode((options) => {
     const other = await connectEnds(options)
     await other.owner.lend(await alloc(64), 'rw')
     const local = await alloc(64)
-    const foreign = failure('FAILED_PRECONDITION', /another connection/)
+    const foreign = failure('INVALID_ARGUMENT', /another connection/)
     await expect(other.connection.read(region, local)).rejects.toEqual(foreign)
     await expect(other.connection.write(region, local)).rejects.toEqual(foreign)
     await expect(other.connection.fetchAdd(region, 0, 1n)).rejects.toEqual(foreign)
@@ -79,7 +79,7 @@ inEachGrantMode((options) => {
     connection.on('connect', (peer) => peer !== old.peer && reconnected.resolve())
     await owner.peer.close({ graceMs: 0 })
     await reconnected.promise
-    await expect(connection.read(old, local)).rejects.toEqual(failure('FAILED_PRECONDITION', /connection/))
+    await expect(connection.read(old, local)).rejects.toEqual(failure('INVALID_ARGUMENT', /another connection/))
     await expect(old.peer.read(old, local)).rejects.toEqual(failure('UNAVAILABLE'))
     await connection.read(connection.region('table', 'r'), local)
     expect(bytesOf(local)).toEqual(pattern(64))
@@ -199,7 +199,7 @@ test('a region cannot be widened, by a subspan, a copy or an assignment', async 
     await expect(user.peer.write(forged, local)).rejects.toEqual(failure('INVALID_ARGUMENT', /region/))
   }
   for (const [key, field] of Object.entries(wider)) Reflect.set(region, key, field)
-  await expect(user.peer.read(region, local)).rejects.toEqual(failure('INVALID_ARGUMENT', /32/))
+  await expect(user.peer.read(region, local)).rejects.toEqual(failure('OUT_OF_RANGE', /32/))
   await expect(user.peer.write(region, local.subspan(32))).rejects.toEqual(failure('PERMISSION_DENIED'))
   expect(bytesOf(remote)).toEqual(pattern(128))
 })

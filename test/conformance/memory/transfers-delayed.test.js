@@ -9,10 +9,10 @@ const fixture = new URL('./filler.fixture.js', import.meta.url)
 const bytes = scaled(16 * MiB, 4 * MiB)
 const zeros = new Uint8Array(bytes)
 
-async function setUp(options, ownProcess) {
+async function setUp(options, ownProcess, revokeTimeoutMs = 600_000) {
   const { pool } = await openPool(bytes)
   const server = await startServer(fixture, { options, args: [bytes], ownProcess })
-  const connection = await dial(server.address, { ...options, reconnect: false, keepalive: false })
+  const connection = await dial(server.address, { ...options, reconnect: false, keepalive: false, revokeTimeoutMs })
   return { pool, block: await pool.alloc(bytes), server, connection, client: connection.client(Filler) }
 }
 
@@ -77,12 +77,13 @@ inEachGrantMode((options) => {
   })
 
   test('a peer that stays frozen loses its grant by force, or over shared memory at its death', async () => {
-    const scene = await setUp(options, true)
+    const scene = await setUp(options, true, 20)
     const { pool, block, server } = scene
     const cancel = await startFill(scene, true)
     await freeze(server)
     await cancel()
     block.release()
+    await expect.poll(() => scene.connection.logs).toMatchObject([{ message: expect.stringContaining('revocation') }])
     if (link === 'shm') {
       await scene.connection.close({ graceMs: 0 })
       expect(pool.tryAlloc(bytes)).toBeUndefined()

@@ -123,8 +123,8 @@ test('a transfer with a bad argument moves nothing, and holds nothing', async ()
   released.release()
   for (const way of ['read', 'write']) {
     for (const [spans, expected, transferOptions] of [
-      [half, failure('INVALID_ARGUMENT', /64.*32|32.*64/)],
-      [[local, half], failure('INVALID_ARGUMENT', /64.*96|96.*64/)],
+      [half, failure('INVALID_ARGUMENT', /32.*64/)],
+      [[local, half], failure('OUT_OF_RANGE', /96.*64/)],
       [[half, released], failure('FAILED_PRECONDITION', /released/)],
       [[half, new Uint8Array(32)], failure('INVALID_ARGUMENT', /pool\.alloc/)],
       [undefined, failure('INVALID_ARGUMENT', /pool\.alloc/)],
