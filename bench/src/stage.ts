@@ -43,6 +43,7 @@ const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   grantWriteRevoke: TRANSFERS,
   copy: [],
 }
+
 /** Starts the processes that scenarios ask for, and takes turns between them. */
 export class Stage {
   readonly setting: Setting

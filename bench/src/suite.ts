@@ -14,8 +14,9 @@ export async function runSuite(options: Options, remote: RemoteHost | undefined)
   const setting = detectSetting(remote?.transport)
   const onSoftRoce = setting.device?.softRoce ?? false
   const runCount = options.runs ?? (onSoftRoce ? 5 : 3)
-  const sparing = setting.emulated && !options.only
-  const wanted = scenarios.filter(({ name, emulated }) => options.only?.includes(name) ?? (!sparing || emulated))
+  const wanted = scenarios.filter(
+    ({ name, emulated }) => options.only?.includes(name) ?? (!setting.emulated || emulated),
+  )
   const skipped = wanted.flatMap(({ name, obstacle }) => {
     const reason = obstacle?.(setting)
     return reason ? { scenario: name, reason } : []
@@ -28,7 +29,7 @@ export async function runSuite(options: Options, remote: RemoteHost | undefined)
   for (let number = 1; number <= runCount; number++) {
     const run: Run = {}
     for (const scenario of chosen) {
-      if (sparing && scenario.emulated === 'once' && number < runCount) continue
+      if (scenario.once && !options.only && number < runCount) continue
       process.stderr.write(`run ${number}/${runCount}  ${scenario.name.padEnd(16)}`)
       const start = performance.now()
       try {

@@ -9,10 +9,10 @@ const SCALES: Record<Unit, { step: number; names: string[] }> = {
   '': { step: 1, names: [''] },
 }
 
-/** Three significant digits, in the largest unit that leaves at least 1. */
+/** At least three significant digits, in the largest unit that leaves at least 1. */
 export function formatQuantity(value: number, unit: Unit): string {
   const { step, names } = SCALES[unit]
-  const round = (scaled: number) => Number(scaled.toPrecision(3))
+  const round = (scaled: number) => (Math.abs(scaled) >= 1000 ? Math.round(scaled) : Number(scaled.toPrecision(3)))
   let power = 0
   while (power < names.length - 1 && Math.abs(round(value / step ** power)) >= step) power++
   return `${round(value / step ** power)}${names[power]}`

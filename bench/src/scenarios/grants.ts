@@ -10,7 +10,7 @@ const COLUMNS = [
 export const grants: Scenario = {
   name: 'grants',
   title: 'A grant, a 1 MiB write by the peer and the revoke, beside a bare write',
-  emulated: 'every run',
+  emulated: true,
   async run(stage) {
     const trials = (await stage.pairs(everyValue, 'data')).flatMap((pair) =>
       COLUMNS.map(

@@ -8,7 +8,8 @@ import { type Figure, figures, MiB, type Scenario } from './scenario.js'
 export const largeTransfer: Scenario = {
   name: 'large-transfer',
   title: 'One large write and one large read, with small calls on the same connection',
-  emulated: 'once',
+  emulated: true,
+  once: true,
   async run(stage) {
     const all: Figure[] = []
     // In turn and in processes of their own, so that only one pair holds its gigabytes at a time.

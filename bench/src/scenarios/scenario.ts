@@ -21,8 +21,10 @@ export interface Scenario {
   readonly title: string
   /** Why it cannot run in this setting. */
   obstacle?(setting: Setting): string | undefined
-  /** How often it runs by default on an emulated CPU; never, if absent. */
-  readonly emulated?: 'every run' | 'once'
+  /** It is among those that run by default on an emulated CPU. */
+  readonly emulated?: true
+  /** It is too slow to repeat, so it is in the last run alone unless `--only` names it. */
+  readonly once?: true
   run(stage: Stage): Promise<Figure[]>
 }
 

@@ -13,7 +13,7 @@ export const verbs: Scenario = {
   name: 'verbs',
   title: 'RDMA beside perftest: 64-byte bytes() calls, and 1 MiB read and write',
   obstacle: ({ links }) => (links.includes('rdma') ? undefined : 'there is no RDMA link'),
-  emulated: 'every run',
+  emulated: true,
   async run(stage) {
     const [pair] = await stage.pairs(['rdma-value'], 'data')
     return pair ? besidePerftest(stage, pair) : []
