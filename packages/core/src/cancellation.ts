@@ -36,6 +36,9 @@ export class Cancellation {
     if (timeoutMs !== undefined && (typeof timeoutMs !== 'number' || Number.isNaN(timeoutMs))) {
       throw new RpcError('INVALID_ARGUMENT', `${what} has a timeoutMs that is not a number.`)
     }
+    if (parent !== undefined && typeof parent?.remainingMs !== 'number') {
+      throw new RpcError('INVALID_ARGUMENT', `${what} has a parent that is no call. Pass the one that a handler gets.`)
+    }
     const allowedMs = Math.min(timeoutMs ?? Infinity, parent?.remainingMs ?? Infinity)
     this.deadline = allowedMs === Infinity ? Infinity : performance.now() + allowedMs
     try {

@@ -169,6 +169,26 @@ describe('one-way messages', () => {
     await expect.poll(server.stats).toMatchObject({ calls: 100, failedCalls: 0 })
   })
 
+  test.each([
+    [600_000, 'finished'],
+    [Infinity, 'finished'],
+    [0, 'CANCELLED'],
+  ])("outlive their connection, until the server's grace of %d ms is over", async (graceMs, outcome) => {
+    const work = deferred()
+    const outcomes = []
+    const write = async (_, { signal }) => {
+      signal.addEventListener('abort', () => work.resolve(signal.reason.code))
+      outcomes.push(await work.promise)
+    }
+    const { client, connection, server } = await localPair(service('log', { write: oneway(value()) }), { write })
+    await client.write()
+    await connection.close({ graceMs: 600_000 })
+    await expect.poll(() => server.stats()).toMatchObject({ connections: 0, activeCalls: 1 })
+    if (graceMs > 0) setTimeout(work.resolve, 50, 'finished')
+    await server.close({ graceMs })
+    expect([outcomes, server.stats().activeCalls]).toEqual([[outcome], 0])
+  })
+
   test('are refused at the sender if they cannot travel', async () => {
     await expect(shared.client.note([Symbol()])).rejects.toThrow(/feed\/note.*value\[0\]/)
   })

@@ -91,7 +91,11 @@ export class Callee {
   /** A one-way message is not its sender's to take back, so its handler outlives a connection that the peer ended. */
   close(error: RpcError, abortsOneways: boolean): void {
     this.onewayWindow.close()
-    for (const call of [...this.calls.values(), ...(abortsOneways ? this.oneways : [])]) call.onConnectionLost(error)
+    for (const call of [...this.calls.values()]) call.onConnectionLost(error)
+    for (const call of [...this.oneways]) {
+      if (abortsOneways) call.onConnectionLost(error)
+      else this.session.endpoint.stragglers.adopt(call)
+    }
   }
 
   private admits(callId: number): boolean {

@@ -97,7 +97,7 @@ export class IncomingCall extends CallContext implements Call<Errors> {
     this.isTracked = true
     if (this.id === 0) callee.oneways.add(this)
     else callee.calls.set(this.id, this)
-    if (closedBy !== undefined && this.id !== 0) this.onConnectionLost(closedBy)
+    if (closedBy !== undefined) this.onConnectionLost(closedBy)
   }
 
   onHandlerPending(): void {
@@ -180,7 +180,8 @@ export class IncomingCall extends CallContext implements Call<Errors> {
       }
       session.outbox.post(FrameType.error, this.id, encodeFailure(error, spec, session))
     } else if (error === thrown) session.logger.warn({ method: spec.name, err: error }, 'A one-way message failed.')
-    this.end(error)
+    // Middleware can fail a call whose handler still runs.
+    this.end(error, this.handlerIsPending)
   }
 
   private replyLater(result: PromiseLike<unknown>): void {

@@ -1,6 +1,7 @@
 import { RpcError } from '@rdma-rpc/core'
 import type { CallInfo, Middleware } from '../api/calls.js'
 import { callsAreObserved, publishCall } from '../endpoints/diagnostics.js'
+import { handled } from './promises.js'
 
 /** Subscribers of the diagnostics channels act as the outermost middleware, and cost nothing while there are none. */
 export function chainOf(use: readonly Middleware[]): readonly Middleware[] {
@@ -35,12 +36,6 @@ export async function runChain(chain: readonly Middleware[], call: CallInfo, cor
   }
   await enter(0)
   if (!reachedCore) throw misuse(call, 'returned without calling next(). To refuse a call, throw an RpcError')
-}
-
-/** A middleware that does not await `next` must not cause an unhandled rejection. */
-function handled(promise: Promise<void>): Promise<void> {
-  promise.catch(() => {})
-  return promise
 }
 
 function misuse(call: CallInfo, what: string): RpcError {

@@ -124,7 +124,10 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
       throw unsendable(`The input of ${spec.name}`, cause)
     }
     if (metadata !== undefined) this.extra.metadata = copyMetadata(metadata, `The metadata of ${spec.name}`)
-    if (onMetadata !== undefined) this.onMetadata = AsyncResource.bind(onMetadata)
+    if (typeof onMetadata === 'function') this.onMetadata = AsyncResource.bind(onMetadata)
+    else if (onMetadata !== undefined) {
+      throw new RpcError('INVALID_ARGUMENT', `The onMetadata of ${spec.name} must be a function.`)
+    }
     if (signal !== undefined || timeoutMs !== undefined || parent !== undefined) {
       this.extra.cancellation = new Cancellation({ signal, timeoutMs, parent }, `The call ${spec.name}`, (error) => {
         if (error.code === 'CANCELLED') this.output?.fail(fromCall(error), true)

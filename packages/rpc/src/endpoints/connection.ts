@@ -48,7 +48,7 @@ export class ClientConnection implements Connection {
   async close(options?: CloseOptions): Promise<void> {
     const graceMs = graceOf(options)
     this.#resolver?.stop()
-    await this.#fleet.close(graceMs)
+    await this.#fleet.endpoint.stragglers.closeAfter(this.#fleet.close(graceMs), graceMs)
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -3,6 +3,7 @@ import { EventEmitter } from 'eventemitter3'
 import type { Stats } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
 import { Registry } from '../calls/registry.js'
+import { Stragglers } from '../calls/stragglers.js'
 import { isThenable } from '../calls/validation.js'
 import { Keepalive } from '../session/keepalive.js'
 import type { Session } from '../session/session.js'
@@ -27,6 +28,7 @@ type Traffic = Omit<LinkStats, 'pinnedBytes'>
 export class Endpoint {
   readonly registry: Registry
   readonly tally = new Tally()
+  readonly stragglers = new Stragglers()
   readonly sessions = new Set<Session>()
   private readonly events = new EventEmitter<string>()
   private readonly keepalive: Keepalive | undefined

@@ -83,7 +83,7 @@ class RpcServer<Auth> implements Server<Auth> {
     this.#reception.close()
     const sessions = this.#reception.clients.map((session) => session.close(graceMs))
     this.#closed = Promise.all([this.#closed, ...listeners, ...sessions])
-    await this.#closed
+    await this.#endpoint.stragglers.closeAfter(this.#closed, graceMs)
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,12 +1,16 @@
 import { RpcError } from '@rdma-rpc/core'
 import type { Channel } from '../api/calls.js'
+import { handled } from '../calls/promises.js'
 import { withoutBorrowing } from '../wire/encoded.js'
 import type { ItemSender } from './item-sender.js'
 import { ItemStream } from './item-stream.js'
 
 const sent = Promise.resolve()
 
-/** Both directions of a channel, on either end. */
+/**
+ * Both directions of a channel, on either end. The peer can make `send` and `end` reject, so their promises count as
+ * handled: otherwise it could end the process of a user who does not await them.
+ */
 export class ChannelStream extends ItemStream implements Channel<unknown, unknown> {
   /** Set by `open`, before user code gets the channel. */
   private sender!: ItemSender
@@ -19,17 +23,18 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
   }
 
   send(message: unknown): Promise<void> {
+    if (this.ended !== undefined) return Promise.reject(afterEnd())
     try {
-      this.checkNotEnded()
-      return this.sender.send(message) ?? sent
+      const leaving = this.sender.send(message)
+      return leaving === undefined ? sent : handled(leaving)
     } catch (error) {
-      return Promise.reject(error)
+      return handled(Promise.reject(error))
     }
   }
 
   trySend(message: unknown): boolean {
     const { sender } = this
-    this.checkNotEnded()
+    if (this.ended !== undefined) throw afterEnd()
     if (!sender.window.isReady) return false
     // Nothing tells the user when this message has left, so it borrows nothing. Its failure is the call's.
     sender.sendEncoded(withoutBorrowing(sender.encode(message)))?.catch(() => {})
@@ -37,16 +42,18 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
   }
 
   end(): Promise<void> {
-    this.ended ??= this.endAfterQueued()
+    this.ended ??= handled(this.endAfterQueued())
     return this.ended
   }
 
   private async endAfterQueued(): Promise<void> {
     await this.sender.flushed()
-    if (this.sender.window.closedBy === undefined) this.sendEnd()
+    const { closedBy, hasLostItems } = this.sender.window
+    if (closedBy === undefined) this.sendEnd()
+    else if (hasLostItems) throw closedBy
   }
+}
 
-  private checkNotEnded(): void {
-    if (this.ended !== undefined) throw new RpcError('FAILED_PRECONDITION', 'Cannot send on a channel after its end().')
-  }
+function afterEnd(): RpcError {
+  return new RpcError('FAILED_PRECONDITION', 'Cannot send on a channel after its end().')
 }

@@ -46,8 +46,9 @@ export abstract class PullStream<T> implements Stream<T> {
     this.abandon(new RpcError('CANCELLED', 'The stream was cancelled.'))
   }
 
+  /** Like leaving the loop, so that a handler which disposes of its input can still answer. */
   async [Symbol.asyncDispose](): Promise<void> {
-    this.cancel()
+    this.abandon(undefined)
   }
 
   protected get isAwaited(): boolean {

@@ -28,6 +28,8 @@ export class SendWindow {
   /** Called once, before the first item. */
   beforeFirstItem: (() => void) | undefined
   closedBy: RpcError | undefined
+  /** Whether the window closed on items that had not left. */
+  hasLostItems = false
   private credit: number
   private readonly parked = new Queue<Pending>()
   private inOutbox: Pending | undefined
@@ -109,6 +111,7 @@ export class SendWindow {
     for (const { message } of unsent) this.session.outbox.parkedBytes -= message.heldBytes
     if (this.inOutbox !== undefined) unsent.unshift(this.inOutbox)
     this.inOutbox = undefined
+    this.hasLostItems = unsent.length > 0
     for (const pending of unsent) {
       pending.message.drop()
       pending.listener?.(error)

@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream'
 import { RpcError } from '@rdma-rpc/core'
 import type { ItemSender } from './item-sender.js'
 import { PullStream } from './pull-stream.js'
@@ -14,6 +15,8 @@ interface Reader {
 /** A string is iterable, but hardly meant as a stream of characters. */
 export function checkSource(candidate: unknown, what: string): Source {
   if (typeof candidate === 'object' && candidate !== null) {
+    // Its error is read with its first item, which may be much later. Until then it must not count as unhandled.
+    if (isNodeStream(candidate)) candidate.on('error', () => {})
     if (Symbol.asyncIterator in candidate || Symbol.iterator in candidate) return candidate as Source
   }
   throw new RpcError('INVALID_ARGUMENT', `${what} is streamed, so it must be an iterable or async iterable object.`)
@@ -46,6 +49,9 @@ export async function pump(source: Source, sender: ItemSender, onCloseError: (er
       if (leaving !== undefined) await leaving
     }
     needsClosing = false
+  } catch (error) {
+    // A Node stream reports its own destruction to the read that was waiting.
+    throw window.closedBy !== undefined && isNodeStream(source) ? window.closedBy : error
   } finally {
     close()
   }
@@ -81,6 +87,6 @@ function readerOf(source: Source): Reader {
   return { isSync, next: () => iterator.next(), close }
 }
 
-function isNodeStream(source: object): source is { destroy(): void } {
-  return 'pipe' in source && 'destroy' in source && typeof source.destroy === 'function'
+function isNodeStream(source: object): source is Readable {
+  return 'pipe' in source && 'on' in source && 'destroy' in source && typeof source.destroy === 'function'
 }

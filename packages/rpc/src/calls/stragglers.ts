@@ -1,0 +1,35 @@
+import { RpcError } from '@rdma-rpc/core'
+import type { IncomingCall } from './incoming-call.js'
+
+/** An endpoint's one-way messages whose handlers still run after their connection has ended. */
+export class Stragglers {
+  private readonly calls = new Set<IncomingCall>()
+  private waiters: (() => void)[] = []
+
+  adopt(call: IncomingCall): void {
+    this.calls.add(call)
+    call.onEnd(() => {
+      this.calls.delete(call)
+      if (this.calls.size > 0) return
+      for (const waiter of this.waiters) waiter()
+      this.waiters = []
+    })
+  }
+
+  /** Waits for the endpoint's connections, and then gives the handlers what is left of `graceMs`. */
+  async closeAfter(connections: Promise<unknown>, graceMs: number): Promise<void> {
+    const deadline = performance.now() + graceMs
+    await connections
+    if (this.calls.size === 0) return
+    const remainingMs = Math.max(0, deadline - performance.now())
+    const timer = remainingMs === Infinity ? undefined : setTimeout(() => this.abort(), remainingMs)
+    await new Promise<void>((resolve) => this.waiters.push(resolve))
+    clearTimeout(timer)
+  }
+
+  private abort(): void {
+    for (const call of this.calls) {
+      call.abort(new RpcError('CANCELLED', `The call ${call.method} was cancelled, as its endpoint has closed.`))
+    }
+  }
+}
