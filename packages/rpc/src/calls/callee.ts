@@ -59,7 +59,6 @@ export class Callee {
     if (binding === undefined) throw protocolError(`it called the method id ${frame.methodId} without binding it`)
     const cost = callId === 0 ? this.onewayWindow.arrive(frame.length) : 0
     const served = binding.served ?? this.resolve(binding)
-    this.session.tally.calls++
     if (served instanceof RpcError) {
       this.refuse(served, callId, binding, cost)
       return
@@ -70,6 +69,7 @@ export class Callee {
       this.refuse(this.refusal(), callId, binding, cost)
       return
     }
+    this.session.tally.calls++
     const call = new IncomingCall(this.session, served.spec, callId, cost)
     if (served.isPlain && frame.flags === 0 && this.arrivals.length === 0 && !callsAreObserved()) {
       call.runPlain(served, frame)
@@ -130,6 +130,7 @@ export class Callee {
   /** Nobody waits for a one-way message, so its refusal is logged on both ends, once for each method. */
   private refuse(error: RpcError, callId: number, binding: Binding, cost: number): void {
     const { session } = this
+    session.tally.calls++
     session.tally.end(true)
     if (callId === 0) {
       this.onewayWindow.consume(cost)

@@ -152,7 +152,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     } else if (type === FrameType.oneway) {
       if (callId !== 0) throw protocolError('a one-way message has a call id')
       this.callee.onCall(frame)
-    } else if (type > FrameType.credit) this.onControlFrame(frame)
+    } else if (type === 0 || (type > FrameType.stop && type !== FrameType.credit)) this.onControlFrame(frame)
     else if (callId === 0) this.caller.onOnewayFrame(frame)
     else if (isOurs) this.caller.onFrame(frame)
     else this.callee.onFrame(frame)
