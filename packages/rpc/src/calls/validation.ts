@@ -22,7 +22,8 @@ export function decode({ encoding }: PayloadSpec, frame: Frame, source: MessageS
 }
 
 export function undecodable({ code, what }: Subject, cause: unknown): RpcError {
-  return new RpcError(code, `${what} cannot be decoded: ${messageOf(cause)}`, { cause })
+  const isOverLimit = cause instanceof RpcError && cause.code === 'RESOURCE_EXHAUSTED'
+  return new RpcError(isOverLimit ? cause.code : code, `${what} cannot be decoded: ${messageOf(cause)}`, { cause })
 }
 
 export type Checked = { readonly value: unknown; readonly error?: undefined } | { readonly error: RpcError }

@@ -1,9 +1,10 @@
-import type { ByteView } from '@rdma-rpc/core'
+import { type ByteView, RpcError } from '@rdma-rpc/core'
 import { malformed } from '../faults.js'
 import { maxObjects, maxValues } from './format.js'
 
 export const cutShort = () => malformed('it ends within a value')
-export const tooDeep = () => malformed('it nests too deeply')
+export const tooDeep = () =>
+  new RpcError('RESOURCE_EXHAUSTED', 'It nests too deeply. Flatten it, or raise maxDepth on both ends.')
 export const badKey = () => malformed('a key is no string, or is __proto__')
 export const badToken = (token: number) => malformed(`MessagePack type 0x${token.toString(16)} is not allowed`)
 

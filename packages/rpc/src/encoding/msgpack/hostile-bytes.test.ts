@@ -11,7 +11,8 @@ const packr = new Packr({ useRecords: false, variableMapSize: true })
 const ballast = encode(valueEncoding, 'x'.repeat(3000))
 const messages = anyValues.map((value) => encode(valueEncoding, value))
 const afterBallast = (message) => Buffer.concat([Buffer.of(0x92), ballast, message])
-const refusal = (text) => expect.objectContaining({ code: 'INVALID_ARGUMENT', message: expect.stringMatching(text) })
+const codeFor = (text) => (/nests too deeply/.test(text) ? 'RESOURCE_EXHAUSTED' : 'INVALID_ARGUMENT')
+const refusal = (text) => expect.objectContaining({ code: codeFor(text), message: expect.stringMatching(text) })
 
 function withSideTable(body, patch, dataBytes = 0) {
   const packed = packr.pack([body, patch])
@@ -26,7 +27,7 @@ function withSideTable(body, patch, dataBytes = 0) {
 /** It is refused as malformed, or gives a value that could itself have been sent. */
 function assertHarmless(read) {
   const result = outcome(read)
-  if ('code' in result) assert.equal(result.code, 'INVALID_ARGUMENT')
+  if ('code' in result) assert.match(result.code, /^(INVALID_ARGUMENT|RESOURCE_EXHAUSTED)$/)
   else encode(valueEncoding, result.value)
   assert.deepStrictEqual(Object.keys(Object.prototype), [])
 }

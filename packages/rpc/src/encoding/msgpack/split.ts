@@ -184,10 +184,8 @@ class Walk {
 
   // A cycle is looked for only once a limit is reached, so that a value without one pays nothing.
   private tooDeep(container: object): RpcError {
-    return (
-      this.cycle([...this.ancestors, container]) ??
-      this.refuse(`it nests more than ${this.sink.maxDepth} levels deep. Flatten it.`)
-    )
+    const why = `it nests more than ${this.sink.maxDepth} levels deep. Flatten it, or raise maxDepth on both ends.`
+    return this.cycle([...this.ancestors, container]) ?? new RpcError('RESOURCE_EXHAUSTED', this.refuse(why).message)
   }
 
   private cycle(chain: readonly object[]): RpcError | undefined {
