@@ -17,6 +17,11 @@ export function fromCall<T>(error: T): T {
   return error
 }
 
+/** Whether it was made here, so that whoever threw it meant the peer to read it. */
+export function isMeantForPeer(thrown: unknown): thrown is RpcError {
+  return thrown instanceof RpcError && !nestedErrors.has(thrown)
+}
+
 /** Says which payload could not be sent. The encoding's own message has the path within it. */
 export function unsendable(what: string, cause: unknown): RpcError {
   const code = cause instanceof RpcError ? cause.code : 'INVALID_ARGUMENT'

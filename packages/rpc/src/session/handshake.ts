@@ -1,6 +1,7 @@
 import { type Frame, FrameType, protocolError, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { ConnectOptions, ServerOptions } from '../api/endpoints.js'
+import { isMeantForPeer } from '../calls/failure.js'
 import { copyMetadata, encodeWithinLimit, isMetadata } from '../calls/metadata.js'
 import { maxWindowBytes } from '../endpoints/settings.js'
 import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose.js'
@@ -86,15 +87,14 @@ async function check(
   try {
     return await authenticate(credentials, { address, transport: link.transport, certificate: link.certificate })
   } catch (thrown) {
-    // What was thrown may quote the credentials, so it is neither logged nor, unless meant for the client, sent.
-    logger.info({ peer: address }, 'A client failed to authenticate.')
-    throw thrown instanceof RpcError ? thrown : new RpcError('UNAUTHENTICATED', 'The credentials were not accepted.')
+    // What was thrown may quote the credentials, so only its kind is logged.
+    const kind = thrown instanceof RpcError ? thrown.code : thrown instanceof Error ? thrown.name : typeof thrown
+    logger.info({ peer: address, thrown: kind }, 'A client failed to authenticate.')
+    throw isMeantForPeer(thrown) ? thrown : new RpcError('UNAUTHENTICATED', 'The credentials were not accepted.')
   }
 }
 
 function failedToExpose(session: Session, err: unknown): RpcError {
   if (!session.isClosed) session.logger.error({ peer: session.address, err }, 'Cannot expose the regions to a client.')
-  return err instanceof RpcError
-    ? err
-    : new RpcError('INTERNAL', 'It cannot expose its regions. Its log has the cause.')
+  return isMeantForPeer(err) ? err : new RpcError('INTERNAL', 'It cannot expose its regions. Its log has the cause.')
 }
