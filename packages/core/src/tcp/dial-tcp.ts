@@ -10,7 +10,7 @@ import { TcpLink } from './tcp-link.js'
 export async function dialTcp(
   { host, port }: HostPort,
   { signal, tls }: DialOptions & { tls?: ConnectionOptions | undefined },
-): Promise<Link> {
+): Promise<Link & { readonly remoteIp: string | undefined }> {
   signal.throwIfAborted()
   const address = formatAddress({ scheme: 'tcp', host, port })
   const inlet = new Inlet((onread) => (tls ? openTls({ host, port }, tls, address) : connect({ host, port, onread })))

@@ -20,6 +20,8 @@ export class TcpLink implements Link, InletListener, RecordListener {
   readonly chunksInFlight = maxOpenBytes / maxChunkBytes
   /** Only one that TLS has verified. */
   readonly certificate: PeerCertificate | undefined
+  /** Which of a name's addresses was reached. */
+  readonly remoteIp: string | undefined
   private readonly counts: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
   private readonly reader = new RecordReader(this)
   private readonly requester = new Requester(this.counts)
@@ -36,6 +38,7 @@ export class TcpLink implements Link, InletListener, RecordListener {
     const { socket } = inlet
     const sources = [this.responder, this.requester]
     this.writer = new RecordWriter(socket, sources, this.counts, () => this.receiver?.onWritable())
+    this.remoteIp = socket.remoteAddress
     this.certificate = verifiedCertificate(socket as Partial<TLSSocket>)
   }
 

@@ -40,7 +40,9 @@ export class Output {
   }
 
   private warn(fields: object, text: string): void {
-    const message = 'err' in fields ? `${text} ${messageOf(fields.err)}` : text
+    const { err, reasons = {} } = fields as { err?: unknown; reasons?: Record<string, string> }
+    const why = Object.entries(reasons).map(([link, reason]) => `${link}: ${reason}`)
+    const message = [text, ...why, ...(err === undefined ? [] : [messageOf(err)])].join(' ')
     this.complain(this.wantsJson ? JSON.stringify({ warning: { message } }) : `rdma-rpc: warning: ${message}`)
   }
 

@@ -1,4 +1,4 @@
-import { formatAddress, type RpcError, toRpcError } from '@rdma-rpc/core'
+import { formatAddress, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Session } from '../session/session.js'
 import type { Dialler, Target } from './dialler.js'
 import type { Endpoint } from './endpoint.js'
@@ -21,7 +21,7 @@ export interface BackendOwner {
 export class Backend {
   /** Set while it takes calls. */
   session: Session | undefined
-  /** Why there is no session. Undefined during the first attempt, and while a session drains. */
+  /** Why there is no session. Undefined during the first attempt. */
   problem: RpcError | undefined
   /** Whether it has no session, and will try for none. */
   hasGivenUp = false
@@ -63,7 +63,8 @@ export class Backend {
       if (!session.takesCalls) {
         session.watchers.delete(watch)
         this.session = undefined
-        this.problem = session.closedBy
+        this.problem =
+          session.closedBy ?? new RpcError('UNAVAILABLE', `The connection to ${session.address} is closing.`)
         this.scheduleAttempt()
       }
       this.owner.onChanged(this)

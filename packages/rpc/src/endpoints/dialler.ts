@@ -2,6 +2,7 @@ import type { ConnectionOptions } from 'node:tls'
 import {
   type Address,
   Cancellation,
+  dialTcp,
   FrameType,
   formatAddress,
   type Link,
@@ -17,7 +18,7 @@ import { Session } from '../session/session.js'
 import { Fields } from '../wire/fields.js'
 import type { Offer } from './auto-listener.js'
 import type { Endpoint } from './endpoint.js'
-import { dialLink } from './links.js'
+import { checkRdmaOptions, dialLink } from './links.js'
 
 /** A server can point a client only at a socket of this form, not at any other on the client's host. */
 const offeredName = /^auto-[0-9a-f]{32}$/
@@ -74,11 +75,16 @@ export class Dialler {
 
   /** Shared memory if its socket is on this host, else RDMA, else TCP again. */
   private async chooseLink(address: NetworkAddress, signal: AbortSignal): Promise<Link> {
-    const { shm, rdmaPort } = await this.converse(await this.dialLink(address, signal), signal, askForOffer)
+    const { logger, poll, rdma } = this.endpoint.settings
+    await checkRdmaOptions(rdma)
+    const probe = await dialTcp(address, { logger, poll, rdma, signal })
+    const { shm, rdmaPort } = await this.converse(probe, signal, askForOffer)
+    // A name can stand for several servers, and the port is that of the one which answered.
+    const host = probe.remoteIp ?? address.host
     const reasons: { shm?: string; rdma?: string } = {}
     const candidates: ['shm' | 'rdma', Address | undefined][] = [
       ['shm', shm === undefined ? undefined : { scheme: 'shm', name: shm }],
-      ['rdma', rdmaPort === undefined ? undefined : { scheme: 'rdma', host: address.host, port: rdmaPort }],
+      ['rdma', rdmaPort === undefined ? undefined : { scheme: 'rdma', host, port: rdmaPort }],
     ]
     for (const [scheme, candidate] of candidates) {
       reasons[scheme] = 'The server does not offer it.'

@@ -103,7 +103,7 @@ export class Fleet implements BackendOwner {
     if (this.isClosed) return new RpcError('UNAVAILABLE', `${doing}: the connection has been closed.`)
     if (this.ready.length > 0) return new RpcError('UNAVAILABLE', `${doing}: every server says that it is not serving.`)
     const [cause] = this.problems
-    const why = cause?.message ?? 'The server is closing.'
+    const why = cause?.message ?? 'The first attempt is still under way.'
     const remedy = this.reconnect === undefined ? '' : ' Reconnecting; a call with waitForReady waits for that.'
     return new RpcError('UNAVAILABLE', `${doing}: no server is connected. ${why}${remedy}`, { cause })
   }
