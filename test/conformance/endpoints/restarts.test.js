@@ -1,0 +1,9 @@
+import { test } from 'vitest'
+import { freeAddress, scaled } from '../../support/index.js'
+import { killAndRestart, rollingRestart } from './restarts.fixture.js'
+
+test('a rolling restart of three servers under load loses no call', () =>
+  rollingRestart(freeAddress, { rounds: 1, callers: scaled(16, 3) }))
+
+test('kills, one in mid-handshake, leave no call unsettled and repeat only idempotent ones', () =>
+  killAndRestart(freeAddress, { kills: scaled(4, 2), callers: scaled(16, 4) }))

@@ -1,0 +1,143 @@
+import { bytes, channel, method, oneway, service, stream, struct, value } from 'rdma-rpc'
+import { beforeEach, expect, test } from 'vitest'
+import { z } from 'zod'
+import { collect, localServer, range } from '../support/index.js'
+import { rdmaRpc } from './command.fixture.js'
+
+const row = struct({ id: 'u64', delta: 'i8', score: 'f64', blob: 'bytes', counts: 'u32[]', weights: 'f32[]' })
+const text = { id: 'text', encode: (word) => Buffer.from(word), decode: (data) => Buffer.from(data).toString() }
+const demo = service('team/demo', {
+  echo: method(value(), value(), { idempotent: true }),
+  rich: method(value(), value()),
+  row: method(row, row),
+  reverse: method(bytes(), bytes()),
+  shout: method(text, text),
+  take: method(z.number(), value(), { errors: { SHORT: struct({ left: 'u32' }) } }),
+  count: method(value(), stream(value())),
+  sum: method(stream(value()), value()),
+  first: method(stream(value()), value()),
+  double: channel(value(), value()),
+  note: oneway(value()),
+  hang: method(value(), value()),
+  tenant: method(value(), value()),
+})
+
+let server
+let received
+beforeEach(async () => {
+  received = []
+  server = await localServer()
+  server.add(demo, {
+    echo: (input) => input,
+    rich: () => ({
+      big: 2n ** 63n,
+      map: new Map([[1, new Set(['a'])]]),
+      at: new Date(0),
+      data: Uint8Array.of(1),
+      nan: NaN,
+    }),
+    row(input) {
+      received.push(input)
+      return input
+    },
+    reverse: (input) => input.reverse(),
+    shout: (word) => word.toUpperCase(),
+    take: (_, call) => Promise.reject(call.error('SHORT', { left: 3 })),
+    count: range,
+    sum: async (items) => (await collect(items)).reduce((total, item) => total + item, 0),
+    first: () => 'enough',
+    async double(open) {
+      for await (const item of open) await open.send(item * 2)
+    },
+    note: (input) => void received.push(input),
+    hang: () => new Promise(() => {}),
+    tenant: (_, call) => call.metadata.tenant,
+  })
+})
+
+const call = (name, args = [], options) =>
+  rdmaRpc(['call', '--json', server.address, `team/demo/${name}`, ...args], options)
+const aRow = { id: '18446744073709551615', delta: -3, score: 'NaN', blob: 'AQL/', counts: [1, 2], weights: [0.5] }
+
+test('list shows each method with its payloads, and describes them as JSON', async () => {
+  const lines = (await rdmaRpc(['list', server.address])).stdout.trimEnd().split('\n')
+  expect(lines).toHaveLength(Object.keys(demo.methods).length)
+  expect(lines).toEqual(
+    expect.arrayContaining([
+      'team/demo/echo(value) -> value  [idempotent]',
+      'team/demo/shout(codec:text) -> codec:text',
+      'team/demo/take(value<zod>) -> value  [throws SHORT]',
+      'team/demo/double(stream value) -> stream value  [channel]',
+      'team/demo/note(value)  [oneway]',
+    ]),
+  )
+  const [{ services }] = (await rdmaRpc(['list', '--json', server.address])).json
+  expect(services[0].methods[2].input.fields[0]).toEqual({ name: 'id', type: 'u64' })
+})
+
+test('call prints indented JSON for people', async () => {
+  const result = await rdmaRpc(['call', server.address, 'team/demo/echo', '{"a":["é\\n"]}'])
+  expect(result).toMatchObject({ code: 0, stdout: '{\n  "a": [\n    "é\\n"\n  ]\n}\n', stderr: '' })
+})
+
+test.each([
+  ['echo', [], [null]],
+  ['echo', ['--', '-1'], [-1]],
+  ['rich', [], [{ big: '9223372036854775808', map: [[1, ['a']]], at: new Date(0).toJSON(), data: 'AQ==', nan: 'NaN' }]],
+  ['reverse', ['"AQID"'], ['AwIB']],
+  ['shout', [`"${btoa('hi')}"`], [btoa('HI')]],
+  ['count', ['3'], [0, 1, 2]],
+  ['sum', ['1', '2', '3'], [6]],
+  ['double', ['1', '2'], [2, 4]],
+  ['tenant', ['--metadata', 'tenant=a=b'], ['a=b']],
+])('call %s %j', async (name, args, json) => {
+  expect(await call(name, args)).toMatchObject({ code: 0, json, stderr: '' })
+})
+
+test("a struct's fields get their types, and its output is valid input", async () => {
+  expect((await call('row', [JSON.stringify(aRow)])).json).toEqual([aRow])
+  const typed = { blob: Uint8Array.of(1, 2, 255), counts: Uint32Array.of(1, 2), weights: Float32Array.of(0.5) }
+  expect(received).toEqual([{ id: 2n ** 64n - 1n, delta: -3, score: NaN, ...typed }])
+})
+
+test.each([
+  [{ id: 2 ** 60 }, 'in quotes'],
+  [{ delta: 200 }, 'delta'],
+  [{ blob: 'not base64!' }, 'base64'],
+  [{ counts: [-1] }, 'counts'],
+  [{ weights: [1e300] }, 'weights'],
+  [{ extra: 1 }, 'exactly the fields'],
+])('%j is refused, not rounded or dropped', async (change, hint) => {
+  const result = await call('row', [JSON.stringify({ ...aRow, ...change })])
+  expect(result).toMatchObject({ code: 67, stderr: expect.stringContaining(hint) })
+  expect(received).toEqual([])
+})
+
+test('a one-way message is delivered before the command exits', async () => {
+  expect(await call('note', ['"hello"'])).toMatchObject({ code: 0, stdout: '' })
+  await expect.poll(() => received).toEqual(['hello'])
+})
+
+test('- reads standard input: whole for one value, by the line for a stream', async () => {
+  expect((await call('echo', ['-'], { input: '[1,\n2]' })).json).toEqual([[1, 2]])
+  expect((await call('double', ['-'], { input: '1\n\n2\n' })).json).toEqual([2, 4])
+})
+
+test.each(['sum', 'double'])('a bad line fails %s', async (name) => {
+  const result = await call(name, ['-'], { input: '1\noops\n' })
+  expect(result).toMatchObject({ code: 2, stderr: expect.stringContaining('not JSON') })
+})
+
+test('the command exits when the call ends before its input does', async () => {
+  expect(await call('first', ['-'])).toMatchObject({ code: 0, json: ['enough'] })
+})
+
+test("an error's code, reason and data are printed, and its code sets the exit code", async () => {
+  const { code, stdout, stderr } = await call('take', ['5'])
+  expect([code, stdout]).toEqual([73, ''])
+  expect(JSON.parse(stderr).error).toMatchObject({ code: 'FAILED_PRECONDITION', reason: 'SHORT', data: { left: 3 } })
+  expect((await call('take', ['"five"'])).code).toBe(67)
+  expect((await call('hang', ['--timeout', '1500'])).code).toBe(68)
+  expect(await call('nope')).toMatchObject({ code: 76, stderr: expect.stringContaining('It has echo, rich') })
+  expect((await call('echo', ['1', '2'])).code).toBe(2)
+})

@@ -1,0 +1,65 @@
+import { afterAll, beforeAll, expect, test } from 'vitest'
+import { startGuest } from '../../tools/lab/index.js'
+import { commandPath } from './command.fixture.js'
+
+// The tests take the guest apart, step by step.
+let guest
+beforeAll(async () => {
+  guest = await startGuest({ memoryMiB: 1024 })
+})
+afterAll(() => guest?.stop())
+
+async function doctor(options) {
+  const { code, stdout, stderr } = await guest.run([process.execPath, commandPath, 'doctor', '--json'], options)
+  expect(stderr).toBe('')
+  const report = JSON.parse(stdout)
+  const faults = report.findings.filter(({ status }) => status !== 'ok')
+  return { code, ...report, faults: Object.fromEntries(faults.map(({ check, detail }) => [check, detail])) }
+}
+
+async function shell(line) {
+  expect(await guest.run(line)).toMatchObject({ code: 0 })
+}
+
+const withoutRdma = { code: 1, links: { tcp: true, shm: true, rdma: false } }
+
+test('on Soft-RoCE, all is well', async () => {
+  const report = await doctor()
+  expect(report.faults).toEqual({})
+  expect(report).toMatchObject({
+    code: 0,
+    links: { tcp: true, shm: true, rdma: true },
+    devices: [{ name: guest.device, numaNode: null, ports: [{ state: 'active', protocol: 'roce' }] }],
+    addresses: [{ address: guest.address, device: guest.device }],
+  })
+})
+
+test('a low locked-memory limit is found, with its remedy', async () => {
+  const report = await doctor({ unprivileged: true, memlockKiB: 64 })
+  expect(report).toMatchObject({ ...withoutRdma, lockedMemoryLimit: 65_536 })
+  const remedy = expect.stringMatching(/64 KiB.*ulimit -l/)
+  expect(report.faults).toEqual({ 'locked memory': remedy, [`link rdma on ${guest.device}`]: remedy })
+})
+
+test('a port that is down, and so has no address, is found', async () => {
+  await shell(`ip link set ${guest.interface} down`)
+  const faults = {
+    [`port ${guest.device}/1`]: expect.stringContaining('ip link'),
+    addresses: expect.stringContaining('rdma link'),
+  }
+  expect(await doctor()).toMatchObject({ ...withoutRdma, faults })
+})
+
+test('without a device, it says how to add one', async () => {
+  await shell(`rdma link delete ${guest.device}`)
+  const report = await doctor()
+  expect(report).toMatchObject({ ...withoutRdma, devices: [] })
+  expect(report.faults).toEqual({ devices: expect.stringContaining('rdma link add'), 'link rdma': expect.any(String) })
+})
+
+test('without rdma-core, it names the packages', async () => {
+  await shell('rm /usr/lib/*/libibverbs.so* /usr/lib/*/librdmacm.so*')
+  const report = await doctor()
+  expect(report).toMatchObject(withoutRdma)
+  expect(report.faults).toEqual({ libraries: expect.stringContaining('libibverbs1'), 'link rdma': expect.any(String) })
+})

@@ -1,0 +1,193 @@
+import { context, metrics, propagation, SpanKind, SpanStatusCode, trace } from '@opentelemetry/api'
+import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics'
+import { InMemorySpanExporter, NodeTracerProvider, SimpleSpanProcessor } from '@opentelemetry/sdk-trace-node'
+import { method, RpcError, service, stream, value } from 'rdma-rpc'
+import { telemetry } from 'rdma-rpc/otel'
+import { afterAll, beforeEach, expect, onTestFinished, test } from 'vitest'
+import { collect, dial, failureOf, localPair, localServer, range } from '../support/index.js'
+
+const front = service('shop.front', { order: method(value(), value()), watch: method(value(), stream(value())) })
+const stock = service('shop.stock', { take: method(value(), value()) })
+
+function tracing() {
+  const exporter = new InMemorySpanExporter()
+  return { exporter, provider: new NodeTracerProvider({ spanProcessors: [new SimpleSpanProcessor(exporter)] }) }
+}
+
+function metering() {
+  const reader = new (class extends MetricReader {
+    async onForceFlush() {}
+    async onShutdown() {}
+  })()
+  const provider = new MeterProvider({ readers: [reader] })
+  const read = async () => {
+    const all = (await reader.collect()).resourceMetrics.scopeMetrics.flatMap((scope) => scope.metrics)
+    return Object.fromEntries(all.map((metric) => [metric.descriptor.name, metric]))
+  }
+  return { provider, read }
+}
+
+const { exporter, provider } = tracing()
+provider.register()
+const tracer = trace.getTracer('test')
+beforeEach(() => exporter.reset())
+afterAll(() => {
+  for (const api of [trace, context, propagation]) api.disable()
+})
+
+const traced = (options) => ({ both: { use: [telemetry(options)] } })
+const spanOf = (name, kind) => exporter.getFinishedSpans().find((span) => span.name === name && span.kind === kind)
+const watch = async function* () {}
+
+function inSpan(name, work) {
+  return tracer.startActiveSpan(name, { root: true }, (span) => work().finally(() => span.end()))
+}
+
+test('one trace spans the client, the server and a nested call', async () => {
+  const back = await localPair(stock, { take: () => tracer.startSpan('query').end() }, traced())
+  const order = async (_, call) => {
+    await new Promise(setImmediate)
+    await back.client.take(undefined, { parent: call })
+  }
+  const { client } = await localPair(front, { order, watch }, traced())
+  await inSpan('checkout', () => client.order())
+
+  const chain = [
+    spanOf('checkout', SpanKind.INTERNAL),
+    spanOf('shop.front/order', SpanKind.CLIENT),
+    spanOf('shop.front/order', SpanKind.SERVER),
+    spanOf('shop.stock/take', SpanKind.CLIENT),
+    spanOf('shop.stock/take', SpanKind.SERVER),
+    spanOf('query', SpanKind.INTERNAL),
+  ]
+  expect(exporter.getFinishedSpans()).toHaveLength(chain.length)
+  expect(new Set(chain.map((span) => span.spanContext().traceId)).size).toBe(1)
+  const ids = chain.map((span) => span.spanContext().spanId)
+  expect(chain.map((span) => span.parentSpanContext?.spanId)).toEqual([undefined, ...ids.slice(0, -1)])
+  expect(chain[2].parentSpanContext.isRemote).toBe(true)
+})
+
+test('calls that share a connection keep their own traces and baggage', async () => {
+  const order = async () => {
+    await new Promise(setImmediate)
+    return [trace.getActiveSpan().spanContext().traceId, propagation.getActiveBaggage().getEntry('n').value]
+  }
+  const { client } = await localPair(front, { order, watch }, traced())
+  const one = async (n) => {
+    const baggage = propagation.createBaggage({ n: { value: String(n) } })
+    const seen = await context.with(propagation.setBaggage(context.active(), baggage), () => client.order())
+    expect(seen).toEqual([trace.getActiveSpan().spanContext().traceId, String(n)])
+  }
+  await Promise.all(range(20).map((n) => inSpan('request', () => one(n))))
+})
+
+test('a call without a trace, or with a malformed one, does not join the trace that opened the server', async () => {
+  const server = await inSpan('start-up', () => localServer({ use: [telemetry()] }))
+  server.add(stock, { take() {} })
+  const client = (await dial(server.address)).client(stock)
+  await client.take()
+  await client.take(undefined, { metadata: { traceparent: new Uint8Array(3) } })
+  const served = exporter.getFinishedSpans().filter((span) => span.kind === SpanKind.SERVER)
+  expect(served.map((span) => span.parentSpanContext)).toEqual([undefined, undefined])
+})
+
+test('spans carry the attributes of the RPC conventions', async () => {
+  const { client, server } = await localPair(stock, { take() {} }, traced())
+  await client.take()
+  const port = Number(new URL(server.address).port)
+  const shared = {
+    'rpc.system.name': 'rdma-rpc',
+    'rpc.method': 'shop.stock/take',
+    'rpc.status_code': 'OK',
+    'network.transport': 'tcp',
+    'network.peer.address': '127.0.0.1',
+  }
+  expect(spanOf('shop.stock/take', SpanKind.CLIENT).attributes).toEqual({
+    ...shared,
+    'network.peer.port': port,
+    'server.address': '127.0.0.1',
+    'server.port': port,
+  })
+  const served = spanOf('shop.stock/take', SpanKind.SERVER)
+  expect(served.attributes).toEqual({ ...shared, 'network.peer.port': expect.any(Number) })
+})
+
+test.each([
+  ['a refusal', new RpcError('NOT_FOUND', 'no s3cret here'), 'NOT_FOUND', SpanStatusCode.UNSET],
+  ['a fault', new RpcError('DATA_LOSS', 's3cret is gone'), 'DATA_LOSS', SpanStatusCode.ERROR],
+  ['a bug', new TypeError('s3cret'), 'INTERNAL', SpanStatusCode.ERROR],
+])('%s gets its status on both ends, and no text is recorded', async (_, thrown, code, servedStatus) => {
+  const { client } = await localPair(stock, { take: () => Promise.reject(thrown) }, traced())
+  await failureOf(client.take('s3cret', { metadata: { token: 's3cret' } }))
+  const [made, served] = [SpanKind.CLIENT, SpanKind.SERVER].map((kind) => spanOf('shop.stock/take', kind))
+  expect(made.attributes).toMatchObject({ 'rpc.status_code': code, 'error.type': code })
+  expect(made.status.code).toBe(SpanStatusCode.ERROR)
+  expect(served.attributes['rpc.status_code']).toBe(code)
+  expect(served.status.code).toBe(servedStatus)
+  expect(JSON.stringify([made, served].map((span) => [span.attributes, span.events, span.status]))).not.toContain(
+    's3cret',
+  )
+})
+
+test("a handler's span has the code that its caller gets when a nested call fails", async () => {
+  const back = await localPair(stock, { take: () => Promise.reject(new RpcError('NOT_FOUND', 'none')) })
+  const { client } = await localPair(front, { order: () => back.client.take(), watch }, traced())
+  const { code } = await failureOf(client.order())
+  expect(code).toBe('INTERNAL')
+  expect(spanOf('shop.front/order', SpanKind.SERVER).attributes['rpc.status_code']).toBe(code)
+})
+
+test("a stream's span lasts until its end, and is active inside the generator", async () => {
+  const { client } = await localPair(
+    front,
+    {
+      order() {},
+      async *watch() {
+        for (const _ of range(3)) {
+          await new Promise(setImmediate)
+          yield trace.getActiveSpan().isRecording() && trace.getActiveSpan().spanContext().spanId
+        }
+      },
+    },
+    traced(),
+  )
+  const items = await collect(client.watch())
+  expect(items).toEqual(Array(3).fill(spanOf('shop.front/watch', SpanKind.SERVER).spanContext().spanId))
+})
+
+test('durations go to the given providers, in seconds and by method and status', async () => {
+  const [traces, meters] = [tracing(), metering()]
+  const take = async (fails) => {
+    await new Promise((resolve) => setTimeout(resolve, 20))
+    if (fails) throw new RpcError('UNAVAILABLE', 'no')
+  }
+  const startedAt = performance.now()
+  const options = { tracerProvider: traces.provider, meterProvider: meters.provider }
+  const { client } = await localPair(stock, { take }, traced(options))
+  for (const fails of [false, false, true]) await client.take(fails).catch(() => {})
+  const elapsedSeconds = (performance.now() - startedAt) / 1000
+
+  expect([traces.exporter.getFinishedSpans().length, exporter.getFinishedSpans().length]).toEqual([6, 0])
+  const recorded = await meters.read()
+  expect(Object.keys(recorded).sort()).toEqual(['rpc.client.call.duration', 'rpc.server.call.duration'])
+  const identity = { 'rpc.system.name': 'rdma-rpc', 'rpc.method': 'shop.stock/take' }
+  for (const { descriptor, dataPoints } of Object.values(recorded)) {
+    expect(descriptor.unit).toBe('s')
+    expect(dataPoints.map(({ attributes, value }) => [attributes, value.count])).toEqual([
+      [{ ...identity, 'rpc.status_code': 'OK' }, 2],
+      [{ ...identity, 'rpc.status_code': 'UNAVAILABLE', 'error.type': 'UNAVAILABLE' }, 1],
+    ])
+    expect(dataPoints[0].value.min).toBeGreaterThan(0.015)
+    expect(dataPoints[0].value.sum).toBeLessThan(elapsedSeconds)
+  }
+})
+
+test('a global meter provider that is registered after the middleware was made is used', async () => {
+  const { client } = await localPair(stock, { take() {} }, traced())
+  await client.take()
+  const meters = metering()
+  metrics.setGlobalMeterProvider(meters.provider)
+  onTestFinished(() => metrics.disable())
+  await client.take()
+  expect((await meters.read())['rpc.client.call.duration'].dataPoints[0].value.count).toBe(1)
+})
