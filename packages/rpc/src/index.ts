@@ -1,5 +1,7 @@
 export type { Access, Block, Code, Pool, Span, Transport } from '@rdma-rpc/core'
 export { RpcError } from '@rdma-rpc/core'
+// The inferred type of a contract mentions it, and under pnpm a user's declarations cannot reach its own package.
+export type { StandardSchemaV1 } from '@standard-schema/spec'
 export type {
   Call,
   CallInfo,

@@ -1,7 +1,9 @@
 import type { Code, RpcError } from '@rdma-rpc/core'
-import type { ChannelMethod, Errors, Method, NoErrors, OnewayMethod, Service, Streamed } from '../contract/contract.js'
+import type { ChannelMethod, Errors, Method, OnewayMethod, Service, Streamed } from '../contract/contract.js'
 import type { Received, Sent } from '../encoding/index.js'
 import type { Peer } from './peer.js'
+
+type NoErrors = Record<never, never>
 
 export type Awaitable<T> = T | Promise<T>
 

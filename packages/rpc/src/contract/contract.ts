@@ -8,7 +8,6 @@ export interface Streamed<P extends Payload = Payload> {
 }
 export type Side = Payload | Streamed
 export type Errors = Record<string, Payload>
-export type NoErrors = Record<never, never>
 
 export interface Method<I extends Side = Side, O extends Side = Side, E extends Errors = Errors> {
   readonly kind: 'call'
@@ -42,7 +41,7 @@ export function stream<P extends Payload>(item: P): Streamed<P> {
 }
 
 /** A request and its response. `errors` declares the failures that carry typed data. */
-export function method<I extends Side, O extends Side, E extends Errors = NoErrors>(
+export function method<I extends Side, O extends Side, E extends Errors = Record<never, never>>(
   input: I,
   output: O,
   options?: { idempotent?: boolean; errors?: E },

@@ -1,0 +1,2 @@
+require('rdma-rpc/verbs')
+require('./round-trips.cjs')(require('rdma-rpc'))
