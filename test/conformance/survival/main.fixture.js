@@ -1,0 +1,6 @@
+const { scenarios } = await import(`./${process.argv[2]}.fixture.js`)
+
+for (const [name, run] of Object.entries(scenarios)) {
+  await run()
+  console.log(name)
+}
