@@ -57,12 +57,17 @@ describe.each([
     ['a hole', () => ({ list: new Array(2) }), 'value.list[0]'],
     ['a cycle', cyclic, 'value.children[0].parent'],
     ['a detached array', () => ({ data: detached() }), 'value.data'],
-    ['too deep a nesting', () => nested(200), 'more than 128 levels'],
   ])('is refused with its path: %s', async (_, create, path) => {
     const error = await failureOf(shared.client.value(create(), options))
     expect(error.code).toBe('INVALID_ARGUMENT')
     expect(error.message).toContain('echo/value')
     expect(error.message).toContain(path)
+  })
+
+  test('may nest as deeply as the limit, and no deeper', async () => {
+    expect(await shared.client.value(nested(128), options)).toEqual(nested(128))
+    const error = await failureOf(shared.client.value(nested(129), options))
+    expect(error).toMatchObject({ code: 'RESOURCE_EXHAUSTED', message: expect.stringContaining('128 levels') })
   })
 
   test.each([10, 100_000])('keeps arrays of %i elements aligned after odd lengths', async (length) => {

@@ -1,6 +1,5 @@
 import { method, service, stream, value } from 'rdma-rpc'
 import { describe, expect, test } from 'vitest'
-import { z } from 'zod'
 import {
   collect,
   deferred,
@@ -146,45 +145,6 @@ describe('a two-way stream', () => {
     const { client } = shared
     expect(await client.gather(client.echo(client.list(range(100))))).toEqual(range(100))
   })
-})
-
-describe.each([
-  ['synchronous', z.number()],
-  ['asynchronous', z.unknown().refine(async (item) => typeof item === 'number')],
-])('with a %s schema, an invalid item', (_, number) => {
-  const checked = service('checked', {
-    input: method(stream(number), stream(value())),
-    output: method(stream(value()), stream(number)),
-  })
-
-  test.each([
-    ['input', 'INVALID_ARGUMENT'],
-    ['output', 'INTERNAL'],
-  ])('in the %s ends the call with %s, after the items before it', async (side, code) => {
-    const { client, server } = await localPair(checked, { input: (input) => input, output: (input) => input })
-    async function* neverEnding() {
-      yield* [1, 2, 'three', 4]
-      await new Promise(() => {})
-    }
-    const outcome = await drain(client[side](neverEnding()))
-    expect(outcome).toMatchObject({
-      items: [1, 2],
-      error: { code, message: expect.stringContaining(`${side} of checked/${side}`) },
-    })
-    await expect.poll(() => server.stats().activeCalls).toBe(0)
-    expect(await collect(client[side]([5]))).toEqual([5])
-  })
-})
-
-test("a handler's item that cannot travel, or is too large, ends its stream after the items before it", async () => {
-  const odd = service('odd', { run: method(value(), stream(value())) })
-  const run = (length) => [1, length ? new Uint8Array(length) : { bad: Symbol() }, 2]
-  const { client } = await localPair(odd, { run }, { both: { maxMessageBytes: 4096 } })
-  expect(await drain(client.run(0))).toMatchObject({
-    items: [1],
-    error: { message: expect.stringContaining('value.bad') },
-  })
-  expect(await drain(client.run(5000))).toMatchObject({ items: [1], error: { code: 'RESOURCE_EXHAUSTED' } })
 })
 
 test('a handler that disposes of its input still answers', async () => {

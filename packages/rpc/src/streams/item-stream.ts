@@ -1,4 +1,4 @@
-import { type Frame, protocolError, Queue, RpcError } from '@rdma-rpc/core'
+import { type Frame, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
 import { decode, type Subject, undecodable, validate } from '../calls/validation.js'
 import type { PayloadSpec } from '../contract/method-spec.js'
 import type { Session } from '../session/session.js'
@@ -59,7 +59,7 @@ export class ItemStream extends PullStream<unknown> {
     try {
       this.items.push(decode(this.payload, frame, session.source))
     } catch (cause) {
-      this.finish({ error: undecodable(this.subject, cause) })
+      this.finish({ error: undecodable(this.subject, cause), isBadItem: true })
       return
     }
     this.costs.push(cost)
@@ -104,11 +104,6 @@ export class ItemStream extends PullStream<unknown> {
   protected onAbandoned(error: RpcError | undefined): void {
     if (error === undefined) this.owner.onLeft()
     else this.owner.abort(error)
-  }
-
-  /** An invalid item ends its call only now, so that the answers to the items before it still go out. */
-  protected override onErrorReached(error: unknown): void {
-    if (error instanceof RpcError && error.code === this.subject.code) this.owner.abort(error)
   }
 
   /** The last item of a window may pass it. One that is awaited or small is let through, whatever other streams hold. */

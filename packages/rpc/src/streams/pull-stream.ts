@@ -4,10 +4,13 @@ import type { Checked } from '../calls/validation.js'
 
 const finished: IteratorReturnResult<undefined> = Object.freeze({ done: true, value: undefined })
 
+type Failure =
+  { readonly error: unknown; readonly isBadItem?: false } | { readonly error: RpcError; readonly isBadItem: true }
+
 /** The consumer's view of a buffer of items. Those that arrived before an error are delivered before it. */
 export abstract class PullStream<T> implements Stream<T> {
   /** Set once nothing more will be added. */
-  protected ending: { readonly error: unknown } | 'complete' | undefined
+  protected ending: Failure | 'complete' | undefined
   /** Validation happens as items are consumed, so that the work of a stream stays within its window. */
   protected check: ((item: unknown) => Checked | Promise<Checked>) | undefined
   private wake: (() => void) | undefined
@@ -17,10 +20,8 @@ export abstract class PullStream<T> implements Stream<T> {
   protected abstract get buffered(): number
   protected abstract take(): unknown
   protected abstract discard(): void
-  /** The consumer gave up: by leaving its loop if `error` is undefined. */
+  /** The consumer gave up, by leaving its loop if `error` is undefined, or has reached a bad item. */
   protected abstract onAbandoned(error: RpcError | undefined): void
-  /** The consumer is about to be given the error. */
-  protected onErrorReached(_error: unknown): void {}
 
   [Symbol.asyncIterator](): AsyncIterableIterator<T> {
     return this.iterate(() =>
@@ -122,11 +123,13 @@ export abstract class PullStream<T> implements Stream<T> {
       if (checked.error === undefined) items.push(checked.value as T)
       else {
         this.discard()
-        this.ending = { error: checked.error }
+        this.ending = { error: checked.error, isBadItem: true }
       }
     }
-    if (items.length > 0 || typeof this.ending !== 'object') return items
-    this.onErrorReached(this.ending.error)
-    throw this.ending.error
+    const { ending } = this
+    if (items.length > 0 || typeof ending !== 'object') return items
+    // A bad item ends its call only now, so that the answers to the items before it still go out.
+    if (ending.isBadItem) this.onAbandoned(ending.error)
+    throw ending.error
   }
 }
