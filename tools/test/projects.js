@@ -1,4 +1,5 @@
 import { CARDS, cardEnvironment } from '../../test/cards/profiles.js'
+import { sanitizedEnvironment } from '../../test/sanitizers/environment.js'
 
 /**
  * @typedef {object} Project
@@ -42,6 +43,23 @@ function asCard(profile) {
   return { env: { RDMA_RPC_TEST_LINK: 'rdma', ...cardEnvironment(profile) }, needs: 'rxe', setup }
 }
 
+/**
+ * The addon's own tests and the conformance suite, under AddressSanitizer and UndefinedBehaviorSanitizer.
+ * @param {'shm' | 'rdma'} link
+ * @param {string} ownTests
+ * @returns {Project}
+ */
+function sanitized(link, ownTests) {
+  return {
+    name: `sanitized-${link}`,
+    include: [ownTests, CONFORMANCE],
+    exclude: link === 'rdma' ? [LAB, LONG] : [VERBS, LAB, LONG],
+    env: { RDMA_RPC_TEST_LINK: link, ...sanitizedEnvironment },
+    setup: { globalSetup: 'test/sanitizers/build.js', setupFiles: 'test/sanitizers/check.js' },
+    long: true,
+  }
+}
+
 /** @type {Project[]} */
 export const PROJECTS = [
   { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE, CARD_TESTS] },
@@ -56,6 +74,8 @@ export const PROJECTS = [
   { name: 'conformance-no-windows', ...conformanceOn('rdma', NO_WINDOWS), needs: 'device', long: true },
   { name: 'conformance-siw', ...conformanceOn('rdma', { ...NO_WINDOWS, ...NO_ATOMICS }), needs: 'siw', long: true },
   { name: 'long-cards', include: 'test/cards/*.long.test.js', ...asCard(CARDS.mlx5), long: true },
+  sanitized('shm', `packages/native/${ANY}`),
+  { ...sanitized('rdma', `packages/native/${VERBS}`), needs: 'device' },
   ...Object.entries(CARDS).map(([name, profile]) => ({
     name: `conformance-${name}`,
     include: [CONFORMANCE, LINK_CONTRACT],
