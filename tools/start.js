@@ -15,7 +15,7 @@ await runTool(async () => {
   const server = startNode(serverArguments, { stdio: ['ignore', 'pipe', 'inherit'] })
   try {
     const bound = await announcedAddress(/** @type {import('node:stream').Readable} */ (server.child.stdout))
-    const code = await startNode(['examples/dist/hello/client.js', bound]).exitCode
+    const code = await startNode(['examples/dist/hello/latency.js', bound]).exitCode
     if (process.env.RDMA_RPC_LAB) say('These times are those of an emulator. They say nothing about a card.')
     return code
   } finally {

@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { fileURLToPath } from 'node:url'
+import { createRequire } from 'node:module'
+import { fileURLToPath, pathToFileURL } from 'node:url'
 import { onTestFinished } from 'vitest'
 
 /** Runs a module as a program of its own. Resolves once it has exited by itself. */
@@ -18,4 +19,10 @@ export async function runProgram(url, args = [], { execArgv = [], env } = {}) {
   }
   const [code, signal] = await once(child, 'close')
   return { code, signal, ...output }
+}
+
+/** Runs the TypeScript compiler on the project in a folder. */
+export function runCompiler(folder) {
+  const compiler = new URL('bin/tsc', pathToFileURL(createRequire(import.meta.url).resolve('typescript/package.json')))
+  return runProgram(compiler, ['--project', folder])
 }

@@ -1,0 +1,79 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { expect, test } from 'vitest'
+import { runCompiler } from '../support/program.js'
+
+const root = fileURLToPath(new URL('../..', import.meta.url))
+const read = (path) => readFileSync(join(root, path), 'utf8')
+const filesIn = (folder, pattern) =>
+  readdirSync(join(root, folder), { recursive: true })
+    .filter((name) => pattern.test(name))
+    .map((name) => join(folder, name))
+
+const pages = ['README.md', 'CONTRIBUTING.md', 'examples/README.md', ...filesIn('docs', /\.md$/)]
+
+/** A block whose first line is a comment with a file's name can be imported by the others of its page. */
+function typeScriptOf(page) {
+  return [...read(page).matchAll(/^```ts\n(?:\/\/ ([\w-]+\.ts)\n)?(.*?)^```/gms)].map(([, name, code], index) => ({
+    name: name ?? `block-${index + 1}.ts`,
+    code,
+  }))
+}
+
+const proseOf = (page) => read(page).replace(/^```.*?^```/gms, '')
+
+function anchorsOf(page) {
+  const headings = proseOf(page).match(/(?<=^#+ ).*/gm)
+  return headings.map((heading) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  )
+}
+
+test('every TypeScript block compiles', async () => {
+  // Inside the checkout, so that 'rdma-rpc' resolves as it does for the examples.
+  const folder = join(root, 'build/manual')
+  rmSync(folder, { recursive: true, force: true })
+  for (const page of pages) {
+    mkdirSync(join(folder, page), { recursive: true })
+    for (const { name, code } of typeScriptOf(page)) writeFileSync(join(folder, page, name), code)
+  }
+  const compilerOptions = { rootDir: '.', noEmit: true, declaration: false, noUnusedLocals: false }
+  const config = { extends: '../../tsconfig.base.json', compilerOptions, include: ['.'], exclude: [] }
+  writeFileSync(join(folder, 'tsconfig.json'), JSON.stringify(config))
+  expect(await runCompiler(folder)).toMatchObject({ code: 0, stdout: '' })
+})
+
+test("the README's code is the hello example", () => {
+  const names = ['contract.ts', 'server.ts', 'client.ts']
+  expect(typeScriptOf('README.md')).toEqual(names.map((name) => ({ name, code: read(`examples/hello/${name}`) })))
+})
+
+test('every link leads somewhere, and the README lists every page', () => {
+  const broken = pages.flatMap((page) =>
+    [...proseOf(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)].flatMap(([link, path, anchor]) => {
+      const target = path === '' ? page : join(dirname(page), path)
+      const exists = existsSync(join(root, target)) && (anchor === undefined || anchorsOf(target).includes(anchor))
+      return exists ? [] : `${page}: ${link}`
+    }),
+  )
+  expect(broken).toEqual([])
+  expect(filesIn('docs', /\.md$/).filter((page) => !read('README.md').includes(`(${page})`))).toEqual([])
+})
+
+test('the messages in the troubleshooting page are ones that the code has', () => {
+  const sources = ['core', 'native', 'rpc'].flatMap((name) => filesIn(`packages/${name}/src`, /(?<!\.test)\.ts$/))
+  const code = sources.map(read).join('')
+  const [tables] = read('docs/troubleshooting.md').split('## Without a message')
+  const messages = tables.match(/^\| `[^|]+/gm).flatMap((cell) => cell.split('`').filter((_, index) => index % 2 === 1))
+  expect(messages.filter((message) => !code.includes(message))).toEqual([])
+})
+
+test('the manual names every value that the package exports', async () => {
+  const manual = pages.map(read).join('')
+  const entries = await Promise.all([import('rdma-rpc'), import('rdma-rpc/verbs'), import('rdma-rpc/otel')])
+  expect(entries.flatMap(Object.keys).filter((name) => !new RegExp(`\\b${name}\\b`).test(manual))).toEqual([])
+})
