@@ -13,6 +13,11 @@ const queueFailures: Record<string, string> = {
 
 const softRoceVendorId = 0xffffff
 
+/** Soft-RoCE checks an access against the bounds of the window's region, and never against the window's own. */
+export function keepsWindowBounds({ vendorId }: DeviceAttributes): boolean {
+  return vendorId !== softRoceVendorId
+}
+
 const openDevices = new Map<number, Device>()
 
 /** This thread's use of one device. It stays open until the device goes, and never keeps the process alive. */
@@ -63,9 +68,8 @@ export class Device {
     return this.attributes.windows && this.attributes.transport !== 'iwarp'
   }
 
-  /** Soft-RoCE checks an access against the bounds of the window's region, and never against the window's own. */
   get keepsWindowBounds(): boolean {
-    return this.attributes.vendorId !== softRoceVendorId
+    return keepsWindowBounds(this.attributes)
   }
 
   /** Nothing in it is open to peers, except through windows. */

@@ -1,8 +1,10 @@
-import { AccessFlag, verbs } from '../rdma/bindings.js'
+import { AccessFlag, type RegionHandle, verbs, type WindowHandle } from '../rdma/bindings.js'
+import { keepsWindowBounds } from '../rdma/device.js'
 import { checkAccess, flagsOf } from './access.js'
 import { requestsOf } from './completion-queue.js'
+import { attributesOf } from './context.js'
 import { handleOf, Lifetime, lifetimeOf } from './lifetime.js'
-import { WindowRegion } from './memory-region.js'
+import { pinnedSpanOf, WindowRegion } from './memory-region.js'
 import type { VerbsQueuePair } from './queue-pair.js'
 import type { MemoryAccess, MemoryRegion } from './types/memory.js'
 import type { Verb } from './verb.js'
@@ -18,7 +20,8 @@ export async function bindWindow(
   access: MemoryAccess,
 ): Promise<MemoryRegion> {
   const { protectionDomain } = queuePair
-  const { device, limits } = protectionDomain.context
+  const { context } = protectionDomain
+  const { device, limits } = context
   if (!limits.windows) {
     const remedy = 'Register the part in a protection domain that only this queue pair uses'
     throw verb.error('ENOTSUP', `${device.name} has no memory windows`, remedy)
@@ -29,13 +32,18 @@ export async function bindWindow(
   if (rights.localWrite || rights.remoteWrite || rights.remoteAtomic) checkRight(verb, part, 'localWrite')
 
   const { region, offset, length } = part
+  if (length === 0) throw verb.error('EINVAL', 'the part is empty', 'Bind at least one byte')
   const requests = requestsOf(queuePair.sendCompletions)
   const ticket = requests.nextTicket(verb)
   const parent = handleOf(queuePair, verb)
-  const window = verb.call(() => verbs().createWindow(parent))
-  const lifetime = new Lifetime(window, [lifetimeOf(queuePair), lifetimeOf(region)])
+  const exact = keepsWindowBounds(attributesOf(context)) ? undefined : registerExactly(verb, queuePair, part)
+  const backing = exact ?? lifetimeOf(region)
+  let lifetime: Lifetime<WindowHandle> | undefined
   try {
-    const post = () => verbs().postBind(window, ticket, part.handle, offset, length, flagsOf(rights) & remoteFlags)
+    const window = verb.call(() => verbs().createWindow(parent))
+    lifetime = new Lifetime(window, [lifetimeOf(queuePair), backing], exact?.close.bind(exact))
+    const flags = flagsOf(rights) & remoteFlags
+    const post = () => verbs().postBind(window, ticket, backing.handle, exact ? 0 : offset, length, flags)
     const rkey = verb.call(post, diagnoseFullQueue)
     const status = await new Promise<string>((settle, fail) => {
       requests.add(ticket, { queuePair, region, operation: 'bind', settle, fail })
@@ -49,7 +57,20 @@ export async function bindWindow(
     const description = { protectionDomain, addr, length, handle, lkey: region.lkey, rkey, access: rights }
     return new WindowRegion(lifetime, description, [queuePair, region])
   } catch (error) {
-    lifetime.close()
+    lifetime?.close()
+    exact?.close()
     throw error
   }
+}
+
+/** A region of just the part, for a device that would let the peer reach the whole of a window's region. */
+function registerExactly(
+  verb: Verb,
+  queuePair: VerbsQueuePair,
+  { region, offset, length }: Part,
+): Lifetime<RegionHandle> {
+  const domain = handleOf(queuePair.protectionDomain, verb)
+  const flags = flagsOf(region.access) & ~remoteFlags
+  const handle = verb.call(() => pinnedSpanOf(region).registerPart(domain, offset, length, flags))
+  return new Lifetime(handle, [lifetimeOf(region)])
 }

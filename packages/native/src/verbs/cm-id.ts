@@ -1,5 +1,4 @@
 import {
-  type ContextHandle,
   type DeviceAttributes,
   type IdAttributes,
   type IdHandle,
@@ -10,7 +9,7 @@ import {
 import { suggestAddresses } from '../rdma/diagnosis.js'
 import type { ChannelIds } from './channel-ids.js'
 import { checkParameters, checkPrivateData, type Depths } from './connection-parameters.js'
-import type { VerbsContext } from './context.js'
+import { attributesOf, type VerbsContext } from './context.js'
 import type { VerbsEventChannel } from './event-channel.js'
 import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
 import { type Connection, type QueuePairOptions, VerbsQueuePair } from './queue-pair.js'
@@ -103,7 +102,7 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
 
   createQueuePair(options: QueuePairOptions): VerbsQueuePair {
     const verb = new Verb('rdma_create_qp', 'Cannot create a queue pair')
-    const context = this.#boundContext(verb)
+    const context = handleOf(this.#boundContext(verb), verb)
     const { maxMessageBytes } = verb.call(() => verbs().queryPort(context, this.portNumber ?? 1))
     const connection = { id: this, maxMessageBytes, isReady: false, initiatorDepth: 0 }
     this.#queuePair = new VerbsQueuePair(verb, connection, options)
@@ -142,16 +141,15 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
     return isOpen ? verbs().queryId(handle) : undefined
   }
 
-  #boundContext(verb: Verb): ContextHandle {
+  #boundContext(verb: Verb): VerbsContext {
     handleOf(this, verb)
     const context = this.verbs
-    if (context !== undefined) return handleOf(context, verb)
+    if (context !== undefined) return context
     throw verb.error('EINVAL', 'the id is not bound to a device', 'Wait for ADDR_RESOLVED or CONNECT_REQUEST')
   }
 
   #device(verb: Verb): DeviceAttributes {
-    const context = this.#boundContext(verb)
-    return verb.call(() => verbs().queryDevice(context))
+    return attributesOf(this.#boundContext(verb))
   }
 
   #checkRequested(verb: Verb): IdHandle {

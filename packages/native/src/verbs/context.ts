@@ -1,4 +1,4 @@
-import { type ContextHandle, verbs } from '../rdma/bindings.js'
+import { type ContextHandle, type DeviceAttributes, verbs } from '../rdma/bindings.js'
 import { VerbsCompletionQueue } from './completion-queue.js'
 import { handleOf, Lifetime, VerbsObject } from './lifetime.js'
 import { VerbsProtectionDomain } from './protection-domain.js'
@@ -7,9 +7,11 @@ import type { ProtectionDomain } from './types/memory.js'
 import type { CompletionQueue } from './types/queues.js'
 import { Verb } from './verb.js'
 
+export let attributesOf: (context: VerbsContext) => DeviceAttributes
+
 export class VerbsContext extends VerbsObject<ContextHandle> implements Context {
   readonly limits: Context['limits']
-  readonly #portCount: number
+  readonly #attributes: DeviceAttributes
 
   constructor(readonly device: Device) {
     const verb = new Verb('ibv_open_device', `Cannot open ${device.name}`)
@@ -18,7 +20,11 @@ export class VerbsContext extends VerbsObject<ContextHandle> implements Context 
     const attributes = verb.call(() => verbs().queryDevice(handle))
     const { maxQueueDepth, maxCompletions, maxRegionBytes, maxReads, atomics, windows } = attributes
     this.limits = Object.freeze({ maxQueueDepth, maxCompletions, maxRegionBytes, maxReads, atomics, windows })
-    this.#portCount = attributes.portCount
+    this.#attributes = attributes
+  }
+
+  static {
+    attributesOf = (context) => context.#attributes
   }
 
   get [Symbol.toStringTag](): string {
@@ -28,7 +34,8 @@ export class VerbsContext extends VerbsObject<ContextHandle> implements Context 
   ports(): Port[] {
     const verb = new Verb('ibv_query_port', `Cannot query the ports of ${this.device.name}`)
     const handle = handleOf(this, verb)
-    return verb.call(() => Array.from({ length: this.#portCount }, (_, index) => describePort(handle, index + 1)))
+    const { portCount } = this.#attributes
+    return verb.call(() => Array.from({ length: portCount }, (_, index) => describePort(handle, index + 1)))
   }
 
   createProtectionDomain(): ProtectionDomain {

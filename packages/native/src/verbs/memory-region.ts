@@ -1,6 +1,7 @@
 import type { NativeRegion, RegionHandle, VerbsHandle, WindowHandle } from '../rdma/bindings.js'
 import type { Rights } from './access.js'
 import { type Lifetime, VerbsObject } from './lifetime.js'
+import type { PinnedSpan } from './pinned-span.js'
 import type { MemoryRegion, ProtectionDomain } from './types/memory.js'
 
 type Description = Omit<MemoryRegion, 'close' | typeof Symbol.dispose | 'registration'>
@@ -30,17 +31,25 @@ abstract class Region<Handle extends VerbsHandle> extends VerbsObject<Handle> {
   }
 }
 
+export let pinnedSpanOf: (region: StandardRegion) => PinnedSpan
+
 export class StandardRegion extends Region<RegionHandle> implements MemoryRegion {
   readonly registration = 'standard'
+  readonly #pinned: PinnedSpan
 
   constructor(
     lifetime: Lifetime<RegionHandle>,
     protectionDomain: ProtectionDomain,
     { addr, kernelHandle, lkey, rkey }: NativeRegion,
-    length: number,
+    pinned: PinnedSpan,
     access: Rights,
   ) {
-    super(lifetime, { protectionDomain, addr, length, handle: kernelHandle, lkey, rkey, access })
+    super(lifetime, { protectionDomain, addr, length: pinned.byteLength, handle: kernelHandle, lkey, rkey, access })
+    this.#pinned = pinned
+  }
+
+  static {
+    pinnedSpanOf = (region) => region.#pinned
   }
 }
 

@@ -1,10 +1,10 @@
-import { formatBytes, type Hold, holdSpan, type Span } from '@rdma-rpc/core'
-import type { MemfdSlab } from '../memory/memfd-slab.js'
-import { type DomainHandle, type NativeRegion, type RegionHandle, verbs } from '../rdma/bindings.js'
+import { formatBytes, type Span } from '@rdma-rpc/core'
+import { type DomainHandle, verbs } from '../rdma/bindings.js'
 import { checkAccess, flagsOf } from './access.js'
 import type { VerbsContext } from './context.js'
 import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
 import { StandardRegion } from './memory-region.js'
+import { PinnedSpan } from './pinned-span.js'
 import type { MemoryAccess, MemoryRegion, ProtectionDomain } from './types/memory.js'
 import { Verb } from './verb.js'
 
@@ -41,50 +41,10 @@ export class VerbsProtectionDomain extends VerbsObject<DomainHandle> implements 
       // Either may have closed meanwhile.
       handleOf(this, verb)
       if (pinned.isPoolClosed) throw verb.error('EBADF', 'the pool is closed', 'Create a new one')
-      return new StandardRegion(lifetime, this, native, byteLength, rights)
+      return new StandardRegion(lifetime, this, native, pinned, rights)
     } catch (error) {
       pinned.close()
       throw error
     }
-  }
-}
-
-/** Holds a block from before its registration until after the end of it. It knows nothing of the public region. */
-class PinnedSpan {
-  private readonly hold: Hold
-  private lifetime: Lifetime | undefined
-  isPoolClosed = false
-
-  constructor(span: Span) {
-    // The pool waits for every hold, so a region that stayed open would keep it from closing.
-    this.hold = holdSpan(span, 'the span', undefined, () => {
-      this.isPoolClosed = true
-      this.lifetime?.close()
-    })
-  }
-
-  get byteLength(): number {
-    return this.hold.extent.byteLength
-  }
-
-  async register(domain: DomainHandle, flags: number, verb: Verb): Promise<NativeRegion> {
-    const { slab, offset, byteLength } = this.hold.extent
-    try {
-      // With the addon, every pool is a memfd.
-      return await verbs().registerInBackground(domain, (slab as MemfdSlab).mapping, offset, byteLength, flags)
-    } catch (thrown) {
-      throw verb.explain(thrown)
-    }
-  }
-
-  adopt(region: RegionHandle, domain: Lifetime): Lifetime<RegionHandle> {
-    const lifetime = new Lifetime(region, [domain], () => this.hold.end())
-    this.lifetime = lifetime
-    return lifetime
-  }
-
-  close(): void {
-    this.lifetime?.close()
-    this.hold.end()
   }
 }

@@ -1,0 +1,22 @@
+import { expect, test } from 'vitest'
+import { closedAfterTest } from './checks.fixture.js'
+import { allocate, equip, kernelObjects, listen, quietPool } from './connections.fixture.js'
+
+function permutations(items) {
+  if (items.length === 1) return [items]
+  return items.flatMap((item, index) => permutations(items.toSpliced(index, 1)).map((rest) => [item, ...rest]))
+}
+
+test('every order of closing frees the block and every object of the kernel', async () => {
+  const pool = closedAfterTest(await quietPool())
+  const before = kernelObjects()
+  for (const order of permutations(['context', 'domain', 'region', 'completions', 'queuePair', 'id', 'channel'])) {
+    const end = equip(listen().id)
+    const { block, region } = await allocate(pool, end, 64)
+    end.queuePair.postReceive({ id: 1, region })
+    block.release()
+    for (const kind of order) ({ ...end, region })[kind].close()
+    expect(pool.stats().usedBytes, order.join()).toBe(0)
+  }
+  expect(kernelObjects()).toBeLessThanOrEqual(before)
+})
