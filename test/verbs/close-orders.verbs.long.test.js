@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
 import { closedAfterTest } from './checks.fixture.js'
-import { allocate, equip, kernelObjects, listen, quietPool } from './connections.fixture.js'
+import { allocate, equip, host, kernelObjects, quietPool, resolve } from './connections.fixture.js'
 
 function permutations(items) {
   if (items.length === 1) return [items]
@@ -11,7 +11,7 @@ test('every order of closing frees the block and every object of the kernel', as
   const pool = closedAfterTest(await quietPool())
   const before = kernelObjects()
   for (const order of permutations(['context', 'domain', 'region', 'completions', 'queuePair', 'id', 'channel'])) {
-    const end = equip(listen().id)
+    const end = equip(await resolve({ host, port: 1 }))
     const { block, region } = await allocate(pool, end, 64)
     end.queuePair.postReceive({ id: 1, region })
     block.release()

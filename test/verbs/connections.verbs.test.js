@@ -111,6 +111,7 @@ test('a step out of turn or with a bad argument says so', async () => {
     ['EINVAL', 'rdma_create_qp', 'must be a ProtectionDomain', create({ protectionDomain: completions })],
     ['EINVAL', 'rdma_create_qp', 'must be a CompletionQueue', create({ receiveCompletions: undefined })],
     ['EINVAL', 'rdma_create_qp', 'sendDepth must be', create({ sendDepth: 2 ** 30 })],
+    ['EINVAL', 'rdma_create_qp', 'A listener has none', () => listener.id.createQueuePair(shape)],
     ['EEXIST', 'rdma_create_qp', 'has a queue pair already', () => client.id.createQueuePair(shape)],
   ]
   for (const [code, verb, message, step] of refusals) expect(thrownBy(step)).toEqual(verbsError(code, verb, message))

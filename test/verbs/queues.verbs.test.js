@@ -2,7 +2,7 @@ import { getEventListeners } from 'node:events'
 import { expect, test } from 'vitest'
 import { failureOf, pattern, range, sameBytes } from '../support/observe.js'
 import { closedAfterTest, connected, thrownBy, verbsError } from './checks.fixture.js'
-import { allocate, closeEnd, equip, listen, quietPool } from './connections.fixture.js'
+import { allocate, closeEnd, equip, host, quietPool, resolve } from './connections.fixture.js'
 
 const success = (id, operation, byteLength) => ({ id, status: 'SUCCESS', operation, byteLength })
 const take = (queue, count) => Promise.all(range(count).map(() => queue.next()))
@@ -163,7 +163,7 @@ test('a read that the connection could never carry is refused', async () => {
 
 test('only receives can be posted before the connection', async () => {
   const pool = closedAfterTest(await quietPool())
-  const end = equip(listen().id)
+  const end = equip(await resolve({ host, port: 1 }))
   closedAfterTest({ close: () => closeEnd(end) })
   const { region } = await allocate(pool, end, 8)
 

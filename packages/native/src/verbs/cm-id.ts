@@ -27,6 +27,7 @@ export let noteEvent: (id: VerbsCmId, event: NativeCmEvent) => void
 export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
   readonly portSpace = 'tcp'
   readonly #ids: ChannelIds
+  #isListening = false
   #queuePair: VerbsQueuePair | undefined
   #connection: Connection | undefined
   /** That of the queue pair with which `connect` was called, which may since have been replaced. */
@@ -82,6 +83,7 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
     const verb = new Verb('rdma_listen', 'Cannot listen')
     verb.integer('backlog', backlog, 0, largestInt)
     this.#start(verb, 'Call bind() on a new id first', (handle) => verbs().listen(handle, backlog))
+    this.#isListening = true
   }
 
   resolveAddress(destination: SocketAddress, options: { source?: string; timeoutMs?: number } = {}): void {
@@ -103,6 +105,9 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
   createQueuePair(options: QueuePairOptions): VerbsQueuePair {
     const verb = new Verb('rdma_create_qp', 'Cannot create a queue pair')
     const context = handleOf(this.#boundContext(verb), verb)
+    if (this.#isListening) {
+      throw verb.error('EINVAL', 'the id listens', 'A listener has none: use the id of a CONNECT_REQUEST event')
+    }
     const { maxMessageBytes } = verb.call(() => verbs().queryPort(context, this.portNumber ?? 1))
     const connection = { id: this, maxMessageBytes, isReady: false, initiatorDepth: 0 }
     this.#queuePair = new VerbsQueuePair(verb, connection, options)
