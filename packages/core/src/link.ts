@@ -70,7 +70,7 @@ export interface LinkGrant extends RemoteKey {
 export interface RemoteMemory {
   /** The largest extent for one `read` or `write`. */
   readonly chunkBytes: number
-  /** How many chunks of one transfer keep the link busy without starving its messages. */
+  /** How many whole chunks in one direction keep the link busy without starving its messages. */
   readonly chunksInFlight: number
   /** 'rw' allows atomics too. The key is usable by the time a frame committed after this resolves arrives. */
   grant(extent: Extent, access: Access): Promise<LinkGrant>

@@ -58,7 +58,7 @@ inEachGrantMode((options) => {
       [shifted, 8, 1n, misaligned],
       [region, 24, 1n, failure('OUT_OF_RANGE')],
       [region.subspan(0, 12), 8, 1n, failure('OUT_OF_RANGE')],
-      [region, -8, 1n, failure('INVALID_ARGUMENT', /offset/)],
+      [region, -8, 1n, failure('OUT_OF_RANGE')],
       [region, 8n, 1n, failure('INVALID_ARGUMENT', /offset/)],
       [region, 0, 1, failure('INVALID_ARGUMENT', /bigint/)],
       [region, 0, top + 1n, failure('INVALID_ARGUMENT', /64 bits/)],

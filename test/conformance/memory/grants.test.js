@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { expect, test } from 'vitest'
 import { pattern, range, sameBytes, scaled } from '../../support/index.js'
-import { bytesOf, connectEnds, failure, inEachGrantMode, lendBlock, MiB, openPool } from './pair.fixture.js'
+import { bytesOf, connectEnds, failure, inEachGrantMode, KiB, lendBlock, MiB, openPool } from './pair.fixture.js'
 
 const revoked = failure('FAILED_PRECONDITION', /revoked/)
 
@@ -59,6 +59,17 @@ inEachGrantMode((options) => {
     expect(failures).toEqual(failures.map(() => revoked))
     await user.checkAlive()
     expect(sameBytes(bytesOf(remote), new Uint8Array(bytes))).toBe(true)
+  })
+
+  test('a revocation waits for a few chunks only, however many transfers the peer has started', async () => {
+    const { alloc, grant, region, user } = await lendBlock(options, 256 * KiB, 'w')
+    const local = await alloc(256 * KiB)
+    const writes = Promise.allSettled(range(2000).map(() => user.peer.write(region, local)))
+    await grant.revoke()
+    const failures = (await writes).map(({ reason }) => reason).filter(Boolean)
+    expect(failures.length).toBeGreaterThan(1000)
+    expect(failures.at(-1)).toEqual(revoked)
+    await user.checkAlive()
   })
 
   test('releasing a block revokes its grants on every connection, and only then frees it', async () => {

@@ -18,7 +18,8 @@ export function inEachGrantMode(define) {
 
 /** A pool until the end of the test. Open it before the connections, so that it closes after them. */
 export async function openPool(bytes = MiB) {
-  const pool = await createPool({ bytes })
+  // Tests leave their blocks to the pool's close.
+  const pool = await createPool({ bytes, logger: { warn() {} } })
   onTestFinished(() => pool.close())
   /** Takes a size, or the block's contents. */
   async function alloc(contents) {

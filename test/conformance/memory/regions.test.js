@@ -187,8 +187,9 @@ test('a region that returns to its owner keeps its bounds, and can be passed on 
 test('a region cannot be widened, by a subspan, a copy or an assignment', async () => {
   const { alloc, remote, owner, user } = await lendBlock({}, pattern(128))
   const { region } = await owner.lend(remote.subspan(32, 32), 'r')
-  for (const range of [[33], [16, 17]]) expect(() => region.subspan(...range)).toThrow(failure('OUT_OF_RANGE', /32/))
-  for (const range of [[-1], [0.5], [0, -1], [0, Number.NaN], ['1']]) {
+  for (const range of [[33], [16, 17], [-1], [0, -1]])
+    expect(() => region.subspan(...range)).toThrow(failure('OUT_OF_RANGE', /32/))
+  for (const range of [[0.5], [0, Number.NaN], ['1']]) {
     expect(() => region.subspan(...range)).toThrow(failure('INVALID_ARGUMENT'))
   }
   const local = await alloc(64)

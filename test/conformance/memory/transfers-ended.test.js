@@ -47,6 +47,19 @@ inEachGrantMode((options) => {
     expect([remote.view(Buffer).includes(2), bytesOf(remote).at(-1)]).toEqual([false, 1])
   })
 
+  test('a transfer that is cancelled while it waits behind another frees its block at once', async () => {
+    const { region, local, user } = await setUp(options)
+    const { pool, alloc } = await openPool(64)
+    const small = await alloc(64)
+    const controller = new AbortController()
+    const first = user.peer.read(region, local)
+    const second = user.peer.read(region.subspan(0, 64), small, { signal: controller.signal })
+    controller.abort()
+    small.release()
+    expect(pool.stats().usedBytes).toBe(0)
+    await Promise.all([first, expect(second).rejects.toEqual(failure('CANCELLED'))])
+  })
+
   test('releasing the target under a read fails it, and no late byte reaches the next block', async () => {
     const pair = await setUp(options)
     const reading = pair.user.peer.read(pair.region, pair.local)

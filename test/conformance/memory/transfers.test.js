@@ -85,14 +85,15 @@ inEachGrantMode((options) => {
     expect([remote, target].map((block) => sameBytes(bytesOf(block), bytesOf(source)))).toEqual([true, true])
   })
 
-  test('a call overtakes a long transfer', async () => {
-    const bytes = scaled(32 * MiB, 16 * MiB)
+  test('a call and a short transfer overtake a long one', async () => {
+    const bytes = scaled(64 * MiB, 16 * MiB)
     const { alloc, region, user } = await lendBlock(options, bytes, 'w', 2 * bytes)
     const local = await alloc(bytes)
     // The first use may have to register memory, which a call would overtake anyway.
     await user.peer.write(region.subspan(0, 1), local.subspan(0, 1))
-    const writing = user.peer.write(region, Array(4).fill(local.subspan(0, bytes / 4))).then(() => 'write')
-    expect(await Promise.race([writing, user.pass('call')])).toBe('call')
+    const writing = user.peer.write(region, local).then(() => 'write')
+    const short = user.peer.write(region.subspan(0, 1), local.subspan(0, 1))
+    expect(await Promise.race([writing, Promise.all([user.pass('call'), short])])).toEqual(['call', undefined])
     await writing
   })
 

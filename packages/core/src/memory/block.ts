@@ -1,4 +1,5 @@
-import { checkInteger, RpcError } from '../errors.js'
+import { RpcError } from '../errors.js'
+import { checkBounds, subspanLength } from './bounds.js'
 import type { Extent, Hold, Slab } from './extent.js'
 import { bufferMoved } from './heap-memory.js'
 import type { Exposure, Lease } from './lease.js'
@@ -48,7 +49,7 @@ class BlockExtent implements Extent {
   }
 
   slice(offset: number, byteLength: number): Extent {
-    checkRange(offset, byteLength, this.byteLength)
+    checkBounds('span', this.byteLength, offset, byteLength)
     return new BlockExtent(this.contents, this.start + offset, byteLength)
   }
 
@@ -107,10 +108,7 @@ class PoolSpan extends Branded implements Span {
 
   subspan(offset: number, length?: number): Span {
     this.#contents.lease.checkLive('The span to divide')
-    checkInteger('The offset of a subspan', offset, 0)
-    const byteLength = length === undefined ? Math.max(0, this.#byteLength - offset) : length
-    checkInteger('The length of a subspan', byteLength, 0)
-    checkRange(offset, byteLength, this.#byteLength)
+    const byteLength = subspanLength('span', this.#byteLength, offset, length)
     return new PoolSpan(this.#contents, this.#start + offset, byteLength)
   }
 }
@@ -146,10 +144,6 @@ export function holdSpan(span: unknown, what: string, onRelease?: () => void, on
   )
 }
 
-function checkRange(offset: number, length: number, available: number): void {
-  if (offset >= 0 && length >= 0 && offset + length <= available) return
-  throw new RpcError(
-    'OUT_OF_RANGE',
-    `Cannot take ${length} bytes at offset ${offset} of a span of ${available} bytes. Stay within its byteLength.`,
-  )
+export function isSpan(candidate: unknown): boolean {
+  return candidate instanceof PoolSpan
 }

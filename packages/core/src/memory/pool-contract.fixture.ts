@@ -59,8 +59,9 @@ export function describePoolContract(name: string, createPool, holdSpan): void {
       for (const kind of [DataView, undefined, 'u8']) {
         expect(() => block.view(kind)).toThrow(failure('INVALID_ARGUMENT', 'typed array class'))
       }
-      for (const range of [[65], [60, 5]]) expect(() => block.subspan(...range)).toThrow(failure('OUT_OF_RANGE', '64'))
-      for (const range of [[-1], [0.5], [0, -1], [0, Number.NaN], ['1']]) {
+      for (const range of [[65], [60, 5], [-1], [0, -1]])
+        expect(() => block.subspan(...range)).toThrow(failure('OUT_OF_RANGE', '64'))
+      for (const range of [[0.5], [0, Number.NaN], ['1']]) {
         expect(() => block.subspan(...range)).toThrow(failure('INVALID_ARGUMENT', 'whole number'))
       }
       for (const bytes of [0, -1, 1.5, Number.NaN, Infinity, '8', 8n, undefined]) {

@@ -125,6 +125,32 @@ test.each([
   expect(end.errors).toEqual([failure('INTERNAL', text)])
 })
 
+test('what a link sends is, byte for byte, what version 1 specifies', async () => {
+  const allocate = await openMemory(subject, 64)
+  const { socket, end, received } = await rawPeer()
+  const { extent } = await allocate(Buffer.of(0xbe, 0xef))
+  const key = { rkey: 0x0a0b0c0d, addr: 0x1122n }
+  const { link } = end
+  await end.send('hi')
+  const operations = Promise.all([
+    link.read(key, extent),
+    link.write(key, extent),
+    link.fetchAdd(key, 5n),
+    link.compareSwap(key, 6n, 7n),
+  ])
+  const hex = (text) => Buffer.from(text.replace(/\s/g, ''), 'hex')
+  await expect.poll(received).toEqual(
+    hex(`01 060000 02000000 6869
+         02 100000 0d0c0b0a 2211000000000000 02000000
+         03 0e0000 0d0c0b0a 2211000000000000 beef
+         04 140000 0d0c0b0a 2211000000000000 0500000000000000
+         05 1c0000 0d0c0b0a 2211000000000000 0600000000000000 0700000000000000`),
+  )
+  socket.write(hex('06 020000 cafe   06 000000   06 080000 0100000000000000   06 080000 0001000000000000'))
+  expect(await operations).toEqual([undefined, undefined, 1n, 256n])
+  expect([...extent.bytes()]).toEqual([0xca, 0xfe])
+})
+
 test('a reset in mid-record fails the link and what is outstanding', async () => {
   const { socket, end } = await rawPeer()
   const pending = end.link.fetchAdd({ addr: 0n, rkey: 1 }, 1n)

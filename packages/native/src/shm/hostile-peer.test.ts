@@ -48,6 +48,29 @@ test('a peer written from the documented format is understood', async () => {
   free()
 })
 
+test('records lie on lines of 64 bytes, and a wrap leads back to the start of the ring', async () => {
+  const { dialling, memory, ring, free } = accept()
+  const link = await dialling
+  const seen = record(link)
+  send(link, 'a'.repeat(57))
+  send(link, 'b')
+  const hexAt = (offset, length) => memory.toString('hex', offset, offset + length)
+  expect([0, 128, 192].map((at) => hexAt(victimRing + at, 9))).toEqual([
+    '390000000000000061',
+    '010000000000000062',
+    '000000000000000000',
+  ])
+  memory.write('010000000000000078', ownRing, 'hex')
+  ring()
+  await seen.until(() => seen.length === 1)
+  memory.write('00000000', ownRing, 'hex')
+  memory.write('010000800000000079', ownRing + 64, 'hex')
+  ring()
+  await seen.until(() => seen.length === 2)
+  expect([String(seen.bytes()), hexAt(256, 4)]).toEqual(['xy', '00000400'])
+  free()
+})
+
 test.each([
   ['another version', { welcome: { kind: 'welcome', version: 2 } }, /version 2/],
   ['too little memory', { size: 4096 }, /smaller than announced/],

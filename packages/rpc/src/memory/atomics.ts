@@ -1,6 +1,5 @@
-import { checkInteger, type RemoteKey, RpcError } from '@rdma-rpc/core'
+import { checkBounds, checkInteger, type RemoteKey, RpcError } from '@rdma-rpc/core'
 import type { Session } from '../session/session.js'
-import { checkWithin } from './region.js'
 import { checkTarget } from './target.js'
 
 export async function fetchAdd(session: Session, region: unknown, offset: number, add: bigint): Promise<bigint> {
@@ -28,7 +27,7 @@ async function atWord(
 ): Promise<bigint> {
   const reach = checkTarget(session, region, 'rw', verb)
   const { granted } = reach
-  checkWithin(reach, checkInteger(`The offset of ${verb}`, offset, Number.MIN_SAFE_INTEGER), 8)
+  checkBounds('region', reach.byteLength, checkInteger(`The offset of ${verb}`, offset, Number.MIN_SAFE_INTEGER), 8)
   const addr = granted.addr + BigInt(reach.offset + offset)
   if (addr % 8n !== 0n) {
     throw new RpcError(

@@ -2,6 +2,7 @@ import { type Frame, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
 import type { Session } from '../session/session.js'
 import { decodeGrant, maxGrants } from './grant-frames.js'
 import { allows, checkAccess, type Granted, Region } from './region.js'
+import { type Direction, TransferWindow } from './transfer-window.js'
 
 /** What the peer has granted to this end, and which of it is in use. */
 export class PeerGrants {
@@ -9,6 +10,7 @@ export class PeerGrants {
   private readonly exposed = new Map<string, Granted | undefined>()
   /** How many operations may still touch each grant. */
   private readonly users = new Map<Granted, number>()
+  private readonly windows: Partial<Record<Direction, TransferWindow>> = {}
 
   constructor(private readonly session: Session) {}
 
@@ -54,6 +56,11 @@ export class PeerGrants {
       throw new RpcError('PERMISSION_DENIED', message)
     }
     return new Region({ session, granted, access, offset: 0, byteLength: granted.byteLength })
+  }
+
+  windowFor(direction: Direction): TransferWindow {
+    this.windows[direction] ??= new TransferWindow(this.session.link)
+    return this.windows[direction]
   }
 
   /** A revocation is not acknowledged between `enter` and `leave`. */

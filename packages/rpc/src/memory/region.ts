@@ -1,5 +1,5 @@
 import { inspect } from 'node:util'
-import { type Access, checkInteger, type RemoteKey, RpcError } from '@rdma-rpc/core'
+import { type Access, type RemoteKey, RpcError, subspanLength } from '@rdma-rpc/core'
 import type { Peer, RemoteRegion } from '../api/peer.js'
 import { regionReferenceBytes, TravelsByReference } from '../encoding/encoding.js'
 import type { Session } from '../session/session.js'
@@ -73,9 +73,7 @@ export class Region extends TravelsByReference implements Referable {
 
   subspan(offset: number, length?: number): Region {
     const reach = this.#reach
-    checkInteger("A subspan's offset", offset, Number.MIN_SAFE_INTEGER)
-    const byteLength = checkInteger("A subspan's length", length ?? reach.byteLength - offset, Number.MIN_SAFE_INTEGER)
-    checkWithin(reach, offset, byteLength)
+    const byteLength = subspanLength('region', reach.byteLength, offset, length)
     return new Region({ ...reach, offset: reach.offset + offset, byteLength })
   }
 
@@ -116,14 +114,6 @@ export function readRegion(session: Session, view: DataView, at: number): Region
   }
   if (end > granted.byteLength || !allows(granted.access, access)) throw new Error('a region exceeds its grant')
   return new Region({ session, granted, access, offset, byteLength })
-}
-
-export function checkWithin(reach: Reach, offset: number, length: number): void {
-  if (offset >= 0 && length >= 0 && offset + length <= reach.byteLength) return
-  throw new RpcError(
-    'OUT_OF_RANGE',
-    `Cannot take ${length} bytes at offset ${offset} of a region of ${reach.byteLength} bytes. Stay within its byteLength.`,
-  )
 }
 
 export function revoked(): RpcError {

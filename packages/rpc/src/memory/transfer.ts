@@ -1,11 +1,10 @@
-import { Cancellation, type Hold, holdSpan, RpcError, toRpcError } from '@rdma-rpc/core'
+import { Cancellation, type Extent, type Hold, holdSpan, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Cancellable } from '../api/calls.js'
 import { fromCall } from '../calls/failure.js'
 import type { Session } from '../session/session.js'
 import { type Reach, revoked } from './region.js'
 import { checkTarget } from './target.js'
-
-type Direction = 'read' | 'write'
+import type { ChunkSource, Direction, TransferWindow } from './transfer-window.js'
 
 export function transfer(
   session: Session,
@@ -21,11 +20,12 @@ export function transfer(
 }
 
 /**
- * Moves a region to or from local spans, a few chunks at a time. A failure is reported at once, but chunks under way
+ * Moves a region to or from local spans, a chunk at each turn. A failure is reported at once, but chunks under way
  * cannot be stopped: the spans stay held, and the grant in use, until the link has finished the last of them.
  */
-class Transfer {
+class Transfer implements ChunkSource {
   private readonly holds: Hold[] = []
+  private readonly window: TransferWindow
   private cancellation: Cancellation | undefined
   private hasFailed = false
   private chunksUnderWay = 0
@@ -39,22 +39,35 @@ class Transfer {
     private readonly remote: Reach,
     private readonly resolve: () => void,
     private readonly reject: (error: RpcError) => void,
-  ) {}
+  ) {
+    this.window = remote.session.peerGrants.windowFor(direction)
+  }
 
   start(spans: readonly unknown[], options: Cancellable | undefined): void {
-    const { direction, remote } = this
-    remote.session.peerGrants.enter(remote.granted)
+    const { direction } = this
     try {
       const what = direction === 'read' ? 'The span to read into' : 'The span to write from'
       const onRelease = (): void =>
         this.fail(new RpcError('FAILED_PRECONDITION', `${what} was released, or its pool closed, during the transfer.`))
       for (const span of spans) this.holds.push(holdSpan(span, what, onRelease))
       this.checkLengths()
-      if (options !== undefined) this.cancellation = new Cancellation(options, `The ${direction}`, (e) => this.fail(e))
+      if (options) this.cancellation = new Cancellation(options, `The ${direction}`, (error) => this.fail(error))
     } catch (error) {
       this.fail(error)
     }
-    this.advance()
+    if (this.hasChunksLeft) this.window.add(this)
+    else this.endIfDone()
+  }
+
+  takeTurn(): boolean {
+    if (this.hasFailed) return false
+    if (this.remote.granted.isRevoked) this.fail(revoked())
+    else this.startChunk()
+    return this.hasChunksLeft
+  }
+
+  private get hasChunksLeft(): boolean {
+    return !this.hasFailed && this.startedBytes < this.remote.byteLength
   }
 
   private checkLengths(): void {
@@ -67,45 +80,43 @@ class Transfer {
     )
   }
 
-  private advance(): void {
-    const { session, granted, byteLength } = this.remote
-    while (!this.hasFailed && this.startedBytes < byteLength && this.chunksUnderWay < session.link.chunksInFlight) {
-      if (granted.isRevoked) this.fail(revoked())
-      else this.startChunk()
-    }
-    if (this.chunksUnderWay > 0) return
-    this.cancellation?.stop()
-    for (const hold of this.holds) hold.end()
-    session.peerGrants.leave(granted)
-    this.resolve()
-  }
-
   private startChunk(): void {
     const { session, granted, offset } = this.remote
-    const { link } = session
-    const { extent } = this.holds[this.spanIndex] as Hold
-    const bytes = Math.min(extent.byteLength - this.spanOffset, link.chunkBytes)
-    if (bytes > 0) {
-      const key = { addr: granted.addr + BigInt(offset + this.startedBytes), rkey: granted.rkey }
-      const chunk = bytes === extent.byteLength ? extent : extent.slice(this.spanOffset, bytes)
-      this.chunksUnderWay++
-      link[this.direction](key, chunk).then(this.onChunkEnded, this.onChunkFailed)
+    const key = { addr: granted.addr + BigInt(offset + this.startedBytes), rkey: granted.rkey }
+    const chunk = this.cutChunk(session.link.chunkBytes)
+    const { byteLength } = chunk
+    this.chunksUnderWay++
+    this.window.onChunkStarted(byteLength)
+    session.peerGrants.enter(granted)
+    session.link[this.direction](key, chunk).then(
+      () => this.onChunkEnded(byteLength),
+      (error) => {
+        this.fail(error)
+        this.onChunkEnded(byteLength)
+      },
+    )
+  }
+
+  private cutChunk(maxBytes: number): Extent {
+    let { extent } = this.holds[this.spanIndex] as Hold
+    while (this.spanOffset === extent.byteLength) {
+      extent = (this.holds[++this.spanIndex] as Hold).extent
+      this.spanOffset = 0
     }
-    this.startedBytes += bytes
+    const bytes = Math.min(extent.byteLength - this.spanOffset, maxBytes)
+    const chunk = bytes === extent.byteLength ? extent : extent.slice(this.spanOffset, bytes)
     this.spanOffset += bytes
-    if (this.spanOffset < extent.byteLength) return
-    this.spanIndex++
-    this.spanOffset = 0
+    this.startedBytes += bytes
+    return chunk
   }
 
-  private readonly onChunkEnded = (): void => {
+  private onChunkEnded(bytes: number): void {
+    const { session, granted } = this.remote
     this.chunksUnderWay--
-    this.advance()
-  }
-
-  private readonly onChunkFailed = (error: unknown): void => {
-    this.fail(error)
-    this.onChunkEnded()
+    // The next chunks start first, so that a closing connection does not look idle between two.
+    this.window.onChunkEnded(bytes)
+    session.peerGrants.leave(granted)
+    this.endIfDone()
   }
 
   private fail(thrown: unknown): void {
@@ -114,5 +125,13 @@ class Transfer {
     this.cancellation?.stop()
     // A handler's caller may learn what is wrong with the region that it sent, but not about other connections.
     this.reject(error.code === 'UNAVAILABLE' ? fromCall(error) : error)
+    this.endIfDone()
+  }
+
+  private endIfDone(): void {
+    if (this.chunksUnderWay > 0 || this.hasChunksLeft) return
+    this.cancellation?.stop()
+    for (const hold of this.holds) hold.end()
+    this.resolve()
   }
 }

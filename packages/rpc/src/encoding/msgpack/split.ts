@@ -1,5 +1,5 @@
 import { types } from 'node:util'
-import { RpcError } from '@rdma-rpc/core'
+import { isSpan, RpcError } from '@rdma-rpc/core'
 import { bytesOf, detachedAdvice, isDetached } from '../binary.js'
 import { type MessageSink, TravelsByReference } from '../encoding.js'
 import { cannotSend, className, describeValue, formatPath } from '../faults.js'
@@ -82,6 +82,7 @@ class Walk {
     }
     if (name === 'Array' && Array.isArray(value)) return this.list(value, Kind.asItIs, value)
     if (name === 'Object' && Object.getPrototypeOf(prototype) === null) return this.record(value)
+    if (isSpan(value)) throw this.refuse('it is pool memory. Send a view of it, or a region from peer.grant().')
     throw this.refuse(`it is ${describeValue(value)}, which would not arrive as one. Send plain data, or use a codec.`)
   }
 
