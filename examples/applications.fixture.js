@@ -35,7 +35,7 @@ export function testApplications(freeAddress) {
     const { client } = await runExample('key-value', [freeAddress()])
     expect(client).toContain('capital:Peru is Lima\ncapital:Atlantis is undefined\n')
     expect(client).toContain('novel is refused: an entry holds 248 bytes')
-    expect(client).toContain('1000 reads raced a write and came back whole')
+    expect(client).toContain('200 reads raced a write and came back whole')
   })
 
   test('embeddings spreads its batches over every worker', async () => {

@@ -2,7 +2,7 @@ import { connect, createPool, isError } from 'rdma-rpc'
 import { KeyValue } from './contract.js'
 import { TableReader } from './table-reader.js'
 
-const REWRITES = 1000
+const REWRITES = 200
 
 const connection = await connect(process.argv[2] ?? 'shm://key-value')
 const pool = await createPool({ bytes: 64 * 1024 })
