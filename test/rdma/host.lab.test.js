@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest'
 import { startGuest } from '../../tools/lab/index.js'
 
 const program = [process.execPath, fileURLToPath(new URL('./host-programs.fixture.js', import.meta.url))]
-const matching = expect.stringMatching
+const matching = (pattern) => expect.stringMatching(pattern)
 
 let guest
 beforeAll(async () => {
