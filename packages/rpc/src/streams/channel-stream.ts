@@ -1,7 +1,6 @@
 import { RpcError } from '@rdma-rpc/core'
 import type { Channel } from '../api/calls.js'
 import { handled } from '../calls/promises.js'
-import { withoutBorrowing } from '../wire/encoded.js'
 import type { ItemSender } from './item-sender.js'
 import { ItemStream } from './item-stream.js'
 
@@ -33,12 +32,8 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
   }
 
   trySend(message: unknown): boolean {
-    const { sender } = this
     if (this.ended !== undefined) throw afterEnd()
-    if (!sender.window.isReady) return false
-    // Nothing tells the user when this message has left, so it borrows nothing. Its failure is the call's.
-    sender.sendEncoded(withoutBorrowing(sender.encode(message)))?.catch(() => {})
-    return true
+    return this.sender.trySend(message)
   }
 
   end(): Promise<void> {

@@ -32,6 +32,17 @@ export class ItemSender {
     }
   }
 
+  /** Sends only if nothing makes it wait. Nobody learns when the item has left, so it borrows nothing. */
+  trySend(value: unknown): boolean {
+    if (!this.window.isReady) return false
+    try {
+      this.window.write(this.encoding, value)?.message.stopBorrowing()
+    } catch (cause) {
+      throw this.refuse(cause)
+    }
+    return true
+  }
+
   encode(value: unknown): Encoded {
     if (this.window.closedBy !== undefined) throw this.window.closedBy
     try {

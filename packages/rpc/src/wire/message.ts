@@ -1,5 +1,5 @@
 import { FrameType, type RpcError } from '@rdma-rpc/core'
-import type { Encoded } from './encoded.js'
+import { type Encoded, withoutBorrowing } from './encoded.js'
 
 /** Roughly the heap that a waiting message takes beside its body, so that empty ones are bounded too. */
 const overheadBytes = 256
@@ -31,6 +31,11 @@ export class Message {
 
   get heldBytes(): number {
     return this.byteLength + overheadBytes
+  }
+
+  /** Copies what the body borrows. */
+  stopBorrowing(): void {
+    this.parts = withoutBorrowing({ parts: this.parts, byteLength: this.byteLength, home: undefined }).parts
   }
 
   /** Nothing more is read from the body, so whatever it borrowed is the user's again. */
