@@ -42,6 +42,20 @@ test('calls follow the records as they change, and a call on a dropped server fi
   await expect.poll(() => answering(client)).toEqual([1, 3])
 })
 
+test('a server that has left the name serves on until one of its successors does', async () => {
+  const { servers, name } = await pods()
+  servers[1].setServing(false)
+  records = [1]
+  const connection = await dial([name], { resolveIntervalMs: 20 })
+  const client = connection.client(worker)
+  records = [2]
+  await expect.poll(() => servers[1].stats().connections).toBe(1)
+  expect(await answering(client)).toEqual([1])
+  servers[1].setServing(true)
+  await expect.poll(() => servers[0].stats().connections).toBe(0)
+  expect(await answering(client)).toEqual([2])
+})
+
 test('an outage of DNS drops no server, and closing ends the look-ups', async () => {
   const { name } = await pods()
   records = [1, 2]

@@ -41,6 +41,7 @@ test('maxConnections holds for clients that arrive together', async () => {
   })
   const outcomes = await Promise.allSettled(range(5).map(() => dial(server.address)))
   expect(outcomes.map(({ reason }) => reason?.code).filter(Boolean)).toEqual(Array(3).fill('RESOURCE_EXHAUSTED'))
+  expect(server.logs).toMatchObject([{ level: 'warn', message: expect.stringContaining('maxConnections') }])
 })
 
 test('maxHandshakes bounds the unfinished ones, and a client that gives up frees its place', async () => {
@@ -93,11 +94,20 @@ test.each(['server', 'connect'])(
   },
 )
 
-test('credentials that are too large never reach authenticate', async () => {
+test.each([
+  ['connect', 2 * KiB],
+  ['server', 2 * KiB],
+  ['server', 6 * KiB],
+  ['server', 400 * KiB],
+])('credentials over the limit of the %s end never reach authenticate (%i bytes)', async (end, length) => {
   let asked = 0
-  const server = await localServer({ authenticate: () => asked++ })
-  const error = await failureOf(dial(server.address, { credentials: { token: 'x'.repeat(1024 * KiB) } }))
-  expect([error.code, asked]).toEqual(['RESOURCE_EXHAUSTED', 0])
+  const limitOf = (side) => ({ maxMetadataBytes: side === end ? KiB : 512 * KiB })
+  const server = await localServer({ authenticate: () => asked++, ...limitOf('server') })
+  const credentials = { token: 'x'.repeat(length) }
+  expect(await failureOf(dial(server.address, { credentials, ...limitOf('connect') }))).toMatchObject(
+    exhausted('maxMetadataBytes'),
+  )
+  expect(asked).toBe(0)
 })
 
 test('maxQueuedBytes fails the calls that would pile up, and the rest go through', async () => {

@@ -62,6 +62,21 @@ test('credentials are asked for at each attempt, and the pauses between attempts
   expect(attempts[5].at - attempts[4].at).toBeGreaterThan(40 * 3)
 })
 
+test('a server that is down is no warning, and one that refuses is one for each outage', async () => {
+  let refusals = 0
+  const { address, connection } = await loseServer()
+  const authenticate = () => {
+    if (++refusals % 3 !== 0) throw new RpcError('FAILED_PRECONDITION', 'Upgrade first.')
+  }
+  await localWorker('picky', { authenticate }, address)
+  await connection.client(worker).name(undefined, { waitForReady: true })
+  await connection.peers()[0].close()
+  await connection.client(worker).name(undefined, { waitForReady: true })
+  expect(connection.logs).toMatchObject(
+    Array(2).fill({ level: 'warn', error: expect.stringContaining('Upgrade first.') }),
+  )
+})
+
 test('a reconnect brings fresh regions, and the old ones fail without harming it', async () => {
   const pool = await createPool({ bytes: 1 << 16 })
   onTestFinished(() => pool.close())

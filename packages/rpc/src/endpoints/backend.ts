@@ -25,8 +25,10 @@ export class Backend {
   problem: RpcError | undefined
   /** Whether it has no session, and will try for none. */
   hasGivenUp = false
+  /** The attempts that have failed since its last session, and whether a warning has told of them. */
+  failures = 0
+  wasReported = false
   private readonly stopper = new AbortController()
-  private failures = 0
   private timer: NodeJS.Timeout | undefined
 
   constructor(
@@ -59,6 +61,7 @@ export class Backend {
     this.session = session
     this.problem = undefined
     this.failures = 0
+    this.wasReported = false
     const watch = (): void => {
       if (!session.takesCalls) {
         session.watchers.delete(watch)

@@ -1,4 +1,4 @@
-import { checkInteger, formatAddress, RpcError } from '@rdma-rpc/core'
+import { type Code, checkInteger, formatAddress, RpcError } from '@rdma-rpc/core'
 import type { ConnectOptions } from '../api/endpoints.js'
 import { copyMetadata } from '../calls/metadata.js'
 import type { MethodSpec } from '../contract/method-spec.js'
@@ -7,6 +7,8 @@ import { Backend, type BackendOwner, type ReconnectSettings } from './backend.js
 import { Dialler, type Target } from './dialler.js'
 import { Endpoint } from './endpoint.js'
 import { checkMs, checkObject, checkSettings, invalid } from './settings.js'
+
+const routineCodes: readonly Code[] = ['UNAVAILABLE', 'DEADLINE_EXCEEDED', 'CANCELLED']
 
 /** The servers of one client connection: one for a single address, and any number behind a balancer. */
 export class Fleet implements BackendOwner {
@@ -25,10 +27,10 @@ export class Fleet implements BackendOwner {
   /** Whether servers may still be added. */
   mayGrow = false
   private readonly backends = new Map<string, Backend>()
+  private wanted: ReadonlyMap<string, Target> = new Map()
   private readonly waiters = new Set<() => void>()
   /** The sessions whose frames wait until `connect` has resolved. Undefined from then on. */
   private held: Session[] | undefined = []
-  private readonly warned = new WeakSet<Backend>()
 
   constructor(options: ConnectOptions) {
     this.endpoint = new Endpoint(checkSettings(options), 'connect')
@@ -55,12 +57,8 @@ export class Fleet implements BackendOwner {
       this.backends.set(key, backend)
       attempts.push(backend.connect())
     }
-    for (const [key, backend] of this.backends) {
-      if (wanted.has(key)) continue
-      this.backends.delete(key)
-      backend.stop()
-      void backend.session?.close(Infinity)
-    }
+    this.wanted = wanted
+    this.dropUnwanted()
     return attempts
   }
 
@@ -119,14 +117,27 @@ export class Fleet implements BackendOwner {
   private refresh(): void {
     this.ready = [...this.backends.values()].flatMap(({ session }) => (session?.takesCalls ? session : []))
     for (const waiter of [...this.waiters]) waiter()
+    this.dropUnwanted()
   }
 
-  /** A server that is down is routine. One that turns the client away needs a person. */
+  /** A server that has left its name serves on until a wanted one does, so that replacing them all fails no call. */
+  private dropUnwanted(): void {
+    if (this.backends.size === this.wanted.size) return
+    const isRelieved = [...this.wanted.keys()].some((key) => this.backends.get(key)?.session?.health.serving)
+    for (const [key, backend] of this.backends) {
+      if (this.wanted.has(key) || (backend.session !== undefined && !isRelieved)) continue
+      this.backends.delete(key)
+      backend.stop()
+      void backend.session?.close(Infinity)
+    }
+  }
+
+  /** A server that is down is routine. One that turns the client away needs a person, who is told once an outage. */
   private warnOnce(backend: Backend): void {
     const err = backend.problem
-    const isRefusal = err?.code === 'UNAUTHENTICATED' || err?.code === 'PERMISSION_DENIED'
-    if (!isRefusal || this.held !== undefined || this.warned.has(backend)) return
-    this.warned.add(backend)
+    const isRefusal = err !== undefined && backend.failures > 0 && !routineCodes.includes(err.code)
+    if (!isRefusal || this.held !== undefined || backend.wasReported) return
+    backend.wasReported = true
     this.endpoint.settings.logger.warn({ address: formatAddress(backend.target.address), err }, 'Cannot reconnect.')
   }
 }

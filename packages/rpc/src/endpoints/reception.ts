@@ -8,6 +8,9 @@ import type { Offer } from './auto-listener.js'
 import type { Endpoint } from './endpoint.js'
 import { checkMs, invalid } from './settings.js'
 
+/** Strangers must not be able to fill the log. */
+const warningIntervalMs = 60_000
+
 /** Takes a server's clients from their first packet to the end of their handshake, within its limits. */
 export class Reception {
   readonly timeoutMs: number
@@ -21,6 +24,7 @@ export class Reception {
   /** They count as connected on their own side, and may have sent calls already. */
   private readonly welcomed = new Set<Session>()
   private isClosed = false
+  private nextWarningAt = 0
 
   constructor(
     private readonly endpoint: Endpoint,
@@ -46,9 +50,9 @@ export class Reception {
 
   admit(offer: Offer): Admission | string {
     if (this.endpoint.sessions.size + this.places >= this.maxConnections) {
-      return `it has its limit of ${this.maxConnections} connections (maxConnections)`
+      return this.turnAway(`${this.maxConnections} connections (maxConnections)`)
     }
-    if (this.places >= this.maxHandshakes) return `it has its limit of ${this.maxHandshakes} handshakes (maxHandshakes)`
+    if (this.places >= this.maxHandshakes) return this.turnAway(`${this.maxHandshakes} handshakes (maxHandshakes)`)
     this.places++
     const deadline = performance.now() + this.timeoutMs
     return {
@@ -61,6 +65,14 @@ export class Reception {
   close(): void {
     this.isClosed = true
     for (const session of this.greeted) session.abort(closing())
+  }
+
+  private turnAway(limit: string): string {
+    if (performance.now() >= this.nextWarningAt) {
+      this.nextWarningAt = performance.now() + warningIntervalMs
+      this.endpoint.settings.logger.warn({}, `Turning clients away, at the limit of ${limit}.`)
+    }
+    return `it has its limit of ${limit}`
   }
 
   private async receive(link: Link, offer: Offer, deadline: number): Promise<void> {

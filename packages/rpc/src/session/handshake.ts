@@ -38,6 +38,7 @@ export async function admit(
   hello.integer('version', 1)
   adoptTerms(session, hello)
   const credentials = hello.get('credentials', isMetadata)
+  encodeWithinLimit(credentials, session.settings.maxMetadataBytes, 'The set of credentials')
   if (authenticate !== undefined) session.auth = await mailbox.unlessClosed(check(session, authenticate, credentials))
   mailbox.trust()
   return mailbox.unlessClosed(exposeRegions(session).catch((err) => Promise.reject(failedToExpose(session, err))))

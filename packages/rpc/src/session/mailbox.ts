@@ -1,4 +1,12 @@
-import { type Frame, FrameType, firstOptionalFrameType, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
+import {
+  type Frame,
+  FrameType,
+  firstOptionalFrameType,
+  formatBytes,
+  protocolError,
+  Queue,
+  RpcError,
+} from '@rdma-rpc/core'
 import { maxFieldsBytes } from '../wire/fields.js'
 import type { FrameHandler } from '../wire/inbox.js'
 import type { Session } from './session.js'
@@ -39,9 +47,21 @@ export class Mailbox implements FrameHandler {
       return
     }
     this.keptBytes += frame.length + frameOverheadBytes
-    if (this.keptBytes > this.maxBytes) throw protocolError('it sent too much before the handshake was over')
+    if (this.keptBytes > this.maxBytes) {
+      throw (
+        (type === FrameType.hello && this.overLimit()) ||
+        protocolError('it sent too much before the handshake was over')
+      )
+    }
     this.frames.push(frame.copy())
     this.wake?.()
+  }
+
+  /** A client sends its credentials before it has learnt the server's limit. */
+  overLimit(): RpcError | undefined {
+    if (this.isTrusted) return undefined
+    const limit = formatBytes(this.session.settings.maxMetadataBytes)
+    return new RpcError('RESOURCE_EXHAUSTED', `The credentials are over the limit of ${limit} (maxMetadataBytes).`)
   }
 
   /** The next frame, which must be of one of these types. */

@@ -1,9 +1,19 @@
-import { type ByteView, Frame, FrameType, formatBytes, frameHeaderBytes, protocolError } from '@rdma-rpc/core'
+import {
+  type ByteView,
+  Frame,
+  FrameType,
+  formatBytes,
+  frameHeaderBytes,
+  protocolError,
+  type RpcError,
+} from '@rdma-rpc/core'
 import { fragmentSlots } from './backlog.js'
 
 export interface FrameHandler {
   /** Whatever it throws costs the peer its connection. */
   onFrame(frame: Frame): void
+  /** The error for a message over `maxBytes`, if the peer cannot know that limit yet. */
+  overLimit?(): RpcError | undefined
 }
 
 interface Reassembly {
@@ -57,7 +67,8 @@ export class Inbox {
     const frame = new Frame()
     frame.readHeader(fragment.memory, fragment.start)
     if (frame.length > this.maxBytes) {
-      throw protocolError(`a message of ${formatBytes(frame.length)} is over the limit that it was told`)
+      const what = `a message of ${formatBytes(frame.length)} is over the limit that it was told`
+      throw this.handler.overLimit?.() ?? protocolError(what)
     }
     frame.allocate()
     return frame
