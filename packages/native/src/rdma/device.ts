@@ -72,6 +72,11 @@ export class Device {
     return keepsWindowBounds(this.attributes)
   }
 
+  /** Whether a READ or an atomic that completes has its answer. See `Canary`. */
+  get hasSoundCompletions(): boolean {
+    return this.attributes.vendorId !== softRoceVendorId
+  }
+
   /** Nothing in it is open to peers, except through windows. */
   get sharedDomain(): DomainHandle {
     this.domain ??= verbs().createProtectionDomain(this.context)

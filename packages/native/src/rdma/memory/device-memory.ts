@@ -11,6 +11,7 @@ import {
 import { AccessFlag, Operation, verbs } from '../bindings.js'
 import { explain } from '../failures.js'
 import type { Queues } from '../queues.js'
+import { Canary } from './canary.js'
 import { fitsOneRegion, poolAccess, poolRange, poolRegion } from './pool-regions.js'
 import { deregister, type Registered, register } from './registration.js'
 import { maxWindowBytes, Windows } from './windows.js'
@@ -104,9 +105,14 @@ export class DeviceMemory implements RemoteMemory {
     return this.work.withSlot(async (slot) => {
       const { region, offset, release } = await this.acquire(extent, access)
       try {
-        this.work.checkOpen()
-        verbs().post(this.queues.queuePair, operation, slot, region.handle, offset, extent.byteLength, addr, rkey)
-        await this.work.completion(slot)
+        const needsCanary = operation === Operation.read && !this.queues.device.hasSoundCompletions
+        let canary: Canary | undefined
+        do {
+          this.work.checkOpen()
+          if (needsCanary) canary = new Canary(extent.bytes())
+          verbs().post(this.queues.queuePair, operation, slot, region.handle, offset, extent.byteLength, addr, rkey)
+          await this.work.completion(slot)
+        } while (canary?.isUntouched)
       } catch (thrown) {
         throw explain(thrown, `Cannot transfer ${formatBytes(extent.byteLength)}`)
       } finally {
@@ -126,15 +132,22 @@ export class DeviceMemory implements RemoteMemory {
       const whose = device.attributes.atomics ? "the peer's device" : `the device ${device.attributes.name}`
       throw new RpcError('UNIMPLEMENTED', `Cannot run an atomic operation: ${whose} has none. Use a call instead.`)
     }
-    return this.work.withSlot(async (slot) => {
+    const old = await this.work.withSlot(async (slot) => {
       const offset = layout.resultsOffset + slot * 8
+      const canary = device.hasSoundCompletions ? undefined : new Canary(memory.bytes.subarray(offset, offset + 8))
       try {
         verbs().post(queuePair, operation, slot, region, offset, 8, addr, rkey, first, second)
       } catch (thrown) {
         throw explain(thrown, 'Cannot run an atomic operation')
       }
-      return this.work.completion(slot, () => memory.view.getBigUint64(offset, true))
+      return this.work.completion(slot, () =>
+        canary?.isUntouched ? undefined : memory.view.getBigUint64(offset, true),
+      )
     })
+    if (old !== undefined) return old
+    // Unlike a READ, it cannot be repeated.
+    const why = `${device.attributes.name} lost its result, as Soft-RoCE can when the network drops packets`
+    throw new RpcError('UNAVAILABLE', `An atomic operation may have taken effect, but ${why}. Read the value to see.`)
   }
 
   /** `access` applies in a domain of the connection's own. With `isExact` the region holds no more than the extent. */

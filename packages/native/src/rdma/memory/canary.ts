@@ -1,0 +1,25 @@
+/** Every MTU is a multiple of it. */
+const packetUnitBytes = 256
+const mostBytes = 8
+
+/**
+ * Shows whether the answer to a READ or an atomic has arrived. After packet loss Soft-RoCE can report success without
+ * it: it takes the acknowledgement of an earlier request for the answer, or gives up halfway and sets no status.
+ * Packets are placed in order, so it is enough to mark bytes that the last one overwrites.
+ */
+export class Canary {
+  private readonly place: Uint8Array
+  private readonly mark: number[]
+
+  /** Overwrites the end of `sink`. */
+  constructor(sink: Uint8Array) {
+    this.place = sink.subarray(-Math.min(mostBytes, ((sink.length - 1) % packetUnitBytes) + 1))
+    this.mark = Array.from(this.place, () => Math.floor(Math.random() * 256))
+    this.place.set(this.mark)
+  }
+
+  /** Also true, by chance, of an answer that ends as the mark does. */
+  get isUntouched(): boolean {
+    return this.mark.every((byte, index) => this.place[index] === byte)
+  }
+}
