@@ -51,6 +51,8 @@ EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   Lower(attributes->max_mr_size, card.region_bytes);
   Lower(attributes->max_qp_rd_atom, card.reads);
   Lower(attributes->max_qp_init_rd_atom, card.reads);
+  // No longer Soft-RoCE's, so that a program takes the paths that it takes on a card.
+  attributes->vendor_id = 0;
   attributes->max_sge_rd = 1;
   attributes->max_srq = 0;
   if (!card.has_atomics) attributes->atomic_cap = IBV_ATOMIC_NONE;

@@ -53,9 +53,13 @@ export function describeRemoteMemory(subject: LinkSubject): void {
       expect(local.bytes.equals(pattern(900))).toBe(true)
     })
 
-    test('atomics are unsigned, wrap, and return the old value', async () => {
+    test('atomics are unsigned, wrap and return the old value, or a device without them says so', async () => {
       const { client, remote, grant } = await setUp(16)
       const word = advance(grant, 8)
+      if (process.env.RDMA_RPC_TEST_ATOMICS === '0') {
+        await expect(client.link.fetchAdd(word, 1n)).rejects.toMatchObject({ code: 'UNIMPLEMENTED' })
+        return
+      }
       const olds = await Promise.all(Array.from({ length: 20 }, () => client.link.fetchAdd(word, 1n)))
       expect(new Set(olds)).toEqual(new Set(Array.from({ length: 20 }, (_, index) => BigInt(index))))
       const largest = 2n ** 64n - 1n
