@@ -48,15 +48,17 @@ const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
 export class Stage {
   readonly setting: Setting
   readonly #options: StageOptions
+  readonly #slowdown: number
   readonly #shared = { calls: new Map<string, Pair>(), data: new Map<string, Pair>() }
 
   constructor(options: StageOptions) {
     this.setting = options.setting
     this.#options = options
+    this.#slowdown = options.setting.emulated ? EMULATION_SLOWDOWN : 1
   }
 
   ms(nominal: number): number {
-    return nominal * this.#options.scale * (this.setting.emulated ? EMULATION_SLOWDOWN : 1)
+    return nominal * this.#options.scale * this.#slowdown
   }
 
   /**
@@ -126,7 +128,7 @@ export class Stage {
         const { name, link } = findContender(id)
         const host = (link === 'rdma' && this.setting.device?.host) || '127.0.0.1'
         const server = (await this.#options.remote?.startServer(id)) ?? spawnChild([id, host], core)
-        const timeoutMs = COMMAND_TIMEOUT_MS + this.ms(10_000)
+        const timeoutMs = COMMAND_TIMEOUT_MS * this.#slowdown + this.ms(10_000)
         pairs.push(new Pair({ id, name, link }, { server, client: spawnChild([id], core) }, timeoutMs))
       }
       await Promise.all(pairs.map((pair) => pair.setConnections(1)))

@@ -7,7 +7,7 @@ import { delimiter, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { promisify } from 'node:util'
 
-const TIMEOUT_MS = 30_000
+const TIMEOUT_MS = 120_000
 const ATTEMPTS = 5
 const run = promisify(execFile)
 

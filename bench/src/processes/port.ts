@@ -42,7 +42,10 @@ export function spawnChild(args: string[], core?: number): Port {
 export type Commanded<End extends object> = BirpcReturn<End, object>
 
 export function command<End extends object>(port: Port, name: string, timeoutMs: number): Commanded<End> {
-  const end = createBirpc<End, object>({}, { post: port.post, on: port.onMessage, timeout: timeoutMs })
+  const onTimeoutError = (method: string) => {
+    throw new Error(`After ${timeoutMs / 1000} s, ${name} has not finished "${method}". Is the machine overloaded?`)
+  }
+  const end = createBirpc<End, object>({}, { post: port.post, on: port.onMessage, timeout: timeoutMs, onTimeoutError })
   void port.ended.then((reason) => end.$close(new Error(`Lost ${name}: ${reason}.`)))
   return end
 }
