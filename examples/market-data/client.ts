@@ -7,10 +7,8 @@ const QUOTES_TO_SHOW = 60
 const REDRAW_MS = 20
 
 const address = process.argv[2] ?? 'shm://market-data'
-const recorder = await connect(address)
-// Quotes inside a stream's window are already sent and cannot be replaced, so a small window keeps the display fresh.
-const display = await connect(address, { streamWindowBytes: 1024 })
-console.log('Transport:', recorder.transport)
+const connection = await connect(address)
+console.log('Transport:', connection.transport)
 
 let isShowing = true
 
@@ -39,5 +37,7 @@ async function show(quotes: Stream<Quote>): Promise<void> {
   console.log(`The display showed ${shown.length} quotes and skipped ${published - shown.length}`)
 }
 
-await Promise.all([record(recorder.client(MarketData).everyQuote()), show(display.client(MarketData).latestQuotes())])
-await Promise.all([recorder.close(), display.close()])
+const market = connection.client(MarketData)
+// Quotes inside a stream's window are already sent and cannot be replaced, so a small window keeps the display fresh.
+await Promise.all([record(market.everyQuote()), show(market.latestQuotes(undefined, { streamWindowBytes: 1024 }))])
+await connection.close()

@@ -75,6 +75,7 @@ describe('a call', () => {
     [{ signal: {} }, /AbortSignal/],
     [{ parent: 7 }, /parent/],
     [{ onMetadata: 7 }, /onMetadata/],
+    [{ streamWindowBytes: 0 }, /streamWindowBytes of echo\/value/],
     [{ metadata: 'text' }, /metadata of echo\/value must be a plain object/],
   ])('rejects the options %o', async (options, message) => {
     const error = await failureOf(shared.client.value(1, options))

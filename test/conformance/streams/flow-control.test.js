@@ -56,6 +56,18 @@ describe('an endless producer', () => {
     expect((await server.counts()).produced).toBeLessThanOrEqual(4 * itemsInWindow)
   })
 
+  test.each([1, 4 * itemsInWindow])(
+    "on the server stops after the %i items of its call's own window",
+    async (count) => {
+      const { server, client } = await setUp()
+      const items = client.endless(itemBytes, { streamWindowBytes: count * itemBytes })[Symbol.asyncIterator]()
+      await expect.poll(server.counts).toMatchObject({ produced: count })
+      await roundTrips(client)
+      expect(await server.counts()).toMatchObject({ produced: count })
+      for (const _ of range(2 * count)) await items.next()
+    },
+  )
+
   test('on the client stops one window ahead of a handler that does not read', async () => {
     const { server, client } = await setUp()
     const source = endlessSource()

@@ -104,11 +104,12 @@ export class Delivery {
 
   /** The deadline travels as a duration, so the two clocks need not agree. */
   private encodeOptions(session: Session): Encoded | undefined {
-    const { sentMetadata: metadata, remainingMs, spec } = this.call
-    const fields: { metadata?: Metadata; timeoutMs?: number } = {}
+    const { sentMetadata: metadata, remainingMs, windowBytes, spec } = this.call
+    if (metadata === undefined && remainingMs === Infinity && windowBytes === undefined) return undefined
+    const fields: { metadata?: Metadata; timeoutMs?: number; streamWindowBytes?: number } = {}
     const what = `The metadata of ${spec.name}`
     if (remainingMs !== Infinity) fields.timeoutMs = Math.min(Math.ceil(remainingMs), Number.MAX_SAFE_INTEGER)
-    else if (metadata === undefined) return undefined
+    if (windowBytes !== undefined) fields.streamWindowBytes = windowBytes
     if (metadata !== undefined) fields.metadata = isMetadata(metadata) ? metadata : copyMetadata(metadata, what)
     return encodeWithinLimit(fields, session.maxMetadataBytes, what)
   }

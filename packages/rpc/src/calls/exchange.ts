@@ -17,6 +17,8 @@ import { outputOf, receive, whenChecked } from './validation.js'
 export interface ExchangeListener {
   readonly spec: MethodSpec
   readonly output: ItemStream | undefined
+  /** Of the output, if the call has chosen one. */
+  readonly windowBytes: number | undefined
   abort(error: RpcError): void
   onReplyMetadata(metadata: Metadata): void
   /** The handler has the channel. */
@@ -51,7 +53,7 @@ export class Exchange implements OpenCall {
     const methodId = caller.methodIdOf(spec)
     this.spec = spec
     this.id = caller.calls.nextId()
-    call.output?.attach(session, this.id)
+    call.output?.attach(session, this.id, call.windowBytes)
     caller.calls.add(this)
     this.outcome = new Promise((resolve, reject) => {
       this.resolve = resolve

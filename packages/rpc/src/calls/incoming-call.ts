@@ -3,6 +3,7 @@ import type { Call } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import { declareError, type Errors } from '../contract/contract.js'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { maxWindowBytes } from '../endpoints/settings.js'
 import type { Session } from '../session/session.js'
 import type { Encoded } from '../wire/encoded.js'
 import { Fields } from '../wire/fields.js'
@@ -81,13 +82,16 @@ export class IncomingCall extends CallContext implements Call<Errors> {
     }
   }
 
-  readOptions(frame: Frame): void {
-    if ((frame.flags & FrameFlag.options) === 0) return
+  /** Returns the window that the caller has chosen for the output, if any. */
+  readOptions(frame: Frame): number | undefined {
+    if ((frame.flags & FrameFlag.options) === 0) return undefined
     const fields = Fields.takePrefix(frame, this.session.maxMetadataBytes)
     if (fields.has('metadata')) this.extra.metadata = fields.get('metadata', isMetadata)
-    if (!fields.has('timeoutMs')) return
-    const timeoutMs = Math.max(1, fields.integer('timeoutMs'))
-    this.extra.cancellation = new Cancellation({ timeoutMs }, `The call ${this.method}`, (error) => this.abort(error))
+    if (fields.has('timeoutMs')) {
+      const timeoutMs = Math.max(1, fields.integer('timeoutMs'))
+      this.extra.cancellation = new Cancellation({ timeoutMs }, `The call ${this.method}`, (error) => this.abort(error))
+    }
+    return fields.has('streamWindowBytes') ? fields.integer('streamWindowBytes', 1, maxWindowBytes) : undefined
   }
 
   /** From here on the peer and the end of the connection can reach the call. */

@@ -35,8 +35,8 @@ export class Invocation implements StreamOwner {
     call.invocation = this
     // A call counts as open even if its options turn out to be malformed, which closes the connection.
     call.track()
-    call.readOptions(frame)
-    if (spec.streamsOutput) this.openOutput()
+    const windowBytes = call.readOptions(frame)
+    if (spec.streamsOutput) this.openOutput(windowBytes)
     if (spec.streamsInput) this.input = this.openInput()
     else {
       whenChecked(receive(spec.input, frame, session.source, inputOf(spec.name)), (checked) => {
@@ -109,9 +109,9 @@ export class Invocation implements StreamOwner {
     }
   }
 
-  private openOutput(): void {
+  private openOutput(windowBytes: number | undefined): void {
     const { call, session } = this
-    const window = new SendWindow(session, FrameType.item, call.id)
+    const window = new SendWindow(session, FrameType.item, call.id, windowBytes)
     window.beforeFirstItem = () => this.announce()
     this.sender = new ItemSender(window, call.spec.output.encoding, (cause) => {
       const error = unsendableOutput(call.spec, cause, session)

@@ -1,8 +1,9 @@
 import { AsyncResource } from 'node:async_hooks'
-import { Cancellation, messageOf, RpcError } from '@rdma-rpc/core'
+import { Cancellation, checkInteger, messageOf, RpcError } from '@rdma-rpc/core'
 import type { CallInfo, CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { maxWindowBytes } from '../endpoints/settings.js'
 import { ChannelStream } from '../streams/channel-stream.js'
 import type { ItemSender } from '../streams/item-sender.js'
 import { ItemStream, type StreamOwner } from '../streams/item-stream.js'
@@ -23,6 +24,7 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
   readonly side = 'caller'
   peer: Peer | undefined
   readonly output: ItemStream | undefined
+  windowBytes: number | undefined
   /** The streamed input, until something reads it. */
   private source: Source | undefined
   private delivery: Delivery | undefined
@@ -116,7 +118,10 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
     if (spec.streamsInput && spec.shape !== 'channel') this.source = checkSource(input, `The input of ${spec.name}`)
     if (!isRecord(options))
       throw new RpcError('INVALID_ARGUMENT', `The options of ${spec.name} must be a plain object.`)
-    const { metadata, onMetadata, signal, timeoutMs, parent, waitForReady } = options as CallOptions
+    const { metadata, onMetadata, signal, timeoutMs, parent, waitForReady, streamWindowBytes } = options as CallOptions
+    if (streamWindowBytes !== undefined) {
+      this.windowBytes = checkInteger(`The streamWindowBytes of ${spec.name}`, streamWindowBytes, 1, maxWindowBytes)
+    }
     let body = noBody
     try {
       if (!spec.streamsInput) body = capture(spec.input.encoding, input, router.endpoint.settings.maxDepth)

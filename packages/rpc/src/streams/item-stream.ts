@@ -34,11 +34,11 @@ export class ItemStream extends PullStream<unknown> {
   }
 
   /** Throws if the connection has no room for another window. */
-  attach(session: Session, callId: number): void {
-    const { streamWindowBytes } = session.settings
-    if (!session.budget.take(streamWindowBytes)) throw session.budget.exhausted()
-    this.chargedBytes = streamWindowBytes
-    this.wire = { session, window: new ReceiveWindow(session, callId) }
+  attach(session: Session, callId: number, windowBytes?: number): void {
+    const window = new ReceiveWindow(session, callId, windowBytes)
+    if (!session.budget.take(window.size)) throw session.budget.exhausted()
+    this.chargedBytes = window.size
+    this.wire = { session, window }
   }
 
   /** What is buffered is the user's from here on. */
@@ -55,7 +55,7 @@ export class ItemStream extends PullStream<unknown> {
     const { session, window } = this.wire
     const cost = window.arrive(frame.length)
     if (this.ending !== undefined) return
-    if (this.bufferedBytes + cost > this.chargedBytes && !this.chargeExcess(session, cost)) return
+    if (this.bufferedBytes + cost > this.chargedBytes && !this.chargeExcess(session, window, cost)) return
     try {
       this.items.push(decode(this.payload, frame, session.source))
     } catch (cause) {
@@ -88,9 +88,11 @@ export class ItemStream extends PullStream<unknown> {
     if (this.wire !== undefined) {
       const { session, window } = this.wire
       window.consume(cost)
-      const excess = this.chargedBytes - Math.max(this.bufferedBytes, session.settings.streamWindowBytes)
-      if (excess > 0) session.budget.give(excess)
-      if (excess > 0) this.chargedBytes -= excess
+      const excess = this.chargedBytes - Math.max(this.bufferedBytes, window.size)
+      if (excess > 0) {
+        session.budget.give(excess)
+        this.chargedBytes -= excess
+      }
     }
     return this.items.shift()
   }
@@ -107,10 +109,10 @@ export class ItemStream extends PullStream<unknown> {
   }
 
   /** The last item of a window may pass it. One that is awaited or small is let through, whatever other streams hold. */
-  private chargeExcess(session: Session, cost: number): boolean {
+  private chargeExcess(session: Session, window: ReceiveWindow, cost: number): boolean {
     const excess = this.bufferedBytes + cost - this.chargedBytes
     if (session.budget.take(excess)) this.chargedBytes += excess
-    else if (!this.isAwaited && cost > session.settings.streamWindowBytes) {
+    else if (!this.isAwaited && cost > window.size) {
       this.owner.abort(session.budget.exhausted())
       return false
     }

@@ -28,7 +28,6 @@ export class BufferBudget {
 
 /** The receiving end of one stream's flow control. */
 export class ReceiveWindow {
-  private readonly size: number
   /** What the peer may still send, at most. */
   private credit: number
   private consumed = 0
@@ -37,9 +36,9 @@ export class ReceiveWindow {
   constructor(
     private readonly session: Session,
     private readonly callId: number,
+    readonly size = session.settings.streamWindowBytes,
   ) {
-    this.size = session.settings.streamWindowBytes
-    this.credit = this.size
+    this.credit = size
   }
 
   /** Returns the item's cost, to be passed to `consume`. */

@@ -40,8 +40,9 @@ export class SendWindow {
     private readonly session: Session,
     private readonly type: number,
     private readonly callId: number,
+    private readonly size = session.peerWindowBytes,
   ) {
-    this.credit = session.peerWindowBytes
+    this.credit = size
   }
 
   get isReady(): boolean {
@@ -100,7 +101,7 @@ export class SendWindow {
   onCredit(frame: Frame): void {
     if (frame.length !== 4) throw protocolError('a credit frame has the wrong length')
     this.credit += frame.memory.view.getUint32(frame.start, true)
-    if (this.credit > this.session.peerWindowBytes) throw protocolError('it returned more credit than was used')
+    if (this.credit > this.size) throw protocolError('it returned more credit than was used')
     this.advance()
   }
 
