@@ -1,14 +1,19 @@
 import { EventEmitter, once } from 'node:events'
 import { join } from 'node:path'
-import { prepareLab, startGuest } from './index.js'
+import { startGuest } from './index.js'
 
 /** @typedef {import('vitest/node').PoolWorker} PoolWorker */
+/**
+ * @typedef {import('vitest/node').PoolRunnerInitializer & {
+ *   guestFor(vitest: import('vitest/node').Vitest): Promise<import('./guest.js').Guest>
+ * }} LabPool
+ */
 
 /**
  * A vitest pool whose workers run in a guest. Finding, compiling and reporting tests stay on the host, where they
  * are many times faster. Projects that share the pool share one boot.
  * @param {import('./index.js').GuestOptions} [guestOptions]
- * @returns {import('vitest/node').PoolRunnerInitializer}
+ * @returns {LabPool}
  */
 export function labPool(guestOptions = {}) {
   /** @type {Promise<import('./guest.js').Guest> | undefined} */
@@ -23,21 +28,25 @@ export function labPool(guestOptions = {}) {
     return booting
   }
 
+  /** @param {import('vitest/node').Vitest} vitest */
+  const guestFor = (vitest) => {
+    if (!booting) {
+      vitest.onClose(async () => {
+        await Promise.allSettled(workersStopped)
+        await booting?.then(
+          (guest) => guest.stop(),
+          () => {},
+        )
+      })
+    }
+    return runningGuest()
+  }
+
   return {
     name: GuestWorker.poolName,
+    guestFor,
     createPoolWorker(options) {
-      if (!booting) {
-        // Here a first download does not count against the time in which a worker must start.
-        prepareLab(guestOptions)
-        options.project.vitest.onClose(async () => {
-          await Promise.allSettled(workersStopped)
-          await booting?.then(
-            (guest) => guest.stop(),
-            () => {},
-          )
-        })
-      }
-      const worker = new GuestWorker(options, runningGuest())
+      const worker = new GuestWorker(options, guestFor(options.project.vitest))
       workersStopped.push(once(worker, 'stopped'))
       return worker
     },
