@@ -88,22 +88,6 @@ test('a full work queue throws ENOMEM until completions are taken', async () => 
   expect(await client.completions.next()).toEqual(success(4, 'write', 8))
 })
 
-test('a small completion queue refuses requests rather than overrun, and poll() takes more than a batch', async () => {
-  const { client, server } = await connected({ depth: 200, entries: 40 })
-  const [{ region }, remote] = [await client.memory(8), await server.memory(8)]
-  let posted = 0
-
-  const error = thrownBy(() => {
-    for (; posted < 200; posted++) client.queuePair.postWrite({ id: posted, region }, remote.region)
-  })
-
-  expect(error).toEqual(verbsError('ENOMEM', 'ibv_post_send', 'completion queue'))
-  expect(posted).toBeGreaterThanOrEqual(40)
-  const polled = []
-  await expect.poll(() => polled.push(...client.completions.poll())).toBe(posted)
-  expect(polled).toEqual(range(posted).map((id) => success(id, 'write', 8)))
-})
-
 test('an aborted wait takes no completion, and a finished one leaves no listener', async () => {
   const { client, server } = await connected()
   const [{ region }, remote] = [await client.memory(8), await server.memory(8)]

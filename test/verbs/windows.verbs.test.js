@@ -7,7 +7,7 @@ const WINDOWED = { localWrite: true, bindWindows: true }
 
 /** The server has a window over bytes 16 to 24 of 64, and the client 8 bytes of ones. */
 async function withWindow(access = { remoteWrite: true }) {
-  const ends = await connected()
+  const ends = await connected({ entries: 32 })
   const [local, owned] = [await ends.client.memory(8), await ends.server.memory(64, WINDOWED)]
   local.bytes.fill(1)
   const window = await ends.server.queuePair.bindWindow({ region: owned.region, offset: 16, length: 8 }, access)

@@ -21,6 +21,8 @@ const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
 const CARD_TESTS = 'test/cards/*.test.js'
 const LINK_CONTRACT = 'packages/native/src/rdma/contract.verbs.test.js'
+// The other tests of the verbs API break a card's rules on purpose, as a user may.
+const VERBS_API = 'test/verbs/{capabilities,connections,devices,queues,windows}.verbs.test.js'
 
 const NO_WINDOWS = { RDMA_RPC_TEST_WINDOWS: '0' }
 const NO_ATOMICS = { RDMA_RPC_TEST_ATOMICS: '0' }
@@ -73,6 +75,14 @@ export const PROJECTS = [
   { name: 'long-verbs', include: LONG_VERBS, needs: 'device', long: true },
   { name: 'conformance-no-windows', ...conformanceOn('rdma', NO_WINDOWS), needs: 'device', long: true },
   { name: 'conformance-siw', ...conformanceOn('rdma', { ...NO_WINDOWS, ...NO_ATOMICS }), needs: 'siw', long: true },
+  {
+    name: 'verbs-api-siw',
+    include: ['examples/rping/*.verbs.test.js', 'test/verbs/capabilities.verbs.test.js'],
+    env: { ...NO_WINDOWS, ...NO_ATOMICS },
+    needs: 'siw',
+    long: true,
+  },
+  { name: 'verbs-api-mlx5', include: VERBS_API, ...asCard(CARDS.mlx5), long: true },
   { name: 'long-cards', include: 'test/cards/*.long.test.js', ...asCard(CARDS.mlx5), long: true },
   sanitized('shm', `packages/native/${ANY}`),
   { ...sanitized('rdma', `packages/native/${VERBS}`), needs: 'device' },
