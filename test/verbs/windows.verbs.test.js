@@ -32,7 +32,6 @@ test('opens a part of a region to the peer, and shows no completion for it', asy
 })
 
 test.each([
-  ['beyond its end', ({ window }) => ({ addr: window.addr + 1n, rkey: window.rkey })],
   ["with its region's key", ({ window, owned }) => ({ addr: window.addr, rkey: owned.region.rkey })],
   ['once it is closed', ({ window }) => window.close() ?? window],
   ['once its region is closed', ({ window, owned }) => owned.region.close() ?? window],

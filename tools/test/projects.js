@@ -21,7 +21,7 @@ const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
 const CARD_TESTS = 'test/cards/*.test.js'
 const LINK_CONTRACT = 'packages/native/src/rdma/contract.verbs.test.js'
-// The other tests of the verbs API break a card's rules on purpose, as a user may.
+// The other tests of the verbs API break a card's rules on purpose, as a user may, or need Soft-RoCE's own identity.
 const VERBS_API = 'test/verbs/{capabilities,connections,devices,queues,windows}.verbs.test.js'
 
 const NO_WINDOWS = { RDMA_RPC_TEST_WINDOWS: '0' }
