@@ -205,6 +205,23 @@ test('a region cannot be widened, by a subspan, a copy or an assignment', async 
   expect(bytesOf(remote)).toEqual(pattern(128))
 })
 
+test('an idempotent call that carries a region is not retried on the next connection', async () => {
+  const Store = service('Store', { put: method(value(), value(), { idempotent: true }) })
+  const { alloc } = await openPool()
+  const { server, connection } = await connectEnds({}, { connect: { reconnect: { minMs: 1, maxMs: 10 }, retries: 3 } })
+  const seen = []
+  server.add(Store, {
+    async put({ name }, { peer }) {
+      if (seen.push(name) <= 2) await peer.close({ graceMs: 0 })
+    },
+  })
+  const store = connection.client(Store)
+  const from = await connection.grant(await alloc(64), 'r')
+  await expect(store.put({ name: 'region', from }, { waitForReady: true })).rejects.toEqual(failure('UNAVAILABLE'))
+  await store.put({ name: 'plain' }, { waitForReady: true })
+  expect(seen).toEqual(['region', 'plain', 'plain'])
+})
+
 test('a block in a payload is refused with the remedy', async () => {
   const { remote, owner } = await lendBlock({}, 64)
   await expect(owner.pass({ remote })).rejects.toEqual(failure('INVALID_ARGUMENT', /grant/))
