@@ -4,7 +4,6 @@ import { hostDeviceAddress } from './tools/setup/host-device.js'
 import { PROJECTS } from './tools/test/projects.js'
 
 const GENERATED = ['**/node_modules/**', '**/dist/**', '**/build/**']
-const BOOT_GUEST = 'tools/lab/vitest-boot.js'
 const MINUTE_MS = 60_000
 const DAY_MINUTES = 24 * 60
 const FUZZ_SCALE = Math.max(Number(process.env.RDMA_RPC_FUZZ_SCALE) || 1, 1)
@@ -41,7 +40,6 @@ function configure({ name, include, exclude = [], env, needs, long, setup }) {
       server: { deps: { external: [/\/dist\//] } },
       ...setup,
       ...PLACEMENT[needs],
-      globalSetup: [BOOT_GUEST, setup?.globalSetup ?? []].flat(),
     },
   }
 }

@@ -16,7 +16,7 @@ import { qemuArguments } from './qemu.js'
  * @property {boolean} [echo] Copies the output to this process's own, as it comes.
  */
 
-const BOOT_TIMEOUT_MS = 300_000
+const BOOT_TIMEOUT_MS = 600_000
 const CONSOLE_LINES_SHOWN = 30
 
 /** A running virtual machine with one RDMA device. */

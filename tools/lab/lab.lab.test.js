@@ -15,7 +15,7 @@ const TOUR = `
   printf '[%s]' "$@"; echo
   pwd
   cat
-  echo "$(id -un) $(ulimit -l) $(cat /sys/devices/system/node/online) $(ip route show default | wc -l)"
+  echo "$(id -un) $(ulimit -l) $(nproc) $(cat /sys/devices/system/node/online) $(ip route show default | wc -l)"
   echo kept > "$RESULTS/file"
   echo lost > "$RESULTS/../file"
   rping -s -C 1 > /dev/null 2>&1 &
@@ -44,7 +44,7 @@ test('runs a command on a real device, with its arguments, streams, folder and e
     words.map((word) => `[${word}]`).join(''),
     cwd,
     'input',
-    'nobody 4096 0-1 0',
+    'nobody 4096 2 0-1 0',
     'ping data: rdma-ping-0',
     ONLY_DAC_OVERRIDE,
   ]

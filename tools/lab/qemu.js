@@ -1,6 +1,8 @@
 import { join } from 'node:path'
 
-const KERNEL_ARGUMENTS = 'console=ttyS0 quiet panic=-1 mitigations=off nokaslr tsc=reliable no_timer_check'
+// The kernel patches its own code as it boots. A second emulated processor can run a stale translation of that code
+// and panic on int3, so the others stay offline until guest/init.sh starts them.
+const KERNEL_ARGUMENTS = 'console=ttyS0 quiet panic=-1 mitigations=off nokaslr tsc=reliable no_timer_check maxcpus=1'
 
 /**
  * @typedef {object} Machine

@@ -43,6 +43,10 @@ for folder; do
   index=$((index + 1))
 done
 
+for cpu in /sys/devices/system/cpu/cpu[1-9]*; do
+  [ ! -e "$cpu/online" ] || echo 1 >"$cpu/online"
+done
+
 hostname localhost
 ip link set lo up
 if [ "$interface" = eth0 ]; then load cable; else ip link add "$interface" type dummy; fi
