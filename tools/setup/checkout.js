@@ -5,6 +5,9 @@ import { ROOT, runQuietly, say, ToolError } from './programs.js'
 
 const ADDON_PACKAGES = ['g++', 'make', 'python3', 'libibverbs-dev', 'librdmacm-dev', 'ibverbs-providers']
 
+/** The host has built all that a guest needs, and a build under emulation would take very long. */
+export const SKIPS_SET_UP = Boolean(process.env.RDMA_RPC_LAB || process.env.RDMA_RPC_NO_BUILD)
+
 /** The tasks that compile the examples and the benchmarks. */
 export const PROGRAMS = ['build:examples', 'build:bench']
 
@@ -13,8 +16,7 @@ export const PROGRAMS = ['build:examples', 'build:bench']
  * @param {string[]} [tasks] What turbo builds besides the packages.
  */
 export function setUp(tasks = []) {
-  // The host has built all that a guest needs, and a build under emulation would take very long.
-  if (process.env.RDMA_RPC_LAB || process.env.RDMA_RPC_NO_BUILD) return
+  if (SKIPS_SET_UP) return
   const hasToolchain = installToolchain()
   installDependencies()
   if (!existsSync(join(ROOT, 'packages/rpc/dist'))) say('Building the packages and the addon')
@@ -27,17 +29,26 @@ export function setUp(tasks = []) {
 function installToolchain() {
   if (process.platform !== 'linux') return false
   if (existsSync('/usr/include/rdma/rdma_cma.h') && !existsSync('/etc/debian_version')) return false
+  return installIfPossible(ADDON_PACKAGES, 'building the addon', 'only tcp:// may work')
+}
+
+/**
+ * @param {string[]} packages
+ * @param {string} purpose
+ * @param {string} loss Completes "Until then, …".
+ */
+export function installIfPossible(packages, purpose, loss) {
   try {
-    installPackages(ADDON_PACKAGES, 'building the addon')
+    installPackages(packages, purpose)
     return true
   } catch (error) {
     if (!(error instanceof ToolError)) throw error
-    say(`${error.message}\nUntil then, only tcp:// may work.`)
+    say(`${error.message}\nUntil then, ${loss}.`)
     return false
   }
 }
 
-export function installDependencies() {
+function installDependencies() {
   const installed = lockedPackages('node_modules/.package-lock.json')
   const isCurrent = Object.entries(lockedPackages('package-lock.json')).every(
     ([path, { version, optional }]) =>
