@@ -25,8 +25,10 @@ import { joinHostPort } from './host-port.js'
 type CodecName = 'value' | 'struct'
 type Bench = ReturnType<typeof defineBench>
 
-/** The one option that is not a default: the largest upload is the default limit plus its header. */
+/** The largest upload is the default limit plus its header. */
 const options = { maxMessageBytes: 65 * 2 ** 20 }
+/** A first connect also loads the addon, which under emulation can outlast the default. */
+const CONNECT_TIMEOUT_MS = 300_000
 
 function defineBench(codec: CodecName) {
   const payload = codec === 'struct' ? struct({ id: 'u32', key: 'string', score: 'f64' }) : value<Entry>()
@@ -54,7 +56,7 @@ export function rdmaRpc(transport: Transport, codec: CodecName): Contender {
     },
 
     async connect(address) {
-      const connection = await connect(address, options)
+      const connection = await connect(address, { ...options, timeoutMs: CONNECT_TIMEOUT_MS })
       const client = connection.client(bench)
       return {
         echo: client.echo,
