@@ -86,6 +86,14 @@ describe('an endless producer', () => {
     expect((await server.counts()).produced).toBeLessThan(KiB)
   })
 
+  test('lets its event loop turn, however large a window its peer offers', async () => {
+    const { client } = await setUp({ streamWindowBytes: 512 * MiB })
+    const source = endlessSource(0)
+    client.ignore(source).catch(() => {})
+    expect(source.produced).toBeLessThanOrEqual(16 * 1024)
+    await expect.poll(() => source.produced).toBeGreaterThan(16 * 1024)
+  })
+
   test('leaves memory flat on both ends, whether its consumer stalls or reads', async () => {
     const { server, client } = await setUp()
     const items = client.endless(itemBytes)[Symbol.asyncIterator]()

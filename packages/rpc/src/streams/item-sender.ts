@@ -1,7 +1,11 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { RpcError } from '@rdma-rpc/core'
 import type { Encoding } from '../encoding/index.js'
 import { capture, type Encoded } from '../wire/encoded.js'
 import type { Pending, SendWindow } from './send-window.js'
+
+/** The peer chooses the window. However large that is, a sender lets the event loop turn after this much. */
+const maxBurstBytes = 512 * 1024
 
 /** One direction of a call, as a source or a channel writes to it. An item that cannot travel ends the call. */
 export class ItemSender {
@@ -21,12 +25,12 @@ export class ItemSender {
     }
   }
 
-  /** Goes after what waits already. Returns a promise unless the item has left. */
+  /** Goes after what waits already. Returns a promise unless the item has left, and the next may follow. */
   send(value: unknown): Promise<void> | undefined {
     const { window } = this
     if (!window.isReady) return this.sendEncoded(this.encode(value))
     try {
-      return this.follow(window.write(this.encoding, value))
+      return this.follow(window.write(this.encoding, value)) ?? this.pauseAfterBurst()
     } catch (cause) {
       throw this.refuse(cause)
     }
@@ -73,6 +77,12 @@ export class ItemSender {
   /** Resolves when all items have left, or never will. */
   async flushed(): Promise<void> {
     while (!this.window.isIdle && this.window.closedBy === undefined) await this.changed()
+  }
+
+  private pauseAfterBurst(): Promise<void> | undefined {
+    if (this.window.burstBytes < maxBurstBytes) return undefined
+    this.window.burstBytes = 0
+    return nextTurn()
   }
 
   private follow(pending: Pending | undefined): Promise<void> | undefined {

@@ -30,6 +30,8 @@ export class SendWindow {
   closedBy: RpcError | undefined
   /** Whether the window closed on items that had not left. */
   hasLostItems = false
+  /** The cost of what has been written since the event loop is last known to have turned. */
+  burstBytes = 0
   private credit: number
   private readonly parked = new Queue<Pending>()
   private inOutbox: Pending | undefined
@@ -64,7 +66,9 @@ export class SendWindow {
     this.busy = true
     try {
       const waiting = outbox.send(this.type, methodId, this.callId, encoding, value)
-      this.credit -= outbox.lastBytes + itemOverheadBytes
+      const cost = outbox.lastBytes + itemOverheadBytes
+      this.credit -= cost
+      this.burstBytes += cost
       outbox.flushFirst()
       return waiting === undefined ? undefined : this.watch(new Pending(waiting, undefined))
     } finally {
@@ -100,6 +104,7 @@ export class SendWindow {
 
   onCredit(frame: Frame): void {
     if (frame.length !== 4) throw protocolError('a credit frame has the wrong length')
+    this.burstBytes = 0
     this.credit += frame.memory.view.getUint32(frame.start, true)
     if (this.credit > this.size) throw protocolError('it returned more credit than was used')
     this.advance()
