@@ -14,10 +14,10 @@ export async function localWorker(name, options, address) {
   return Object.assign(server, { started })
 }
 
-/** A worker in a process of its own, to stop or kill. */
-export function workerProcess(settings, address, options) {
+/** A worker in another process: by default one of its own, to stop or kill. */
+export function workerProcess(settings, serverSettings) {
   const fixture = new URL('./worker.fixture.js', import.meta.url)
-  return startServer(fixture, { ownProcess: true, args: [settings], address, options })
+  return startServer(fixture, { ownProcess: true, args: [settings], ...serverSettings })
 }
 
 export function nextEvent(endpoint, event) {

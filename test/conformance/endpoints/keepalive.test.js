@@ -6,15 +6,17 @@ import { worker } from './worker.fixture.js'
 
 const keepalive = { intervalMs: 50, timeoutMs: link === 'rdma' ? 3000 : 1000 }
 
-test('a stopped server is found, unless keepalive is off, and is reconnected once it runs again', async () => {
+test('a stopped server is found and later reconnected; without keepalive it only stalls the sender', async () => {
   const server = await workerProcess()
   const watchful = await dial(server.address, { keepalive, reconnect: eagerly })
   const trusting = await dial(server.address, { keepalive: false })
+  expect(trusting.stats().creditStalls).toBe(0)
   server.process.signal('SIGSTOP')
-  const waiting = trusting.client(worker).name()
+  const waiting = trusting.client(worker).name(new Uint8Array((link === 'rdma' ? 1 : 32) << 20))
   const error = await failureOf(watchful.client(worker).name())
   expect(error).toMatchObject({ code: 'UNAVAILABLE', message: expect.stringContaining('keepalive') })
   expect([watchful.peers().length, trusting.peers().length]).toEqual([0, 1])
+  await expect.poll(() => trusting.stats().creditStalls).toBeGreaterThan(0)
 
   server.process.signal('SIGCONT')
   expect(await waiting).toBe('worker')
@@ -22,7 +24,10 @@ test('a stopped server is found, unless keepalive is off, and is reconnected onc
 })
 
 test('a stall of our own costs no connection, but a server drops a client that stalls too long', async () => {
-  const [lenient, strict] = await Promise.all([workerProcess(), workerProcess({}, undefined, { keepalive })])
+  const [lenient, strict] = await Promise.all([
+    workerProcess(),
+    workerProcess({}, { ownProcess: false, options: { keepalive } }),
+  ])
   const kept = await dial(lenient.address, { keepalive, reconnect: false })
   const dropped = await dial(strict.address, { keepalive: false, reconnect: false })
   const lost = nextEvent(dropped, 'disconnect')

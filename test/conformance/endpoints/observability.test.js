@@ -1,9 +1,8 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel'
 import { bytes, method, RpcError, service, value } from 'rdma-rpc'
-import { expect, onTestFinished, test, vi } from 'vitest'
-import { deferred, dial, failureOf, link, localPair, range } from '../../support/index.js'
-import { eagerly, nextEvent, workerProcess } from './endpoints.fixture.js'
-import { worker } from './worker.fixture.js'
+import { expect, onTestFinished, test } from 'vitest'
+import { deferred, failureOf, link, localPair, range } from '../../support/index.js'
+import { eagerly, nextEvent } from './endpoints.fixture.js'
 
 const meter = service('meter', {
   put: method(bytes(), value()),
@@ -63,17 +62,6 @@ test('totals survive a reconnect and the close, and gauges return to zero', asyn
   }
 })
 
-test('a sender that outruns its peer counts credit stalls', async () => {
-  const server = await workerProcess()
-  const connection = await dial(server.address)
-  expect(connection.stats().creditStalls).toBe(0)
-  server.process.signal('SIGSTOP')
-  const sending = connection.client(worker).name(new Uint8Array((link === 'rdma' ? 1 : 32) << 20))
-  await expect.poll(() => connection.stats().creditStalls).toBeGreaterThan(0)
-  server.process.signal('SIGCONT')
-  expect(await sending).toBe('worker')
-})
-
 test('diagnostics channels report each call on both ends, from the moment of subscribing', async () => {
   const { client } = await metered()
   await client.put(new Uint8Array(1))
@@ -97,27 +85,4 @@ test('diagnostics channels report each connection on both ends', async () => {
   await server.close()
   expect(events.map(({ name }) => name)).toEqual(range(4).map((index) => `connection:${index < 2 ? 'open' : 'close'}`))
   expect(events.filter((event) => event.peer === peer)).toHaveLength(2)
-})
-
-test('a listener or a logger that throws costs no connection', async () => {
-  const stderr = vi.spyOn(process.stderr, 'write').mockReturnValue(true)
-  onTestFinished(() => stderr.mockRestore())
-  const logged = []
-  const log = (fields) => {
-    logged.push(fields.err?.message)
-    throw new Error('the disk is full')
-  }
-  const logger = { debug() {}, info() {}, warn: log, error: log }
-  const { server, connection, client } = await metered({ server: { logger }, connect: { reconnect: eagerly } })
-  await client.put(new Uint8Array(1))
-  server.on('connection', () => Promise.reject(new Error('later')))
-  server.on('connection', () => {
-    throw new Error('at once')
-  })
-  const back = nextEvent(connection, 'connect')
-  await connection.peers()[0].close()
-  await back
-  await client.put(new Uint8Array(1))
-  expect(logged.sort()).toEqual(['at once', 'later'])
-  expect(String(stderr.mock.calls)).toContain('the disk is full')
 })

@@ -8,9 +8,9 @@ import { eagerly, workerProcess } from './endpoints.fixture.js'
 import { worker } from './worker.fixture.js'
 
 /** Restarts three servers in turn, under load and without retries: every call must succeed, and run once. */
-export async function rollingRestart(freeAddress, { rounds, callers }) {
+export async function rollingRestart(freeAddress, { rounds, callers, ownProcess = true }) {
   const journal = createJournal()
-  const start = (name, address) => workerProcess({ name, journal: journal.path }, address)
+  const start = (name, address) => workerProcess({ name, journal: journal.path }, { address, ownProcess })
   const servers = await Promise.all(range(3).map((index) => start(`0.${index}`, freeAddress())))
   const addresses = servers.map(({ address }) => address)
   const client = (await dial(addresses, { reconnect: eagerly })).client(worker)
@@ -34,7 +34,7 @@ export async function rollingRestart(freeAddress, { rounds, callers }) {
 export async function killAndRestart(freeAddress, { kills, callers }) {
   const journal = createJournal()
   const start = (name, address, holdsHandshakes) =>
-    workerProcess({ name, journal: journal.path, holdsHandshakes }, address)
+    workerProcess({ name, journal: journal.path, holdsHandshakes }, { address })
   const holds = (life) => life % 3 === 1 && life < kills
   let server = await start(0, freeAddress())
   const connection = await dial(server.address, { reconnect: eagerly, retries: 1000 })

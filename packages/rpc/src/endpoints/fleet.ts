@@ -64,9 +64,11 @@ export class Fleet implements BackendOwner {
 
   /** Dispatches the servers' calls from the next turn on, so that the user can add services first. */
   release(): void {
+    const held = this.held ?? []
+    const knownToUser = held.length
     setImmediate(() => {
-      const held = this.held ?? []
       this.held = undefined
+      for (const session of held.slice(knownToUser)) if (!session.isClosed) this.endpoint.announce(session)
       for (const session of held) session.mailbox.forward()
     })
   }
