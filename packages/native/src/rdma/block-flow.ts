@@ -1,6 +1,6 @@
 import { type ByteView, type LinkReceiver, type LinkStats, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
 import type { BlockPump } from './bindings.js'
-import { blockHeaderBytes, type Layout } from './queues.js'
+import { blockHeaderBytes, type Layout } from './layout.js'
 import type { Greeting } from './setup/private-data.js'
 
 const Kind = { data: 1, credit: 2, goodbye: 3 } as const

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
+import { planLayout } from './layout.js'
 import { checkRdmaOptions } from './options.js'
-import { planLayout } from './queues.js'
 
 test.each([
   [null, 'rdma must be an object'],

@@ -14,6 +14,7 @@ import {
 } from '@rdma-rpc/core'
 import { type NativeCmEvent, Operation, statusName, verbs } from './bindings.js'
 import { BlockFlow } from './block-flow.js'
+import { Buffers } from './buffers.js'
 import { describeCompletion } from './failures.js'
 import { DeviceMemory } from './memory/device-memory.js'
 import type { RdmaSettings } from './options.js'
@@ -43,26 +44,37 @@ export class RdmaLink implements Link {
   private closed: Promise<void> | undefined
   private onClosed: (() => void) | undefined
 
-  /** Takes the id over, unless it throws. */
-  constructor(
+  /** Takes the id over, unless it rejects, as it does if the id is closed meanwhile. */
+  static async create(id: CmId, settings: RdmaSettings, poll: PollMode): Promise<RdmaLink> {
+    const buffers = await Buffers.create(id.handle, settings)
+    try {
+      return new RdmaLink(id, buffers, settings, poll)
+    } catch (thrown) {
+      buffers.free()
+      throw thrown
+    }
+  }
+
+  private constructor(
     private readonly id: CmId,
+    private readonly buffers: Buffers,
     settings: RdmaSettings,
     poll: PollMode,
   ) {
     const { host = '', port = 0 } = verbs().queryId(id.handle).destination ?? {}
     this.address = formatAddress({ scheme: 'rdma', host, port })
-    this.queues = new Queues(id.handle, settings, poll)
-    const { pump, memory, layout } = this.queues
+    this.queues = new Queues(id.handle, buffers, settings, poll)
+    const { memory, layout } = buffers
     this.sendMemory = memory
-    this.flow = new BlockFlow(pump, memory, layout, this.counters, (thrown) => {
+    this.flow = new BlockFlow(this.queues.pump, memory, layout, this.counters, (thrown) => {
       setImmediate(() => this.lose(`a block could not be sent (${messageOf(thrown)})`))
     })
-    this.memory = new DeviceMemory(this.queues, this.counters)
+    this.memory = new DeviceMemory(buffers, this.queues, this.counters)
   }
 
   get greeting(): Greeting {
-    const { layout, device, responderResources } = this.queues
-    const atomicDepth = device.attributes.atomics ? responderResources : 0
+    const { layout, device } = this.buffers
+    const atomicDepth = device.attributes.atomics ? this.queues.responderResources : 0
     return { queueDepth: layout.depth, bufferBytes: layout.bufferBytes, atomicDepth }
   }
 
@@ -130,7 +142,7 @@ export class RdmaLink implements Link {
   }
 
   stats(): LinkStats {
-    return { ...this.counters, pinnedBytes: this.queues.pinnedBytes + this.memory.pinnedBytes }
+    return { ...this.counters, pinnedBytes: this.buffers.pinnedBytes + this.memory.pinnedBytes }
   }
 
   close(lingerMs: number): Promise<void> {
@@ -165,7 +177,7 @@ export class RdmaLink implements Link {
       return
     }
     // A flush only says that the queue pair failed. An async event, or a completion behind it, may say why.
-    this.queues.device.handleEvents()
+    this.buffers.device.handleEvents()
     this.lose(this.failure.why)
   }
 
@@ -202,7 +214,7 @@ export class RdmaLink implements Link {
       const error = violation ?? new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection.`)
       this.end(error)
       this.ending = error
-    } else if (flow.hasGoodbyeCompleted && this.queues.device.attributes.transport !== 'iwarp') {
+    } else if (flow.hasGoodbyeCompleted && this.buffers.device.attributes.transport !== 'iwarp') {
       // On iWARP a completion does not mean that the peer has the data, so there it is the peer that disconnects.
       this.end(this.lost('it was closed'))
     }
@@ -217,7 +229,7 @@ export class RdmaLink implements Link {
   private onCmEvent({ type, status }: NativeCmEvent): void {
     if (type === 'ESTABLISHED' || type === 'TIMEWAIT_EXIT') return
     if (type === 'DISCONNECTED') this.lose('the peer disconnected without a goodbye, as when its process ends')
-    else if (type === 'DEVICE_REMOVAL') this.lose(`the device ${this.queues.device.attributes.name} was removed`)
+    else if (type === 'DEVICE_REMOVAL') this.lose(`the device ${this.buffers.device.attributes.name} was removed`)
     else if (type === 'ADDR_CHANGE') this.lose('its local address moved to another device')
     else this.lose(`the connection manager reported ${type} with status ${status}`)
   }
@@ -227,8 +239,7 @@ export class RdmaLink implements Link {
     if (this.ending !== undefined) return
     this.disconnect()
     // No more can be waiting than the queue has entries, and a failed queue reports its failure for ever.
-    const { depth, workSlots, receiveSlots } = this.queues.layout
-    for (let left = depth + workSlots + receiveSlots; left > 0; ) {
+    for (let left = this.queues.completionEntries; left > 0; ) {
       const count = this.queues.pump.drain()
       if (count === 0) break
       this.takeRecords(count)
@@ -252,9 +263,9 @@ export class RdmaLink implements Link {
     this.ending = error
     this.flow.stop()
     this.disconnect()
-    this.queues.destroyQueuePair()
-    this.memory.end(error)
     this.queues.destroy()
+    this.memory.end(error)
+    this.buffers.unpin()
     this.id.close()
   }
 
@@ -262,7 +273,7 @@ export class RdmaLink implements Link {
     const { receiver } = this
     this.receiver = undefined
     this.flow.discardArrivals()
-    this.queues.freeBuffers()
+    this.buffers.free()
     this.closed ??= Promise.resolve()
     this.onClosed?.()
     receiver?.onClose(error)

@@ -9,6 +9,7 @@ import {
   RpcError,
 } from '@rdma-rpc/core'
 import { AccessFlag, Operation, verbs } from '../bindings.js'
+import type { Buffers } from '../buffers.js'
 import { explain } from '../failures.js'
 import type { Queues } from '../queues.js'
 import { Canary } from './canary.js'
@@ -36,19 +37,20 @@ export class DeviceMemory implements RemoteMemory {
   private readonly ranges = new Set<Registered>()
 
   constructor(
+    private readonly buffers: Buffers,
     private readonly queues: Queues,
     private readonly stats: LinkStats,
   ) {
     // iWARP ports may report no limit as 0.
     const maxMessageBytes = queues.maxMessageBytes || Infinity
-    this.chunkBytes = Math.min(wantedChunkBytes, maxMessageBytes, queues.device.attributes.maxRegionBytes)
-    this.work = new WorkSlots(queues.layout.workSlots, queues.pump)
-    this.windows = queues.usesWindows ? new Windows(queues.queuePair, this.work) : undefined
+    this.chunkBytes = Math.min(wantedChunkBytes, maxMessageBytes, buffers.device.attributes.maxRegionBytes)
+    this.work = new WorkSlots(buffers.layout.workSlots, queues.pump)
+    this.windows = buffers.usesWindows ? new Windows(queues.queuePair, this.work) : undefined
   }
 
   async grant(extent: Extent, access: Access): Promise<LinkGrant> {
     const { byteLength } = extent
-    const doing = (): string => `Cannot grant ${formatBytes(byteLength)} on ${this.queues.device.attributes.name}`
+    const doing = (): string => `Cannot grant ${formatBytes(byteLength)} on ${this.buffers.device.attributes.name}`
     if (this.windows !== undefined && byteLength > maxWindowBytes) {
       const remedy = 'Grant it in smaller spans, or set rdma: { windows: false }'
       throw new RpcError('OUT_OF_RANGE', `${doing()}: a memory window holds at most 2 GiB. ${remedy}.`)
@@ -58,7 +60,7 @@ export class DeviceMemory implements RemoteMemory {
       const { region, release } = await this.acquire(extent, access === 'r' ? rights : rights | AccessFlag.localWrite)
       return { addr: region.addr, rkey: region.rkey, withdraw: async () => release() }
     }
-    const registered = await this.acquire(extent, poolAccess, !this.queues.device.keepsWindowBounds)
+    const registered = await this.acquire(extent, poolAccess, !this.buffers.device.keepsWindowBounds)
     try {
       return await this.windows.grant(registered, byteLength, rights)
     } catch (thrown) {
@@ -69,7 +71,7 @@ export class DeviceMemory implements RemoteMemory {
 
   async read(from: RemoteKey, into: Extent): Promise<void> {
     // On iWARP the answer to a READ arrives as a remote write.
-    const isIwarp = this.queues.device.attributes.transport === 'iwarp'
+    const isIwarp = this.buffers.device.attributes.transport === 'iwarp'
     await this.transfer(Operation.read, from, into, AccessFlag.localWrite | (isIwarp ? AccessFlag.remoteWrite : 0))
     this.stats.bytesReceived += into.byteLength
   }
@@ -96,7 +98,7 @@ export class DeviceMemory implements RemoteMemory {
   private remoteRights(access: Access): number {
     if (access === 'r') return AccessFlag.remoteRead
     if (access === 'w') return AccessFlag.remoteWrite
-    const atomics = this.queues.device.attributes.atomics ? AccessFlag.remoteAtomic : 0
+    const atomics = this.buffers.device.attributes.atomics ? AccessFlag.remoteAtomic : 0
     return AccessFlag.remoteRead | AccessFlag.remoteWrite | atomics
   }
 
@@ -105,7 +107,7 @@ export class DeviceMemory implements RemoteMemory {
     return this.work.withSlot(async (slot) => {
       const { region, offset, release } = await this.acquire(extent, access)
       try {
-        const needsCanary = operation === Operation.read && !this.queues.device.hasSoundCompletions
+        const needsCanary = operation === Operation.read && !this.buffers.device.hasSoundCompletions
         let canary: Canary | undefined
         do {
           this.work.checkOpen()
@@ -127,7 +129,7 @@ export class DeviceMemory implements RemoteMemory {
     first: bigint,
     second: bigint,
   ): Promise<bigint> {
-    const { device, queuePair, region, layout, memory } = this.queues
+    const { device, region, layout, memory } = this.buffers
     if (!device.attributes.atomics || !this.peerHasAtomics) {
       const whose = device.attributes.atomics ? "the peer's device" : `the device ${device.attributes.name}`
       throw new RpcError('UNIMPLEMENTED', `Cannot run an atomic operation: ${whose} has none. Use a call instead.`)
@@ -136,7 +138,7 @@ export class DeviceMemory implements RemoteMemory {
       const offset = layout.resultsOffset + slot * 8
       const canary = device.hasSoundCompletions ? undefined : new Canary(memory.bytes.subarray(offset, offset + 8))
       try {
-        verbs().post(queuePair, operation, slot, region, offset, 8, addr, rkey, first, second)
+        verbs().post(this.queues.queuePair, operation, slot, region.handle, offset, 8, addr, rkey, first, second)
       } catch (thrown) {
         throw explain(thrown, 'Cannot run an atomic operation')
       }
@@ -152,7 +154,7 @@ export class DeviceMemory implements RemoteMemory {
 
   /** `access` applies in a domain of the connection's own. With `isExact` the region holds no more than the extent. */
   private async acquire(extent: Extent, access: number, isExact = false): Promise<Registered> {
-    const { device, usesWindows } = this.queues
+    const { device, usesWindows } = this.buffers
     const { slab, offset, byteLength } = extent
     this.work.checkOpen()
     if (usesWindows && fitsOneRegion(slab, device) && (!isExact || byteLength === slab.byteLength)) {
@@ -173,7 +175,7 @@ export class DeviceMemory implements RemoteMemory {
 
   private async registerOwn(extent: Extent, access: number): Promise<Registered> {
     const { byteLength } = extent
-    const region = await register(this.queues.device, this.queues.domain, extent, access)
+    const region = await register(this.buffers.device, this.buffers.domain, extent, access)
     this.pinnedBytes += byteLength
     let released: Promise<void> | undefined
     const release = (): Promise<void> => {

@@ -48,15 +48,30 @@ describe.each([
     expect([remote.bytes, local.bytes]).toEqual([pattern(192), Buffer.alloc(64)])
   })
 
-  test('a key that was withdrawn by force stays dead when the memory is granted again', async () => {
-    const { client, server, remote, local, grant } = await setUp('w')
-    await grant.withdraw(false)
-    await server.link.grant(remote.extent.slice(64, 64), 'w')
-    await server.send('granted again')
-    await client.texts(2)
-    await expect(client.link.write(grant, local.extent)).rejects.toMatchObject(refused)
-    expect(remote.bytes).toEqual(pattern(192))
+  test('force does not wait for the send queue', async () => {
+    const { client, server, remote, local, grant } = await setUp('r')
+    const theirs = await client.link.grant(local.extent, 'r')
+    await client.send('granted')
+    await server.texts(1)
+    const read = () => server.link.read(theirs, remote.extent.slice(0, 64)).then(() => 'a read')
+    const reads = Array.from({ length: 64 }, read)
+    expect(await Promise.race([...reads, grant.withdraw(false).then(() => 'force')])).toBe('force')
+    await Promise.all(reads)
   })
+
+  test.each([true, false])(
+    'a withdrawn key stays dead when its memory is granted again (peer stopped: %s)',
+    async (stopped) => {
+      const { client, server, remote, local, grant } = await setUp('w')
+      await server.link.grant(remote.extent.slice(64, 64), 'r')
+      await grant.withdraw(stopped)
+      await server.link.grant(remote.extent.slice(64, 64), 'w')
+      await server.send('granted again')
+      await client.texts(2)
+      await expect(client.link.write(grant, local.extent)).rejects.toMatchObject(refused)
+      expect(remote.bytes).toEqual(pattern(192))
+    },
+  )
 
   test('no key comes back, though one window has only 256', async () => {
     const { server, remote } = await setUp('r')

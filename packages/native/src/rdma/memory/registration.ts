@@ -5,7 +5,7 @@ import type { Device } from '../device.js'
 import { explain } from '../failures.js'
 
 /** Up to here, pinning takes about as long as a visit to the thread pool. */
-const blockingLimitBytes = 256 * 1024
+const usualBlockingLimitBytes = 256 * 1024
 
 export interface Range {
   readonly slab: Slab
@@ -25,6 +25,7 @@ export async function register(
   domain: DomainHandle,
   range: Range,
   access: number,
+  blockingLimitBytes = usualBlockingLimitBytes,
 ): Promise<NativeRegion> {
   const { slab, offset, byteLength } = range
   const { name, maxRegionBytes } = device.attributes
@@ -45,7 +46,11 @@ export async function register(
 }
 
 /** The region is closed on return, and out of the device's reach once this resolves. */
-export async function deregister({ handle }: NativeRegion, byteLength: number): Promise<void> {
+export async function deregister(
+  { handle }: NativeRegion,
+  byteLength: number,
+  blockingLimitBytes = usualBlockingLimitBytes,
+): Promise<void> {
   if (byteLength <= blockingLimitBytes) verbs().close(handle)
   else await verbs().deregisterInBackground(handle)
 }

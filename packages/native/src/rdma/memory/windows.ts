@@ -12,6 +12,7 @@ const maxIdleWindows = 64
 interface Window {
   readonly handle: WindowHandle
   binds: number
+  isBinding: boolean
 }
 
 /** Grants as type 2 windows, which serve only this queue pair. Allocating one is slow, so they are reused. */
@@ -31,13 +32,17 @@ export class Windows {
         try {
           const rkey = verbs().postBind(window.handle, slot, region.handle, offset, byteLength, access)
           let withdrawn: Promise<void> | undefined
-          const withdraw = (): Promise<void> => (withdrawn ??= this.invalidate(window).then(release))
+          const withdraw = (peerStopped: boolean): Promise<void> =>
+            (withdrawn ??= this.revoke(window, peerStopped).then(release))
           resolve({ addr: region.addr + BigInt(offset), rkey, withdraw })
         } catch (thrown) {
           verbs().close(window.handle)
           throw thrown
         }
-        return this.work.completion(slot)
+        window.isBinding = true
+        return this.work.completion(slot, () => {
+          window.isBinding = false
+        })
       }
       this.work.withSlot(bind).catch(reject)
     })
@@ -48,7 +53,13 @@ export class Windows {
       // A window closes with the region that it was last bound to.
       if (verbs().isOpen(window.handle)) return window
     }
-    return { handle: verbs().createWindow(this.queuePair), binds: 0 }
+    return { handle: verbs().createWindow(this.queuePair), binds: 0, isBinding: false }
+  }
+
+  /** Force deallocates, because an invalidation would wait in the send queue behind whatever the peer does not take. */
+  private async revoke(window: Window, peerStopped: boolean): Promise<void> {
+    if (peerStopped || window.isBinding) await this.invalidate(window)
+    else verbs().close(window.handle)
   }
 
   private async invalidate(window: Window): Promise<void> {

@@ -99,11 +99,7 @@ class Dial {
     if (event.type === 'ADDR_RESOLVED') {
       verbs().resolveRoute(id.handle, resolveTimeoutMs)
     } else if (event.type === 'ROUTE_RESOLVED') {
-      this.link = new RdmaLink(id, this.settings, this.options.poll)
-      this.link.queues.onFailure = (why) => this.fail(this.unavailable(why))
-      const { initiatorDepth, responderResources } = this.link.queues
-      const greeting = encodeGreeting(this.link.greeting)
-      verbs().connect(id.handle, greeting, initiatorDepth, responderResources, retryCount, rnrRetryCount)
+      this.connect(id).catch((thrown) => this.fail(this.explain(thrown)))
     } else if (event.type === 'ESTABLISHED' && this.link !== undefined) {
       const peer = decodeGreeting(event.privateData)
       if (typeof peer === 'string') throw this.incompatible(peer)
@@ -113,6 +109,15 @@ class Dial {
     } else {
       throw this.describe(event)
     }
+  }
+
+  private async connect(id: CmId): Promise<void> {
+    this.link = await RdmaLink.create(id, this.settings, this.options.poll)
+    if (this.settle === undefined) return this.link.abandon()
+    this.link.queues.onFailure = (why) => this.fail(this.unavailable(why))
+    const { initiatorDepth, responderResources } = this.link.queues
+    const greeting = encodeGreeting(this.link.greeting)
+    verbs().connect(id.handle, greeting, initiatorDepth, responderResources, retryCount, rnrRetryCount)
   }
 
   private describe({ type, status, privateData }: NativeCmEvent): RpcError {
@@ -133,6 +138,9 @@ class Dial {
   }
 
   private explain(thrown: unknown): RpcError {
+    if (thrown instanceof RpcError && thrown.code === 'RESOURCE_EXHAUSTED') {
+      return new RpcError(thrown.code, `${this.doing}. ${thrown.message}`, { cause: thrown })
+    }
     const isAboutAddress = isSystemError(thrown) && thrown.syscall === 'rdma_resolve_addr' && thrown.code !== 'ENOMEM'
     return isAboutAddress ? this.noRoute(thrown.message) : explain(thrown, this.doing)
   }

@@ -40,7 +40,7 @@ class RdmaListener implements LinkListener {
   private readonly at: HostPort
   private id: CmId
   private relistenTimer: NodeJS.Timeout | undefined
-  /** Gives up each link that is accepted but not yet handed over. */
+  /** Gives up each request that is admitted but not yet handed over. */
   private readonly setups = new Set<() => void>()
 
   constructor(
@@ -108,47 +108,50 @@ class RdmaListener implements LinkListener {
       refuse(id, Refusal.exhausted, admission)
       return
     }
-    try {
-      this.accept(id, request, peer, admission)
-    } catch (thrown) {
-      const error = explain(thrown, `Cannot accept a connection on ${this.address}`)
-      const isMemory = error.code === 'RESOURCE_EXHAUSTED'
-      const why = isMemory ? 'it is at a limit, such as that of locked memory' : 'it could not set the connection up'
-      refuse(id, isMemory ? Refusal.exhausted : Refusal.failed, `${why}. Its log has the cause and the remedy.`)
-      admission.giveUp()
-      logger.error({ err: error }, error.message)
-    }
+    void this.accept(id, request, peer, admission)
   }
 
-  /** The link is handed over when the client's hello arrives, which may be before ESTABLISHED. */
-  private accept(id: CmId, request: NativeCmEvent, peer: Greeting, admission: Admission): void {
-    const link = new RdmaLink(id, this.settings, this.options.poll)
-    const initiatorDepth = Math.min(link.queues.initiatorDepth, request.initiatorDepth)
-    const responderResources = Math.min(link.queues.responderResources, request.responderResources)
-    try {
-      const greeting = encodeGreeting(link.greeting)
-      verbs().accept(id.handle, greeting, initiatorDepth, responderResources, retryCount, rnrRetryCount)
-    } catch (thrown) {
-      link.abandon()
-      throw thrown
-    }
-    const endSetup = (): void => {
+  /** The link is handed over when the client's hello arrives, which may be before ESTABLISHED. Never rejects. */
+  private async accept(id: CmId, request: NativeCmEvent, peer: Greeting, admission: Admission): Promise<void> {
+    let link: RdmaLink | undefined
+    const endSetup = (): boolean => {
       clearTimeout(timer)
-      this.setups.delete(giveUp)
+      return this.setups.delete(giveUp)
     }
     const giveUp = (): void => {
-      endSetup()
-      link.abandon()
-      admission.giveUp()
+      link?.abandon()
+      id.close()
+      if (endSetup()) admission.giveUp()
     }
     const timer = setTimeout(giveUp, Math.min(this.options.setupTimeoutMs, 2 ** 31 - 1))
     this.setups.add(giveUp)
-    link.onFirstSign = (error) => {
+    // Before the accept, any event means that the client or the device has gone.
+    id.onEvent = giveUp
+    try {
+      link = await RdmaLink.create(id, this.settings, this.options.poll)
+      const initiatorDepth = Math.min(link.queues.initiatorDepth, request.initiatorDepth)
+      const responderResources = Math.min(link.queues.responderResources, request.responderResources)
+      const greeting = encodeGreeting(link.greeting)
+      verbs().accept(id.handle, greeting, initiatorDepth, responderResources, retryCount, rnrRetryCount)
+    } catch (thrown) {
+      if (this.setups.has(giveUp)) this.reportFailure(id, thrown)
+      return giveUp()
+    }
+    const accepted = link
+    accepted.onFirstSign = (error) => {
       if (error !== undefined) return giveUp()
       endSetup()
-      admission.fill(link)
+      admission.fill(accepted)
     }
-    link.open(peer, 'listener')
+    accepted.open(peer, 'listener')
+  }
+
+  private reportFailure(id: CmId, thrown: unknown): void {
+    const err = explain(thrown, 'Cannot set its queues up')
+    const isMemory = err.code === 'RESOURCE_EXHAUSTED'
+    const why = isMemory ? 'it is at a limit, such as that of locked memory' : 'it could not set the connection up'
+    refuse(id, isMemory ? Refusal.exhausted : Refusal.failed, `${why}. Its log has the cause and the remedy.`)
+    this.options.logger.error({ err }, `Refused a client of ${this.address}. ${err.message}`)
   }
 }
 

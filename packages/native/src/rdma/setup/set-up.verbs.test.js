@@ -66,6 +66,24 @@ describe('options', () => {
     expect(await client.texts(1)).toEqual(['x'.repeat(2996)])
   })
 
+  test('large buffers, which are pinned in the background, work and are returned also by a set-up that is given up', async () => {
+    const large = rdmaSubject({ rdma: { bufferBytes: 2 ** 20, queueDepth: 2 } })
+    const pinned = pinnedKiB()
+    const { client, server } = await connectPair(large)
+    await client.send('x'.repeat(1_000_000))
+    expect((await server.texts(1))[0]).toHaveLength(1_000_000)
+    await Promise.all([client.link.close(0), server.link.close(0)])
+
+    const { listener, seen } = await listen(large, { setupTimeoutMs: 1 })
+    await large.dial(listener.address, dialOptions()).then(
+      (link) => link.close(0),
+      () => {},
+    )
+    await until(() => seen.givenUp + seen.links.length === 1)
+    await seen.links[0]?.close(0)
+    await until(() => pinnedKiB() <= pinned)
+  })
+
   test('a source address, a traffic class and an ACK timeout are accepted by the kernel', async () => {
     const rdma = { sourceAddress: host, trafficClass: 104, ackTimeoutMs: 500 }
     const { client, server } = await connectPair(rdmaSubject({ rdma }))
