@@ -18,6 +18,10 @@ const KERNEL_ARGUMENTS = 'console=ttyS0 quiet panic=-1 mitigations=off nokaslr t
  * @typedef {{ socket: string, end: 1 | 2 }} Cable End 1 listens on the socket, and end 2 connects to it.
  */
 
+// V8 takes a protection key, and QEMU empties its translation caches whenever the key register changes: at every switch
+// between Node and Soft-RoCE's kernel threads. A fifth level of page tables makes each refill longer.
+const CPU = 'max,pku=off,la57=off'
+
 /**
  * The guest gets no network card but a cable to its twin, so it has no route out.
  * @param {Machine} machine
@@ -26,7 +30,7 @@ export function qemuArguments(machine) {
   const { kernel, initramfs, folder, cpus, memoryMiB, shares, cable } = machine
   return [
     ['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-nic', 'none'],
-    ['-accel', 'tcg,thread=multi', '-cpu', 'max', '-smp', `${cpus},sockets=${cpus}`, '-m', `${memoryMiB}`],
+    ['-accel', 'tcg,thread=multi', '-cpu', CPU, '-smp', `${cpus},sockets=${cpus}`, '-m', `${memoryMiB}`],
     ['-kernel', kernel, '-initrd', initramfs, '-append', KERNEL_ARGUMENTS],
     ['-chardev', `file,id=console,path=${escapeCommas(join(folder, 'console.log'))}`, '-serial', 'chardev:console'],
     ['-chardev', 'stdio,id=agent,signal=off', '-device', 'virtio-serial-pci,max_ports=2'],
