@@ -1,4 +1,5 @@
 import { RpcError } from '../errors.js'
+import { IdTable } from '../id-table.js'
 import type { Extent, Hold, Slab } from './extent.js'
 import type { Range } from './range-allocator.js'
 
@@ -17,6 +18,7 @@ export interface Exposure {
 }
 
 interface OpenHold {
+  readonly id: number
   readonly extent: Extent
   readonly onRelease: (() => void) | undefined
   readonly onPoolClose: (() => void) | undefined
@@ -28,7 +30,8 @@ interface OpenHold {
  */
 export class Lease {
   private releasedBy: 'release' | 'close' | undefined
-  private holds: Set<OpenHold> | undefined
+  private holds: IdTable<OpenHold> | undefined
+  private nextHoldId = 0
   private exposure: WeakRef<Exposure> | undefined
   private reclaimed = false
 
@@ -50,12 +53,12 @@ export class Lease {
   }
 
   hold(extent: Extent, onRelease?: () => void, onPoolClose?: () => void): Hold {
-    const open = { extent, onRelease, onPoolClose }
-    this.holds ??= new Set()
-    this.holds.add(open)
+    const id = this.nextHoldId++
+    this.holds ??= new IdTable()
+    this.holds.add({ id, extent, onRelease, onPoolClose })
     this.lessor.countHolds(1)
     const end = (): void => {
-      if (!this.holds?.delete(open)) return
+      if (!this.holds?.delete(id)) return
       this.reclaimIfUnused()
       this.lessor.countHolds(-1)
     }
@@ -76,13 +79,19 @@ export class Lease {
     if (this.released) return
     this.releasedBy = by
     if (this.exposure?.deref()?.retract()) this.exposure = undefined
-    if (this.holds !== undefined) for (const { onRelease } of this.holds) onRelease?.()
+    this.tellHolders('onRelease')
     this.reclaimIfUnused()
   }
 
   closeWithPool(): void {
     this.release('close')
-    for (const { onPoolClose } of this.holds ?? []) onPoolClose?.()
+    this.tellHolders('onPoolClose')
+  }
+
+  /** One holder may end another's hold. */
+  private tellHolders(event: 'onRelease' | 'onPoolClose'): void {
+    const { holds } = this
+    if (holds !== undefined) for (const { id } of holds.all()) holds.get(id)?.[event]?.()
   }
 
   private reclaimIfUnused(): void {

@@ -1,4 +1,4 @@
-import { type Extent, type LinkGrant, messageOf, RpcError, type Slab } from '@rdma-rpc/core'
+import { type Extent, IdTable, type LinkGrant, messageOf, RpcError, type Slab } from '@rdma-rpc/core'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import type { ControlSocket } from './control-socket.js'
 import { maxPools } from './protocol.js'
@@ -9,14 +9,20 @@ interface SharedPool {
   readonly stopWatching: () => void
 }
 
+interface OpenGrant {
+  readonly id: number
+  readonly settle: () => void
+}
+
 /**
  * This end's memory in the peer's hands. A pool is passed whole at its first grant, so later ones cost no system call.
  * Nothing can take it back: a grant ends when the peer says that it has stopped, or its socket ends.
  */
 export class Grants {
   private readonly pools = new Map<Slab, SharedPool>()
-  /** For each grant that the peer may still use, what settles its withdrawal. */
-  private readonly open = new Set<() => void>()
+  /** The grants that the peer may still use. */
+  private readonly open = new IdTable<OpenGrant>()
+  private nextGrantId = 0
   private nextPoolId = 1
   private refusal: RpcError | undefined
   private onNoneOpen: (() => void) | undefined
@@ -28,13 +34,10 @@ export class Grants {
     const pool = this.pools.get(slab) ?? this.share(slab)
     await pool.sent
     if (this.refusal !== undefined) throw this.refusal
-    let end!: () => void
-    const ended = new Promise<void>((resolve) => {
-      end = resolve
-    })
-    this.open.add(end)
+    const id = this.nextGrantId++
+    const ended = new Promise<void>((settle) => this.open.add({ id, settle }))
     const withdraw = (peerStopped: boolean): Promise<void> => {
-      if (peerStopped) this.end(end)
+      if (peerStopped) this.end(id)
       return ended
     }
     return { addr: BigInt(offset), rkey: pool.id, withdraw }
@@ -53,12 +56,12 @@ export class Grants {
   }
 
   onPeerEnd(): void {
-    for (const end of this.open) this.end(end)
+    for (const { id } of this.open.all()) this.end(id)
   }
 
-  private end(end: () => void): void {
-    end()
-    if (this.open.delete(end) && this.open.size === 0) this.onNoneOpen?.()
+  private end(id: number): void {
+    this.open.get(id)?.settle()
+    if (this.open.delete(id) && this.open.size === 0) this.onNoneOpen?.()
   }
 
   private share(slab: Slab): SharedPool {

@@ -1,4 +1,4 @@
-import { type Frame, FrameFlag, FrameType, protocolError, Queue, RpcError } from '@rdma-rpc/core'
+import { type Frame, FrameFlag, FrameType, IdTable, protocolError, Queue, RpcError } from '@rdma-rpc/core'
 import type { Signature } from '../contract/method-spec.js'
 import { callsAreObserved } from '../endpoints/diagnostics.js'
 import type { Session } from '../session/session.js'
@@ -26,7 +26,7 @@ export class Callee {
   activeOneways = 0
   abandonedHandlers = 0
   /** The calls that outlast the turn in which they arrived. */
-  readonly calls = new Map<number, IncomingCall>()
+  readonly calls = new IdTable<IncomingCall>(1)
   readonly oneways = new Set<IncomingCall>()
   readonly onewayWindow: ReceiveWindow
   private readonly bindings: Binding[] = []
@@ -91,7 +91,7 @@ export class Callee {
   /** A one-way message is not its sender's to take back, so its handler outlives a connection that the peer ended. */
   close(error: RpcError, abortsOneways: boolean): void {
     this.onewayWindow.close()
-    for (const call of [...this.calls.values()]) call.onConnectionLost(error)
+    for (const call of this.calls.all()) call.onConnectionLost(error)
     for (const call of [...this.oneways]) {
       if (abortsOneways) call.onConnectionLost(error)
       else this.session.endpoint.stragglers.adopt(call)
@@ -99,7 +99,8 @@ export class Callee {
   }
 
   private admits(callId: number): boolean {
-    if (this.calls.size > 0 && this.calls.has(callId)) throw protocolError(`it used the call id ${callId} twice`)
+    if (this.calls.size > 0 && this.calls.get(callId) !== undefined)
+      throw protocolError(`it used the call id ${callId} twice`)
     const { settings, outbox, peerHasDrained } = this.session
     return (
       this.activeCalls < settings.maxCallsPerConnection &&

@@ -100,7 +100,7 @@ export class IncomingCall extends CallContext implements Call<Errors> {
     if (this.isTracked || this.isOver) return
     this.isTracked = true
     if (this.id === 0) callee.oneways.add(this)
-    else callee.calls.set(this.id, this)
+    else callee.calls.add(this)
     if (closedBy !== undefined) this.onConnectionLost(closedBy)
   }
 

@@ -1,4 +1,13 @@
-import { type Access, FrameType, type Hold, holdSpan, type LinkGrant, protocolError, RpcError } from '@rdma-rpc/core'
+import {
+  type Access,
+  FrameType,
+  type Hold,
+  holdSpan,
+  IdTable,
+  type LinkGrant,
+  protocolError,
+  RpcError,
+} from '@rdma-rpc/core'
 import type { Session } from '../session/session.js'
 import { encodeGrant, maxGrants } from './grant-frames.js'
 import { checkAccess, type Granted, Region } from './region.js'
@@ -12,9 +21,11 @@ class OpenGrant implements Granted {
   readonly rkey: number
   readonly byteLength: number
   isRevoked = false
+  users = 0
+  /** When force is used, from the revocation until it is withdrawn. */
+  deadline = Infinity
   private readonly withdrawn: Promise<void>
   private resolveWithdrawn!: () => void
-  private timer: NodeJS.Timeout | undefined
 
   constructor(
     private readonly session: Session,
@@ -34,24 +45,25 @@ class OpenGrant implements Granted {
   /** It asks first, because a peer that touches an invalid key loses its queue pair. */
   revoke(): Promise<void> {
     if (this.isRevoked) return this.withdrawn
-    const { outbox, settings } = this.session
+    const { outbox, settings, grants } = this.session
     this.isRevoked = true
     outbox.post(FrameType.revoke, this.id)
     outbox.flushNow()
-    this.timer = setTimeout(() => this.force(), settings.revokeTimeoutMs)
+    this.deadline = performance.now() + settings.revokeTimeoutMs
+    grants.checkWithin(settings.revokeTimeoutMs)
     return this.withdrawn
   }
 
   withdraw(peerStopped: boolean): void {
     this.isRevoked = true
-    clearTimeout(this.timer)
+    this.deadline = Infinity
     void this.key.withdraw(peerStopped).then(() => {
       this.hold.end()
       this.resolveWithdrawn()
     })
   }
 
-  private force(): void {
+  force(): void {
     const { logger, address, settings } = this.session
     const fields = { peer: address, revokeTimeoutMs: settings.revokeTimeoutMs }
     logger.warn(fields, 'The peer has not answered a revocation in time. Using force, where the link has any.')
@@ -78,9 +90,10 @@ export class GrantedRegion extends Region {
 
 /** What this end has granted on one connection. A grant stays listed until the peer has acknowledged its end. */
 export class Grants {
-  private readonly open = new Map<number, OpenGrant>()
+  private readonly open = new IdTable<OpenGrant>()
   private opening = 0
   private lastId = 0
+  private timer: NodeJS.Timeout | undefined
 
   constructor(private readonly session: Session) {}
 
@@ -112,7 +125,7 @@ export class Grants {
       session.checkOpen('grant memory')
       throw new RpcError('FAILED_PRECONDITION', `${what} was released while it was being granted.`)
     }
-    this.open.set(grant.id, grant)
+    this.open.add(grant)
     session.outbox.post(FrameType.grant, grant.id, encodeGrant(grant))
     return new GrantedRegion(session, grant)
   }
@@ -124,9 +137,30 @@ export class Grants {
     grant.withdraw(true)
   }
 
+  /** All revocations have one timeout, so a timer that is running is due first. It is never cleared early. */
+  checkWithin(waitMs: number): void {
+    this.timer ??= setTimeout(() => this.forceOverdue(), waitMs)
+  }
+
   close(): void {
-    for (const grant of this.open.values()) grant.withdraw(false)
-    this.open.clear()
+    clearTimeout(this.timer)
+    for (const grant of this.open.all()) {
+      this.open.delete(grant.id)
+      grant.withdraw(false)
+    }
+  }
+
+  private forceOverdue(): void {
+    const now = performance.now()
+    let next = Infinity
+    this.timer = undefined
+    for (const grant of this.open.all()) {
+      if (grant.deadline <= now) grant.force()
+      else next = Math.min(next, grant.deadline)
+    }
+    if (next === Infinity || this.session.isClosed) return
+    clearTimeout(this.timer)
+    this.timer = setTimeout(() => this.forceOverdue(), next - now)
   }
 
   private async openKey(hold: Hold, access: Access, what: string): Promise<LinkGrant> {
@@ -144,7 +178,7 @@ export class Grants {
 
   private nextId(): number {
     do this.lastId = (this.lastId % maxGrantId) + 1
-    while (this.open.has(this.lastId))
+    while (this.open.get(this.lastId) !== undefined)
     return this.lastId
   }
 }

@@ -1,4 +1,4 @@
-import { type Frame, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
+import { type Frame, FrameType, IdTable, protocolError, RpcError } from '@rdma-rpc/core'
 import type { Session } from '../session/session.js'
 import { decodeGrant, maxGrants } from './grant-frames.js'
 import { allows, checkAccess, type Granted, Region } from './region.js'
@@ -6,16 +6,15 @@ import { type Direction, TransferWindow } from './transfer-window.js'
 
 /** What the peer has granted to this end, and which of it is in use. */
 export class PeerGrants {
-  private readonly open = new Map<number, Granted>()
+  private readonly open = new IdTable<Granted>()
   private readonly exposed = new Map<string, Granted | undefined>()
-  /** How many operations may still touch each grant. */
-  private readonly users = new Map<Granted, number>()
+  private users = 0
   private readonly windows: Partial<Record<Direction, TransferWindow>> = {}
 
   constructor(private readonly session: Session) {}
 
   get isIdle(): boolean {
-    return this.users.size === 0
+    return this.users === 0
   }
 
   find(id: number): Granted | undefined {
@@ -24,16 +23,16 @@ export class PeerGrants {
 
   onGrant(frame: Frame): void {
     const granted = decodeGrant(frame)
-    if (this.open.has(granted.id)) throw protocolError(`it used the grant id ${granted.id} twice`)
+    if (this.open.get(granted.id) !== undefined) throw protocolError(`it used the grant id ${granted.id} twice`)
     if (this.open.size >= maxGrants) throw protocolError(`it opened more than ${maxGrants} grants`)
-    this.open.set(granted.id, granted)
+    this.open.add(granted)
   }
 
   onRevoke(id: number): void {
     const granted = this.open.get(id)
     if (granted === undefined || granted.isRevoked) throw protocolError('it revoked a grant that is not open')
     granted.isRevoked = true
-    if (!this.users.has(granted)) this.acknowledge(granted)
+    if (granted.users === 0) this.acknowledge(granted)
   }
 
   /** A grant that is gone was revoked during the handshake. */
@@ -65,16 +64,13 @@ export class PeerGrants {
 
   /** A revocation is not acknowledged between `enter` and `leave`. */
   enter(granted: Granted): void {
-    this.users.set(granted, (this.users.get(granted) ?? 0) + 1)
+    this.users++
+    granted.users++
   }
 
   leave(granted: Granted): void {
-    const left = (this.users.get(granted) as number) - 1
-    if (left > 0) {
-      this.users.set(granted, left)
-      return
-    }
-    this.users.delete(granted)
+    this.users--
+    if (--granted.users > 0) return
     if (granted.isRevoked) this.acknowledge(granted)
     this.session.noteProgress()
   }

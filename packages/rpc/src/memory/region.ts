@@ -4,6 +4,7 @@ import type { Peer, RemoteRegion } from '../api/peer.js'
 import { regionReferenceBytes, TravelsByReference } from '../encoding/encoding.js'
 import type { Session } from '../session/session.js'
 import type { Referable } from '../wire/encoded.js'
+import { readU64, writeU64 } from '../wire/u64.js'
 
 /** One grant, as either end of its connection knows it. */
 export interface Granted extends RemoteKey {
@@ -12,6 +13,8 @@ export interface Granted extends RemoteKey {
   readonly access: Access
   readonly byteLength: number
   isRevoked: boolean
+  /** How many of this end's operations may still touch it. */
+  users: number
 }
 
 /** What a region stands for, out of its user's reach. */
@@ -84,8 +87,8 @@ export class Region extends TravelsByReference implements Referable {
     const bytes = Buffer.allocUnsafe(regionReferenceBytes)
     bytes.writeUInt32LE(granted.id, 0)
     bytes.writeUInt32LE(Number(granted.isOurs) | (accesses.indexOf(access) << 8), 4)
-    bytes.writeBigUInt64LE(BigInt(offset), 8)
-    bytes.writeBigUInt64LE(BigInt(byteLength), 16)
+    writeU64(bytes, 8, offset)
+    writeU64(bytes, 16, byteLength)
     return bytes
   }
 
@@ -99,8 +102,8 @@ export function readRegion(session: Session, view: DataView, at: number): Region
   const id = view.getUint32(at, true)
   const isOurs = view.getUint8(at + 4) === 0
   const access = accesses[view.getUint8(at + 5)]
-  const offset = Number(view.getBigUint64(at + 8, true))
-  const byteLength = Number(view.getBigUint64(at + 16, true))
+  const offset = readU64(view, at + 8)
+  const byteLength = readU64(view, at + 16)
   const end = offset + byteLength
   if (access === undefined || !Number.isSafeInteger(end)) throw new Error('a region is malformed')
   const granted = (isOurs ? session.grants : session.peerGrants).find(id) ?? {
@@ -111,6 +114,7 @@ export function readRegion(session: Session, view: DataView, at: number): Region
     rkey: 0,
     byteLength: end,
     isRevoked: true,
+    users: 0,
   }
   if (end > granted.byteLength || !allows(granted.access, access)) throw new Error('a region exceeds its grant')
   return new Region({ session, granted, access, offset, byteLength })
