@@ -7,7 +7,7 @@ const Kind = { data: 1, credit: 2, goodbye: 3 } as const
 type Kind = (typeof Kind)[keyof typeof Kind]
 
 /** A block this long leaves unasked, so that the peer works on it while the next is written. */
-const framesPerBlock = 32
+const framesPerBlock = 64
 /** The `limit` while no block is open, which nothing fits below. */
 const noBlock = -1
 
