@@ -1,5 +1,6 @@
 #include <cmath>
 #include <optional>
+#include <unordered_set>
 
 #include "memory/mapping.h"
 #include "support/callback.h"
@@ -21,6 +22,18 @@ struct BufferClaim {
   std::optional<Callback> on_unreachable;
 };
 
+// Node.js keeps only the address of a buffer that it reads, writes or fills in the background, and detaching the buffer
+// does not stop that work. So a range stays mapped until the event loop is seen to have no request under way.
+struct LingeringRanges {
+  explicit LingeringRanges(Environment&) {}
+  std::unordered_set<std::shared_ptr<AddressRange>> ranges;
+};
+
+bool HasBackgroundWork(napi_env env) {
+  uv_loop_t* loop;
+  return napi_get_uv_event_loop(env, &loop) != napi_ok || loop->active_reqs.count > 0;
+}
+
 size_t ToSize(Napi::Value value) {
   const double number = value.As<Napi::Number>().DoubleValue();
   if (!(number >= 0 && number <= 0x1p53) || number != std::floor(number)) {
@@ -39,9 +52,20 @@ bool IsThreadEnding(napi_env env) {
 void FinalizeBuffer(napi_env env, void*, void* hint) {
   const std::unique_ptr<BufferClaim> claim(static_cast<BufferClaim*>(hint));
   if (!claim->on_unreachable) return;
-  if (!IsThreadEnding(env)) return RunFromLoop(env, [&] { claim->on_unreachable->Call(); });
-  // An ending thread runs every finalizer, also that of a buffer whose memory user code has moved to another thread.
-  if (claim->range->unretracted_buffers > 0) claim->range->mapped_for_ever = true;
+  if (IsThreadEnding(env)) {
+    // An ending thread runs every finalizer, also that of a buffer whose memory user code has moved to another thread.
+    if (claim->range->unretracted_buffers > 0 || HasBackgroundWork(env)) claim->range->mapped_for_ever = true;
+    return;
+  }
+  RunFromLoop(env, [&] {
+    auto& lingering = Environment::Of(env).Singleton<LingeringRanges>().ranges;
+    if (HasBackgroundWork(env)) {
+      lingering.insert(claim->range);
+    } else {
+      lingering.clear();
+    }
+    claim->on_unreachable->Call();
+  });
 }
 
 Napi::Value Describe(Napi::Env env, std::shared_ptr<Mapping> mapping) {

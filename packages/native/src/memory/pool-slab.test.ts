@@ -1,5 +1,7 @@
+import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
-import { fstatSync } from 'node:fs'
+import { closeSync, fstatSync, mkdtempSync, openSync, read, rmSync, writeSync } from 'node:fs'
+import { tmpdir } from 'node:os'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { Worker } from 'node:worker_threads'
 import { BlockPool, holdSpan } from '@rdma-rpc/core'
@@ -60,6 +62,24 @@ describe('zeroing', () => {
     const [outcome] = await Promise.allSettled([pool.alloc(16 * MiB), pool.close()])
     expect(outcome.reason).toMatchObject({ code: 'FAILED_PRECONDITION' })
   })
+})
+
+// The kernel answers EFAULT where work of Node's own, such as randomFill, would crash.
+test('a view that Node.js is still filling stays mapped after its pool has closed', async () => {
+  const folder = mkdtempSync(`${tmpdir()}/rdma-rpc-`)
+  onTestFinished(() => rmSync(folder, { recursive: true }))
+  execFileSync('mkfifo', [`${folder}/pipe`])
+  const pipe = openSync(`${folder}/pipe`, 'r+')
+  onTestFinished(() => closeSync(pipe))
+  const { pool } = open(64 * MiB)
+  const view = (await pool.alloc(64 * MiB)).subspan(MiB, 4).view(Uint8Array)
+  const reading = new Promise((resolve) => read(pipe, view, 0, 4, null, (error, count) => resolve(error ?? count)))
+
+  await pool.close()
+  for (let turn = 0; turn < 3; turn++) await nextTurn()
+  writeSync(pipe, 'late')
+
+  expect(await reading).toBe(4)
 })
 
 describe('a buffer that has escaped', () => {
