@@ -22,6 +22,8 @@ const UNLIMITED = {
   completions: Infinity,
   regionBytes: Infinity,
   messageBytes: Infinity,
+  /** If not, the port's max_msg_sz is 0. */
+  reportsMessageBytes: true,
   /** Binds root too, and counts the rings of queues. */
   lockedBytes: Infinity,
 }
@@ -38,7 +40,7 @@ export const CARDS = {
   e810: { transport: 'iwarp', inlineBytes: 101, atomics: false },
   bnxt_re: { windows: 'advertised', inlineBytes: 96, postErrors: 'negated' },
   erdma: { transport: 'iwarp', inlineBytes: 96, windows: false, postErrors: 'minus-one', discardsCompletions: false },
-  mana: { completions: 2048, inlineBytes: 0, windows: false, atomics: false },
+  mana: { completions: 2048, inlineBytes: 0, windows: false, atomics: false, reportsMessageBytes: false },
   /** No card is this small. It makes every clamp bite at the default settings. */
   tiny: { inlineBytes: 48, reads: 1, queueDepth: 16, completions: 24, regionBytes: 8 * 2 ** 20, messageBytes: 2 ** 16 },
 }

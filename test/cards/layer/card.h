@@ -32,7 +32,7 @@ void* Find(const char* name);
 // Read from RDMA_RPC_CARD. profiles.js says what each field means.
 struct Profile {
   ibv_transport_type transport;
-  bool has_rc, advertises_windows, has_windows, has_atomics, discards_completions;
+  bool has_rc, advertises_windows, has_windows, has_atomics, discards_completions, reports_message_bytes;
   std::string post_errors;
   uint64_t inline_bytes, reads, queue_depth, completions, region_bytes, message_bytes, locked_bytes;
 

@@ -68,7 +68,8 @@ EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_a
   const Call call("ibv_query_port");
   if (call.fails()) return ENOMEM;
   if (const int result = REAL(ibv_query_port)(context, port, attributes)) return result;
-  Lower(reinterpret_cast<ibv_port_attr*>(attributes)->max_msg_sz, profile().message_bytes);
+  const uint64_t message_bytes = profile().reports_message_bytes ? profile().message_bytes : 0;
+  Lower(reinterpret_cast<ibv_port_attr*>(attributes)->max_msg_sz, message_bytes);
   return 0;
 }
 

@@ -32,6 +32,7 @@ Profile Read() {
       .has_windows = Text("windows") == "true",
       .has_atomics = Text("atomics") == "true",
       .discards_completions = Text("discardsCompletions") == "true",
+      .reports_message_bytes = Text("reportsMessageBytes") == "true",
       .post_errors = Text("postErrors"),
       .inline_bytes = Limit("inlineBytes"),
       .reads = Limit("reads"),

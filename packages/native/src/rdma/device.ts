@@ -18,6 +18,13 @@ export function keepsWindowBounds({ vendorId }: DeviceAttributes): boolean {
   return vendorId !== softRoceVendorId
 }
 
+/** Azure MANA takes this much, and under older kernels reports 0. */
+const unreportedMessageBytes = 16 * 1024 * 1024
+
+export function maxMessageBytesOf(context: ContextHandle, port = 1): number {
+  return verbs().queryPort(context, port).maxMessageBytes || unreportedMessageBytes
+}
+
 const openDevices = new Map<number, Device>()
 
 /** This thread's use of one device. It stays open until the device goes, and never keeps the process alive. */

@@ -1,6 +1,7 @@
 import type { PollMode } from '@rdma-rpc/core'
 import { type BlockPump, type CompletionQueueHandle, type IdHandle, type QueuePairHandle, verbs } from './bindings.js'
 import type { Buffers } from './buffers.js'
+import { maxMessageBytesOf } from './device.js'
 import type { RdmaSettings } from './options.js'
 
 /** What fits a 256-byte request on mlx5. Beyond that, copying costs more than the card's own fetch. */
@@ -30,7 +31,7 @@ export class Queues {
     const { context, attributes } = device
     const { receiveSlots, slotBytes } = layout
     const sendSlots = layout.depth + layout.workSlots
-    this.maxMessageBytes = native.queryPort(context, native.queryId(id).device?.portNumber ?? 1).maxMessageBytes
+    this.maxMessageBytes = maxMessageBytesOf(context, native.queryId(id).device?.portNumber)
     this.initiatorDepth = Math.min(wantedReadDepth, attributes.maxReads)
     this.responderResources = Math.min(wantedReadDepth, attributes.maxServedReads)
     this.completionEntries = sendSlots + receiveSlots

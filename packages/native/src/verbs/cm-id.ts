@@ -6,6 +6,7 @@ import {
   type Serialized,
   verbs,
 } from '../rdma/bindings.js'
+import { maxMessageBytesOf } from '../rdma/device.js'
 import { suggestAddresses } from '../rdma/diagnosis.js'
 import type { ChannelIds } from './channel-ids.js'
 import { checkParameters, checkPrivateData, type Depths } from './connection-parameters.js'
@@ -108,7 +109,7 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
     if (this.#isListening) {
       throw verb.error('EINVAL', 'the id listens', 'A listener has none: use the id of a CONNECT_REQUEST event')
     }
-    const { maxMessageBytes } = verb.call(() => verbs().queryPort(context, this.portNumber ?? 1))
+    const maxMessageBytes = verb.call(() => maxMessageBytesOf(context, this.portNumber))
     const connection = { id: this, maxMessageBytes, isReady: false, initiatorDepth: 0 }
     this.#queuePair = new VerbsQueuePair(verb, connection, options)
     this.#connection = connection

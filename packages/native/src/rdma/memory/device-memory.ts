@@ -41,9 +41,7 @@ export class DeviceMemory implements RemoteMemory {
     private readonly queues: Queues,
     private readonly stats: LinkStats,
   ) {
-    // iWARP ports may report no limit as 0.
-    const maxMessageBytes = queues.maxMessageBytes || Infinity
-    this.chunkBytes = Math.min(wantedChunkBytes, maxMessageBytes, buffers.device.attributes.maxRegionBytes)
+    this.chunkBytes = Math.min(wantedChunkBytes, queues.maxMessageBytes, buffers.device.attributes.maxRegionBytes)
     this.work = new WorkSlots(buffers.layout.workSlots, queues.pump)
     this.windows = buffers.usesWindows ? new Windows(queues.queuePair, this.work) : undefined
   }
