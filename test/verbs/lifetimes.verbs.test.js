@@ -1,4 +1,5 @@
 import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { Worker } from 'node:worker_threads'
 import { devices } from 'rdma-rpc/verbs'
@@ -87,6 +88,41 @@ test.each(['region', 'domain', 'context'])('a released block is not reused until
   client.queuePair.postWrite({ id: 1, region: source.region }, region)
   expect((await client.completions.next()).status).not.toBe('SUCCESS')
   expect(reused).toEqual(new Uint8Array(64))
+})
+
+// mlx5 writes a short message to its buffer when the completion is polled, whatever has become of the region.
+test.each([
+  ['its completion is polled', ({ completions }) => completions.next()],
+  ['its queue pair closes', ({ queuePair }) => queuePair.close()],
+])('the block of a request whose region has closed is not reused until %s', async (_, finish) => {
+  const { client, server } = await connected()
+  const pool = closedAfterTest(await quietPool(64))
+  const [{ block, region }, source] = [await allocate(pool, server, 64), await client.memory(8)]
+  server.queuePair.postReceive({ id: 1, region })
+  client.queuePair.postSend({ id: 1, region: source.region })
+  await client.completions.next()
+
+  region.close()
+  block.release()
+  expect(pool.stats().usedBytes).toBe(64)
+
+  await finish(server)
+  expect(pool.stats().usedBytes).toBe(0)
+})
+
+test('the addresses of a request stay mapped when its pool closes', async () => {
+  const { server } = await connected()
+  const pool = await quietPool(2 ** 26)
+  const region = await server.domain.register((await pool.alloc(2 ** 26)).subspan(2 ** 25, 64), { localWrite: true })
+  server.queuePair.postReceive({ id: 1, region })
+
+  await pool.close()
+
+  const mappings = readFileSync('/proc/self/maps', 'utf8').matchAll(/^(\w+)-(\w+) (\S+)/gm)
+  const mapping = [...mappings].find(
+    ([, from, to]) => BigInt(`0x${from}`) <= region.addr && region.addr < BigInt(`0x${to}`),
+  )
+  expect(mapping?.[3]).toBe('rw-p')
 })
 
 test.each(['domain', 'pool'])('a registration fails if its %s closes meanwhile', async (kind) => {

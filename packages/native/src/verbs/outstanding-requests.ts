@@ -8,7 +8,7 @@ const waiting = new Verb('ibv_poll_cq', 'Cannot wait for a completion')
 
 /** It keeps its queue pair and its region from the collector. */
 export type Posted = { readonly queuePair: object; readonly region: object } & (
-  | { readonly operation: Completion['operation']; readonly id: number }
+  | { readonly operation: Completion['operation']; readonly id: number; onDone(): void }
   | { readonly operation: 'bind'; settle(status: string): void; fail(error: unknown): void }
 )
 
@@ -92,6 +92,7 @@ export class OutstandingRequests implements Source {
       this.binds--
       request.settle(status)
     } else {
+      request.onDone()
       this.mailbox.ready.push({ id: request.id, status, operation: request.operation, byteLength })
     }
   }

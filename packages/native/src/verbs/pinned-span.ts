@@ -4,10 +4,17 @@ import { type DomainHandle, type NativeRegion, type RegionHandle, verbs } from '
 import { Lifetime } from './lifetime.js'
 import type { Verb } from './verb.js'
 
-/** Holds a block from before its registration until after the end of it. It knows nothing of the public region. */
+/**
+ * Holds a block from before its registration until after the end of it, and of every request on it. Deregistering does
+ * not stop those: mlx5 delivers a short message inside its completion, and `ibv_poll_cq` copies it to the buffer.
+ * It knows nothing of the public region.
+ */
 export class PinnedSpan {
   private readonly hold: Hold
   private lifetime: Lifetime | undefined
+  private queuePairs = 0
+  /** Keeps the addresses mapped for that copy, should the pool close first. Zero pages then take its place. */
+  private view: Uint8Array | undefined
   isPoolClosed = false
 
   constructor(span: Span) {
@@ -15,6 +22,7 @@ export class PinnedSpan {
     this.hold = holdSpan(span, 'the span', undefined, () => {
       this.isPoolClosed = true
       this.lifetime?.close()
+      this.endHoldIfUnused()
     })
   }
 
@@ -42,13 +50,30 @@ export class PinnedSpan {
   }
 
   adopt(region: RegionHandle, domain: Lifetime): Lifetime<RegionHandle> {
-    const lifetime = new Lifetime(region, [domain], () => this.hold.end())
+    const lifetime = new Lifetime(region, [domain], () => this.endHoldIfUnused())
     this.lifetime = lifetime
     return lifetime
+  }
+
+  /** A queue pair has requests on it, until `endUse`. */
+  beginUse(): void {
+    this.queuePairs++
+    this.view ??= this.hold.extent.bytes()
+  }
+
+  endUse(): void {
+    this.queuePairs--
+    this.endHoldIfUnused()
   }
 
   close(): void {
     this.lifetime?.close()
     this.hold.end()
+  }
+
+  private endHoldIfUnused(): void {
+    if (this.lifetime === undefined || this.lifetime.isOpen) return
+    if (this.queuePairs === 0) this.view = undefined
+    if (this.queuePairs === 0 || this.isPoolClosed) this.hold.end()
   }
 }

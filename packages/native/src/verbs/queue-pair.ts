@@ -3,7 +3,9 @@ import { type IdHandle, Operation, type QueuePairHandle, verbs } from '../rdma/b
 import { bindWindow } from './bind-window.js'
 import { requestsOf, VerbsCompletionQueue } from './completion-queue.js'
 import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
+import { pinnedSpanOf } from './memory-region.js'
 import { VerbsProtectionDomain } from './protection-domain.js'
+import { SpansInUse } from './spans-in-use.js'
 import type { CmId } from './types/connections.js'
 import type { MemoryAccess, MemoryRegion } from './types/memory.js'
 import type { Completion, QueuePair, RemoteAddress, WorkRequest } from './types/queues.js'
@@ -40,6 +42,7 @@ export class VerbsQueuePair extends VerbsObject<QueuePairHandle> implements Queu
   readonly sendCompletions: VerbsCompletionQueue
   readonly receiveCompletions: VerbsCompletionQueue
   readonly #connection: Connection
+  readonly #spans: SpansInUse
 
   constructor(verb: Verb, connection: Connection, options: QueuePairOptions) {
     const { protectionDomain: domain, sendDepth, receiveDepth } = verb.object('the options', options)
@@ -58,7 +61,10 @@ export class VerbsQueuePair extends VerbsObject<QueuePairHandle> implements Queu
       handleOf(receives, verb),
     ] as const
     const native = verb.call(() => verbs().createQueuePair(...handles, sendDepth, receiveDepth, inlineBytes))
-    super(new Lifetime(native.handle, [lifetimeOf(id), lifetimeOf(domain), lifetimeOf(sends), lifetimeOf(receives)]))
+    const spans = new SpansInUse()
+    const parents = [lifetimeOf(id), lifetimeOf(domain), lifetimeOf(sends), lifetimeOf(receives)]
+    super(new Lifetime(native.handle, parents, spans.clear.bind(spans)))
+    this.#spans = spans
     this.number = native.number
     this.protectionDomain = domain
     this.sendCompletions = sends
@@ -144,7 +150,15 @@ export class VerbsQueuePair extends VerbsObject<QueuePairHandle> implements Queu
     } catch (thrown) {
       throw verb.explain(thrown, diagnoseFullQueue)
     }
-    requests.add(ticket, { queuePair: this, region: part.region, operation, id })
+    const span = pinnedSpanOf(part.region)
+    this.#spans.add(span)
+    requests.add(ticket, {
+      queuePair: this,
+      region: part.region,
+      operation,
+      id,
+      onDone: () => this.#spans.remove(span),
+    })
   }
 
   // Providers do not check: the request would stay in the ring, to fail or to run at some later time.
