@@ -124,6 +124,12 @@ class Dial {
     const detail = `${type}, status ${status}`
     if (type === 'ADDR_ERROR') return this.noRoute(detail)
     if (type === 'DEVICE_REMOVAL') return this.unavailable('the device was removed')
+    // The kernel rejects like this for a server of ours too: one that closes, dies, or fails to send its refusal.
+    if (type === 'REJECTED' && status === consumerReject && privateData.every((byte) => byte === 0)) {
+      return this.unavailable(
+        `the program there refused without a reason (${detail}). It may be closing, or not use rdma-rpc`,
+      )
+    }
     if (type === 'REJECTED' && (hasMagic(privateData) || status === consumerReject)) {
       const refused = decodeRefusal(privateData)
       if (typeof refused === 'string') return this.incompatible(refused)
