@@ -23,7 +23,7 @@ const rdma = { queueDepth: 2 }
  */
 export async function starve(verb, nth, settings) {
   failCall(verb, nth)
-  const error = await tour({ rdma: { ...rdma, ...settings } }).then(
+  const error = await tour({ rdma: { ...rdma, ...settings }, poll: 'event' }).then(
     () => undefined,
     (thrown) => thrown,
   )

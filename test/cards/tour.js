@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { bytes, connect, createPool, createServer, method, service, value } from 'rdma-rpc'
-import { failureOf, pattern, range, sameBytes } from '../support/observe.js'
+import { pattern, range, sameBytes } from '../support/observe.js'
 
 const store = service('store', { echo: method(bytes(), bytes()), fill: method(value(), value()) })
 const logger = { debug() {}, info() {}, warn() {}, error() {} }
@@ -9,8 +9,8 @@ const logger = { debug() {}, info() {}, warn() {}, error() {} }
  * Uses every verb that the RDMA link has, through the public API, and closes everything however it ends.
  * `rounds` of each operation are in flight at once. Resolves to whether there were atomics.
  */
-export async function tour({ rounds = 1, transferBytes = 4096, rdma } = {}) {
-  const options = { logger, rdma: { trafficClass: 0, ackTimeoutMs: 1000, ...rdma } }
+export async function tour({ rounds = 1, transferBytes = 4096, rdma, poll } = {}) {
+  const options = { logger, poll, rdma: { trafficClass: 0, ackTimeoutMs: 1000, ...rdma } }
   const pool = await createPool({ bytes: 4 * transferBytes + 2 ** 20 })
   const alloc = (length) => pool.alloc(length)
   const [table, sink, counter] = await Promise.all([transferBytes, transferBytes, 8].map(alloc))
@@ -25,17 +25,26 @@ export async function tour({ rounds = 1, transferBytes = 4096, rdma } = {}) {
     const address = await server.listen(`rdma://${process.env.RDMA_RPC_TEST_HOST}:0`)
     const dial = () => connect(address, { ...options, reconnect: false })
     connection = await dial()
-    await failureOf(dial())
+    await dial().then(closeAtOnce, expectRefusal)
     await all(rounds, (round) => echo(connection, round))
     await read(connection, sink)
     await all(rounds, (round) => lend(connection, sink.subspan(round * 64, 64)))
     return await count(connection, rounds)
   } finally {
-    await connection?.close({ graceMs: 0 })
-    await server.close({ graceMs: 0 })
+    await closeAtOnce(connection)
+    await closeAtOnce(server)
     for (const block of [table, sink, counter]) block.release()
     await pool.close()
   }
+}
+
+function closeAtOnce(endpoint) {
+  return endpoint?.close({ graceMs: 0 })
+}
+
+/** A second client is one too many, unless the first has been lost, which its next call will show. */
+function expectRefusal(error) {
+  if (error.code !== 'RESOURCE_EXHAUSTED' && error.code !== 'UNAVAILABLE') throw error
 }
 
 function all(rounds, operation) {

@@ -1,0 +1,21 @@
+import { expect, test } from 'vitest'
+import { CARDS, EFA } from './profiles.js'
+import { runAs } from './run.js'
+import { tour } from './tour.js'
+
+// More at once than the link has buffers or work slots.
+const load = { rounds: 40, transferBytes: 200_000 }
+
+test('calls, grants, transfers and atomics keep the rules of mlx5', async () => {
+  expect(await tour(load)).toBe(true)
+})
+
+// The strictest two. The long tests run the whole conformance suite under every profile.
+test.each(['erdma', 'tiny'])('calls, grants, transfers and atomics keep the rules of %s', async (name) => {
+  expect(await runAs(CARDS[name], 'tour', load)).toBe(CARDS[name].atomics !== false)
+})
+
+test('a device without RC queue pairs is refused with the reason, and auto:// does without it', async () => {
+  const refusal = { code: 'UNAVAILABLE', message: expect.stringMatching(/no reliable connected.*EFA.*tcp:\/\//) }
+  expect(await runAs(EFA, 'refusals')).toEqual({ listening: refusal, connecting: refusal, transport: 'shm' })
+})

@@ -1,0 +1,69 @@
+import { fileURLToPath } from 'node:url'
+
+const PROGRAM = fileURLToPath(new URL('./end.fixture.js', import.meta.url))
+
+/** The host's handle on end.fixture.js, which runs in a guest. */
+export class End {
+  #name
+  #process
+  #requests
+  #nextRequest = 0
+  /** What it was last told to listen on or connect to. */
+  #opening
+
+  constructor(guest, name) {
+    this.guest = guest
+    this.#name = name
+  }
+
+  launch() {
+    const requests = new Map()
+    this.#requests = requests
+    this.#process = this.guest.start([process.execPath, PROGRAM, `/dev/shm/${this.#name}.ledger`], { ipc: true })
+    this.#process.on('message', ({ request, result, error }) => {
+      requests.get(request)(error === undefined ? result : Promise.reject(new Error(`The ${this.#name}: ${error}`)))
+    })
+    return this.#answer('ready')
+  }
+
+  ask(name, ...args) {
+    const request = this.#nextRequest++
+    this.#process.send({ request, name, args })
+    return this.#answer(request)
+  }
+
+  open(...command) {
+    this.#opening = command
+    return this.ask(...command)
+  }
+
+  signal(name) {
+    this.#process.kill(name)
+  }
+
+  async kill() {
+    this.signal('SIGKILL')
+    await this.#process.result
+  }
+
+  /** As a supervisor would: the same address and options, in a new process. */
+  async restart() {
+    await this.#process.result
+    await this.launch()
+    await this.ask(...this.#opening)
+  }
+
+  /** Runs a line of shell in its guest, which must succeed. */
+  async shell(line) {
+    const { code, stdout, stderr } = await this.guest.run(line)
+    if (code !== 0) throw new Error(`\`${line}\` failed with code ${code}: ${stderr}`)
+    return stdout
+  }
+
+  #answer(request) {
+    const ended = this.#process.result.then(({ code, stderr }) => {
+      throw new Error(`The ${this.#name} ended with code ${code}.\n${stderr}${this.guest.console()}`)
+    })
+    return Promise.race([ended, new Promise((resolve) => this.#requests.set(request, resolve))])
+  }
+}
