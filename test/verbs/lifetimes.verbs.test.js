@@ -33,6 +33,8 @@ async function collectGarbage() {
 const KINDS = ['window', 'queuePair', 'region', 'completions', 'domain', 'id', 'context', 'channel', 'pool']
 
 test('objects close in any order under traffic, and leave nothing in the kernel', async () => {
+  // librdmacm keeps a protection domain of its own after a process's first connection.
+  Object.values(await connectEnds()).forEach(closeEnd)
   const before = kernelObjects()
   const rotations = KINDS.map((_, index) => [...KINDS.slice(index), ...KINDS.slice(0, index)])
   const peerPool = closedAfterTest(await quietPool())
