@@ -69,7 +69,7 @@ export function parseCommandLine(args) {
     guest: {
       driver,
       shares: values.share,
-      cpus: wholeNumber('cpus', 1),
+      cpus: wholeNumber('cpus', 1) ?? 2,
       memoryMiB: wholeNumber('memory', 256),
       numaNodes: wholeNumber('numa-nodes', 1),
     },

@@ -13,7 +13,7 @@ import { prepareSoftIwarp } from './soft-iwarp.js'
 /**
  * @typedef {object} GuestOptions
  * @property {'rxe' | 'siw'} [driver] Soft-RoCE, the default, or Soft-iWARP.
- * @property {number} [cpus] Default 2.
+ * @property {number} [cpus] Default: one for each NUMA node. On a busy host, more mostly wait for each other.
  * @property {number} [memoryMiB] Default 3072.
  * @property {number} [numaNodes] They divide the processors and the memory evenly. Default 1.
  * @property {string[]} [shares] Folders in which the guest's writes reach the host. Missing ones are created.
@@ -82,7 +82,7 @@ export async function startGuestPair(options = {}) {
  * @param {GuestOptions} options
  * @param {import('./qemu.js').Cable} [cable]
  */
-function boot({ driver = 'rxe', cpus = 2, memoryMiB = 3072, numaNodes = 1, shares = [] }, cable) {
+function boot({ driver = 'rxe', numaNodes = 1, cpus = numaNodes, memoryMiB = 3072, shares = [] }, cable) {
   if (cpus % numaNodes || memoryMiB % numaNodes) {
     throw new ToolError(`${cpus} processors and ${memoryMiB} MiB do not divide evenly among ${numaNodes} NUMA nodes.`)
   }

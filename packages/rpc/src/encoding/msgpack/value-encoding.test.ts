@@ -148,8 +148,8 @@ describe('getters', () => {
 
   it('cannot detach a buffer unnoticed', () => {
     const data = new Uint8Array(9)
-    const value = Object.defineProperty({ data }, 'x', { enumerable: true, get: () => detach(data).length })
-    expect(() => back(value)).toThrow(/detached or shrunk/)
+    const later = Object.defineProperty({}, 'x', { enumerable: true, get: () => detach(data).length })
+    expect(() => back({ data, later })).toThrow(/detached or shrunk/)
   })
 
   it('leave the encoding usable when they throw', () => {
