@@ -1,5 +1,5 @@
 /** A cache line, and enough for every typed array and for atomics. */
-export const blockAlignment = 64
+const blockAlignment = 64
 
 export interface Range {
   readonly offset: number

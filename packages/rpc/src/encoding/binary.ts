@@ -46,7 +46,7 @@ export function copyBytes(memory: ByteView, start: number, end: number): Uint8Ar
 }
 
 /** Only a large value is left in an owned message: a small one would keep all of the message alive. */
-export function canShare(memory: ByteView, start: number, end: number, owned: boolean, alignment: number): boolean {
+function canShare(memory: ByteView, start: number, end: number, owned: boolean, alignment: number): boolean {
   return owned && end - start > borrowAboveBytes && (memory.bytes.byteOffset + start) % alignment === 0
 }
 

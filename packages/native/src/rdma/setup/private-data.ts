@@ -2,7 +2,7 @@ import { maxBufferBytes, maxQueueDepth, minBufferBytes } from '../options.js'
 
 // The layouts are in docs/protocol/rdma.md. Magic and version keep their places in every version.
 const magic = 0x43505252
-export const linkVersion = 1
+const linkVersion = 1
 const prefixBytes = 8
 const greetingBytes = 16
 const maxRefusalBytes = 148

@@ -29,22 +29,22 @@ class BodyCheck {
   ) {}
 
   value(start: number, depthLeft: number): number {
-    const at = this.skip(start, 1)
+    const at = this.pass(start, 1)
     const token = this.memory.view.getUint8(start)
     if (token < 0x80 || token >= 0xe0) return at
     if (token < 0x90) return this.object(at, token & 0x0f, depthLeft)
     if (token < 0xa0) return this.array(at, token & 0x0f, depthLeft)
-    if (token < 0xc0) return this.skip(at, token & 0x1f)
+    if (token < 0xc0) return this.pass(at, token & 0x1f)
     // biome-ignore format: a table reads best with one row a line
     switch (token) {
       case 0xc0: case 0xc2: case 0xc3: return at
-      case 0xcc: case 0xd0: return this.skip(at, 1)
-      case 0xcd: case 0xd1: return this.skip(at, 2)
-      case 0xca: case 0xce: case 0xd2: return this.skip(at, 4)
-      case 0xcb: case 0xcf: case 0xd3: return this.skip(at, 8)
-      case 0xd9: return this.skip(at + 1, this.length(at, 1))
-      case 0xda: return this.skip(at + 2, this.length(at, 2))
-      case 0xdb: return this.skip(at + 4, this.length(at, 4))
+      case 0xcc: case 0xd0: return this.pass(at, 1)
+      case 0xcd: case 0xd1: return this.pass(at, 2)
+      case 0xca: case 0xce: case 0xd2: return this.pass(at, 4)
+      case 0xcb: case 0xcf: case 0xd3: return this.pass(at, 8)
+      case 0xd9: return this.pass(at + 1, this.length(at, 1))
+      case 0xda: return this.pass(at + 2, this.length(at, 2))
+      case 0xdb: return this.pass(at + 4, this.length(at, 4))
       case 0xdc: return this.array(at + 2, this.length(at, 2), depthLeft)
       case 0xdd: return this.array(at + 4, this.length(at, 4), depthLeft)
       case 0xde: return this.object(at + 2, this.length(at, 2), depthLeft)
@@ -53,20 +53,20 @@ class BodyCheck {
     }
   }
 
-  private skip(at: number, count: number): number {
+  private pass(at: number, count: number): number {
     if (count > this.end - at) throw cutShort()
     return at + count
   }
 
   private length(at: number, size: number): number {
-    this.skip(at, size)
+    this.pass(at, size)
     const { view } = this.memory
     return size === 1 ? view.getUint8(at) : size === 2 ? view.getUint16(at) : view.getUint32(at)
   }
 
   private enter(at: number, values: number, depthLeft: number): void {
     if (depthLeft <= 0) throw tooDeep()
-    this.skip(at, values)
+    this.pass(at, values)
     this.values += values
     if (this.values > maxValues || ++this.objects > maxObjects) throw malformed('it holds too many values')
   }
@@ -92,7 +92,7 @@ class BodyCheck {
     const size = short ? 0 : 1 << (token - 0xd9)
     const length = short ? token & 0x1f : this.length(at + 1, size)
     const start = at + 1 + size
-    const end = this.skip(start, length)
+    const end = this.pass(start, length)
     const { bytes } = this.memory
     if (length === protoKey.length && bytes[start] === protoKey[0] && protoKey.compare(bytes, start, end) === 0) {
       throw badKey()
