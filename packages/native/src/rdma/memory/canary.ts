@@ -10,16 +10,23 @@ const mostBytes = 8
 export class Canary {
   private readonly place: Uint8Array
   private readonly mark: number[]
+  private readonly covered: number[]
 
   /** Overwrites the end of `sink`. */
   constructor(sink: Uint8Array) {
     this.place = sink.subarray(-Math.min(mostBytes, ((sink.length - 1) % packetUnitBytes) + 1))
     this.mark = Array.from(this.place, () => Math.floor(Math.random() * 256))
+    this.covered = Array.from(this.place)
     this.place.set(this.mark)
   }
 
   /** Also true, by chance, of an answer that ends as the mark does. */
   get isUntouched(): boolean {
     return this.mark.every((byte, index) => this.place[index] === byte)
+  }
+
+  /** Puts back what the mark covered, unless an answer has replaced it. */
+  remove(): void {
+    if (this.isUntouched) this.place.set(this.covered)
   }
 }

@@ -21,6 +21,8 @@ import { WorkSlots } from './work-slots.js'
 /** Blocks wait behind the chunks in the send queue: four of these take a third of a millisecond at 100 Gb/s. */
 const wantedChunkBytes = 1024 * 1024
 
+const maxReadAttempts = 16
+
 const keepRegistered = (): void => {}
 
 /**
@@ -104,16 +106,27 @@ export class DeviceMemory implements RemoteMemory {
   private transfer(operation: Operation, { addr, rkey }: RemoteKey, extent: Extent, access: number): Promise<void> {
     return this.work.withSlot(async (slot) => {
       const { region, offset, release } = await this.acquire(extent, access)
+      let canary: Canary | undefined
       try {
-        const needsCanary = operation === Operation.read && !this.buffers.device.hasSoundCompletions
-        let canary: Canary | undefined
-        do {
+        // A process that reads memory onto itself would copy the mark.
+        const needsCanary =
+          operation === Operation.read &&
+          !this.buffers.device.hasSoundCompletions &&
+          addr !== region.addr + BigInt(offset)
+        for (let attempt = 0; attempt < maxReadAttempts; attempt++) {
           this.work.checkOpen()
+          canary?.remove()
           if (needsCanary) canary = new Canary(extent.bytes())
           verbs().post(this.queues.queuePair, operation, slot, region.handle, offset, extent.byteLength, addr, rkey)
           await this.work.completion(slot)
-        } while (canary?.isUntouched)
+          if (canary?.isUntouched !== true) return
+        }
+        throw new RpcError(
+          'UNAVAILABLE',
+          `A read got no data in ${maxReadAttempts} attempts. Check the network for loss.`,
+        )
       } catch (thrown) {
+        canary?.remove()
         throw explain(thrown, `Cannot transfer ${formatBytes(extent.byteLength)}`)
       } finally {
         await release()
