@@ -10,9 +10,9 @@ test('calls, grants, transfers and atomics keep the rules of mlx5', async () => 
   expect(await tour(load)).toBe(true)
 })
 
-// The strictest two. The long tests run the whole conformance suite under every profile.
-test.each(['erdma', 'tiny'])('calls, grants, transfers and atomics keep the rules of %s', async (name) => {
-  expect(await runAs(CARDS[name], 'tour', load)).toBe(CARDS[name].atomics !== false)
+// One process for the limits of both. The long tests run the whole conformance suite under every profile.
+test('they keep the rules of erdma too, within the limits of the tiny card', async () => {
+  expect(await runAs({ ...CARDS.erdma, ...CARDS.tiny }, 'tour', load)).toBe(true)
 })
 
 test('a device without RC queue pairs is refused with the reason, and auto:// does without it', async () => {

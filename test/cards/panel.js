@@ -1,5 +1,5 @@
 // This process's end of layer/panel.cc. The panel exists from the first verb on.
-import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { closeSync, existsSync, openSync, readFileSync, rmSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
 
 const inFolder = (name) => join(process.env.RDMA_RPC_CARD_PANEL, String(name))
@@ -13,12 +13,13 @@ export function readPanel() {
   }
 }
 
-/** Makes the `nth` call of `verb` from now fail with ENOMEM, or none if it is 0. Call it while no verb is running. */
+/** Makes the `nth` call of `verb` from now fail with ENOMEM, or none if it is 0. */
 export function failCall(verb, nth) {
-  const panel = readFileSync(inFolder(process.pid))
-  panel.writeInt32LE(nth, 4)
-  panel.fill(0, 16).write(verb, 16)
-  writeFileSync(inFolder(process.pid), panel, { flag: 'r+' })
+  // Just these two fields: the thread pool may be changing the counts.
+  const file = openSync(inFolder(process.pid), 'r+')
+  writeSync(file, `${verb}\0`, 16)
+  writeSync(file, Int32Array.of(nth), 0, 4, 4)
+  closeSync(file)
 }
 
 /** The rules that any process has broken since the last call. */

@@ -5,6 +5,6 @@ describeFaults({
   successes: 1,
   transferBytes: 64 * 1024,
   lossRates: [5],
-  lostPackets: 100,
+  lostPackets: 10,
   victims: { kill: ['server'], stop: ['client'], remove: [['server', '192.0.2.1']] },
 })

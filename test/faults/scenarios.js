@@ -101,28 +101,14 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
     await expectRecovery()
   })
 
-  describe('a partition', () => {
-    test('while idle is noticed by both ends, and heals before any call is made', async () => {
-      await open(WATCHFUL)
-      for (const _ of range(strikes)) {
-        const mend = await losePackets(100)
-        await askBoth('cutOff')
-        await mend()
-        await askBoth('connected')
-      }
-      await askBoth('start', 2)
-      await expectRecovery()
+  test('a partition under load fails every call while it lasts', async () => {
+    await openUnderLoad(WATCHFUL)
+    await strike(async () => {
+      const mend = await losePackets(100)
+      await both(expectCutOff)
+      await mend()
     })
-
-    test('under load fails every call while it lasts', async () => {
-      await openUnderLoad(WATCHFUL)
-      await strike(async () => {
-        const mend = await losePackets(100)
-        await both(expectCutOff)
-        await mend()
-      })
-      await expectRecovery()
-    })
+    await expectRecovery()
   })
 
   test.each(victims.kill)('the %s is killed in mid-transfer', async (name) => {
@@ -160,21 +146,32 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
     await expectRecovery()
   })
 
+  if (!isLong) return
+
+  test('a partition while idle is noticed by both ends, and heals before any call is made', async () => {
+    await open(WATCHFUL)
+    for (const _ of range(strikes)) {
+      const mend = await losePackets(100)
+      await askBoth('cutOff')
+      await mend()
+      await askBoth('connected')
+    }
+    await askBoth('start', 2)
+    await expectRecovery()
+  })
+
   test('the smallest queues, flooded in both directions, neither deadlock nor miss a receive', async () => {
     const missedReceives = () => both((end) => end.shell('cat /sys/class/infiniband/rxe0/ports/1/hw_counters/*rnr*'))
     const before = await missedReceives()
     await open({ ...TRUSTING, rdma: { queueDepth: 1, bufferBytes: 1024 } })
-    await askBoth('start', isLong ? 32 : 8)
+    await askBoth('start', 32)
     await askBoth('advance', (strikes - 1) * successes)
     for (const { disconnects, creditStalls } of await expectRecovery()) {
       expect(disconnects).toBe(0)
-      expect(creditStalls).toBeGreaterThan(8)
+      expect(creditStalls).toBeGreaterThan(32)
     }
     expect(await missedReceives()).toEqual(before)
   })
-
-  // Each of these starts a third process, which takes long in a guest.
-  if (!isLong) return
 
   test('a wildcard listener serves two devices from one pool, and the loss of one spares the other', async () => {
     await openUnderLoad(TRUSTING, { host: '0.0.0.0' })
