@@ -19,6 +19,14 @@ const LAB = '**/*.lab.test.{ts,js}'
 const LONG = '**/*.long.test.{ts,js}'
 const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
+// They start processes or move much data, and in a guest would take `npm test` past ten minutes.
+const SLOW_IN_A_GUEST = [
+  'calls/{capture,deadlines,processes,sizes}',
+  'endpoints/{balancing,keepalive,reconnect,restarts}',
+  'memory/{transfers-delayed,transfers-ended}',
+  'streams/{cancellation,flow-control,interleavings}',
+  'survival/survival',
+].map((names) => `test/conformance/${names}.test.js`)
 const CARD_TESTS = 'test/cards/*.test.js'
 const LINK_CONTRACT = 'packages/native/src/rdma/contract.verbs.test.js'
 // The other tests of the verbs API break a card's rules on purpose, as a user may, or need Soft-RoCE's own identity.
@@ -67,12 +75,13 @@ export const PROJECTS = [
   { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE, CARD_TESTS] },
   { name: 'conformance-tcp', ...conformanceOn('tcp') },
   { name: 'conformance-shm', ...conformanceOn('shm') },
-  { name: 'conformance-rdma', ...conformanceOn('rdma'), needs: 'device' },
+  { name: 'conformance-rdma', ...conformanceOn('rdma'), exclude: [LONG, ...SLOW_IN_A_GUEST], needs: 'device' },
   { name: 'verbs', include: VERBS, needs: 'device' },
   { name: 'cards', include: CARD_TESTS, exclude: [LONG], ...asCard(CARDS.mlx5) },
   { name: 'lab', include: LAB, needs: 'lab' },
   { name: 'long', include: LONG, exclude: [LONG_VERBS, CARD_TESTS], needs: 'lab', long: true },
   { name: 'long-verbs', include: LONG_VERBS, needs: 'device', long: true },
+  { name: 'conformance-rdma-slow', ...conformanceOn('rdma'), include: SLOW_IN_A_GUEST, needs: 'device', long: true },
   { name: 'conformance-no-windows', ...conformanceOn('rdma', NO_WINDOWS), needs: 'device', long: true },
   { name: 'conformance-siw', ...conformanceOn('rdma', { ...NO_WINDOWS, ...NO_ATOMICS }), needs: 'siw', long: true },
   {
