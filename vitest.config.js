@@ -20,7 +20,7 @@ const PLACEMENT = {
   device: { ...ON_A_DEVICE, pool: deviceAddress ? 'forks' : softRoce },
   rxe: { ...ON_A_DEVICE, pool: softRoce },
   siw: { ...ON_A_DEVICE, pool: labPool({ driver: 'siw' }) },
-  lab: { maxWorkers: 1, sequence: { groupOrder: 2 } },
+  lab: { maxWorkers: 2, sequence: { groupOrder: 2 } },
 }
 
 function configure({ name, include, exclude = [], env, needs, long, setup }) {

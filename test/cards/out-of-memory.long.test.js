@@ -1,17 +1,14 @@
 import { beforeAll, describe, expect, test } from 'vitest'
-import { readPanel } from './panel.js'
 import { CARDS } from './profiles.js'
 import { runAs } from './run.js'
-import { expectHeld, FALLIBLE_VERBS, starve } from './starve.js'
-import { tour } from './tour.js'
+import { expectHeld, FALLIBLE_VERBS, heldAfterTour, starve } from './starve.js'
 
 /** Only polling makes more calls than this, as many as the timing leads to. */
 const MOST_CALLS = 40
 
 let held
 beforeAll(async () => {
-  await tour()
-  held = { objects: readPanel().objects, lockedBytes: 0 }
+  held = await heldAfterTour()
 })
 
 describe.each([

@@ -1,12 +1,9 @@
 import { beforeAll, expect, test } from 'vitest'
-import { readPanel } from './panel.js'
-import { expectHeld, FALLIBLE_VERBS, starve } from './starve.js'
-import { tour } from './tour.js'
+import { expectHeld, FALLIBLE_VERBS, heldAfterTour, starve } from './starve.js'
 
 let held
 beforeAll(async () => {
-  await tour()
-  held = { objects: readPanel().objects, lockedBytes: 0 }
+  held = await heldAfterTour()
 })
 
 test.each(FALLIBLE_VERBS)('ENOMEM from the first %s is reported or survived, and leaks nothing', async (verb) => {

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { isDeepStrictEqual } from 'node:util'
 import { RpcError } from 'rdma-rpc'
 import { failCall, readPanel } from './panel.js'
 import { tour } from './tour.js'
@@ -36,9 +37,23 @@ export async function starve(verb, nth, settings) {
   return hasFailed
 }
 
-/** What the process still has on the device once all is closed. Large regions are deregistered in the background. */
+/** What the process keeps on the device for good, after a tour. A link is freed a moment after its connection ends. */
+export async function heldAfterTour() {
+  await tour()
+  for (let tries = 0; tries < 100; tries++) {
+    const before = held()
+    await sleep(300)
+    if (before.lockedBytes === 0 && isDeepStrictEqual(held(), before)) break
+  }
+  return { ...held(), lockedBytes: 0 }
+}
+
 export async function expectHeld(expected, when) {
-  const held = () => ({ ...readPanel(), countdown: 0 })
-  for (let tries = 0; tries < 3000 && held().lockedBytes !== expected.lockedBytes; tries++) await sleep(10)
-  assert.deepEqual(held(), { ...expected, countdown: 0 }, `Something leaked ${when}: ${JSON.stringify(held())}`)
+  for (let tries = 0; tries < 3000 && !isDeepStrictEqual(held(), expected); tries++) await sleep(10)
+  assert.deepEqual(held(), expected, `Something leaked ${when}: ${JSON.stringify(held())}`)
+}
+
+function held() {
+  const { objects, lockedBytes } = readPanel()
+  return { objects, lockedBytes }
 }
