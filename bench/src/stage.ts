@@ -31,7 +31,9 @@ const CALLS = [
   { depth: 1, maxOperations: 3000, ms: 500 },
 ]
 const BURSTS = [{ depth: 1, maxOperations: 20, ms: 1500 }]
-const TRANSFERS = [{ depth: 1, maxOperations: 2000, ms: 300 }]
+const TRANSFERS = [{ depth: 1, maxOperations: 20_000, ms: 1000 }]
+/** The compiler learns as much from a small transfer as from a large one. */
+const WARM_UP_BYTES = 4096
 const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   echo: CALLS,
   echoBytes: CALLS,
@@ -80,12 +82,18 @@ export class Stage {
 
   /** Prepares a trial's work, and runs it untimed. */
   async warmUp({ pair, work, loop }: Trial, ms: number): Promise<void> {
+    await this.warmCode(pair, work)
     await pair.client.prepare(work)
-    for (const step of pair.warmed.has(work.kind) ? [] : FIRST_WARM_UP[work.kind]) {
-      await pair.measure({ kind: 'pipelined', ...step }, this.ms(step.ms))
-    }
-    pair.warmed.add(work.kind)
     await pair.measure(loop, this.ms(ms))
+  }
+
+  /** Runs each kind of work in a pair until it is compiled, once. */
+  async warmCode(pair: Pair, work: Work): Promise<void> {
+    if (pair.warmed.has(work.kind)) return
+    pair.warmed.add(work.kind)
+    const steps = FIRST_WARM_UP[work.kind]
+    await pair.client.prepare(steps === TRANSFERS && 'bytes' in work ? { ...work, bytes: WARM_UP_BYTES } : work)
+    for (const step of steps) await pair.measure({ kind: 'pipelined', ...step }, this.ms(step.ms))
   }
 
   /**

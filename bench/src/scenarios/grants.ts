@@ -17,7 +17,9 @@ export const grants: Scenario = {
         ({ kind, column }) => ({ pair, column, work: { kind, bytes: MiB }, loop: { kind: 'closed' } }) as const,
       ),
     )
-    return (await stage.compare(trials, 150)).flatMap((result) =>
+    // On a real processor the cycle takes about 200 ms to settle after a change of size.
+    const totalMs = stage.setting.emulated ? 150 : 1200
+    return (await stage.compare(trials, totalMs)).flatMap((result) =>
       figures(withoutCodec(result.pair.subject), 'B/s', { [result.column]: perSecond(result) * MiB }),
     )
   },

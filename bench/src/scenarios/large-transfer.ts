@@ -27,6 +27,7 @@ async function moveBothWays(stage: Stage, pair: Pair): Promise<Figure[]> {
   let extraBytes = 0
   await stage.warmUp(loneCalls(pair), 10)
   for (const kind of ['write', 'read'] as const) {
+    await stage.warmCode(pair, { kind, bytes })
     await pair.client.prepare({ kind, bytes })
     await pair.both((end) => end.watchMemory())
     const result = await pair.measure({ kind: 'beside', perSecond: callsPerSecond }, 0)

@@ -10,7 +10,8 @@ export interface InletListener {
 
 /** Every plain socket of a thread reads into this: each read is dealt with before the next begins. */
 let readMemory: ByteView | undefined
-const readBytes = 512 * 1024
+/** More than transfers keep under way: after a read that fills it, libuv reads up to 31 more times before any timer. */
+const readBytes = 3 * 1024 * 1024
 
 /** The incoming side of a socket. It passes from the set-up to the link without losing what arrives in between. */
 export class Inlet {

@@ -47,8 +47,7 @@ class OpenGrant implements Granted {
     if (this.isRevoked) return this.withdrawn
     const { outbox, settings, grants } = this.session
     this.isRevoked = true
-    outbox.post(FrameType.revoke, this.id)
-    outbox.flushNow()
+    outbox.signal(FrameType.revoke, this.id)
     this.deadline = performance.now() + settings.revokeTimeoutMs
     grants.checkWithin(settings.revokeTimeoutMs)
     return this.withdrawn

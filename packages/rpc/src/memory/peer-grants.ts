@@ -76,9 +76,7 @@ export class PeerGrants {
   }
 
   private acknowledge(granted: Granted): void {
-    const { outbox } = this.session
     this.open.delete(granted.id)
-    outbox.post(FrameType.revoked, granted.id)
-    outbox.flushNow()
+    this.session.outbox.signal(FrameType.revoked, granted.id)
   }
 }

@@ -115,6 +115,18 @@ export class Outbox implements MessageSink {
     return undefined
   }
 
+  /** Sends an empty frame that belongs to no call, and that someone waits for. */
+  signal(type: number, id: number): void {
+    const start = this.reserveInLink(0)
+    if (start < 0) {
+      this.post(type, id)
+      return
+    }
+    writeFrameHeader(this.link.sendMemory.view, start - frameHeaderBytes, 0, type, 0, 0, id)
+    this.link.commit(start)
+    this.flushNow()
+  }
+
   /** For a frame that has nothing to wait for. */
   flushNow(): void {
     if (!this.corked) this.link.flush()
