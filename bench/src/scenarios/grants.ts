@@ -18,7 +18,7 @@ export const grants: Scenario = {
       ),
     )
     // On a real processor the cycle takes about 200 ms to settle after a change of size.
-    const totalMs = stage.setting.emulated ? 150 : 1200
+    const totalMs = stage.setting.emulated ? 150 : 750
     return (await stage.compare(trials, totalMs)).flatMap((result) =>
       figures(withoutCodec(result.pair.subject), 'B/s', { [result.column]: perSecond(result) * MiB }),
     )

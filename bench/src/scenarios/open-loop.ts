@@ -10,6 +10,7 @@ const LOADS = [
 export const openLoop: Scenario = {
   name: 'open-loop',
   title: 'Latency at a fixed rate of calls, timed from when each was due',
+  once: true,
   async run(stage) {
     const all: Figure[] = []
     for (const { perSecond, ms, contenders } of LOADS) {

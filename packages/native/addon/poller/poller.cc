@@ -1,5 +1,7 @@
 #include "poller/poller.h"
 
+#include <sched.h>
+
 #include <string>
 
 #include "support/callback.h"
@@ -15,6 +17,12 @@ void RelaxCpu() {
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
+}
+
+bool MayRunOnSeveralCores() {
+  cpu_set_t allowed;
+  // It fails only on a machine with more cores than the set holds.
+  return sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) > 1;
 }
 
 }  // namespace
@@ -38,6 +46,7 @@ void PollSource::Enlist() {
 
 Poller::Poller(Environment& environment)
     : Resource(environment), before_sleep_(new uv_prepare_t), stay_awake_(new uv_idle_t) {
+  has_other_cores_ = MayRunOnSeveralCores();
   environment.BeginWork();
   uv_prepare_init(environment.loop(), before_sleep_);
   uv_unref(reinterpret_cast<uv_handle_t*>(before_sleep_));
@@ -101,7 +110,13 @@ Nanos Poller::Spin(Nanos start) {
         BeginWait(now);
       }
       waited_ = true;
-      if (now >= quiet_end || !WantsToSpin(now)) return now;
+      if (!WantsToSpin(now)) return now;
+      if (now >= quiet_end) {
+        // A wake-up often puts the peer on this very core. Yielding lets it run, and unlike sleeping leaves both
+        // threads runnable, which is what makes the scheduler move one of them away.
+        if (has_other_cores_) sched_yield();
+        return now;
+      }
       RelaxCpu();
     }
     if (now >= slice_end) return now;

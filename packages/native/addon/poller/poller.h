@@ -90,6 +90,7 @@ class Poller final : private Resource {
   Nanos wait_budget_ = 0;
   // Whether a poll has come back empty since the wait began. Work that was there at once says nothing about spinning.
   bool waited_ = false;
+  bool has_other_cores_ = false;
 };
 
 }  // namespace rdma_rpc
