@@ -1,4 +1,5 @@
 import { everyValue } from '../contenders/catalogue.js'
+import type { Stage } from '../stage.js'
 import { perSecond } from '../statistics.js'
 import { type Figure, figures, KiB, MiB, type Scenario, sizeName } from './scenario.js'
 
@@ -7,6 +8,8 @@ const SIZES = [
   { bytes: 4 * KiB, depth: 64, ms: 60 },
   { bytes: 64 * KiB, depth: 16, ms: 60 },
   { bytes: MiB, depth: 4, ms: 240 },
+]
+const LARGE_SIZES = [
   { bytes: 16 * MiB, depth: 1, ms: 60 },
   { bytes: 64 * MiB, depth: 1, ms: 60 },
 ]
@@ -14,17 +17,26 @@ const SIZES = [
 export const bandwidth: Scenario = {
   name: 'bandwidth',
   title: 'Bandwidth of a Float32Array as an ordinary argument',
-  async run(stage) {
-    const pairs = await stage.pairs([...everyValue, 'socket', 'zeromq', 'grpc'], 'data')
-    const all: Figure[] = []
-    for (const { bytes, depth, ms } of SIZES) {
-      const trials = pairs.map(
-        (pair) => ({ pair, work: { kind: 'upload', bytes }, loop: { kind: 'pipelined', depth } }) as const,
-      )
-      for (const result of await stage.compare(trials, ms)) {
-        all.push(...figures(result.pair.subject, 'B/s', { [sizeName(bytes)]: perSecond(result) * bytes }))
-      }
+  run: (stage) => upload(stage, SIZES),
+}
+
+export const largeArguments: Scenario = {
+  name: 'large-arguments',
+  title: 'Bandwidth of a large Float32Array as an ordinary argument',
+  once: true,
+  run: (stage) => upload(stage, LARGE_SIZES),
+}
+
+async function upload(stage: Stage, sizes: typeof SIZES): Promise<Figure[]> {
+  const pairs = await stage.pairs([...everyValue, 'socket', 'zeromq', 'grpc'], 'data')
+  const all: Figure[] = []
+  for (const { bytes, depth, ms } of sizes) {
+    const trials = pairs.map(
+      (pair) => ({ pair, work: { kind: 'upload', bytes }, loop: { kind: 'pipelined', depth } }) as const,
+    )
+    for (const result of await stage.compare(trials, ms)) {
+      all.push(...figures(result.pair.subject, 'B/s', { [sizeName(bytes)]: perSecond(result) * bytes }))
     }
-    return all
-  },
+  }
+  return all
 }

@@ -1,4 +1,4 @@
-import { bandwidth } from './bandwidth.js'
+import { bandwidth, largeArguments } from './bandwidth.js'
 import { channels } from './channels.js'
 import { connections } from './connections.js'
 import { grants } from './grants.js'
@@ -31,5 +31,6 @@ export const scenarios: readonly Scenario[] = [
   grants,
   readWrite,
   bandwidth,
+  largeArguments,
   largeTransfer,
 ]
