@@ -18,7 +18,8 @@ export interface CancelOptions {
   readonly parent?: CancellationParent | undefined
 }
 
-const longestTimerMs = 2 ** 31 - 1
+/** Node fires a longer timer at once. */
+export const longestTimerMs = 2 ** 31 - 1
 
 /** Watches an operation's signal, timeout and parent. It reports at most once, and never from the constructor. */
 export class Cancellation {

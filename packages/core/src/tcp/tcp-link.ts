@@ -1,5 +1,6 @@
 import type { PeerCertificate, TLSSocket } from 'node:tls'
 import type { ByteView } from '../byte-view.js'
+import { longestTimerMs } from '../cancellation.js'
 import { messageOf, RpcError, toRpcError } from '../errors.js'
 import type { Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey } from '../link.js'
 import type { Access, Extent } from '../memory/extent.js'
@@ -9,8 +10,6 @@ import { RecordWriter } from './record-writer.js'
 import { maxBlockBytes, maxChunkBytes, RecordType } from './records.js'
 import { maxOpenBytes, type Operation, Requester } from './requester.js'
 import { Responder } from './responder.js'
-
-const longestTimerMs = 2 ** 31 - 1
 
 /** A link over a socket whose preambles have been exchanged. */
 export class TcpLink implements Link, InletListener, RecordListener {

@@ -7,6 +7,7 @@ import {
   type LinkGrant,
   type LinkReceiver,
   type LinkStats,
+  longestTimerMs,
   messageOf,
   type PollMode,
   type RemoteKey,
@@ -150,7 +151,7 @@ export class RdmaLink implements Link {
       this.receiver = undefined
       this.isDelivering = true
       // Never at once: the caller may be in the middle of a block.
-      const waitMs = this.ending === undefined ? Math.min(lingerMs, 2 ** 31 - 1) : 0
+      const waitMs = this.ending === undefined ? Math.min(lingerMs, longestTimerMs) : 0
       const timer = setTimeout(() => this.abandon(), waitMs)
       this.onClosed = () => {
         clearTimeout(timer)

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs'
 import type { ConnectionOptions } from 'node:tls'
-import { messageOf, parseAddress } from '@rdma-rpc/core'
+import { longestTimerMs, messageOf, parseAddress } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { Connection } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
@@ -25,7 +25,7 @@ export const connectionFlags: Record<string, Flag> = {
 }
 
 export function givenTimeoutMs(given: Arguments): number | undefined {
-  return given.count('timeout', 2 ** 31 - 1)
+  return given.count('timeout', longestTimerMs)
 }
 
 export function timeoutMsOf(given: Arguments): number {

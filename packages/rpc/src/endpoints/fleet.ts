@@ -98,8 +98,8 @@ export class Fleet implements BackendOwner {
     return () => this.waiters.delete(listener)
   }
 
-  unavailable(spec: MethodSpec | string): RpcError {
-    const doing = `Cannot ${typeof spec === 'string' ? spec : `call ${spec.name}`}`
+  unavailable(spec: MethodSpec): RpcError {
+    const doing = `Cannot call ${spec.name}`
     if (this.isClosed) return new RpcError('UNAVAILABLE', `${doing}: the connection has been closed.`)
     if (this.ready.length > 0) return new RpcError('UNAVAILABLE', `${doing}: every server says that it is not serving.`)
     const [cause] = this.problems

@@ -1,4 +1,4 @@
-import { checkInteger, type LinkOptions, type Logger, RpcError } from '@rdma-rpc/core'
+import { checkInteger, type LinkOptions, type Logger, longestTimerMs, RpcError } from '@rdma-rpc/core'
 import type { Middleware } from '../api/calls.js'
 import type { EndpointOptions } from '../api/endpoints.js'
 import type { CloseOptions } from '../api/peer.js'
@@ -8,7 +8,6 @@ import type { KeepaliveSettings } from '../session/keepalive.js'
 
 const KiB = 1024
 const MiB = 1024 * KiB
-const longestTimerMs = 2 ** 31 - 1
 
 export const maxWindowBytes = 1024 * MiB
 

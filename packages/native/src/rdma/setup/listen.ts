@@ -4,6 +4,7 @@ import {
   type HostPort,
   type LinkListener,
   type ListenOptions,
+  longestTimerMs,
   RpcError,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../../addon.js'
@@ -123,7 +124,7 @@ class RdmaListener implements LinkListener {
       id.close()
       if (endSetup()) admission.giveUp()
     }
-    const timer = setTimeout(giveUp, Math.min(this.options.setupTimeoutMs, 2 ** 31 - 1))
+    const timer = setTimeout(giveUp, Math.min(this.options.setupTimeoutMs, longestTimerMs))
     this.setups.add(giveUp)
     // Before the accept, any event means that the client or the device has gone.
     id.onEvent = giveUp
