@@ -20,13 +20,18 @@ namespace {
 // A subscriber that never reads must not grow for ever.
 constexpr size_t kInboxCapacity = 4096;
 
+[[noreturn]] void ThrowNotListed() {
+  CheckDescriptorsRemain("rdma_get_devices");
+  throw VerbError("rdma_get_devices", ENODEV);
+}
+
 // The list from rdma_get_devices holds a reference to each context in it. Moving ours into a list of its own keeps
 // that device open, and no other: one that is removed must be free to go.
 template <typename Predicate>
 ibv_context** TakeFromDeviceList(Predicate is_wanted) {
   int count = 0;
   ibv_context** all = library().get_devices(&count);
-  if (all == nullptr) throw VerbError("rdma_get_devices", ENODEV);
+  if (all == nullptr) ThrowNotListed();
   ibv_context** own = nullptr;
   for (int index = 0; index < count && own == nullptr; index++) {
     if (!is_wanted(all[index])) continue;
@@ -37,7 +42,7 @@ ibv_context** TakeFromDeviceList(Predicate is_wanted) {
     all[count - 1] = nullptr;
   }
   library().free_devices(all);
-  if (own == nullptr) throw VerbError("rdma_get_devices", ENODEV);
+  if (own == nullptr) ThrowNotListed();
   return own;
 }
 
@@ -97,6 +102,7 @@ std::vector<DeviceSummary> ListDevices() {
     devices.push_back(
         {device->name, be64toh(library().get_device_guid(device)), device->transport_type, device->ibdev_path});
   }
+  if (devices.empty()) CheckDescriptorsRemain("ibv_get_device_list");
   return devices;
 }
 

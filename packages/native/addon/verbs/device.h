@@ -18,7 +18,7 @@ struct DeviceSummary {
   std::string sysfs_path;
 };
 
-// Opens nothing. Empty on a kernel without RDMA.
+// Opens nothing. Empty on a kernel without RDMA. Throws at the limit on open files, where it cannot tell.
 std::vector<DeviceSummary> ListDevices();
 
 struct AsyncEvent {

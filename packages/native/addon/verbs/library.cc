@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #include "library.h"
+#include "support/unique-fd.h"
 
 namespace rdma_rpc::verbs {
 namespace {
@@ -13,7 +14,10 @@ namespace {
 class SharedObject {
  public:
   explicit SharedObject(const char* name) : handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
-    if (handle_ == nullptr) throw VerbError("dlopen", ENOENT, dlerror());
+    if (handle_ != nullptr) return;
+    const VerbError missing("dlopen", ENOENT, dlerror());
+    CheckDescriptorsRemain("dlopen");
+    throw missing;
   }
 
   template <typename Function>
@@ -90,6 +94,15 @@ Library Load() {
 const Library& library() {
   static const Library table = Load();
   return table;
+}
+
+void CheckDescriptorsRemain(const char* verb) {
+  // Listing devices takes several at once.
+  UniqueFd probes[4];
+  for (UniqueFd& probe : probes) {
+    probe.Reset(open("/dev/null", O_RDONLY | O_CLOEXEC));
+    if (!probe && (errno == EMFILE || errno == ENFILE)) throw VerbError(verb, errno);
+  }
 }
 
 void MakeNonBlocking(int fd) { Check("fcntl", fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK)); }

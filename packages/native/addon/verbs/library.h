@@ -81,6 +81,9 @@ T* Check(const char* verb, T* result) {
   return result;
 }
 
+// Throws EMFILE or ENFILE at the limit on open files, which the loader and libibverbs pass off as something missing.
+void CheckDescriptorsRemain(const char* verb);
+
 // Events are read on the event loop, which must never wait for one.
 void MakeNonBlocking(int fd);
 

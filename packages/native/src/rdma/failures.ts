@@ -28,12 +28,12 @@ export function explain(thrown: unknown, doing: string): RpcError {
 function diagnose(thrown: unknown): [code: Code, why?: string, remedy?: string] {
   if (!isSystemError(thrown)) return ['INTERNAL']
   const { code, syscall } = thrown
+  if (code === 'EMFILE' || code === 'ENFILE') {
+    return ['RESOURCE_EXHAUSTED', 'too many files are open', 'Raise the limit with `ulimit -n`']
+  }
   if (syscall === 'dlopen' || syscall === 'dlsym') {
     const remedy = 'Install it (on Debian: libibverbs1, librdmacm1 and ibverbs-providers), or use shm:// or tcp://'
     return ['UNAVAILABLE', 'rdma-core cannot be loaded', remedy]
-  }
-  if (code === 'EMFILE' || code === 'ENFILE') {
-    return ['RESOURCE_EXHAUSTED', 'too many files are open', 'Raise the limit with `ulimit -n`']
   }
   if (syscall === 'rdma_create_event_channel' || syscall === 'rdma_get_devices') {
     const remedy = 'Load the rdma_ucm module, and give this user or container access to /dev/infiniband'

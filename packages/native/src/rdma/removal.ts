@@ -22,7 +22,13 @@ export function onDeviceFileRemoved(release: Release): void {
 
 function releaseRemoved(change: string): void {
   if (change !== 'rename') return
-  const present = new Set(Array.from(verbs().listDevices(), ({ name }) => name))
+  const present = new Set<string>()
+  try {
+    for (const { name } of verbs().listDevices()) present.add(name)
+  } catch {
+    // At the limit on open files no device can be seen, which does not mean that any has gone.
+    return
+  }
   for (const release of releases) release(present)
   verbs().forgetRemovedDevices()
 }
