@@ -1,15 +1,9 @@
 // Where the benchmarks run: which links there are, and what each must be called in a report.
-import { existsSync, readdirSync, readFileSync } from 'node:fs'
-import { availableParallelism, cpus, networkInterfaces, release, type } from 'node:os'
+import { availableParallelism, cpus, release, type } from 'node:os'
 import { performance } from 'node:perf_hooks'
 import type { Transport } from 'rdma-rpc'
 import type { Link } from './contenders/catalogue.js'
-
-export interface Device {
-  readonly name: string
-  readonly host: string
-  readonly softRoce: boolean
-}
+import { type Device, findDevice } from './device.js'
 
 export interface Setting {
   readonly machine: string
@@ -22,8 +16,6 @@ export interface Setting {
   readonly links: readonly Link[]
   readonly linkNames: Record<Link, string>
 }
-
-const DEVICES = '/sys/class/infiniband'
 
 export function detectSetting(remoteTransport: Transport | undefined): Setting {
   const model = cpus()[0]?.model.trim() ?? 'unknown CPU'
@@ -53,25 +45,6 @@ export function detectSetting(remoteTransport: Transport | undefined): Setting {
       none: 'one process',
     },
   }
-}
-
-/** The first device whose network interface has an IPv4 address. */
-function findDevice(): Device | undefined {
-  for (const name of list(DEVICES)) {
-    // Only Soft-RoCE names a parent interface; a card lists its interfaces under its PCI device.
-    const parent = `${DEVICES}/${name}/parent`
-    const softRoce = existsSync(parent)
-    const interfaces = softRoce ? [readFileSync(parent, 'utf8').trim()] : list(`${DEVICES}/${name}/device/net`)
-    const host = interfaces
-      .flatMap((netdev) => networkInterfaces()[netdev] ?? [])
-      .find(({ family, internal }) => family === 'IPv4' && !internal)?.address
-    if (host) return { name, host, softRoce }
-  }
-  return undefined
-}
-
-function list(directory: string): string[] {
-  return existsSync(directory) ? readdirSync(directory) : []
 }
 
 /** The best of many batches, since a batch may be interrupted. */

@@ -40,7 +40,6 @@ export const catalogue: readonly Listing[] = [
 ]
 
 export const everyValue = transports.map((link) => `${link}-value`)
-export const everyStruct = transports.map((link) => `${link}-struct`)
 /** The field for small calls. */
 export const everyRpc = catalogue.map(({ id }) => id).filter((id) => id !== 'tcp-struct' && id !== 'zeromq-ipc')
 

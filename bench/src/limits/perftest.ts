@@ -1,4 +1,4 @@
-import type { Device } from '../setting.js'
+import type { Device } from '../device.js'
 import { runAgainstItself } from './tool.js'
 
 const MiB = 2 ** 20
