@@ -65,15 +65,20 @@ test('every link leads somewhere, and the README lists every page', () => {
 })
 
 test('the messages in the troubleshooting page are ones that the code has', () => {
-  const sources = ['core', 'native', 'rpc'].flatMap((name) => filesIn(`packages/${name}/src`, /(?<!\.test)\.ts$/))
+  const sources = ['core', 'native', 'rpc'].flatMap((name) =>
+    filesIn(`packages/${name}/src`, /(?<!\.test|\.fixture)\.ts$/),
+  )
   const code = sources.map(read).join('')
   const [tables] = read('docs/troubleshooting.md').split('## Without a message')
   const messages = tables.match(/^\| `[^|]+/gm).flatMap((cell) => cell.split('`').filter((_, index) => index % 2 === 1))
   expect(messages.filter((message) => !code.includes(message))).toEqual([])
 })
 
-test('the manual names every value that the package exports', async () => {
-  const manual = pages.map(read).join('')
-  const entries = await Promise.all([import('rdma-rpc'), import('rdma-rpc/verbs'), import('rdma-rpc/otel')])
-  expect(entries.flatMap(Object.keys).filter((name) => !new RegExp(`\\b${name}\\b`).test(manual))).toEqual([])
+test.each(filesIn('api', /\.md$/))('the manual names every export, option and member in %s', (record) => {
+  const declared = /^export (?:\w+|\{) (\w+)|^ +(?:readonly )?(?!new |constructor)([a-z]\w*)\??[(:<]/gm
+  const names = [...read(record).matchAll(declared)].map(([, exported, member]) => exported ?? member)
+  const code = filesIn('docs', /^[\w-]+\.md$/).flatMap((page) => read(page).match(/^```.*?^```|`[^`\n]+`/gms))
+  const mentioned = new Set(code.join(' ').match(/\w+/g))
+  expect(names).not.toEqual([])
+  expect(names.filter((name) => !mentioned.has(name))).toEqual([])
 })
