@@ -136,6 +136,34 @@ test("one-way messages are held back by their handlers' progress, and block no c
   await expect.poll(server.counts).toMatchObject({ slowNotes: 3 * itemsInWindow })
 })
 
+describe('one-way messages that are taken back while they wait', () => {
+  async function stalled() {
+    const { client, connection } = await setUp({ maxQueuedBytes: MiB })
+    await client.slowNote(new Uint8Array(windowBytes))
+    const takeBack = async (length) => {
+      const controller = new AbortController()
+      const sending = failureOf(client.slowNote(new Uint8Array(length), { signal: controller.signal }))
+      controller.abort()
+      expect((await sending).code).toBe('CANCELLED')
+    }
+    return { client, connection, takeBack }
+  }
+
+  test.each([false, true])('leave room for other calls (behind one that still waits: %s)', async (isBehind) => {
+    const { client, takeBack } = await stalled()
+    if (isBehind) client.slowNote(new Uint8Array(1)).catch(() => {})
+    for (const _ of range(8)) await takeBack(MiB / 2)
+    await roundTrips(client)
+  })
+
+  test('do not hold up a graceful close', async () => {
+    const { connection, takeBack } = await stalled()
+    await takeBack(1)
+    await connection.close({ graceMs: Infinity })
+    expect(connection.stats()).toMatchObject({ connections: 0, activeCalls: 0 })
+  })
+})
+
 describe("a connection's bound", () => {
   const refusal = { code: 'RESOURCE_EXHAUSTED', message: expect.stringContaining('maxBufferedBytes') }
 

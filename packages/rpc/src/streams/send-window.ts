@@ -11,9 +11,12 @@ export const itemOverheadBytes = 32
 export class Pending {
   /** Called once, when the item has left or with the reason why it never will. Not after `withdraw`. */
   listener: ((error: RpcError | undefined) => void) | undefined
+  /** Its share of the outbox's `parkedBytes`. */
+  parkedBytes = 0
 
   constructor(
     readonly message: Message,
+    /** Undefined once it is withdrawn, or if it went straight to the outbox. */
     public body: Encoded | undefined,
   ) {}
 }
@@ -85,7 +88,7 @@ export class SendWindow {
     const pending = new Pending(new Message(this.type, flags, methodId, this.callId, body), body)
     if (this.isReady) return this.release(pending) ? undefined : pending
     if (outbox.isOverLimit) throw outbox.overLimit()
-    outbox.parkedBytes += pending.message.heldBytes
+    this.charge(pending, pending.message.heldBytes)
     this.parked.push(pending)
     return pending
   }
@@ -100,6 +103,11 @@ export class SendWindow {
     pending.body = undefined
     pending.message.drop()
     if (pending === this.inOutbox) this.onSettled(pending, false, undefined)
+    else if (pending.parkedBytes > 0) {
+      // Its place in the queue still counts, until the items before it have gone.
+      this.charge(pending, pending.message.heldBytes - pending.message.byteLength)
+      this.advance()
+    }
   }
 
   onCredit(frame: Frame): void {
@@ -114,7 +122,7 @@ export class SendWindow {
     if (this.closedBy !== undefined) return
     this.closedBy = error
     const unsent = this.parked.takeAll()
-    for (const { message } of unsent) this.session.outbox.parkedBytes -= message.heldBytes
+    for (const pending of unsent) this.charge(pending, 0)
     if (this.inOutbox !== undefined) unsent.unshift(this.inOutbox)
     this.inOutbox = undefined
     this.hasLostItems = unsent.length > 0
@@ -129,6 +137,11 @@ export class SendWindow {
     const { beforeFirstItem } = this
     this.beforeFirstItem = undefined
     beforeFirstItem?.()
+  }
+
+  private charge(pending: Pending, parkedBytes: number): void {
+    this.session.outbox.parkedBytes += parkedBytes - pending.parkedBytes
+    pending.parkedBytes = parkedBytes
   }
 
   /** Hands an item to the outbox, and tells whether it has left. */
@@ -156,10 +169,12 @@ export class SendWindow {
   }
 
   private advance(): void {
-    if (this.session.isClosed) return
-    while (this.credit > 0 && this.inOutbox === undefined && this.parked.length > 0) {
-      const pending = this.parked.shift() as Pending
-      this.session.outbox.parkedBytes -= pending.message.heldBytes
+    if (this.session.isClosed || this.busy) return
+    for (let pending = this.parked.peek(); pending !== undefined; pending = this.parked.peek()) {
+      const isWithdrawn = pending.body === undefined
+      if (!isWithdrawn && (this.credit <= 0 || this.inOutbox !== undefined)) break
+      this.parked.shift()
+      this.charge(pending, 0)
       if (this.release(pending)) pending.listener?.(undefined)
     }
     if (!this.isIdle) return
