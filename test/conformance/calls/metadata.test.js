@@ -86,16 +86,18 @@ test('a caller that does not ask for reply metadata is not disturbed by it', asy
   expect(await collect(client.serverStream())).toEqual([{ a: 'b' }])
 })
 
-test('an onMetadata listener that throws is logged, and the call goes on', async () => {
+test.each(['throws', 'rejects'])('an onMetadata listener that %s is logged, and the call goes on', async (how) => {
   const { client, connection } = await localPair(
     kinds,
     handlersOf(() => 'result'),
   )
   const onMetadata = () => {
-    throw new Error('A careless listener.')
+    const error = new Error('A careless listener.')
+    if (how === 'throws') throw error
+    return Promise.reject(error)
   }
   expect(await client.unary(0, { onMetadata })).toBe('result')
-  expect(connection.logs).toMatchObject([{ error: 'A careless listener.' }])
+  expect(connection.logs).toMatchObject([{ method: 'kinds/unary', error: 'A careless listener.' }])
 })
 
 test('a key named __proto__ stays a key, and no error shows a value', async () => {

@@ -13,9 +13,10 @@ import { unexpectedFrame } from './caller.js'
 import { encodeFailure, toPublicError, unsendableOutput } from './failure.js'
 import type { Invocation } from './invocation.js'
 import { isMetadata } from './metadata.js'
+import { isThenable } from './promises.js'
 import type { Served } from './registry.js'
 import { ReplyMetadataSender } from './reply-metadata.js'
-import { decode, inputOf, isThenable, undecodable } from './validation.js'
+import { decode, inputOf, undecodable } from './validation.js'
 
 /** A call as its handler sees it, and its end on the wire. A one-way message has id 0, and no answer. */
 export class IncomingCall extends CallContext implements Call<Errors> {
@@ -240,6 +241,6 @@ export class IncomingCall extends CallContext implements Call<Errors> {
   }
 
   private runEndListener(listener: () => void): void {
-    this.session.endpoint.guard('An onEnd listener', listener)
+    this.session.endpoint.guard('An onEnd listener', listener, this.method)
   }
 }

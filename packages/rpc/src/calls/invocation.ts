@@ -9,8 +9,9 @@ import { capture, type Encoded, noBody } from '../wire/encoded.js'
 import { unsendableOutput } from './failure.js'
 import type { IncomingCall } from './incoming-call.js'
 import { chainOf, runChain } from './middleware.js'
+import { isThenable } from './promises.js'
 import type { Served } from './registry.js'
-import { type Checked, inputOf, isThenable, receive, whenChecked } from './validation.js'
+import { type Checked, inputOf, receive, whenChecked } from './validation.js'
 
 /** Runs the handler of a call that is not plain: after validation, inside middleware, and with its streams. */
 export class Invocation implements StreamOwner {

@@ -85,11 +85,7 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
   onReplyMetadata(metadata: Metadata): void {
     this.sawMetadata = true
     this.extra.replyMetadata = metadata
-    try {
-      this.onMetadata?.(metadata)
-    } catch (err) {
-      this.router.endpoint.settings.logger.error({ method: this.method, err }, 'An onMetadata listener threw.')
-    }
+    this.router.endpoint.guard('An onMetadata listener', () => this.onMetadata?.(metadata), this.method)
   }
 
   onAnswered(): void {

@@ -5,3 +5,17 @@ export function handled<T>(promise: Promise<T>): Promise<T> {
 }
 
 function ignore(): void {}
+
+export function isThenable(candidate: unknown): candidate is PromiseLike<unknown> {
+  return typeof (candidate as PromiseLike<unknown> | null | undefined)?.then === 'function'
+}
+
+/** Runs a user's callback whose result nobody awaits. It may be async, so a rejection counts as a failure too. */
+export function runGuarded(callback: () => unknown, onFailure: (thrown: unknown) => void): void {
+  try {
+    const returned = callback()
+    if (isThenable(returned)) returned.then(undefined, onFailure)
+  } catch (thrown) {
+    onFailure(thrown)
+  }
+}

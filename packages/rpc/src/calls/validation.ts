@@ -2,6 +2,7 @@ import { type Code, type Frame, messageOf, RpcError } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import type { PayloadSpec } from '../contract/method-spec.js'
 import { describeIssues, type MessageSource } from '../encoding/index.js'
+import { isThenable } from './promises.js'
 
 /** Names a received payload in errors. A bad input is the caller's fault, and a bad output the handler's. */
 export interface Subject {
@@ -64,8 +65,4 @@ export function receive(
 export function whenChecked(checking: Checked | Promise<Checked>, listener: (checked: Checked) => void): void {
   if (checking instanceof Promise) checking.then(listener)
   else listener(checking)
-}
-
-export function isThenable(candidate: unknown): candidate is PromiseLike<unknown> {
-  return typeof (candidate as PromiseLike<unknown> | null | undefined)?.then === 'function'
 }

@@ -2,9 +2,9 @@ import type { LinkStats } from '@rdma-rpc/core'
 import { EventEmitter } from 'eventemitter3'
 import type { Stats } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
+import { runGuarded } from '../calls/promises.js'
 import { Registry } from '../calls/registry.js'
 import { Stragglers } from '../calls/stragglers.js'
-import { isThenable } from '../calls/validation.js'
 import { Keepalive } from '../session/keepalive.js'
 import type { Session } from '../session/session.js'
 import { connectionClose, connectionOpen } from './diagnostics.js'
@@ -88,14 +88,8 @@ export class Endpoint {
   }
 
   /** Runs a user's listener, whose failure is logged and harms nothing else. */
-  guard(what: string, listener: () => unknown): void {
-    const log = (err: unknown): void => this.settings.logger.error({ err }, `${what} threw.`)
-    try {
-      const returned = listener()
-      if (isThenable(returned)) returned.then(undefined, log)
-    } catch (thrown) {
-      log(thrown)
-    }
+  guard(what: string, listener: () => unknown, method?: string): void {
+    runGuarded(listener, (err) => this.settings.logger.error({ method, err }, `${what} threw.`))
   }
 }
 

@@ -2,6 +2,7 @@ import { checkInteger, type LinkOptions, type Logger, longestTimerMs, RpcError }
 import type { Middleware } from '../api/calls.js'
 import type { EndpointOptions } from '../api/endpoints.js'
 import type { CloseOptions } from '../api/peer.js'
+import { runGuarded } from '../calls/promises.js'
 import { defaultLogger } from '../default-logger.js'
 import { checkExposed } from '../memory/expose.js'
 import type { KeepaliveSettings } from '../session/keepalive.js'
@@ -101,11 +102,8 @@ function guardLogger(logger: Logger): Logger {
   const guard = (level: keyof Logger): Logger['warn'] => {
     if (typeof logger?.[level] !== 'function') throw invalid(`logger needs a ${level} method, as a pino logger has.`)
     return (fields, message) => {
-      try {
-        logger[level](fields, message)
-      } catch (err) {
-        defaultLogger.error({ err, unlogged: message }, 'The logger threw.')
-      }
+      const report = (err: unknown): void => defaultLogger.error({ err, unlogged: message }, 'The logger threw.')
+      runGuarded(() => logger[level](fields, message), report)
     }
   }
   return { debug: guard('debug'), info: guard('info'), warn: guard('warn'), error: guard('error') }
