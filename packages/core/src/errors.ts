@@ -54,6 +54,11 @@ export function toRpcError(thrown: unknown, code: Code, doing: string): RpcError
   return thrown instanceof RpcError ? thrown : new RpcError(code, `${doing}: ${messageOf(thrown)}`, { cause: thrown })
 }
 
+/** For a mistake in what a user passed. */
+export function invalid(message: string): RpcError {
+  return new RpcError('INVALID_ARGUMENT', message)
+}
+
 /** For bytes that no correct peer sends. It costs the peer its connection. */
 export function protocolError(what: string): RpcError {
   return new RpcError('INTERNAL', `The peer broke the protocol: ${what}.`)
@@ -74,5 +79,5 @@ export function checkInteger(name: string, value: unknown, min: number, max = Nu
   if (typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max) return value
   const range = max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`
   const given = typeof value === 'number' ? value : `a value of type ${typeof value}`
-  throw new RpcError('INVALID_ARGUMENT', `${name} must be a whole number ${range}, not ${given}.`)
+  throw invalid(`${name} must be a whole number ${range}, not ${given}.`)
 }

@@ -38,12 +38,10 @@ export function unsendableOutput(spec: MethodSpec, cause: unknown, session: Sess
 
 /** What the caller may learn of anything that a handler throws. The rest is logged. */
 export function toPublicError(thrown: unknown, spec: MethodSpec, session: Session): RpcError {
-  if (thrown instanceof RpcError) {
-    if (!nestedErrors.has(thrown)) return thrown
-    if (thrown.code === 'CANCELLED') return new RpcError(thrown.code, `A call made by ${spec.name} was cancelled.`)
-    if (thrown.code === 'DEADLINE_EXCEEDED')
-      return new RpcError(thrown.code, `A call made by ${spec.name} ran out of time.`)
-  }
+  if (isMeantForPeer(thrown)) return thrown
+  const code = publicCode(thrown)
+  if (code === 'CANCELLED') return new RpcError(code, `A call made by ${spec.name} was cancelled.`)
+  if (code === 'DEADLINE_EXCEEDED') return new RpcError(code, `A call made by ${spec.name} ran out of time.`)
   session.logger.error({ method: spec.name, peer: session.address, err: thrown }, 'A handler failed.')
   return bareInternal(spec)
 }

@@ -4,13 +4,14 @@ import { messageOf, RpcError } from '@rdma-rpc/core'
 import type { CallOptions, Channel } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import { channel, type Methods, method, oneway, service, stream } from '../contract/contract.js'
+import { streamsOf } from '../contract/method-spec.js'
 import { type Payload, value } from '../encoding/index.js'
 import type { MethodDescription, ServiceDescription } from '../endpoints/reflection.js'
 import { type Command, exitCodes, UsageError } from './command.js'
 import { connectionFlags, givenTimeoutMs, timeoutMsOf, withConnection } from './connection.js'
 import type { Output } from './output.js'
 import { reflectPayload } from './payloads.js'
-import { fetchServices, metadataFlag, metadataOf, streamsOf } from './services.js'
+import { fetchServices, metadataFlag, metadataOf } from './services.js'
 
 type Stub = (...args: unknown[]) => unknown
 type Items = Iterable<unknown> | AsyncIterable<unknown>

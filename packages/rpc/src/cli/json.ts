@@ -26,14 +26,8 @@ export function bytesFromJson(json: unknown, what: string): Uint8Array {
   if (typeof json === 'string') {
     const bytes = Buffer.from(json, 'base64')
     // Node skips whatever is not base64, so only a round trip shows that nothing was dropped.
-    if (
-      bytes.toString('base64url') ===
-      json
-        .replace(/={1,2}$/, '')
-        .replaceAll('+', '-')
-        .replaceAll('/', '_')
-    )
-      return bytes
+    const urlSafe = json.replaceAll('+', '-').replaceAll('/', '_')
+    if (bytes.toString('base64url') === urlSafe.replace(/={1,2}$/, '')) return bytes
   }
   throw misfit(what, 'a string in base64, such as "aGk="')
 }

@@ -1,8 +1,9 @@
+import { streamsOf } from '../contract/method-spec.js'
 import type { MethodDescription } from '../endpoints/reflection.js'
 import { type Command, exitCodes } from './command.js'
 import { connectionFlags, timeoutMsOf, withConnection } from './connection.js'
 import { formatPayload } from './payloads.js'
-import { fetchServices, metadataFlag, metadataOf, streamsOf } from './services.js'
+import { fetchServices, metadataFlag, metadataOf } from './services.js'
 
 export const list: Command = {
   name: 'list',

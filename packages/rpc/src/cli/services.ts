@@ -1,7 +1,6 @@
 import { protocolError, RpcError } from '@rdma-rpc/core'
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
-import type { Shape } from '../contract/method-spec.js'
 import { reflection, type ServiceDescription } from '../endpoints/reflection.js'
 import { isRecord } from '../wire/fields.js'
 import type { Arguments, Flag } from './command.js'
@@ -12,11 +11,6 @@ export const metadataFlag: Record<string, Flag> = {
 
 export function metadataOf(given: Arguments): Metadata {
   return Object.fromEntries(given.pairs('metadata'))
-}
-
-export function streamsOf(shape: Shape): { input: boolean; output: boolean } {
-  const both = shape === 'two-way-stream' || shape === 'channel'
-  return { input: both || shape === 'client-stream', output: both || shape === 'server-stream' }
 }
 
 /** Asks a server what it serves, and checks the answer's form. */

@@ -1,4 +1,4 @@
-import { RpcError } from '@rdma-rpc/core'
+import { invalid } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import type { Encoding } from '../encoding/encoding.js'
 import { type Payload, resolvePayload, value } from '../encoding/index.js'
@@ -61,8 +61,7 @@ function compileMethod(service: string, key: string, method: Methods[string]): M
     throw invalid(`The method ${name} needs a name of 1 to ${maxNameLength} characters, without a slash.`)
   }
   const shape = shapeOf(name, method)
-  const streamsInput = shape === 'client-stream' || shape === 'two-way-stream' || shape === 'channel'
-  const streamsOutput = shape === 'server-stream' || shape === 'two-way-stream' || shape === 'channel'
+  const { input: streamsInput, output: streamsOutput } = streamsOf(shape)
   const isCall = method.kind === 'call'
   const payloadOf = (side: Side): Side => (isCall && isStreamed(side) ? side.item : side)
   const input = compilePayload(payloadOf(method.input), `The input of ${name}`)
@@ -90,6 +89,11 @@ function compileMethod(service: string, key: string, method: Methods[string]): M
   }
 }
 
+export function streamsOf(shape: Shape): { input: boolean; output: boolean } {
+  const both = shape === 'two-way-stream' || shape === 'channel'
+  return { input: both || shape === 'client-stream', output: both || shape === 'server-stream' }
+}
+
 function shapeOf(name: string, method: Methods[string]): Shape {
   if (method?.kind === 'oneway' || method?.kind === 'channel') return method.kind
   if (method?.kind !== 'call') throw invalid(`${name} is no method. Define it with method(), oneway() or channel().`)
@@ -104,8 +108,4 @@ function isStreamed(side: Side): side is Streamed {
 function compilePayload(payload: Side, what: string): PayloadSpec {
   const { encoding, schema } = resolvePayload(payload, what)
   return { payload: payload as Payload, encoding, schema }
-}
-
-function invalid(message: string): RpcError {
-  return new RpcError('INVALID_ARGUMENT', message)
 }

@@ -63,10 +63,15 @@ export function takeBytes(memory: ByteView, start: number, end: number, owned: b
   return canShare(memory, start, end, owned, 1) ? rangeOf(memory, start, end) : copyBytes(memory, start, end)
 }
 
+export function totalBytes(parts: readonly Uint8Array[]): number {
+  let total = 0
+  for (const part of parts) total += part.byteLength
+  return total
+}
+
 /** Sends the pieces as one message. Small ones are copied now, and those over `borrowAboveBytes` are borrowed. */
 export function commitPieces(sink: MessageSink, pieces: readonly Uint8Array[]): void {
-  let total = 0
-  for (const piece of pieces) total += piece.length
+  const total = totalBytes(pieces)
   if (total > borrowAboveBytes) {
     sink.commitParts(joinSmallPieces(pieces))
     return

@@ -1,6 +1,6 @@
 import { types } from 'node:util'
 import { ByteView, RpcError, toRpcError } from '@rdma-rpc/core'
-import { commitPieces, copyBytes, detachedAdvice, isDetached, takeBytes } from './binary.js'
+import { commitPieces, copyBytes, detachedAdvice, isDetached, takeBytes, totalBytes } from './binary.js'
 import { borrowAboveBytes, type Encoding, type MessageSink, type MessageSource } from './encoding.js'
 import { describeValue } from './faults.js'
 
@@ -90,7 +90,7 @@ class StandaloneSink implements MessageSink {
   }
 
   commitParts(parts: Uint8Array[]): void {
-    this.message = new Uint8Array(parts.reduce((total, part) => total + part.length, 0))
+    this.message = new Uint8Array(totalBytes(parts))
     let at = 0
     for (const part of parts) {
       this.message.set(part, at)

@@ -1,4 +1,4 @@
-import { Cancellation, parseAddress, RpcError } from '@rdma-rpc/core'
+import { Cancellation, invalid, parseAddress, RpcError } from '@rdma-rpc/core'
 import type { BalanceOptions, Connection, ConnectOptions } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
 import { ClientConnection, SingleConnection } from './connection.js'
@@ -7,7 +7,7 @@ import { Fleet } from './fleet.js'
 import { checkEncryptable } from './links.js'
 import { Resolver } from './resolver.js'
 import { Balancer } from './routers.js'
-import { checkChoice, checkMs, checkObject, invalid } from './settings.js'
+import { checkChoice, checkMs, checkObject } from './settings.js'
 
 /** Once one server has answered, the others get this long, or as long again as it took, before `connect` resolves. */
 const minWaitForOthersMs = 1000

@@ -1,4 +1,4 @@
-import type { LinkStats } from '@rdma-rpc/core'
+import { invalid, type LinkStats } from '@rdma-rpc/core'
 import { EventEmitter } from 'eventemitter3'
 import type { Stats } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
@@ -9,7 +9,7 @@ import { Keepalive } from '../session/keepalive.js'
 import type { Session } from '../session/session.js'
 import { connectionClose, connectionOpen } from './diagnostics.js'
 import { pinnedPoolBytes } from './links.js'
-import { checkChoice, invalid, type Settings } from './settings.js'
+import { checkChoice, type Settings } from './settings.js'
 
 export class Tally {
   calls = 0

@@ -1,4 +1,4 @@
-import { type Code, checkInteger, formatAddress, RpcError } from '@rdma-rpc/core'
+import { type Code, checkInteger, formatAddress, invalid, RpcError } from '@rdma-rpc/core'
 import type { ConnectOptions } from '../api/endpoints.js'
 import { copyMetadata } from '../calls/metadata.js'
 import type { MethodSpec } from '../contract/method-spec.js'
@@ -6,7 +6,7 @@ import type { Session } from '../session/session.js'
 import { Backend, type BackendOwner, type ReconnectSettings } from './backend.js'
 import { Dialler, type Target } from './dialler.js'
 import { Endpoint } from './endpoint.js'
-import { checkMs, checkObject, checkSettings, invalid } from './settings.js'
+import { checkMs, checkObject, checkSettings } from './settings.js'
 
 const routineCodes: readonly Code[] = ['UNAVAILABLE', 'DEADLINE_EXCEEDED', 'CANCELLED']
 

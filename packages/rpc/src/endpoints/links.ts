@@ -4,13 +4,13 @@ import {
   type DialOptions,
   dialTcp,
   formatAddress,
+  invalid,
   type Link,
   type LinkListener,
   type ListenOptions,
   listenTcp,
   type RdmaOptions,
 } from '@rdma-rpc/core'
-import { invalid } from './settings.js'
 
 type Native = typeof import('@rdma-rpc/native')
 

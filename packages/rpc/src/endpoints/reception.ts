@@ -1,4 +1,4 @@
-import { type Admission, checkInteger, FrameType, type Link, RpcError, toRpcError } from '@rdma-rpc/core'
+import { type Admission, checkInteger, FrameType, invalid, type Link, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { ServerOptions } from '../api/endpoints.js'
 import { admit, welcome } from '../session/handshake.js'
 import { type Health, healthy } from '../session/health.js'
@@ -6,7 +6,7 @@ import { Session } from '../session/session.js'
 import { encodeFields } from '../wire/fields.js'
 import type { Offer } from './auto-listener.js'
 import type { Endpoint } from './endpoint.js'
-import { checkMs, invalid } from './settings.js'
+import { checkMs } from './settings.js'
 
 /** Strangers must not be able to fill the log. */
 const warningIntervalMs = 60_000

@@ -1,5 +1,5 @@
 import type { TlsOptions } from 'node:tls'
-import { FrameType, type LinkListener, type ListenOptions, parseAddress, RpcError } from '@rdma-rpc/core'
+import { FrameType, invalid, type LinkListener, type ListenOptions, parseAddress, RpcError } from '@rdma-rpc/core'
 import type { Handlers } from '../api/calls.js'
 import type { EndpointOptions, Server, ServerOptions, Stats } from '../api/endpoints.js'
 import type { CloseOptions, Peer } from '../api/peer.js'
@@ -11,7 +11,7 @@ import { Endpoint } from './endpoint.js'
 import { listenLink } from './links.js'
 import { Reception } from './reception.js'
 import { addReflection } from './reflection.js'
-import { checkObject, checkSettings, graceOf, invalid } from './settings.js'
+import { checkObject, checkSettings, graceOf } from './settings.js'
 
 export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}): Server<Auth> {
   return new RpcServer(options)

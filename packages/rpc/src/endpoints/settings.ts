@@ -1,4 +1,4 @@
-import { checkInteger, type LinkOptions, type Logger, longestTimerMs, RpcError } from '@rdma-rpc/core'
+import { checkInteger, invalid, type LinkOptions, type Logger, longestTimerMs } from '@rdma-rpc/core'
 import type { Middleware } from '../api/calls.js'
 import type { EndpointOptions } from '../api/endpoints.js'
 import type { CloseOptions } from '../api/peer.js'
@@ -84,10 +84,6 @@ export function checkObject<T extends object>(name: string, value: T): T {
 export function checkChoice<const T extends string>(name: string, value: unknown, choices: readonly T[]): T {
   if (choices.includes(value as T)) return value as T
   throw invalid(`${name} must be one of ${choices.map((choice) => `'${choice}'`).join(', ')}.`)
-}
-
-export function invalid(message: string): RpcError {
-  return new RpcError('INVALID_ARGUMENT', message)
 }
 
 function checkKeepalive({ intervalMs = 10_000, timeoutMs = 20_000 }: Partial<KeepaliveSettings>): KeepaliveSettings {

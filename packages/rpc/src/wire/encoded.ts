@@ -1,4 +1,5 @@
 import { ByteView, RpcError } from '@rdma-rpc/core'
+import { totalBytes } from '../encoding/binary.js'
 import { borrowAboveBytes, type Encoding, type MessageSink } from '../encoding/encoding.js'
 
 /** A message's body outside any send buffer. */
@@ -55,12 +56,6 @@ class Scratch {
 }
 
 export const scratch = new Scratch()
-
-export function totalBytes(parts: readonly Uint8Array[]): number {
-  let total = 0
-  for (const part of parts) total += part.byteLength
-  return total
-}
 
 class Capture implements MessageSink, Encoded {
   parts = noBody.parts

@@ -7,9 +7,10 @@ import {
   RpcError,
   writeFrameHeader,
 } from '@rdma-rpc/core'
+import { totalBytes } from '../encoding/binary.js'
 import type { Encoding, MessageSink } from '../encoding/encoding.js'
 import { Backlog } from './backlog.js'
-import { type Encoded, foreignRegion, noBody, type Referable, scratch, totalBytes } from './encoded.js'
+import { type Encoded, foreignRegion, noBody, type Referable, scratch } from './encoded.js'
 import { Message } from './message.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
