@@ -56,7 +56,12 @@ function awaitWelcome(socket: ControlSocket, address: string, { signal, poll }: 
       onPacket(packet) {
         checkWelcome(packet, address)
         const memory = socket.mapAttachment(sharedBytes)
-        resolve(new ShmLink({ address, socket, memory, isListener: false, poll }))
+        try {
+          resolve(new ShmLink({ address, socket, memory, isListener: false, poll }))
+        } catch (error) {
+          memory.close()
+          throw error
+        }
         signal.removeEventListener('abort', onAbort)
       },
       onFault: fail,

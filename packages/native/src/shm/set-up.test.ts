@@ -1,4 +1,5 @@
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
+import { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
 import { countDescriptors, dial, listen, logger, newName, record, send } from './links.fixture.js'
 import { listenShm } from './listen.js'
@@ -50,4 +51,18 @@ test('a dial fails if the listener closes before accepting it', async () => {
   const dialling = dial(name)
   await listener.close()
   await expect(dialling).rejects.toMatchObject({ code: 'UNAVAILABLE' })
+})
+
+test('a dial whose link cannot be set up unmaps its rings', async () => {
+  const { name } = await listen()
+  const adopt = vi.spyOn(MemfdSlab, 'adopt')
+  const close = vi.spyOn(MemfdSlab.prototype, 'close')
+  const { bytes } = MemfdSlab.prototype
+  vi.spyOn(MemfdSlab.prototype, 'bytes').mockImplementation(function (...range) {
+    if (this === adopt.mock.results[0]?.value) throw new Error('no view')
+    return bytes.apply(this, range)
+  })
+  onTestFinished(() => vi.restoreAllMocks())
+  await expect(dial(name)).rejects.toThrow('no view')
+  expect(close.mock.contexts.includes(adopt.mock.results[0].value)).toBe(true)
 })
