@@ -8,3 +8,6 @@ export class ByteView {
     this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.byteLength)
   }
 }
+
+/** Stands in where there is no memory yet, or where the last message's must not be kept alive. */
+export const noMemory = new ByteView(new Uint8Array(0))

@@ -1,4 +1,4 @@
-import { ByteView } from './byte-view.js'
+import { ByteView, noMemory } from './byte-view.js'
 
 /** Little-endian: u32 length of the body, u8 type, u8 flags, u16 method id, u32 call id. */
 export const frameHeaderBytes = 12
@@ -64,8 +64,6 @@ export function writeFrameHeader(
   view.setInt32(at + 4, type | (flags << 8) | (methodId << 16), true)
   view.setInt32(at + 8, callId, true)
 }
-
-const noMemory = new ByteView(new Uint8Array(0))
 
 /** A received frame. One object serves all frames of a connection: whoever keeps one must `copy` it. */
 export class Frame {

@@ -1,8 +1,9 @@
 import type { Socket } from 'node:net'
 import type { ByteView } from '../byte-view.js'
+import { noMemory } from '../byte-view.js'
 import type { LinkStats } from '../link.js'
 import { headerBytes, headerOf, maxBlockBytes, RecordType } from './records.js'
-import { blockBuffers, chunkBuffers, giveBuffer, noMemory } from './spare-buffers.js'
+import { blockBuffers, chunkBuffers, giveBuffer } from './spare-buffers.js'
 
 /** A block leaves unasked with this many frames, so that the peer works on them while this end makes more. */
 const framesPerBlock = 64

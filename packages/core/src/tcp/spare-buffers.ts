@@ -1,8 +1,6 @@
 import { ByteView } from '../byte-view.js'
 import { headerBytes, maxBlockBytes, maxRecordBytes } from './records.js'
 
-export const noMemory = new ByteView(Buffer.alloc(0))
-
 /** Buffers of one size that all links of a thread borrow, so that an idle connection holds none. */
 class SpareBuffers {
   private readonly spare: ByteView[] = []

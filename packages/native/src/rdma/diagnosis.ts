@@ -1,5 +1,6 @@
 import { networkInterfaces } from 'node:os'
 import { RpcError } from '@rdma-rpc/core'
+import { numaNodeOf } from '../verbs/numa.js'
 import { type DeviceAttributes, type PortAttributes, verbs } from './bindings.js'
 import { Device } from './device.js'
 import { explain, lockedMemoryLimit, noRcRemedy } from './failures.js'
@@ -17,6 +18,8 @@ export interface DeviceReport {
   readonly problem?: string
   readonly attributes?: DeviceAttributes
   readonly ports: readonly PortAttributes[]
+  /** Undefined for a software device, and on a host with one node. */
+  readonly numaNode?: number | undefined
 }
 
 export interface RdmaReport {
@@ -75,7 +78,7 @@ export function describeRdma(): RdmaReport {
   try {
     devices = verbs()
       .listDevices()
-      .map(({ name }) => describeDevice(name))
+      .map(({ name, sysfsPath }) => ({ ...describeDevice(name), numaNode: numaNodeOf(sysfsPath) }))
   } catch {
     // `problem` says why.
   }

@@ -1,5 +1,5 @@
 import { isIP } from 'node:net'
-import { checkInteger, type RdmaOptions, RpcError } from '@rdma-rpc/core'
+import { checkInteger, invalid, type RdmaOptions } from '@rdma-rpc/core'
 
 export const minBufferBytes = 1024
 export const maxBufferBytes = 16 * 1024 * 1024
@@ -40,8 +40,4 @@ function ackTimeoutExponent(ms: number): number {
   }
   // Rounded up. An exponent of 0 would mean no timeout at all.
   return Math.max(1, Math.ceil(Math.log2(ms / 0.004096)))
-}
-
-function invalid(message: string): RpcError {
-  return new RpcError('INVALID_ARGUMENT', message)
 }

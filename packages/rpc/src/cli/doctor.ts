@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { formatAddress, type Transport } from '@rdma-rpc/core'
 import { describeRdma, type RdmaReport } from '@rdma-rpc/native'
 import { type Arguments, type Command, exitCodes, UsageError } from './command.js'
-import { checkHost, type Finding, numaNodeOf } from './host-checks.js'
+import { checkHost, type Finding } from './host-checks.js'
 import { tryLink } from './link-trial.js'
 
 const transports: readonly Transport[] = ['tcp', 'shm', 'rdma']
@@ -31,7 +31,7 @@ export const doctor: Command = {
         ok,
         links: Object.fromEntries(transports.map((link) => [link, works(link)])),
         findings,
-        devices: rdma.devices.map((device) => ({ ...device, numaNode: numaNodeOf(device.name) })),
+        devices: rdma.devices,
         addresses: rdma.addresses,
         lockedMemoryLimit: rdma.lockedMemoryLimit === Infinity ? null : rdma.lockedMemoryLimit,
       },

@@ -22,12 +22,6 @@ export function checkHost(rdma: RdmaReport): Finding[] {
   return [runtime, ok('addon', 'loaded'), ...checkRdma(rdma), checkLockedMemory(rdma.lockedMemoryLimit)]
 }
 
-/** Undefined for a software device, and on a host with one node. */
-export function numaNodeOf(device: string): number | undefined {
-  const node = Number.parseInt(readOrEmpty(`/sys/class/infiniband/${device}/device/numa_node`), 10)
-  return node >= 0 ? node : undefined
-}
-
 function checkRdma({ problem: cause, hasLibraries, devices, addresses }: RdmaReport): Finding[] {
   if (!hasLibraries) return [problem('libraries', cause?.message ?? 'rdma-core cannot list the devices.')]
   const libraries = ok('libraries', 'libibverbs and librdmacm are loaded')
@@ -43,10 +37,9 @@ function checkRdma({ problem: cause, hasLibraries, devices, addresses }: RdmaRep
   ]
 }
 
-function checkDevice({ name, attributes, ports, problem: cause }: DeviceReport): Finding[] {
+function checkDevice({ name, attributes, ports, numaNode: node, problem: cause }: DeviceReport): Finding[] {
   const check = `device ${name}`
   if (cause !== undefined || attributes === undefined) return [problem(check, cause ?? 'It cannot be queried.')]
-  const node = numaNodeOf(name)
   const traits = [
     attributes.windows ? 'memory windows' : 'no memory windows',
     attributes.atomics ? 'atomics' : 'no atomics',

@@ -1,5 +1,5 @@
 import { types } from 'node:util'
-import { ByteView, RpcError, toRpcError } from '@rdma-rpc/core'
+import { ByteView, noMemory, RpcError, toRpcError } from '@rdma-rpc/core'
 import { commitPieces, copyBytes, detachedAdvice, isDetached, takeBytes, totalBytes } from './binary.js'
 import { borrowAboveBytes, type Encoding, type MessageSink, type MessageSource } from './encoding.js'
 import { describeValue } from './faults.js'
@@ -72,7 +72,6 @@ function noRegions(): never {
 }
 
 const standaloneSource: MessageSource = { maxDepth: 1, regionAt: noRegions }
-const noMemory = new ByteView(new Uint8Array(0))
 
 class StandaloneSink implements MessageSink {
   readonly maxDepth = 1

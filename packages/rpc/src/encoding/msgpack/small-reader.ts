@@ -1,11 +1,10 @@
-import { ByteView } from '@rdma-rpc/core'
+import { type ByteView, noMemory } from '@rdma-rpc/core'
 import { malformed } from '../faults.js'
 import { readText } from '../text.js'
 import { badKey, badToken, cutShort, tooDeep } from './check-body.js'
 import { readKey } from './key-cache.js'
 
 // No user code runs while a message is read, so one cursor serves the thread.
-const noMemory = new ByteView(new Uint8Array(0))
 let memory = noMemory
 let at = 0
 let end = 0
