@@ -61,7 +61,7 @@ describe.each([
     const error = await failureOf(shared.client.value(create(), options))
     expect(error.code).toBe('INVALID_ARGUMENT')
     expect(error.message).toContain('echo/value')
-    expect(error.message).toContain(path)
+    expect(error.message).toContain(`cannot be sent: ${path}`)
   })
 
   test('may nest as deeply as the limit, and no deeper', async () => {

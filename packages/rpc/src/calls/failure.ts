@@ -1,6 +1,7 @@
 import { type Code, codes, type Frame, messageOf, RpcError } from '@rdma-rpc/core'
 import { declareError } from '../contract/contract.js'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { whyUnsendable } from '../encoding/faults.js'
 import type { MessageSource } from '../encoding/index.js'
 import type { Session } from '../session/session.js'
 import { capture, type Encoded, noBody, withoutBorrowing } from '../wire/encoded.js'
@@ -25,7 +26,7 @@ export function isMeantForPeer(thrown: unknown): thrown is RpcError {
 /** Says which payload could not be sent. The encoding's own message has the path within it. */
 export function unsendable(what: string, cause: unknown): RpcError {
   const code = cause instanceof RpcError ? cause.code : 'INVALID_ARGUMENT'
-  return new RpcError(code, `${what} cannot be sent: ${messageOf(cause)}`, { cause })
+  return new RpcError(code, `${what} cannot be sent: ${whyUnsendable(cause)}`, { cause })
 }
 
 /** The same for a handler's payload, which is no fault of the caller's argument. */

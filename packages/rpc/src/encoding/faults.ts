@@ -1,12 +1,20 @@
-import { RpcError } from '@rdma-rpc/core'
+import { messageOf, RpcError } from '@rdma-rpc/core'
 
 /** For bytes that no correct encoder writes. */
 export function malformed(why: string): RpcError {
   return new RpcError('INVALID_ARGUMENT', `The message is malformed: ${why}.`)
 }
 
+const cannotSendOpening = 'Cannot send '
+
 export function cannotSend(path: readonly PropertyKey[], why: string): RpcError {
-  return new RpcError('INVALID_ARGUMENT', `Cannot send ${formatPath(path)}: ${why}`)
+  return new RpcError('INVALID_ARGUMENT', `${cannotSendOpening}${formatPath(path)}: ${why}`)
+}
+
+/** The message of a failure to encode, for a sentence that has already said that something cannot be sent. */
+export function whyUnsendable(cause: unknown): string {
+  const message = messageOf(cause)
+  return message.startsWith(cannotSendOpening) ? message.slice(cannotSendOpening.length) : message
 }
 
 const stepsAtEachEnd = 8
