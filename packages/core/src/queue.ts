@@ -1,3 +1,5 @@
+import { keepOutOfLogs } from './logger.js'
+
 /** First in, first out, in constant time: `Array.prototype.shift` copies once an array is large. */
 export class Queue<T> {
   private slots: (T | undefined)[] = new Array(8).fill(undefined)
@@ -35,3 +37,4 @@ export class Queue<T> {
     this.head = 0
   }
 }
+keepOutOfLogs(Queue)

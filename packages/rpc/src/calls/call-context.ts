@@ -1,5 +1,12 @@
-import { type CancelListener, type Cancellation, followCancellation, type RpcError } from '@rdma-rpc/core'
-import type { Metadata } from '../api/calls.js'
+import { type InspectOptions, inspect } from 'node:util'
+import {
+  type CancelListener,
+  type Cancellation,
+  followCancellation,
+  keepOutOfLogs,
+  type RpcError,
+} from '@rdma-rpc/core'
+import type { CallInfo, Metadata } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 
 /** What a call has only once somebody asks for it. */
@@ -11,6 +18,7 @@ export class CallExtras {
   controller: AbortController | undefined
   followers: Set<CancelListener> | undefined
 }
+keepOutOfLogs(CallExtras)
 
 /** The part of `CallInfo` that both sides share. */
 export abstract class CallContext {
@@ -22,6 +30,9 @@ export abstract class CallContext {
     this.spec = spec
     this.extras = undefined
   }
+
+  abstract readonly side: CallInfo['side']
+  abstract readonly peer: CallInfo['peer']
 
   get method(): string {
     return this.spec.name
@@ -56,6 +67,15 @@ export abstract class CallContext {
     extra.followers ??= new Set()
     extra.followers.add(listener)
     return () => extra.followers?.delete(listener)
+  }
+
+  /** Without the metadata, which can hold credentials. */
+  toJSON(): object {
+    return { method: this.method, side: this.side, peer: this.peer?.address }
+  }
+
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    return `Call ${inspect(this.toJSON(), options)}`
   }
 
   protected get extra(): CallExtras {

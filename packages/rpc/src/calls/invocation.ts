@@ -1,4 +1,4 @@
-import { type Frame, FrameType, RpcError } from '@rdma-rpc/core'
+import { type Frame, FrameType, keepOutOfLogs, RpcError } from '@rdma-rpc/core'
 import type { Session } from '../session/session.js'
 import { ChannelStream } from '../streams/channel-stream.js'
 import { ItemSender } from '../streams/item-sender.js'
@@ -191,3 +191,4 @@ export class Invocation implements StreamOwner {
     this.session.logger.error({ method: this.call.method, err }, 'A source threw while it was closed.')
   }
 }
+keepOutOfLogs(Invocation)

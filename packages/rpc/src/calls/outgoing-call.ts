@@ -25,21 +25,22 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
   peer: Peer | undefined
   readonly output: ItemStream | undefined
   windowBytes: number | undefined
+  // These four are private at run time too, so that a logger which takes a call's fields does not find them.
+  readonly #router: Router
+  readonly #options: CallOptions | undefined
   /** The streamed input, until something reads it. */
-  private source: Source | undefined
-  private delivery: Delivery | undefined
+  #source: Source | undefined
+  #delivery: Delivery | undefined
   private onMetadata: ((reply: Metadata) => void) | undefined
   private sawMetadata = false
   private isSettled = false
   private resolve: ((value: unknown) => void) | undefined
   private reject: ((error: unknown) => void) | undefined
 
-  constructor(
-    private readonly router: Router,
-    spec: MethodSpec,
-    private readonly options: CallOptions | undefined,
-  ) {
+  constructor(router: Router, spec: MethodSpec, options: CallOptions | undefined) {
     super(spec)
+    this.#router = router
+    this.#options = options
     const Output = spec.shape === 'channel' ? ChannelStream : ItemStream
     if (spec.streamsOutput) this.output = new Output(this, spec.output, outputOf(spec.name))
   }
@@ -53,7 +54,7 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
             this.resolve = resolve
             this.reject = reject
           })
-    this.router.endpoint.tally.calls++
+    this.#router.endpoint.tally.calls++
     try {
       this.run(this.prepare(input))
     } catch (error) {
@@ -68,7 +69,7 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
 
   abort(error: RpcError): void {
     if (this.isSettled || this.extras?.cancelledBy !== undefined) return
-    const wasRunning = this.delivery?.cancel(error) === true
+    const wasRunning = this.#delivery?.cancel(error) === true
     this.announceCancellation(error)
     // Middleware that has not called `next` cannot pass the error on.
     if (!wasRunning) this.fail(error)
@@ -85,7 +86,7 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
   onReplyMetadata(metadata: Metadata): void {
     this.sawMetadata = true
     this.extra.replyMetadata = metadata
-    this.router.endpoint.guard('An onMetadata listener', () => this.onMetadata?.(metadata), this.method)
+    this.#router.endpoint.guard('An onMetadata listener', () => this.onMetadata?.(metadata), this.method)
   }
 
   onAnswered(): void {
@@ -94,9 +95,9 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
 
   /** Starts reading the source. Returns whether there is one, which no later attempt can read again. */
   onStarted(exchange: Exchange): boolean {
-    const { source } = this
+    const source = this.#source
     if (source === undefined) return false
-    this.source = undefined
+    this.#source = undefined
     const sender = exchange.sender as ItemSender
     pump(source, sender, (error) => this.logCloseError(error)).then(
       () => exchange.endInput(),
@@ -110,8 +111,10 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
 
   /** Everything that the user passed is captured here, before any middleware runs. */
   private prepare(input: unknown): Delivery {
-    const { spec, router, options = {} } = this
-    if (spec.streamsInput && spec.shape !== 'channel') this.source = checkSource(input, `The input of ${spec.name}`)
+    const { spec } = this
+    const router = this.#router
+    const options = this.#options === undefined ? {} : this.#options
+    if (spec.streamsInput && spec.shape !== 'channel') this.#source = checkSource(input, `The input of ${spec.name}`)
     if (!isRecord(options))
       throw new RpcError('INVALID_ARGUMENT', `The options of ${spec.name} must be a plain object.`)
     const { metadata, onMetadata, signal, timeoutMs, parent, waitForReady, streamWindowBytes } = options as CallOptions
@@ -135,12 +138,12 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
         this.abort(error)
       })
     }
-    this.delivery = new Delivery(this, router, body, waitForReady === true)
-    return this.delivery
+    this.#delivery = new Delivery(this, router, body, waitForReady === true)
+    return this.#delivery
   }
 
   private run(delivery: Delivery): void {
-    const chain = chainOf(this.router.endpoint.settings.use)
+    const chain = chainOf(this.#router.endpoint.settings.use)
     const running = chain.length === 0 ? delivery.run() : runChain(chain, this, () => delivery.run())
     running.then(
       () => this.succeed(delivery.result),
@@ -157,8 +160,8 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
   private fail(error: unknown): void {
     if (!this.settle(true)) return
     // Middleware can throw while the call is still under way.
-    if (this.delivery?.isRunning)
-      this.delivery.cancel(new RpcError('CANCELLED', `The call ${this.method} was cancelled.`))
+    if (this.#delivery?.isRunning)
+      this.#delivery.cancel(new RpcError('CANCELLED', `The call ${this.method} was cancelled.`))
     this.output?.fail(fromCall(error))
     this.reject?.(fromCall(error))
   }
@@ -166,13 +169,13 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
   private settle(failed: boolean): boolean {
     if (this.isSettled) return false
     this.isSettled = true
-    this.router.endpoint.tally.end(failed)
+    this.#router.endpoint.tally.end(failed)
     this.extras?.cancellation?.stop()
-    if (this.source !== undefined) discardSource(this.source).catch((error) => this.logCloseError(error))
+    if (this.#source !== undefined) discardSource(this.#source).catch((error) => this.logCloseError(error))
     return true
   }
 
   private logCloseError(err: unknown): void {
-    this.router.endpoint.settings.logger.error({ method: this.method, err }, 'A source threw while it was closed.')
+    this.#router.endpoint.settings.logger.error({ method: this.method, err }, 'A source threw while it was closed.')
   }
 }

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util'
-import { FrameType } from '@rdma-rpc/core'
+import { FrameType, keepOutOfLogs } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { Session } from '../session/session.js'
 import { copyMetadata, encodeWithinLimit } from './metadata.js'
@@ -23,3 +23,4 @@ export class ReplyMetadataSender {
     this.last = metadata
   }
 }
+keepOutOfLogs(ReplyMetadataSender)

@@ -36,6 +36,8 @@ export interface MethodSpec {
   readonly signature: Signature
   /** Equal for equal signatures, so that a contract defined again and again takes one id. */
   readonly signatureKey: string
+  /** A logged call shows this, and not the schemas. */
+  toJSON(): string
 }
 
 const maxNameLength = 256
@@ -86,6 +88,7 @@ function compileMethod(service: string, key: string, method: Methods[string]): M
     errors,
     signature,
     signatureKey,
+    toJSON: () => name,
   }
 }
 

@@ -3,6 +3,7 @@ import {
   type Frame,
   FrameType,
   firstOptionalFrameType,
+  keepOutOfLogs,
   type Link,
   type LinkReceiver,
   type Logger,
@@ -251,3 +252,4 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     for (const watcher of [...this.watchers]) watcher()
   }
 }
+keepOutOfLogs(Session)

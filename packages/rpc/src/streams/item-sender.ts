@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import type { RpcError } from '@rdma-rpc/core'
+import { keepOutOfLogs, type RpcError } from '@rdma-rpc/core'
 import type { Encoding } from '../encoding/index.js'
 import { capture, type Encoded } from '../wire/encoded.js'
 import type { Pending, SendWindow } from './send-window.js'
@@ -97,3 +97,4 @@ export class ItemSender {
     })
   }
 }
+keepOutOfLogs(ItemSender)

@@ -15,6 +15,7 @@ export interface StreamOwner {
 
 /** The items that a peer sends on one call. */
 export class ItemStream extends PullStream<unknown> {
+  readonly #payload: PayloadSpec
   private readonly items = new Queue<unknown>()
   private readonly costs = new Queue<number>()
   private bufferedBytes = 0
@@ -25,10 +26,11 @@ export class ItemStream extends PullStream<unknown> {
 
   constructor(
     protected readonly owner: StreamOwner,
-    private readonly payload: PayloadSpec,
+    payload: PayloadSpec,
     private readonly subject: Subject,
   ) {
     super()
+    this.#payload = payload
     const { schema } = payload
     if (schema !== undefined) this.check = (item) => validate(schema, item, subject)
   }
@@ -57,7 +59,7 @@ export class ItemStream extends PullStream<unknown> {
     if (this.ending !== undefined) return
     if (this.bufferedBytes + cost > this.chargedBytes && !this.chargeExcess(session, window, cost)) return
     try {
-      this.items.push(decode(this.payload, frame, session.source))
+      this.items.push(decode(this.#payload, frame, session.source))
     } catch (cause) {
       this.finish({ error: undecodable(this.subject, cause), isBadItem: true })
       return

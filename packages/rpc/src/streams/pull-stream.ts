@@ -1,3 +1,4 @@
+import { type InspectOptions, inspect } from 'node:util'
 import { RpcError } from '@rdma-rpc/core'
 import type { Stream } from '../api/calls.js'
 import type { Checked } from '../calls/validation.js'
@@ -50,6 +51,14 @@ export abstract class PullStream<T> implements Stream<T> {
   /** Like leaving the loop, so that a handler which disposes of its input can still answer. */
   async [Symbol.asyncDispose](): Promise<void> {
     this.abandon(undefined)
+  }
+
+  toJSON(): object {
+    return { buffered: this.buffered, ended: this.ending !== undefined }
+  }
+
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    return `Stream ${inspect(this.toJSON(), options)}`
   }
 
   protected get isAwaited(): boolean {

@@ -1,4 +1,4 @@
-import { FrameType, type RpcError } from '@rdma-rpc/core'
+import { FrameType, keepOutOfLogs, type RpcError } from '@rdma-rpc/core'
 import { type Encoded, withoutBorrowing } from './encoded.js'
 
 /** Roughly the heap that a waiting message takes beside its body, so that empty ones are bounded too. */
@@ -73,6 +73,7 @@ export class Message {
     return true
   }
 }
+keepOutOfLogs(Message)
 
 /** Frames of one call keep their order, as do one-way messages; others may pass them while they are large. */
 export function belongsToCall(type: number): boolean {
