@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module'
 import { type Logger, messageOf } from '@rdma-rpc/core'
 import type { pino as Pino } from 'pino'
+import { runGuarded } from './calls/promises.js'
 
 let standardError: Logger | undefined
 
@@ -37,4 +38,12 @@ export const defaultLogger: Logger = {
   info() {},
   warn: (fields, message) => log('warn', fields, message),
   error: (fields, message) => log('error', fields, message),
+}
+
+/** One method of a user's logger. The library logs from places that must not throw, such as finalizers. */
+export function guardLevel(logger: Logger, level: keyof Logger): Logger['warn'] {
+  return (fields, message) => {
+    const report = (err: unknown): void => defaultLogger.error({ err, unlogged: message }, 'The logger threw.')
+    runGuarded(() => logger[level](fields, message), report)
+  }
 }

@@ -1,4 +1,4 @@
-export type { Access, Block, Code, Pool, Span, Transport } from '@rdma-rpc/core'
+export type { Access, Block, Code, Span, Transport } from '@rdma-rpc/core'
 export { RpcError } from '@rdma-rpc/core'
 // The inferred type of a contract mentions it, and under pnpm a user's declarations cannot reach its own package.
 export type { StandardSchemaV1 } from '@standard-schema/spec'
@@ -16,6 +16,7 @@ export type {
 } from './api/calls.js'
 export type { Connection, ConnectOptions, Exposed, Server, ServerOptions, Stats } from './api/endpoints.js'
 export type { Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from './api/peer.js'
+export type { Pool } from './api/pool.js'
 export type { ChannelMethod, Method, OnewayMethod, Service, Streamed } from './contract/contract.js'
 export { channel, isError, method, oneway, service, stream } from './contract/contract.js'
 export type { Codec, Payload } from './encoding/index.js'

@@ -18,6 +18,7 @@ import { type Code, RpcError } from '@rdma-rpc/core'
 import type { CallInfo, Metadata, Middleware } from './api/calls.js'
 import type { Peer } from './api/peer.js'
 import { publicCode } from './calls/failure.js'
+import { checkOptionNames } from './options.js'
 
 /** Each defaults to the one that is registered globally. */
 export interface TelemetryOptions {
@@ -57,6 +58,7 @@ const carrier: TextMapGetter<Metadata> & TextMapSetter<Metadata> = {
  * It records no payload, metadata or error message, as those can hold secrets.
  */
 export function telemetry(options: TelemetryOptions = {}): Middleware {
+  checkOptionNames('telemetry()', options, { tracerProvider: true, meterProvider: true, propagator: true })
   const tracer = (options.tracerProvider ?? trace).getTracer(scope)
   const propagator = options.propagator ?? propagation
   const durations = durationsOf(options.meterProvider)

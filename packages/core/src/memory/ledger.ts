@@ -24,7 +24,7 @@ export class Ledger implements Lessor {
 
   constructor(
     readonly slab: PoolMemory,
-    private readonly logger: Logger,
+    private readonly logger: Pick<Logger, 'warn'>,
     private readonly onRoom: () => void,
   ) {
     this.ranges = new RangeAllocator(slab.byteLength)
@@ -79,14 +79,10 @@ export class Ledger implements Lessor {
     lease.release('release')
     // A heap block shares nothing with later blocks, so there is no buffer to wait for.
     if (!this.slab.recycles) lease.endExposure()
-    try {
-      this.logger.warn(
-        { bytes: lease.byteLength },
-        `A block of ${formatBytes(lease.byteLength)} was garbage-collected without release(). ` +
-          'Release every block, or its pool stays exhausted until the collector happens to run.',
-      )
-    } catch {
-      // Thrown from a finalizer, a logger's failure would end the process.
-    }
+    this.logger.warn(
+      { bytes: lease.byteLength },
+      `A block of ${formatBytes(lease.byteLength)} was garbage-collected without release(). ` +
+        'Release every block, or its pool stays exhausted until the collector happens to run.',
+    )
   }
 }

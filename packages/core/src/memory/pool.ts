@@ -6,7 +6,7 @@ import type { Logger } from '../logger.js'
 import { holdSpan, PoolBlock } from './block.js'
 import { type Allocation, Ledger } from './ledger.js'
 import type { PoolMemory } from './pool-memory.js'
-import type { Block, Pool } from './types.js'
+import type { Block } from './types.js'
 
 /** Zeroed in one turn of the event loop: well under a millisecond, page faults included. */
 const zeroStepBytes = 512 * 1024
@@ -20,8 +20,8 @@ interface Request {
   failed: boolean
 }
 
-/** Serves allocations strictly in order, so that small ones cannot starve a large one. */
-export class BlockPool implements Pool {
+/** The public `Pool`. It serves allocations strictly in order, so that small ones cannot starve a large one. */
+export class BlockPool {
   readonly #memory: PoolMemory
   readonly #ledger: Ledger
   readonly #waiting = new Set<Request>()
@@ -29,7 +29,8 @@ export class BlockPool implements Pool {
   #closing: Promise<void> | undefined
   #closed = false
 
-  constructor(memory: PoolMemory, logger: Logger) {
+  /** `logger` is called from a finalizer, so it must not throw or reject. */
+  constructor(memory: PoolMemory, logger: Pick<Logger, 'warn'>) {
     this.#memory = memory
     this.#ledger = new Ledger(memory, logger, () => this.#serveWaiting())
   }
@@ -80,7 +81,7 @@ export class BlockPool implements Pool {
     }
   }
 
-  stats(): ReturnType<Pool['stats']> {
+  stats(): { bytes: number; usedBytes: number; peakBytes: number; waits: number } {
     const { usedBytes, peakBytes } = this.#ledger
     return { bytes: this.#memory.byteLength, usedBytes, peakBytes, waits: this.#waits }
   }

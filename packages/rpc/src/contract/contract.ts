@@ -1,5 +1,6 @@
 import { RpcError } from '@rdma-rpc/core'
 import { type Payload, type Received, resolvePayload } from '../encoding/index.js'
+import { checkOptionNames } from '../options.js'
 import { compileService } from './method-spec.js'
 
 /** One side of a method that carries any number of items. */
@@ -46,6 +47,7 @@ export function method<I extends Side, O extends Side, E extends Errors = Record
   output: O,
   options?: { idempotent?: boolean; errors?: E },
 ): Method<I, O, NoInfer<E>> {
+  checkOptionNames('method()', options ?? {}, { idempotent: true, errors: true })
   const errors = Object.freeze({ ...options?.errors }) as E
   return Object.freeze({ kind: 'call', input, output, errors, idempotent: options?.idempotent === true })
 }

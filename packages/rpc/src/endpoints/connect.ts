@@ -1,13 +1,15 @@
 import { Cancellation, invalid, parseAddress, RpcError } from '@rdma-rpc/core'
 import type { BalanceOptions, Connection, ConnectOptions } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
+import { checkObject } from '../options.js'
 import { ClientConnection, SingleConnection } from './connection.js'
 import type { Target } from './dialler.js'
 import { Fleet } from './fleet.js'
 import { checkEncryptable } from './links.js'
+import { checkConnectOptionNames } from './option-names.js'
 import { Resolver } from './resolver.js'
 import { Balancer } from './routers.js'
-import { checkChoice, checkMs, checkObject } from './settings.js'
+import { checkChoice, checkMs } from './settings.js'
 
 /** Once one server has answered, the others get this long, or as long again as it took, before `connect` resolves. */
 const minWaitForOthersMs = 1000
@@ -17,6 +19,7 @@ export function connect(address: string, options?: ConnectOptions): Promise<Conn
 /** Balances over every address that the names resolve to. For one server's memory use `peers()` or `region.peer`. */
 export function connect(addresses: string[], options?: BalanceOptions): Promise<Connection>
 export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<Connection> {
+  checkConnectOptionNames(options)
   const fleet = new Fleet(options)
   const { signal, balance = 'round-robin', resolveIntervalMs = 10_000 } = options
   const tls = options.tls === undefined ? undefined : { ...checkObject('tls', options.tls) }

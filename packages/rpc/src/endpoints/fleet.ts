@@ -2,11 +2,12 @@ import { type Code, checkInteger, formatAddress, invalid, RpcError } from '@rdma
 import type { ConnectOptions } from '../api/endpoints.js'
 import { copyMetadata } from '../calls/metadata.js'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { checkOptionNames } from '../options.js'
 import type { Session } from '../session/session.js'
 import { Backend, type BackendOwner, type ReconnectSettings } from './backend.js'
 import { Dialler, type Target } from './dialler.js'
 import { Endpoint } from './endpoint.js'
-import { checkMs, checkObject, checkSettings } from './settings.js'
+import { checkMs, checkSettings } from './settings.js'
 
 const routineCodes: readonly Code[] = ['UNAVAILABLE', 'DEADLINE_EXCEEDED', 'CANCELLED']
 
@@ -37,7 +38,10 @@ export class Fleet implements BackendOwner {
     const { credentials = {}, reconnect = {}, retries = 0, timeoutMs = 20_000 } = options
     this.timeoutMs = timeoutMs === Infinity ? timeoutMs : checkMs('timeoutMs', timeoutMs, 0)
     this.retries = checkInteger('retries', retries, 0)
-    this.reconnect = reconnect === false ? undefined : checkReconnect(checkObject('reconnect', reconnect))
+    this.reconnect =
+      reconnect === false
+        ? undefined
+        : checkReconnect(checkOptionNames('reconnect', reconnect, { minMs: true, maxMs: true }))
     const checked = typeof credentials === 'function' ? credentials : copyMetadata(credentials, 'The credentials')
     this.dialler = new Dialler(this.endpoint, checked, this.timeoutMs)
   }

@@ -5,15 +5,18 @@ import type { EndpointOptions, Server, ServerOptions, Stats } from '../api/endpo
 import type { CloseOptions, Peer } from '../api/peer.js'
 import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
+import { checkObject } from '../options.js'
 import { encodeFields } from '../wire/fields.js'
 import { listenAuto, type Offer } from './auto-listener.js'
 import { Endpoint } from './endpoint.js'
 import { listenLink } from './links.js'
+import { checkServerOptionNames } from './option-names.js'
 import { Reception } from './reception.js'
 import { addReflection } from './reflection.js'
-import { checkObject, checkSettings, graceOf } from './settings.js'
+import { checkSettings, graceOf } from './settings.js'
 
 export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}): Server<Auth> {
+  checkServerOptionNames(options as ServerOptions<unknown>)
   return new RpcServer(options)
 }
 

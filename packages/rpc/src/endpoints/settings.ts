@@ -1,10 +1,10 @@
-import { checkInteger, invalid, type LinkOptions, type Logger, longestTimerMs } from '@rdma-rpc/core'
+import { checkInteger, invalid, type LinkOptions, type Logger, longestTimerMs, type RdmaOptions } from '@rdma-rpc/core'
 import type { Middleware } from '../api/calls.js'
 import type { EndpointOptions } from '../api/endpoints.js'
 import type { CloseOptions } from '../api/peer.js'
-import { runGuarded } from '../calls/promises.js'
-import { defaultLogger } from '../default-logger.js'
+import { defaultLogger, guardLevel } from '../default-logger.js'
 import { checkExposed } from '../memory/expose.js'
+import { checkOptionNames, type OptionNames } from '../options.js'
 import type { KeepaliveSettings } from '../session/keepalive.js'
 
 const KiB = 1024
@@ -26,6 +26,15 @@ const numbers = {
 
 type Numbers = Record<keyof typeof numbers, number>
 
+const rdmaNames: OptionNames<RdmaOptions> = {
+  sourceAddress: true,
+  trafficClass: true,
+  ackTimeoutMs: true,
+  queueDepth: true,
+  bufferBytes: true,
+  windows: true,
+}
+
 /** An endpoint's options, checked and with their defaults. */
 export interface Settings extends Readonly<Numbers>, LinkOptions {
   readonly expose: NonNullable<EndpointOptions['expose']>
@@ -34,14 +43,7 @@ export interface Settings extends Readonly<Numbers>, LinkOptions {
 }
 
 export function checkSettings(options: EndpointOptions & Partial<Numbers>): Settings {
-  const {
-    expose = {},
-    use = [],
-    poll = 'adaptive',
-    rdma = {},
-    keepalive = {},
-    logger,
-  } = checkObject('options', options)
+  const { expose = {}, use = [], poll = 'adaptive', rdma = {}, keepalive = {}, logger } = options
   const checked = Object.entries(numbers).map(([name, [fallback, min, max]]) => {
     return [name, checkInteger(name, options[name as keyof Numbers] ?? fallback, min, max)]
   })
@@ -59,14 +61,14 @@ export function checkSettings(options: EndpointOptions & Partial<Numbers>): Sett
     expose: typeof expose === 'function' ? expose : checkExposed(expose),
     use: [...use],
     poll: checkChoice('poll', poll, ['adaptive', 'busy', 'event']),
-    rdma: { ...checkObject('rdma', rdma) },
-    keepalive: keepalive === false ? undefined : checkKeepalive(checkObject('keepalive', keepalive)),
+    rdma: { ...checkOptionNames('rdma', rdma, rdmaNames) },
+    keepalive: keepalive === false ? undefined : checkKeepalive(keepalive),
     logger: logger === undefined ? defaultLogger : guardLogger(logger),
   }
 }
 
 export function graceOf(options: CloseOptions | undefined): number {
-  const { graceMs = 5000 } = options ?? {}
+  const { graceMs = 5000 } = checkOptionNames('close()', options ?? {}, { graceMs: true })
   return graceMs === Infinity ? graceMs : checkMs('graceMs', graceMs, 0)
 }
 
@@ -76,31 +78,24 @@ export function checkMs(name: string, value: unknown, min = 1): number {
   throw invalid(`${name} must be a number of milliseconds from ${min} to ${longestTimerMs}.`)
 }
 
-export function checkObject<T extends object>(name: string, value: T): T {
-  if (typeof value === 'object' && value !== null && !Array.isArray(value)) return value
-  throw invalid(`${name} must be an object.`)
-}
-
 export function checkChoice<const T extends string>(name: string, value: unknown, choices: readonly T[]): T {
   if (choices.includes(value as T)) return value as T
   throw invalid(`${name} must be one of ${choices.map((choice) => `'${choice}'`).join(', ')}.`)
 }
 
-function checkKeepalive({ intervalMs = 10_000, timeoutMs = 20_000 }: Partial<KeepaliveSettings>): KeepaliveSettings {
+function checkKeepalive(options: Exclude<EndpointOptions['keepalive'], false | undefined>): KeepaliveSettings {
+  checkOptionNames('keepalive', options, { intervalMs: true, timeoutMs: true })
+  const { intervalMs = 10_000, timeoutMs = 20_000 } = options
   return {
     intervalMs: checkMs('keepalive.intervalMs', intervalMs),
     timeoutMs: checkMs('keepalive.timeoutMs', timeoutMs),
   }
 }
 
-/** The library logs from places that must not throw. */
 function guardLogger(logger: Logger): Logger {
   const guard = (level: keyof Logger): Logger['warn'] => {
     if (typeof logger?.[level] !== 'function') throw invalid(`logger needs a ${level} method, as a pino logger has.`)
-    return (fields, message) => {
-      const report = (err: unknown): void => defaultLogger.error({ err, unlogged: message }, 'The logger threw.')
-      runGuarded(() => logger[level](fields, message), report)
-    }
+    return guardLevel(logger, level)
   }
   return { debug: guard('debug'), info: guard('info'), warn: guard('warn'), error: guard('error') }
 }

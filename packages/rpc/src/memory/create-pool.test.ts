@@ -20,6 +20,7 @@ test.each([
   [{ bytes: 64, hugePages: 'yes' }, 'INVALID_ARGUMENT', 'hugePages'],
   [{ bytes: 64, numaNode: -1 }, 'INVALID_ARGUMENT', 'numaNode'],
   [{ bytes: 64, logger: {} }, 'INVALID_ARGUMENT', 'warn method'],
+  [{ bytes: 64, hugepages: true }, 'INVALID_ARGUMENT', '"hugepages" is no option of createPool()'],
   [{ bytes: 2 ** 50 }, 'RESOURCE_EXHAUSTED', 'smaller pool'],
 ])('refuses %j', async (options, code, text) => {
   await expect(createPool(options)).rejects.toEqual(failure(code, text))
@@ -44,4 +45,12 @@ test('warns of a forgotten block on standard error, and does not keep the proces
     pool.tryAlloc(1024)
     for (let tries = 0; pool.stats().usedBytes > 0 && tries < 1000; tries++) await new Promise((go) => setTimeout(go, 1, gc()))`)
   expect(JSON.parse(stderr)).toMatchObject({ level: 40, bytes: 1024, msg: expect.stringContaining('release()') })
+})
+
+test.each(['() =>', 'async () =>'])('survives a logger that fails in the finalizer: %s', async (head) => {
+  const { stderr } = await run(`
+    const pool = await createPool({ bytes: 1024, logger: { warn: ${head} { throw new Error('disk full') } } })
+    pool.tryAlloc(1024)
+    for (let tries = 0; pool.stats().usedBytes > 0 && tries < 1000; tries++) await new Promise((go) => setTimeout(go, 1, gc()))`)
+  expect(JSON.parse(stderr)).toMatchObject({ msg: 'The logger threw.', err: { message: 'disk full' } })
 })

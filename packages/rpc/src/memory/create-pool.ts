@@ -5,11 +5,12 @@ import {
   formatBytes,
   HeapMemory,
   type Logger,
-  type Pool,
   type PoolMemory,
   RpcError,
 } from '@rdma-rpc/core'
-import { defaultLogger } from '../default-logger.js'
+import type { Pool } from '../api/pool.js'
+import { defaultLogger, guardLevel } from '../default-logger.js'
+import { checkOptionNames } from '../options.js'
 
 export interface PoolOptions {
   /** The pool's size. Memory becomes resident as it is touched, or all at once when a device registers it. */
@@ -25,7 +26,7 @@ export interface PoolOptions {
 /** One pool serves every connection and transport of its thread. Without the addon it serves tcp:// from the heap. */
 export async function createPool(options: PoolOptions): Promise<Pool> {
   checkOptions(options)
-  return new BlockPool(await createMemory(options), options.logger ?? defaultLogger)
+  return new BlockPool(await createMemory(options), { warn: guardLevel(options.logger ?? defaultLogger, 'warn') })
 }
 
 async function createMemory({ bytes, hugePages, numaNode }: PoolOptions): Promise<PoolMemory> {
@@ -40,6 +41,7 @@ function checkOptions(options: PoolOptions): void {
   if (typeof options !== 'object' || options === null) {
     throw new RpcError('INVALID_ARGUMENT', 'createPool() takes options, as in createPool({ bytes: 1024 * 1024 }).')
   }
+  checkOptionNames('createPool()', options, { bytes: true, hugePages: true, numaNode: true, logger: true })
   const { bytes, hugePages, numaNode, logger } = options
   checkInteger("A pool's bytes", bytes, 1)
   if (numaNode !== undefined) checkInteger("A pool's numaNode", numaNode, 0, 1023)

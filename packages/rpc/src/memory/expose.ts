@@ -1,5 +1,6 @@
 import { holdSpan, RpcError } from '@rdma-rpc/core'
 import type { Exposed } from '../api/endpoints.js'
+import { checkOptionNames } from '../options.js'
 import type { Session } from '../session/session.js'
 import { isRecord } from '../wire/fields.js'
 import { checkAccess, Region } from './region.js'
@@ -13,8 +14,9 @@ export function checkExposed(exposed: unknown): Exposed {
     throw new RpcError('INVALID_ARGUMENT', 'expose must be, or return, an object such as { table: { span, access } }.')
   }
   const entries = Object.entries(exposed).map(([name, entry]) => {
-    const { span, access } = Object(entry) as Exposed[string]
-    checkAccess(access, `The access of the exposed region ${JSON.stringify(name)}`)
+    const owner = `the exposed region ${JSON.stringify(name)}`
+    const { span, access } = checkOptionNames(owner, entry as Exposed[string], { span: true, access: true })
+    checkAccess(access, `The access of ${owner}`)
     holdSpan(span, spanOf(name)).end()
     if (span.byteLength === 0) throw new RpcError('INVALID_ARGUMENT', `${spanOf(name)} is empty.`)
     return [name, { span, access }]

@@ -1,5 +1,6 @@
 import { checkInteger, RpcError } from '@rdma-rpc/core'
 import type { Stream } from '../api/calls.js'
+import { checkOptionNames } from '../options.js'
 import { Publication, Subscription, type SubscriptionOwner } from './subscription.js'
 
 export type SubscribeOptions<T> = {
@@ -73,6 +74,7 @@ export function topic<T>(): Topic<T> {
 }
 
 function createSubscription<T>(owner: SubscriptionOwner<T>, options: SubscribeOptions<T>): Subscription<T> {
+  checkOptionNames('subscribe()', options ?? {}, { onLag: true, capacity: true, key: true })
   if (!policies.includes(options?.onLag)) {
     throw new RpcError('INVALID_ARGUMENT', `subscribe() needs an onLag policy: one of ${policies.join(', ')}.`)
   }
