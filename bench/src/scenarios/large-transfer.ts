@@ -22,15 +22,18 @@ export const largeTransfer: Scenario = {
 
 async function moveBothWays(stage: Stage, pair: Pair): Promise<Figure[]> {
   const [bytes, callsPerSecond] = stage.setting.emulated ? [256 * MiB, 10] : [1024 * MiB, 1000]
+  const loop = { kind: 'beside', perSecond: callsPerSecond } as const
   const subject = withoutCodec(pair.subject)
   const all: Figure[] = []
   let extraBytes = 0
   await stage.warmUp(loneCalls(pair), 10)
   for (const kind of ['write', 'read'] as const) {
     await stage.warmCode(pair, { kind, bytes })
-    await pair.client.prepare({ kind, bytes })
+    // The watch begins with a full collection, whose sweeping and recompiling belong in the untimed slice.
     await pair.both((end) => end.watchMemory())
-    const result = await pair.measure({ kind: 'beside', perSecond: callsPerSecond }, 0)
+    await stage.warmUp({ pair, work: { kind, bytes: bytes / 8 }, loop }, 0)
+    await pair.client.prepare({ kind, bytes })
+    const result = await pair.measure(loop, 0)
     extraBytes = Math.max(extraBytes, ...(await pair.both((end) => end.endWatch())).flat())
     await pair.client.verify()
     all.push(

@@ -1,4 +1,3 @@
-#include <cmath>
 #include <optional>
 #include <unordered_set>
 
@@ -6,6 +5,7 @@
 #include "support/callback.h"
 #include "support/handle.h"
 #include "support/module.h"
+#include "support/numbers.h"
 
 namespace rdma_rpc {
 namespace {
@@ -32,14 +32,6 @@ struct LingeringRanges {
 bool HasBackgroundWork(napi_env env) {
   uv_loop_t* loop;
   return napi_get_uv_event_loop(env, &loop) != napi_ok || loop->active_reqs.count > 0;
-}
-
-size_t ToSize(Napi::Value value) {
-  const double number = value.As<Napi::Number>().DoubleValue();
-  if (!(number >= 0 && number <= 0x1p53) || number != std::floor(number)) {
-    throw Napi::RangeError::New(value.Env(), "Expected a whole number of bytes.");
-  }
-  return static_cast<size_t>(number);
 }
 
 // Node-API refuses every call that could run JavaScript from the moment that a thread starts to end.
@@ -77,16 +69,16 @@ Napi::Value Describe(Napi::Env env, std::shared_ptr<Mapping> mapping) {
 
 Napi::Value CreateMapping(const Napi::CallbackInfo& info) {
   const Mapping::Options options{info[1].As<Napi::Boolean>(), info[2].As<Napi::Number>()};
-  return Describe(info.Env(), Mapping::Create(info.Env(), ToSize(info[0]), options));
+  return Describe(info.Env(), Mapping::Create(info.Env(), To<size_t>(info[0]), options));
 }
 
 Napi::Value CreatePrivateMapping(const Napi::CallbackInfo& info) {
-  return Describe(info.Env(), Mapping::CreatePrivate(info.Env(), ToSize(info[0])));
+  return Describe(info.Env(), Mapping::CreatePrivate(info.Env(), To<size_t>(info[0])));
 }
 
 Napi::Value AdoptMapping(const Napi::CallbackInfo& info) {
   UniqueFd fd(info[0].As<Napi::Number>().Int32Value());
-  return Describe(info.Env(), Mapping::Adopt(info.Env(), std::move(fd), ToSize(info[1])));
+  return Describe(info.Env(), Mapping::Adopt(info.Env(), std::move(fd), To<size_t>(info[1])));
 }
 
 void CloseMappingDescriptor(const Napi::CallbackInfo& info) { Mapping::From(info[0])->CloseDescriptor(); }
@@ -96,8 +88,8 @@ void CloseMapping(const Napi::CallbackInfo& info) { Handle<MappingShare>::From(i
 Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
   const Napi::Env env = info.Env();
   const std::shared_ptr<Mapping> mapping = Mapping::From(info[0]);
-  const size_t offset = ToSize(info[1]);
-  const size_t length = ToSize(info[2]);
+  const size_t offset = To<size_t>(info[1]);
+  const size_t length = To<size_t>(info[2]);
   if (offset + length > mapping->size()) throw Napi::RangeError::New(env, "The range is outside the mapping.");
   auto claim = std::make_unique<BufferClaim>();
   claim->range = mapping->range();

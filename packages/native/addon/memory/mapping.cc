@@ -7,15 +7,14 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <climits>
 
+#include "memory/mask.h"
 #include "support/errors.h"
 
 namespace rdma_rpc {
 namespace {
 
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
-constexpr int kMaxNumaNodes = 1024;
 
 struct stat StatusOf(Napi::Env env, const UniqueFd& fd) {
   struct stat status;
@@ -60,12 +59,9 @@ std::shared_ptr<Mapping> CreateHuge(Napi::Env env, size_t size) {
 // A preference, since a strict binding ends in SIGBUS or the OOM killer once the node is full. The policy belongs to
 // the file, so it also holds for pages that a peer touches first.
 void PreferNode(Napi::Env env, const AddressRange& range, int node) {
-  constexpr int kWordBits = sizeof(unsigned long) * CHAR_BIT;
-  if (node >= kMaxNumaNodes) throw SystemError(env, "mbind", EINVAL);
-  unsigned long mask[kMaxNumaNodes / kWordBits] = {};
-  mask[node / kWordBits] = 1UL << (node % kWordBits);
-  // The kernel reads one bit fewer than it is told.
-  if (syscall(SYS_mbind, range.start, range.length, MPOL_PREFERRED, mask, kMaxNumaNodes + 1UL, 0U) == 0) return;
+  NodeMask nodes;
+  nodes.Add(env, node, "mbind");
+  if (syscall(SYS_mbind, range.start, range.length, MPOL_PREFERRED, nodes.words, NodeMask::kMaxNode, 0U) == 0) return;
   const bool only_node = errno == ENOSYS && node == 0;
   if (!only_node) throw SystemError(env, "mbind");
 }

@@ -44,6 +44,8 @@ void PollSource::Enlist() {
   poller_.Add(shared_from_this());
 }
 
+void PollSource::NoteWakeUp() { poller_.has_woken_peer_ = true; }
+
 Poller::Poller(Environment& environment)
     : Resource(environment), before_sleep_(new uv_prepare_t), stay_awake_(new uv_idle_t) {
   has_other_cores_ = MayRunOnSeveralCores();
@@ -78,6 +80,11 @@ void Poller::Run() {
   const Nanos start = Now();
   if (yielded_at_ != 0) policy_.RecordTurn(start - yielded_at_);
   RunFromLoop(environment().env(), [&] { ArmIdleSources(Spin(start)); });
+  // A thread that has more to do would keep the peer that it woke waiting until the scheduler's next tick.
+  if (std::exchange(has_woken_peer_, false) && uv_backend_timeout(environment().loop()) == 0 &&
+      policy_.MayYield(start)) {
+    YieldCore();
+  }
   if (active_.empty()) {
     uv_prepare_stop(before_sleep_);
     yielded_at_ = 0;
@@ -112,15 +119,22 @@ Nanos Poller::Spin(Nanos start) {
       waited_ = true;
       if (!WantsToSpin(now)) return now;
       if (now >= quiet_end) {
-        // A wake-up often puts the peer on this very core. Yielding lets it run, and unlike sleeping leaves both
-        // threads runnable, which is what makes the scheduler move one of them away.
-        if (has_other_cores_) sched_yield();
+        if (has_other_cores_) YieldCore();
         return now;
       }
       RelaxCpu();
     }
     if (now >= slice_end) return now;
   }
+}
+
+// A wake-up often puts the peer on this very core. Yielding lets it run, and unlike sleeping leaves both threads
+// runnable, which is what makes the scheduler move one of them away.
+void Poller::YieldCore() {
+  const Nanos began = Now();
+  sched_yield();
+  policy_.RecordYield(began, Now());
+  has_woken_peer_ = false;
 }
 
 bool Poller::PollAll() {

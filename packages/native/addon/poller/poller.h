@@ -33,7 +33,6 @@ class PollSource : public std::enable_shared_from_this<PollSource> {
   // None of the methods below is called after this. Safe from inside them.
   void StopPolling() { stopped_ = true; }
   bool stopped() const { return stopped_; }
-  void set_mode(PollMode mode) { mode_ = mode; }
 
  protected:
   PollSource(Napi::Env env, PollMode mode);
@@ -45,6 +44,8 @@ class PollSource : public std::enable_shared_from_this<PollSource> {
   virtual void Arm() = 0;
   // The source is being polled again, so wake-ups are wasted. It may run inside Activate.
   virtual void Disarm() {}
+  // Says that this thread has just woken another on this host.
+  void NoteWakeUp();
 
  private:
   friend class Poller;
@@ -52,7 +53,7 @@ class PollSource : public std::enable_shared_from_this<PollSource> {
   void Enlist();
 
   Poller& poller_;
-  PollMode mode_;
+  const PollMode mode_;
   bool active_ = false;
   bool stopped_ = false;
   // Something happened since the poller last looked at the clock for this source.
@@ -74,6 +75,7 @@ class Poller final : private Resource {
   bool PollAll();
   bool PollOne(PollSource& source);
   void BeginWait(Nanos now);
+  void YieldCore();
   void ArmIdleSources(Nanos now);
   bool ShouldArm(const PollSource& source, Nanos now) const;
   bool WantsToSpin(Nanos now) const;
@@ -90,6 +92,7 @@ class Poller final : private Resource {
   Nanos wait_budget_ = 0;
   // Whether a poll has come back empty since the wait began. Work that was there at once says nothing about spinning.
   bool waited_ = false;
+  bool has_woken_peer_ = false;
   bool has_other_cores_ = false;
 };
 

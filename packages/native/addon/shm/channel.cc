@@ -54,7 +54,9 @@ void Channel::AfterWriting() {
 }
 
 void Channel::WakePeer(uint32_t reason) {
-  if ((peer_.wake.load() & reason) != 0 && peer_.wake.exchange(0) != 0) socket_->RingDoorbell();
+  if ((peer_.wake.load() & reason) == 0 || peer_.wake.exchange(0) == 0) return;
+  socket_->RingDoorbell();
+  NoteWakeUp();
 }
 
 uint32_t Channel::Take(uint32_t capacity) {

@@ -4,19 +4,15 @@
 
 #include "memory/mapping.h"
 #include "support/module.h"
+#include "support/numbers.h"
 
 namespace rdma_rpc::shm {
 namespace {
 
-uint64_t ToWord(Napi::Value value) {
-  bool lossless;
-  return value.As<Napi::BigInt>().Uint64Value(&lossless);
-}
-
 // The first two arguments are a mapping and an offset. JavaScript's share keeps the memory for the rest of the call.
 uint8_t* Locate(const Napi::CallbackInfo& info, size_t length) {
   const std::shared_ptr<Mapping> mapping = Mapping::From(info[0]);
-  const uint64_t offset = ToWord(info[1]);
+  const uint64_t offset = ToUint64(info[1]);
   if (offset > mapping->size() || length > mapping->size() - offset) {
     throw Napi::RangeError::New(info.Env(), "the range is outside the peer's pool");
   }
@@ -37,19 +33,27 @@ void Read(const Napi::CallbackInfo& info) {
   if (into.ByteLength() > 0) std::memcpy(into.Data(), from, into.ByteLength());
 }
 
+// A read fault maps the pages around it too, and writable, where a write fault maps one. So the first write to a pool
+// takes a sixteenth of the faults if it reads ahead.
+void MapByReading(const volatile uint8_t* start, size_t length) {
+  constexpr size_t kFaultAroundBytes = 64 * 1024;
+  for (size_t offset = 0; offset + kFaultAroundBytes <= length; offset += kFaultAroundBytes) (void)start[offset];
+}
+
 void Write(const Napi::CallbackInfo& info) {
   const auto from = info[2].As<Napi::Uint8Array>();
   uint8_t* to = Locate(info, from.ByteLength());
+  MapByReading(to, from.ByteLength());
   if (from.ByteLength() > 0) std::memcpy(to, from.Data(), from.ByteLength());
 }
 
 Napi::Value FetchAdd(const Napi::CallbackInfo& info) {
-  return Napi::BigInt::New(info.Env(), __atomic_fetch_add(LocateWord(info), ToWord(info[2]), __ATOMIC_SEQ_CST));
+  return Napi::BigInt::New(info.Env(), __atomic_fetch_add(LocateWord(info), ToUint64(info[2]), __ATOMIC_SEQ_CST));
 }
 
 Napi::Value CompareSwap(const Napi::CallbackInfo& info) {
-  uint64_t seen = ToWord(info[2]);
-  __atomic_compare_exchange_n(LocateWord(info), &seen, ToWord(info[3]), false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+  uint64_t seen = ToUint64(info[2]);
+  __atomic_compare_exchange_n(LocateWord(info), &seen, ToUint64(info[3]), false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
   return Napi::BigInt::New(info.Env(), seen);
 }
 

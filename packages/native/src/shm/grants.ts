@@ -5,13 +5,37 @@ import { maxPools } from './protocol.js'
 
 interface SharedPool {
   readonly id: number
-  readonly sent: Promise<void>
+  /** Undefined once the peer can receive it. */
+  sending: Promise<void> | undefined
   readonly stopWatching: () => void
 }
 
-interface OpenGrant {
-  readonly id: number
-  readonly settle: () => void
+const hasEnded = Promise.resolve()
+
+class SharedGrant implements LinkGrant {
+  /** Made only for one who has to wait. */
+  private ended: Promise<void> | undefined
+  private settle: (() => void) | undefined
+
+  constructor(
+    private readonly grants: Grants,
+    readonly id: number,
+    readonly addr: bigint,
+    readonly rkey: number,
+  ) {}
+
+  withdraw(peerStopped: boolean): Promise<void> {
+    if (peerStopped) this.grants.end(this)
+    this.ended ??= new Promise((settle) => {
+      this.settle = settle
+    })
+    return this.ended
+  }
+
+  onEnded(): void {
+    this.settle?.()
+    this.ended = hasEnded
+  }
 }
 
 /**
@@ -21,7 +45,7 @@ interface OpenGrant {
 export class Grants {
   private readonly pools = new Map<Slab, SharedPool>()
   /** The grants that the peer may still use. */
-  private readonly open = new IdTable<OpenGrant>()
+  private readonly open = new IdTable<SharedGrant>()
   private nextGrantId = 0
   private nextPoolId = 1
   private refusal: RpcError | undefined
@@ -32,15 +56,14 @@ export class Grants {
   async grant({ slab, offset }: Extent): Promise<LinkGrant> {
     if (this.refusal !== undefined) throw this.refusal
     const pool = this.pools.get(slab) ?? this.share(slab)
-    await pool.sent
-    if (this.refusal !== undefined) throw this.refusal
-    const id = this.nextGrantId++
-    const ended = new Promise<void>((settle) => this.open.add({ id, settle }))
-    const withdraw = (peerStopped: boolean): Promise<void> => {
-      if (peerStopped) this.end(id)
-      return ended
+    if (pool.sending !== undefined) {
+      await pool.sending
+      pool.sending = undefined
+      if (this.refusal !== undefined) throw this.refusal
     }
-    return { addr: BigInt(offset), rkey: pool.id, withdraw }
+    const grant = new SharedGrant(this, this.nextGrantId++, BigInt(offset), pool.id)
+    this.open.add(grant)
+    return grant
   }
 
   /** Later grants fail with `error`. */
@@ -56,12 +79,12 @@ export class Grants {
   }
 
   onPeerEnd(): void {
-    for (const { id } of this.open.all()) this.end(id)
+    for (const grant of this.open.all()) this.end(grant)
   }
 
-  private end(id: number): void {
-    this.open.get(id)?.settle()
-    if (this.open.delete(id) && this.open.size === 0) this.onNoneOpen?.()
+  end(grant: SharedGrant): void {
+    grant.onEnded()
+    if (this.open.delete(grant.id) && this.open.size === 0) this.onNoneOpen?.()
   }
 
   private share(slab: Slab): SharedPool {
@@ -73,17 +96,19 @@ export class Grants {
       throw new RpcError('RESOURCE_EXHAUSTED', `Cannot share more than ${maxPools} pools with one peer. ${remedy}`)
     }
     const id = this.nextPoolId++
-    const sent = this.socket.send({ kind: 'pool', id, byteLength: slab.byteLength }, slab).catch((cause: unknown) => {
-      this.forget(slab)
-      const message = `Cannot pass a pool to the peer (${messageOf(cause)}). Raise \`ulimit -n\`, or free some memory.`
-      throw new RpcError('RESOURCE_EXHAUSTED', message, { cause })
-    })
+    const sending = this.socket
+      .send({ kind: 'pool', id, byteLength: slab.byteLength }, slab)
+      .catch((cause: unknown) => {
+        this.forget(slab)
+        const message = `Cannot pass a pool to the peer (${messageOf(cause)}). Raise \`ulimit -n\`, or free some memory.`
+        throw new RpcError('RESOURCE_EXHAUSTED', message, { cause })
+      })
     const stopWatching = slab.onClose(() => {
       this.pools.delete(slab)
       // If this is lost, the peer keeps its mapping until the link closes.
       this.socket.send({ kind: 'poolClosed', id }).catch(() => {})
     })
-    const pool = { id, sent, stopWatching }
+    const pool = { id, sending, stopWatching }
     this.pools.set(slab, pool)
     return pool
   }

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks'
 import { protocolError, Queue, type RemoteKey, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { MappingHandle, MemfdSlab } from '../memory/memfd-slab.js'
 import type { ControlSocket } from './control-socket.js'

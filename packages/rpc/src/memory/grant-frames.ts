@@ -1,34 +1,32 @@
 import { type Frame, protocolError } from '@rdma-rpc/core'
-import type { Encoded } from '../wire/encoded.js'
-import { writeU64 } from '../wire/u64.js'
+import type { FixedBody } from '../wire/encoded.js'
+import { readU64, writeU64 } from '../wire/u64.js'
 import { accesses, type Granted } from './region.js'
 
 /** The most grants that one end may have open on a connection, those being revoked included. */
 export const maxGrants = 65_536
 
-const bodyBytes = 24
-const addressLimit = 2n ** 64n
-
 /** Little-endian: u64 address, u64 length, u32 rkey, u8 access, three zeros. The grant's id is the frame's call id. */
-export function encodeGrant({ addr, byteLength, rkey, access }: Granted): Encoded {
-  const bytes = Buffer.allocUnsafe(bodyBytes)
-  bytes.writeBigUInt64LE(addr, 0)
-  writeU64(bytes, 8, byteLength)
-  bytes.writeUInt32LE(rkey, 16)
-  bytes.writeUInt32LE(accesses.indexOf(access), 20)
-  return { parts: [bytes], byteLength: bodyBytes, home: undefined }
+export const grantBody: FixedBody<Granted> = {
+  byteLength: 24,
+  write(view, at, { addr, byteLength, rkey, access }) {
+    view.setBigUint64(at, addr, true)
+    writeU64(view, at + 8, byteLength)
+    view.setUint32(at + 16, rkey, true)
+    view.setUint32(at + 20, accesses.indexOf(access), true)
+  },
 }
 
-export function decodeGrant(frame: Frame): Granted {
-  if (frame.length < bodyBytes) throw protocolError('a grant is too short')
-  const { view } = frame.memory
-  const addr = view.getBigUint64(frame.start, true)
-  const length = view.getBigUint64(frame.start + 8, true)
-  const rkey = view.getUint32(frame.start + 16, true)
-  const access = accesses[view.getUint8(frame.start + 20)]
-  const byteLength = Number(length)
-  if (access === undefined || !Number.isSafeInteger(byteLength) || addr + length >= addressLimit) {
+export function decodeGrant({ memory: { view }, start, length, callId }: Frame): Granted {
+  if (length < grantBody.byteLength) throw protocolError('a grant is too short')
+  const addr = view.getBigUint64(start, true)
+  const byteLength = readU64(view, start + 8)
+  const rkey = view.getUint32(start + 16, true)
+  const access = accesses[view.getUint8(start + 20)]
+  // No safe integer can carry an address from the lower half past the end.
+  const isHigh = view.getInt32(start + 4, true) < 0
+  if (access === undefined || !Number.isSafeInteger(byteLength) || (isHigh && addr + BigInt(byteLength) >= 2n ** 64n)) {
     throw protocolError('a grant is malformed')
   }
-  return { id: frame.callId, isOurs: false, access, addr, rkey, byteLength, isRevoked: false, users: 0 }
+  return { id: callId, isOurs: false, access, addr, rkey, byteLength, isRevoked: false, users: 0 }
 }

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks'
 import {
   type Access,
   FrameType,
@@ -9,7 +10,7 @@ import {
   RpcError,
 } from '@rdma-rpc/core'
 import type { Session } from '../session/session.js'
-import { encodeGrant, maxGrants } from './grant-frames.js'
+import { grantBody, maxGrants } from './grant-frames.js'
 import { checkAccess, type Granted, Region } from './region.js'
 
 const maxGrantId = 2 ** 30 - 1
@@ -117,7 +118,18 @@ export class Grants {
       wasReleased = true
       void grant?.revoke()
     })
-    const key = await this.openKey(hold, access, what)
+    let key: LinkGrant
+    this.opening++
+    try {
+      if (hold.extent.byteLength === 0)
+        throw new RpcError('INVALID_ARGUMENT', `${what} is empty. Grant at least one byte.`)
+      key = await session.link.grant(hold.extent, access)
+    } catch (error) {
+      hold.end()
+      throw error
+    } finally {
+      this.opening--
+    }
     grant = new OpenGrant(session, this.nextId(), access, key, hold)
     if (wasReleased || session.isClosed) {
       grant.withdraw(true)
@@ -125,7 +137,7 @@ export class Grants {
       throw new RpcError('FAILED_PRECONDITION', `${what} was released while it was being granted.`)
     }
     this.open.add(grant)
-    session.outbox.post(FrameType.grant, grant.id, encodeGrant(grant))
+    session.outbox.postFixed(FrameType.grant, grant.id, grantBody, grant)
     return new GrantedRegion(session, grant)
   }
 
@@ -160,19 +172,6 @@ export class Grants {
     if (next === Infinity || this.session.isClosed) return
     clearTimeout(this.timer)
     this.timer = setTimeout(() => this.forceOverdue(), next - now)
-  }
-
-  private async openKey(hold: Hold, access: Access, what: string): Promise<LinkGrant> {
-    this.opening++
-    try {
-      if (hold.extent.byteLength > 0) return await this.session.link.grant(hold.extent, access)
-      throw new RpcError('INVALID_ARGUMENT', `${what} is empty. Grant at least one byte.`)
-    } catch (error) {
-      hold.end()
-      throw error
-    } finally {
-      this.opening--
-    }
   }
 
   private nextId(): number {

@@ -38,6 +38,10 @@ export function allows(held: Access, wanted: Access): boolean {
   return held === 'rw' || held === wanted
 }
 
+/** A copy this small stays in the heap, where a DataView of its own would need an ArrayBuffer. */
+const draft = new Uint8Array(regionReferenceBytes)
+const draftView = new DataView(draft.buffer)
+
 export class Region extends TravelsByReference implements Referable {
   readonly #reach: Reach
 
@@ -84,12 +88,11 @@ export class Region extends TravelsByReference implements Referable {
   reference(): Uint8Array {
     const { granted, access, offset, byteLength } = this.#reach
     if (granted.isRevoked) throw revoked()
-    const bytes = Buffer.allocUnsafe(regionReferenceBytes)
-    bytes.writeUInt32LE(granted.id, 0)
-    bytes.writeUInt32LE(Number(granted.isOurs) | (accesses.indexOf(access) << 8), 4)
-    writeU64(bytes, 8, offset)
-    writeU64(bytes, 16, byteLength)
-    return bytes
+    draftView.setUint32(0, granted.id, true)
+    draftView.setUint32(4, Number(granted.isOurs) | (accesses.indexOf(access) << 8), true)
+    writeU64(draftView, 8, offset)
+    writeU64(draftView, 16, byteLength)
+    return draft.slice()
   }
 
   [inspect.custom](): string {

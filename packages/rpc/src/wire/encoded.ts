@@ -10,6 +10,12 @@ export interface Encoded {
   readonly home: object | undefined
 }
 
+/** A body whose length is known, so that it can be written in place. */
+export interface FixedBody<Value> {
+  readonly byteLength: number
+  write(view: DataView, at: number, value: Value): void
+}
+
 /** What the wire needs to know of a region. */
 export interface Referable {
   readonly home: object

@@ -10,7 +10,7 @@ import {
 import { totalBytes } from '../encoding/binary.js'
 import type { Encoding, MessageSink } from '../encoding/encoding.js'
 import { Backlog } from './backlog.js'
-import { type Encoded, foreignRegion, noBody, type Referable, scratch } from './encoded.js'
+import { type Encoded, type FixedBody, foreignRegion, noBody, type Referable, scratch } from './encoded.js'
 import { Message } from './message.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
@@ -114,6 +114,21 @@ export class Outbox implements MessageSink {
     this.link.commit(start + byteLength)
     this.flushSoon()
     return undefined
+  }
+
+  /** Sends a frame that belongs to no call. */
+  postFixed<Value>(type: number, id: number, body: FixedBody<Value>, value: Value): void {
+    const { byteLength } = body
+    const start = this.reserve(byteLength)
+    const { view } = this.memory
+    body.write(view, start, value)
+    if (this.start < 0) {
+      this.post(type, id, { parts: [scratch.take(start + byteLength)], byteLength, home: undefined })
+      return
+    }
+    writeFrameHeader(view, start - frameHeaderBytes, byteLength, type, 0, 0, id)
+    this.link.commit(start + byteLength)
+    this.flushSoon()
   }
 
   /** Sends an empty frame that belongs to no call, and that someone waits for. */

@@ -1,9 +1,9 @@
 // Offsets and lengths are numbers, and two halves cost far less than a bigint.
 
 /** For a safe integer that is not negative. */
-export function writeU64(bytes: Buffer, at: number, value: number): void {
-  bytes.writeUInt32LE(value >>> 0, at)
-  bytes.writeUInt32LE(Math.floor(value / 2 ** 32), at + 4)
+export function writeU64(view: DataView, at: number, value: number): void {
+  view.setUint32(at, value, true)
+  view.setUint32(at + 4, value / 2 ** 32, true)
 }
 
 /** The result is inexact past 2^53, which the caller must refuse. */

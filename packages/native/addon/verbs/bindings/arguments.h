@@ -8,6 +8,7 @@
 #include "support/errors.h"
 #include "support/handle.h"
 #include "support/module.h"
+#include "support/numbers.h"
 #include "verbs/library.h"
 #include "verbs/verbs-object.h"
 
@@ -57,26 +58,7 @@ T& Unwrap(Napi::Value handle, const char* verb) {
   return *object;
 }
 
-inline double ToDouble(Napi::Value value) { return value.As<Napi::Number>().DoubleValue(); }
 inline bool ToBool(Napi::Value value) { return value.As<Napi::Boolean>().Value(); }
-
-// Throws for a number that T cannot hold, where a cast would wrap it.
-template <typename T>
-T To(Napi::Value value) {
-  const double number = ToDouble(value);
-  const double most = std::min<double>(std::numeric_limits<T>::max(), 9007199254740991.0);
-  if (!(number >= 0 && number <= most) || number != static_cast<double>(static_cast<T>(number))) {
-    throw Napi::RangeError::New(value.Env(),
-                                "Expected a whole number from 0 to " + std::to_string(static_cast<T>(most)) + ".");
-  }
-  return static_cast<T>(number);
-}
-
-// Modulo 2 ** 64, so that adding a negative number subtracts.
-inline uint64_t ToUint64(Napi::Value value) {
-  bool lossless;
-  return value.As<Napi::BigInt>().Uint64Value(&lossless);
-}
 
 // Builds a plain object: `Fields(env)("name", name)("size", size)`.
 class Fields {

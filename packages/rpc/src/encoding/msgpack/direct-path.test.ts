@@ -7,12 +7,16 @@ import { damaged, decode, encode, maxDepth, outcome, runs, TestSink } from '../w
 import { smallMessageBytes } from './format.js'
 import { readSmall } from './small-reader.js'
 import { writeSmall } from './small-writer.js'
-import { unpackChecked, valueEncoding, writeAny } from './value-encoding.js'
+import { split } from './split.js'
+import { unpackChecked, valueEncoding, writeSplit } from './value-encoding.js'
 import { anyValues, plainValues } from './values.fixture.js'
 
 const reference = new Packr({ useRecords: false, variableMapSize: true })
 const direct = { decode: (memory, start, end) => readSmall(memory, start, end, maxDepth) }
-const general = { encode: writeAny, decode: (memory, start, end) => unpackChecked(memory, start, end, false, maxDepth) }
+const general = {
+  encode: (value, sink) => writeSplit(split(value, sink), sink),
+  decode: (memory, start, end) => unpackChecked(memory, start, end, false, maxDepth),
+}
 
 describe('the direct writer', () => {
   it('takes all plain data that is small, and writes the very bytes that msgpackr does', () => {
@@ -45,6 +49,13 @@ describe('the direct writer', () => {
         assert.deepStrictEqual(message, Buffer.from(reference.pack(value)))
         assert.deepStrictEqual(decode(valueEncoding, message), value)
       }
+    }
+  })
+
+  it('does so with a side table too, whatever padding its binaries need', () => {
+    for (let length = smallMessageBytes - 60; length < smallMessageBytes + 5; length++) {
+      const value = { text: 'x'.repeat(length), odd: Uint8Array.of(1, 2, 3), floats: Float64Array.of(0.5) }
+      assert.deepStrictEqual(encode(valueEncoding, value), encode(general, value))
     }
   })
 

@@ -1,7 +1,17 @@
 import { ByteView } from '@rdma-rpc/core'
-import type { MessageSink } from '../encoding.js'
+import { paddingAfter } from '../binary.js'
+import { borrowAboveBytes, type MessageSink } from '../encoding.js'
 import { writeAscii } from '../text.js'
-import { fitsIn64Bits, isPlainText, isReservedKey, smallMessageBytes } from './format.js'
+import {
+  fitsIn64Bits,
+  isPlainText,
+  isReservedKey,
+  sideAlignment,
+  sideHeaderBytes,
+  sideTableMark,
+  smallMessageBytes,
+} from './format.js'
+import type { SplitValue } from './split.js'
 
 // Every function here takes the offset to write at, and returns where it ended, or `declined`.
 const declined = -1
@@ -29,6 +39,30 @@ export function writeSmall(value: unknown, sink: MessageSink): boolean {
   } finally {
     busy = false
   }
+}
+
+/** The same for a value with a side table, if it borrows nothing. No getter is left in it, and its depth is checked. */
+export function writeSmallSplit({ body, patch, binaries }: SplitValue, sink: MessageSink): boolean {
+  if (busy) return false
+  const bodyEnd = writeValue(body, writeByte(0x92, sideHeaderBytes), smallMessageBytes)
+  const headBytes = bodyEnd === declined ? declined : writeValue(patch, bodyEnd, smallMessageBytes)
+  if (headBytes === declined || headBytes > smallMessageBytes) return false
+  let length = headBytes
+  for (const binary of binaries) length += paddingAfter(length, sideAlignment) + binary.length
+  if (length > borrowAboveBytes) return false
+  view.setUint32(0, sideTableMark, true)
+  view.setUint32(4, headBytes - sideHeaderBytes, true)
+  const start = sink.reserve(length)
+  const { memory } = sink
+  copyOut(memory, start, headBytes)
+  let at = start + headBytes
+  for (const binary of binaries) {
+    while (paddingAfter(at - start, sideAlignment) > 0) memory.bytes[at++] = 0
+    memory.bytes.set(binary, at)
+    at += binary.length
+  }
+  sink.commit(at)
+  return true
 }
 
 function copyOut(memory: ByteView, at: number, length: number): void {

@@ -7,8 +7,8 @@ import { checkBody, cutShort } from './check-body.js'
 import { sideAlignment, sideHeaderBytes, sideTableMark, smallMessageBytes } from './format.js'
 import { Restorer } from './restore.js'
 import { readSmall } from './small-reader.js'
-import { writeSmall } from './small-writer.js'
-import { split } from './split.js'
+import { writeSmall, writeSmallSplit } from './small-writer.js'
+import { type SplitValue, split } from './split.js'
 
 const packr = new Packr({ useRecords: false, mapsAsObjects: true, variableMapSize: true, structuredClone: false })
 const paddings = Array.from({ length: sideAlignment }, (_, length) => new Uint8Array(length))
@@ -19,7 +19,10 @@ export const valueEncoding: Encoding = {
 
   encode(value, sink) {
     if (value === undefined) sink.commit(sink.reserve(0))
-    else if (!writeSmall(value, sink)) writeAny(value, sink)
+    else if (!writeSmall(value, sink)) {
+      const parted = split(value, sink)
+      if (parted.patch === undefined || !writeSmallSplit(parted, sink)) writeSplit(parted, sink)
+    }
   },
 
   decode(memory, start, end, owned, source) {
@@ -30,8 +33,7 @@ export const valueEncoding: Encoding = {
 }
 
 /** Everything that the direct writer declines. */
-export function writeAny(value: unknown, sink: MessageSink): void {
-  const { body, patch, binaries } = split(value, sink)
+export function writeSplit({ body, patch, binaries }: SplitValue, sink: MessageSink): void {
   if (patch === undefined) {
     commitPieces(sink, [pack(body, 0)])
     return
