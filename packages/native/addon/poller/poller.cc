@@ -19,12 +19,6 @@ void RelaxCpu() {
 #endif
 }
 
-bool MayRunOnSeveralCores() {
-  cpu_set_t allowed;
-  // It fails only on a machine with more cores than the set holds.
-  return sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) > 1;
-}
-
 }  // namespace
 
 PollMode ParsePollMode(Napi::Value value) {
@@ -48,7 +42,6 @@ void PollSource::NoteWakeUp() { poller_.has_woken_peer_ = true; }
 
 Poller::Poller(Environment& environment)
     : Resource(environment), before_sleep_(new uv_prepare_t), stay_awake_(new uv_idle_t) {
-  has_other_cores_ = MayRunOnSeveralCores();
   environment.BeginWork();
   uv_prepare_init(environment.loop(), before_sleep_);
   uv_unref(reinterpret_cast<uv_handle_t*>(before_sleep_));
@@ -79,13 +72,12 @@ void Poller::Run() {
   uv_idle_stop(stay_awake_);
   const Nanos start = Now();
   if (yielded_at_ != 0) policy_.RecordTurn(start - yielded_at_);
+  shares_core_ = FindPeerOnCore();
   RunFromLoop(environment().env(), [&] { ArmIdleSources(Spin(start)); });
-  // A thread that has more to do would keep the peer that it woke waiting until the scheduler's next tick.
-  if (std::exchange(has_woken_peer_, false) && uv_backend_timeout(environment().loop()) == 0 &&
-      policy_.MayYield(start)) {
-    YieldCore();
-  }
+  const bool stays_awake = !active_.empty() || uv_backend_timeout(environment().loop()) == 0;
+  if (stays_awake && (shares_core_ || has_woken_peer_)) YieldCore();
   if (active_.empty()) {
+    has_woken_peer_ = false;
     uv_prepare_stop(before_sleep_);
     yielded_at_ = 0;
     // The loop works out how long to sleep from its own clock, which stood still meanwhile.
@@ -103,7 +95,9 @@ Nanos Poller::Spin(Nanos start) {
   bool has_sent = std::any_of(active_.begin(), active_.end(), [](const auto& source) { return source->stirred_; });
   for (Nanos now = start;; has_sent = false) {
     const Nanos polled_at = now;
+    const bool awaited_peer = std::exchange(has_woken_peer_, false);
     const bool worked = PollAll();
+    has_woken_peer_ |= awaited_peer && !worked;
     now = Now();
     if (worked) {
       if (waited_) policy_.RecordWait(polled_at - wait_began_, wait_budget_);
@@ -117,24 +111,27 @@ Nanos Poller::Spin(Nanos start) {
         BeginWait(now);
       }
       waited_ = true;
-      if (!WantsToSpin(now)) return now;
-      if (now >= quiet_end) {
-        if (has_other_cores_) YieldCore();
-        return now;
-      }
+      if (shares_core_ || now >= quiet_end || !WantsToSpin(now)) return now;
       RelaxCpu();
     }
     if (now >= slice_end) return now;
   }
 }
 
-// A wake-up often puts the peer on this very core. Yielding lets it run, and unlike sleeping leaves both threads
+bool Poller::FindPeerOnCore() {
+  const int core = sched_getcpu();
+  bool found = false;
+  for (const auto& source : active_) found |= !source->stopped_ && source->SharesCore(core);
+  return found;
+}
+
+// A peer on this core would otherwise wait for the scheduler's next tick. Unlike sleeping, this leaves both threads
 // runnable, which is what makes the scheduler move one of them away.
 void Poller::YieldCore() {
   const Nanos began = Now();
+  if (!policy_.MayYield(began)) return;
   sched_yield();
   policy_.RecordYield(began, Now());
-  has_woken_peer_ = false;
 }
 
 bool Poller::PollAll() {

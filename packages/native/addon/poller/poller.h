@@ -44,6 +44,8 @@ class PollSource : public std::enable_shared_from_this<PollSource> {
   virtual void Arm() = 0;
   // The source is being polled again, so wake-ups are wasted. It may run inside Activate.
   virtual void Disarm() {}
+  // Tells a peer on this host which core this thread is on, and returns whether the peer is awake on the same one.
+  virtual bool SharesCore(int) { return false; }
   // Says that this thread has just woken another on this host.
   void NoteWakeUp();
 
@@ -75,6 +77,7 @@ class Poller final : private Resource {
   bool PollAll();
   bool PollOne(PollSource& source);
   void BeginWait(Nanos now);
+  bool FindPeerOnCore();
   void YieldCore();
   void ArmIdleSources(Nanos now);
   bool ShouldArm(const PollSource& source, Nanos now) const;
@@ -92,8 +95,9 @@ class Poller final : private Resource {
   Nanos wait_budget_ = 0;
   // Whether a poll has come back empty since the wait began. Work that was there at once says nothing about spinning.
   bool waited_ = false;
+  bool shares_core_ = false;
+  // Until that peer answers, nothing tells which core it was woken on.
   bool has_woken_peer_ = false;
-  bool has_other_cores_ = false;
 };
 
 }  // namespace rdma_rpc

@@ -11,8 +11,8 @@ using Nanos = int64_t;
 // of the event loop, so that it suits a slow or emulated machine as it does a fast one.
 class SpinPolicy {
  public:
-  // How long a spin that finds nothing goes on before the event loop gets a turn. A peer on this core cannot answer.
-  Nanos quiet_slice() const { return shared_core_ > 0 ? 0 : 8 * turn_; }
+  // How long a spin that finds nothing goes on before the event loop gets a turn.
+  Nanos quiet_slice() const { return 8 * turn_; }
   // The same under load.
   Nanos busy_slice() const { return std::clamp<Nanos>(100 * turn_, 100'000, 500'000); }
   // Past this, the cost of waking up is small beside the wait.
@@ -27,19 +27,11 @@ class SpinPolicy {
   // Most turns run no other work, so the estimate falls fast and rises slowly.
   void RecordTurn(Nanos took) { turn_ += took < turn_ ? (took - turn_) / 4 : std::min(took - turn_, turn_) / 32; }
 
-  // A yield returns at once on a core of our own, soon if the peer ran, and late if other work took a whole time slice.
-  void RecordYield(Nanos began, Nanos ended) {
-    const Nanos took = ended - began;
-    if (took > longest_spin()) {
-      shared_core_ = 0;
-      next_yield_ = ended + kRestPerLoss * took;
-    } else {
-      shared_core_ = took > 4 * turn_ ? kYieldsRemembered : std::max(shared_core_ - 1, 0);
-    }
-  }
-
-  // For a thread with work of its own, which must not keep losing its core to a stranger.
+  // A yield can give a whole time slice to other work, which must not keep happening.
   bool MayYield(Nanos now) const { return now >= next_yield_; }
+  void RecordYield(Nanos began, Nanos ended) {
+    if (ended - began > 5 * longest_spin()) next_yield_ = ended + kRestPerLoss * (ended - began);
+  }
 
   // Nothing came for longer than is worth spinning.
   void RecordLull() { confidence_ = std::max(confidence_ - 1, 0); }
@@ -66,7 +58,6 @@ class SpinPolicy {
  private:
   static constexpr int kFullConfidence = 4;
   static constexpr int kMostMisses = 11;
-  static constexpr int kYieldsRemembered = 3;
   static constexpr int kRestPerLoss = 10;
 
   Nanos turn_ = 1'000;
@@ -75,8 +66,6 @@ class SpinPolicy {
   int confidence_ = kFullConfidence;
   int misses_ = 0;
   int waits_to_skip_ = 0;
-  // Above zero while the peer seems to run on this core.
-  int shared_core_ = 0;
   Nanos next_yield_ = 0;
 };
 

@@ -101,4 +101,10 @@ void Channel::Arm() { own_.wake.store(kWakeForRecord | (wanted_ ? kWakeForRoom :
 
 void Channel::Disarm() { own_.wake.store(0, std::memory_order_relaxed); }
 
+bool Channel::SharesCore(int core) {
+  const uint32_t word = core + 1;
+  if (own_.core.load() != word) own_.core.store(word);
+  return word != 0 && peer_.core.load() == word && peer_.wake.load() == 0;
+}
+
 }  // namespace rdma_rpc::shm

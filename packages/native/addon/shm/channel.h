@@ -47,6 +47,7 @@ class Channel final : public PollSource {
   bool Poll() override;
   void Arm() override;
   void Disarm() override;
+  bool SharesCore(int core) override;
   bool DeliverBlock();
   void AfterWriting();
   void WakePeer(uint32_t reason);

@@ -30,6 +30,8 @@ constexpr uint32_t kWakeForRoom = 2;
 struct EndState {
   alignas(128) SharedWord consumed;
   alignas(128) SharedWord wake;
+  // One more than the processor that the end last polled on. It seldom changes, and is only a hint.
+  SharedWord core;
 };
 
 // Index 0 is the listener's end, and the ring that it writes.
