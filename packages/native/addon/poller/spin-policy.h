@@ -13,8 +13,8 @@ class SpinPolicy {
  public:
   // How long a spin that finds nothing goes on before the event loop gets a turn.
   Nanos quiet_slice() const { return 8 * turn_; }
-  // The same under load.
-  Nanos busy_slice() const { return std::clamp<Nanos>(100 * turn_, 100'000, 500'000); }
+  // The same under load, where a turn finds its caches cold, and so costs several times its usual price.
+  Nanos busy_slice() const { return 500'000; }
   // Past this, the cost of waking up is small beside the wait.
   Nanos longest_spin() const { return std::clamp<Nanos>(100 * turn_, 200'000, 4'000'000); }
 
