@@ -54,12 +54,15 @@ export interface RemoteKey {
   readonly rkey: number
 }
 
+/** Undefined for work that was done within the call, as most is over shared memory. A failure is always a rejection. */
+export type Pending = Promise<void> | undefined
+
 export interface LinkGrant extends RemoteKey {
   /**
    * Resolves once the peer cannot touch the memory, and never rejects. With `peerStopped` the peer has promised to stay
    * away. Without, the link uses force; one that has none waits for the peer's end. May be called again, and after close.
    */
-  withdraw(peerStopped: boolean): Promise<void>
+  withdraw(peerStopped: boolean): Pending
 }
 
 /**
@@ -73,10 +76,10 @@ export interface RemoteMemory {
   /** How many whole chunks in one direction keep the link busy without starving its messages. */
   readonly chunksInFlight: number
   /** 'rw' allows atomics too. The key is usable by the time a frame committed after this resolves arrives. */
-  grant(extent: Extent, access: Access): Promise<LinkGrant>
-  read(from: RemoteKey, into: Extent): Promise<void>
+  grant(extent: Extent, access: Access): LinkGrant | Promise<LinkGrant>
+  read(from: RemoteKey, into: Extent): Pending
   /** Frames committed after this resolves arrive after the bytes are visible. */
-  write(to: RemoteKey, from: Extent): Promise<void>
+  write(to: RemoteKey, from: Extent): Pending
   /** Unsigned, 64 bits. Both resolve to the old value. */
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint>
   compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint>

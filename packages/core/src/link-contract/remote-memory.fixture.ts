@@ -76,7 +76,7 @@ export function describeRemoteMemory(subject: LinkSubject): void {
       await client.send('alive')
       expect(await server.texts(1)).toEqual(['alive'])
       await Promise.all([client.link.close(0), server.link.close(0)])
-      await expect(second.withdraw(false)).resolves.toBeUndefined()
+      expect(await second.withdraw(false)).toBeUndefined()
     })
 
     test('closing settles every outstanding operation, and refuses later ones', async () => {

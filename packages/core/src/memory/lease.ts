@@ -17,11 +17,18 @@ export interface Exposure {
   retract(): boolean
 }
 
-interface OpenHold {
-  readonly id: number
-  readonly extent: Extent
-  readonly onRelease: (() => void) | undefined
-  readonly onPoolClose: (() => void) | undefined
+class OpenHold implements Hold {
+  constructor(
+    private readonly lease: Lease,
+    readonly id: number,
+    readonly extent: Extent,
+    readonly onRelease: (() => void) | undefined,
+    readonly onPoolClose: (() => void) | undefined,
+  ) {}
+
+  end(): void {
+    this.lease.endHold(this.id)
+  }
 }
 
 /**
@@ -53,16 +60,17 @@ export class Lease {
   }
 
   hold(extent: Extent, onRelease?: () => void, onPoolClose?: () => void): Hold {
-    const id = this.nextHoldId++
+    const hold = new OpenHold(this, this.nextHoldId++, extent, onRelease, onPoolClose)
     this.holds ??= new IdTable()
-    this.holds.add({ id, extent, onRelease, onPoolClose })
+    this.holds.add(hold)
     this.lessor.countHolds(1)
-    const end = (): void => {
-      if (!this.holds?.delete(id)) return
-      this.reclaimIfUnused()
-      this.lessor.countHolds(-1)
-    }
-    return { extent, end }
+    return hold
+  }
+
+  endHold(id: number): void {
+    if (!this.holds?.delete(id)) return
+    this.reclaimIfUnused()
+    this.lessor.countHolds(-1)
   }
 
   expose(exposure: Exposure): void {

@@ -1,18 +1,17 @@
-import { type Extent, IdTable, type LinkGrant, messageOf, RpcError, type Slab } from '@rdma-rpc/core'
+import { type Extent, IdTable, type LinkGrant, messageOf, type Pending, RpcError, type Slab } from '@rdma-rpc/core'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import type { ControlSocket } from './control-socket.js'
 import { maxPools } from './protocol.js'
 
 interface SharedPool {
   readonly id: number
-  /** Undefined once the peer can receive it. */
-  sending: Promise<void> | undefined
+  readonly sent: Promise<void>
+  isSent: boolean
   readonly stopWatching: () => void
 }
 
-const hasEnded = Promise.resolve()
-
 class SharedGrant implements LinkGrant {
+  private hasEnded = false
   /** Made only for one who has to wait. */
   private ended: Promise<void> | undefined
   private settle: (() => void) | undefined
@@ -24,17 +23,21 @@ class SharedGrant implements LinkGrant {
     readonly rkey: number,
   ) {}
 
-  withdraw(peerStopped: boolean): Promise<void> {
+  withdraw(peerStopped: boolean): Pending {
     if (peerStopped) this.grants.end(this)
+    return this.hasEnded ? undefined : this.whenEnded()
+  }
+
+  onEnded(): void {
+    this.hasEnded = true
+    this.settle?.()
+  }
+
+  private whenEnded(): Promise<void> {
     this.ended ??= new Promise((settle) => {
       this.settle = settle
     })
     return this.ended
-  }
-
-  onEnded(): void {
-    this.settle?.()
-    this.ended = hasEnded
   }
 }
 
@@ -53,17 +56,9 @@ export class Grants {
 
   constructor(private readonly socket: ControlSocket) {}
 
-  async grant({ slab, offset }: Extent): Promise<LinkGrant> {
-    if (this.refusal !== undefined) throw this.refusal
-    const pool = this.pools.get(slab) ?? this.share(slab)
-    if (pool.sending !== undefined) {
-      await pool.sending
-      pool.sending = undefined
-      if (this.refusal !== undefined) throw this.refusal
-    }
-    const grant = new SharedGrant(this, this.nextGrantId++, BigInt(offset), pool.id)
-    this.open.add(grant)
-    return grant
+  grant(extent: Extent): LinkGrant | Promise<LinkGrant> {
+    const pool = this.pools.get(extent.slab)
+    return pool?.isSent ? this.openGrant(pool, extent) : this.shareAndGrant(extent)
   }
 
   /** Later grants fail with `error`. */
@@ -87,6 +82,21 @@ export class Grants {
     if (this.open.delete(grant.id) && this.open.size === 0) this.onNoneOpen?.()
   }
 
+  private async shareAndGrant(extent: Extent): Promise<LinkGrant> {
+    if (this.refusal !== undefined) throw this.refusal
+    const pool = this.pools.get(extent.slab) ?? this.share(extent.slab)
+    await pool.sent
+    if (this.refusal !== undefined) throw this.refusal
+    pool.isSent = true
+    return this.openGrant(pool, extent)
+  }
+
+  private openGrant(pool: SharedPool, { offset }: Extent): LinkGrant {
+    const grant = new SharedGrant(this, this.nextGrantId++, BigInt(offset), pool.id)
+    this.open.add(grant)
+    return grant
+  }
+
   private share(slab: Slab): SharedPool {
     if (!(slab instanceof MemfdSlab)) {
       throw new RpcError('FAILED_PRECONDITION', 'Cannot grant heap memory over shm://. Take the block from a pool.')
@@ -96,19 +106,17 @@ export class Grants {
       throw new RpcError('RESOURCE_EXHAUSTED', `Cannot share more than ${maxPools} pools with one peer. ${remedy}`)
     }
     const id = this.nextPoolId++
-    const sending = this.socket
-      .send({ kind: 'pool', id, byteLength: slab.byteLength }, slab)
-      .catch((cause: unknown) => {
-        this.forget(slab)
-        const message = `Cannot pass a pool to the peer (${messageOf(cause)}). Raise \`ulimit -n\`, or free some memory.`
-        throw new RpcError('RESOURCE_EXHAUSTED', message, { cause })
-      })
+    const sent = this.socket.send({ kind: 'pool', id, byteLength: slab.byteLength }, slab).catch((cause: unknown) => {
+      this.forget(slab)
+      const message = `Cannot pass a pool to the peer (${messageOf(cause)}). Raise \`ulimit -n\`, or free some memory.`
+      throw new RpcError('RESOURCE_EXHAUSTED', message, { cause })
+    })
     const stopWatching = slab.onClose(() => {
       this.pools.delete(slab)
       // If this is lost, the peer keeps its mapping until the link closes.
       this.socket.send({ kind: 'poolClosed', id }).catch(() => {})
     })
-    const pool = { id, sending, stopWatching }
+    const pool = { id, sent, isSent: false, stopWatching }
     this.pools.set(slab, pool)
     return pool
   }

@@ -1,47 +1,34 @@
 import { performance } from 'node:perf_hooks'
-import { protocolError, Queue, type RemoteKey, RpcError, toRpcError } from '@rdma-rpc/core'
+import {
+  type Extent,
+  type LinkStats,
+  type Pending,
+  protocolError,
+  type RemoteKey,
+  RpcError,
+  toRpcError,
+} from '@rdma-rpc/core'
 import type { MappingHandle, MemfdSlab } from '../memory/memfd-slab.js'
+import { bindings } from './bindings.js'
 import type { ControlSocket } from './control-socket.js'
+import { chargeSlice, defer, sliceHasRoom } from './copy-slices.js'
 import { maxPools } from './protocol.js'
 
-/** How long a thread copies before its event loop gets a turn. */
-const sliceMs = 0.4
-let spentMs = 0
-/** The operations of all the thread's links that wait for that turn, in order. */
-const deferred = new Queue<() => void>()
+type Direction = 'read' | 'write'
 
-/**
- * A copy is synchronous, so a caller that awaits one after another would never leave the microtask queue. Once a slice
- * is spent, the rest wait for the event loop.
- */
-function runInSlices(operation: () => void): void {
-  if (deferred.length === 0 && spentMs < sliceMs) {
-    runTimed(operation)
-  } else {
-    if (deferred.length === 0) setImmediate(runDeferred)
-    deferred.push(operation)
-  }
-}
-
-function runTimed(operation: () => void): void {
-  const began = performance.now()
-  operation()
-  spentMs += performance.now() - began
-}
-
-function runDeferred(): void {
-  spentMs = 0
-  while (deferred.length > 0 && spentMs < sliceMs) runTimed(deferred.shift() as () => void)
-  if (deferred.length > 0) setImmediate(runDeferred)
-}
+const unreachable = (error: unknown): RpcError => toRpcError(error, 'OUT_OF_RANGE', "Cannot reach the peer's memory")
 
 /** The peer's pools, mapped into this process. */
 export class PeerMemory {
   /** An error stands for a pool that this process lacked the means to map. */
   private readonly pools = new Map<number, MemfdSlab | RpcError>()
   private refusal: RpcError | undefined
+  private readonly native = bindings()
 
-  constructor(private readonly socket: ControlSocket) {}
+  constructor(
+    private readonly socket: ControlSocket,
+    private readonly stats: LinkStats,
+  ) {}
 
   /** For the packet that is being handled. */
   add(id: number, byteLength: number): void {
@@ -62,22 +49,52 @@ export class PeerMemory {
     if (!(pool instanceof RpcError)) pool?.close()
   }
 
-  access<Result>({ rkey }: RemoteKey, operation: (mapping: MappingHandle) => Result): Promise<Result> {
-    return new Promise((resolve, reject) => {
-      runInSlices(() => {
-        try {
-          resolve(operation(this.find(rkey).mapping))
-        } catch (error) {
-          reject(toRpcError(error, 'OUT_OF_RANGE', "Cannot reach the peer's memory"))
-        }
-      })
-    })
+  copy(direction: Direction, key: RemoteKey, extent: Extent): Pending {
+    if (!sliceHasRoom()) return defer(this.copyNow.bind(this, direction, key, extent))
+    try {
+      this.copyNow(direction, key, extent)
+      return undefined
+    } catch (error) {
+      return Promise.reject(error)
+    }
+  }
+
+  async atomic({ rkey }: RemoteKey, operation: (mapping: MappingHandle) => bigint): Promise<bigint> {
+    const operate = (): bigint => {
+      const began = performance.now()
+      try {
+        return operation(this.find(rkey).mapping)
+      } catch (error) {
+        throw unreachable(error)
+      } finally {
+        chargeSlice(began)
+      }
+    }
+    return sliceHasRoom() ? operate() : defer(operate)
   }
 
   /** No operation touches the peer's memory after this: those that wait, and later ones, fail with `error`. */
   stop(error: RpcError): void {
     this.refusal ??= error
     for (const id of this.pools.keys()) this.remove(id)
+  }
+
+  private copyNow(direction: Direction, { rkey, addr }: RemoteKey, extent: Extent): void {
+    const began = performance.now()
+    try {
+      const { mapping } = this.find(rkey)
+      if (direction === 'read') {
+        this.native.mappingRead(mapping, addr, extent.bytes())
+        this.stats.bytesReceived += extent.byteLength
+      } else {
+        this.native.mappingWrite(mapping, addr, extent.bytes())
+        this.stats.bytesSent += extent.byteLength
+      }
+    } catch (error) {
+      throw unreachable(error)
+    } finally {
+      chargeSlice(began)
+    }
   }
 
   private find(id: number): MemfdSlab {

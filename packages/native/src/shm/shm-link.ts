@@ -5,6 +5,7 @@ import {
   type LinkGrant,
   type LinkReceiver,
   type LinkStats,
+  type Pending,
   type PollMode,
   protocolError,
   type RemoteKey,
@@ -74,7 +75,7 @@ export class ShmLink implements Link, PacketReceiver {
     this.inbox = sharedInbox ??= new ByteView(Buffer.allocUnsafeSlow(maxBlockBytes))
     this.sendMemory = new ByteView(memory.bytes(outgoingRingOffset(isListener), ringBytes))
     this.grants = new Grants(socket)
-    this.peerMemory = new PeerMemory(socket)
+    this.peerMemory = new PeerMemory(socket, this.counters)
     this.channel = this.native.channelOpen(socket.handle, memory.mapping, isListener, poll, window, this.inbox.bytes)
     this.openBlock()
     socket.receiver = this
@@ -112,30 +113,24 @@ export class ShmLink implements Link, PacketReceiver {
     this.openBlock()
   }
 
-  grant(extent: Extent): Promise<LinkGrant> {
+  grant(extent: Extent): LinkGrant | Promise<LinkGrant> {
     return this.grants.grant(extent)
   }
 
-  read(from: RemoteKey, into: Extent): Promise<void> {
-    return this.peerMemory.access(from, (mapping) => {
-      this.native.mappingRead(mapping, from.addr, into.bytes())
-      this.counters.bytesReceived += into.byteLength
-    })
+  read(from: RemoteKey, into: Extent): Pending {
+    return this.peerMemory.copy('read', from, into)
   }
 
-  write(to: RemoteKey, from: Extent): Promise<void> {
-    return this.peerMemory.access(to, (mapping) => {
-      this.native.mappingWrite(mapping, to.addr, from.bytes())
-      this.counters.bytesSent += from.byteLength
-    })
+  write(to: RemoteKey, from: Extent): Pending {
+    return this.peerMemory.copy('write', to, from)
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
-    return this.peerMemory.access(at, (mapping) => this.native.mappingFetchAdd(mapping, at.addr, add))
+    return this.peerMemory.atomic(at, (mapping) => this.native.mappingFetchAdd(mapping, at.addr, add))
   }
 
   compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint> {
-    return this.peerMemory.access(at, (mapping) => this.native.mappingCompareSwap(mapping, at.addr, expected, next))
+    return this.peerMemory.atomic(at, (mapping) => this.native.mappingCompareSwap(mapping, at.addr, expected, next))
   }
 
   stats(): LinkStats {

@@ -57,10 +57,9 @@ class OpenGrant implements Granted {
   withdraw(peerStopped: boolean): void {
     this.isRevoked = true
     this.deadline = Infinity
-    void this.key.withdraw(peerStopped).then(() => {
-      this.hold.end()
-      this.resolveWithdrawn()
-    })
+    const withdrawing = this.key.withdraw(peerStopped)
+    if (withdrawing === undefined) this.onWithdrawn()
+    else void withdrawing.then(this.onWithdrawn.bind(this))
   }
 
   force(): void {
@@ -68,6 +67,11 @@ class OpenGrant implements Granted {
     const fields = { peer: address, revokeTimeoutMs: settings.revokeTimeoutMs }
     logger.warn(fields, 'The peer has not answered a revocation in time. Using force, where the link has any.')
     this.withdraw(false)
+  }
+
+  private onWithdrawn(): void {
+    this.hold.end()
+    this.resolveWithdrawn()
   }
 }
 
@@ -123,7 +127,8 @@ export class Grants {
     try {
       if (hold.extent.byteLength === 0)
         throw new RpcError('INVALID_ARGUMENT', `${what} is empty. Grant at least one byte.`)
-      key = await session.link.grant(hold.extent, access)
+      const opening = session.link.grant(hold.extent, access)
+      key = opening instanceof Promise ? await opening : opening
     } catch (error) {
       hold.end()
       throw error
@@ -137,6 +142,7 @@ export class Grants {
       throw new RpcError('FAILED_PRECONDITION', `${what} was released while it was being granted.`)
     }
     this.open.add(grant)
+    // It needs no flush: the peer can use it only after a message that names it.
     session.outbox.postFixed(FrameType.grant, grant.id, grantBody, grant)
     return new GrantedRegion(session, grant)
   }
@@ -150,7 +156,7 @@ export class Grants {
 
   /** All revocations have one timeout, so a timer that is running is due first. It is never cleared early. */
   checkWithin(waitMs: number): void {
-    this.timer ??= setTimeout(() => this.forceOverdue(), waitMs)
+    this.timer ??= setTimeout(this.forceOverdue.bind(this), waitMs)
   }
 
   close(): void {

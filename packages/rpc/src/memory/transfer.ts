@@ -84,11 +84,17 @@ class Transfer implements ChunkSource {
     const { session, granted, offset } = this.remote
     const key = { addr: granted.addr + BigInt(offset + this.startedBytes), rkey: granted.rkey }
     const chunk = this.cutChunk(session.link.chunkBytes)
-    const { byteLength } = chunk
+    const moving = this.direction === 'read' ? session.link.read(key, chunk) : session.link.write(key, chunk)
+    if (moving === undefined) this.endIfDone()
+    else this.awaitChunk(moving, chunk.byteLength)
+  }
+
+  private awaitChunk(moving: Promise<void>, byteLength: number): void {
+    const { session, granted } = this.remote
     this.chunksUnderWay++
     this.window.onChunkStarted(byteLength)
     session.peerGrants.enter(granted)
-    session.link[this.direction](key, chunk).then(
+    moving.then(
       () => this.onChunkEnded(byteLength),
       (error) => {
         this.fail(error)

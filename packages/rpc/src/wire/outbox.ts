@@ -116,7 +116,7 @@ export class Outbox implements MessageSink {
     return undefined
   }
 
-  /** Sends a frame that belongs to no call. */
+  /** Writes a frame that belongs to no call. The caller chooses when to flush. */
   postFixed<Value>(type: number, id: number, body: FixedBody<Value>, value: Value): void {
     const { byteLength } = body
     const start = this.reserve(byteLength)
@@ -128,7 +128,6 @@ export class Outbox implements MessageSink {
     }
     writeFrameHeader(view, start - frameHeaderBytes, byteLength, type, 0, 0, id)
     this.link.commit(start + byteLength)
-    this.flushSoon()
   }
 
   /** Sends an empty frame that belongs to no call, and that someone waits for. */
