@@ -58,5 +58,6 @@ export function cardEnvironment(profile) {
     LD_PRELOAD: LAYER,
     RDMA_RPC_CARD: fields.join(' '),
     RDMA_RPC_TEST_ATOMICS: profile.atomics === false ? '0' : '1',
+    RDMA_RPC_TEST_REGION_BYTES: String(profile.regionBytes ?? Infinity),
   }
 }

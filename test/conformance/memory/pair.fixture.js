@@ -6,6 +6,9 @@ export const KiB = 1024
 export const MiB = 1024 * KiB
 export const hasAtomics = process.env.RDMA_RPC_TEST_ATOMICS !== '0'
 
+/** `bytes`, or the most that one grant can hold on this device. */
+export const grantable = (bytes) => Math.min(bytes, Number(process.env.RDMA_RPC_TEST_REGION_BYTES ?? Infinity))
+
 export const failure = (code, text = /./) =>
   expect.objectContaining({ name: 'RpcError', code, message: expect.stringMatching(text) })
 

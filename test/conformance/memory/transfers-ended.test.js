@@ -2,9 +2,9 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { expect, test } from 'vitest'
 import { sameBytes, scaled } from '../../support/index.js'
-import { bytesOf, connectEnds, failure, inEachGrantMode, MiB, openPool } from './pair.fixture.js'
+import { bytesOf, connectEnds, failure, grantable, inEachGrantMode, MiB, openPool } from './pair.fixture.js'
 
-const bytes = scaled(32 * MiB, 12 * MiB)
+const bytes = grantable(scaled(32 * MiB, 12 * MiB))
 const zeros = new Uint8Array(bytes)
 
 /** Two pools of one block each. The remote block is full of ones. */

@@ -1,7 +1,17 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { pattern, range, sameBytes, scaled } from '../../support/index.js'
-import { bytesOf, connectEnds, failure, inEachGrantMode, KiB, lendBlock, MiB, openPool } from './pair.fixture.js'
+import {
+  bytesOf,
+  connectEnds,
+  failure,
+  grantable,
+  inEachGrantMode,
+  KiB,
+  lendBlock,
+  MiB,
+  openPool,
+} from './pair.fixture.js'
 
 const fuzzing = { seed: 7, numRuns: scaled(150) * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1) }
 
@@ -86,7 +96,7 @@ inEachGrantMode((options) => {
   })
 
   test('a call and a short transfer overtake a long one', async () => {
-    const bytes = scaled(64 * MiB, 16 * MiB)
+    const bytes = grantable(scaled(64 * MiB, 16 * MiB))
     const { alloc, region, user } = await lendBlock(options, bytes, 'w', 2 * bytes)
     const local = await alloc(bytes)
     // The first use may have to register memory, which a call would overtake anyway.
