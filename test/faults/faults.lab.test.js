@@ -4,6 +4,7 @@ describeFaults({
   strikes: 1,
   successes: 1,
   transferBytes: 64 * 1024,
-  lossRates: [],
+  lossRates: [1],
+  lostPackets: 3,
   victims: { kill: ['server'], stop: ['client'], remove: [['server', '192.0.2.1']] },
 })

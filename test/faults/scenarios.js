@@ -111,6 +111,16 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
     await expectRecovery()
   })
 
+  test('a disconnect that the network loses is repeated', async () => {
+    await open(TRUSTING)
+    await server.ask('park')
+    const mend = await losePackets(100)
+    await client.ask('close')
+    await mend()
+    await expectCutOff(server)
+    await server.ask('close')
+  })
+
   test.each(victims.kill)('the %s is killed in mid-transfer', async (name) => {
     const [victim, survivor] = sidesOf(name)
     await openUnderLoad(TRUSTING)

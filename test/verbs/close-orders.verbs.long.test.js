@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
 import { closedAfterTest } from './checks.fixture.js'
-import { allocate, equip, host, kernelObjects, quietPool, resolve } from './connections.fixture.js'
+import { allocate, closeEnd, equip, host, kernelObjects, quietPool, resolve } from './connections.fixture.js'
 
 function permutations(items) {
   if (items.length === 1) return [items]
@@ -9,6 +9,8 @@ function permutations(items) {
 
 test('every order of closing frees the block and every object of the kernel', async () => {
   const pool = closedAfterTest(await quietPool())
+  // rdma-core keeps a domain of its own from the first use of a device.
+  closeEnd(equip(await resolve({ host, port: 1 })))
   const before = kernelObjects()
   for (const order of permutations(['context', 'domain', 'region', 'completions', 'queuePair', 'id', 'channel'])) {
     const end = equip(await resolve({ host, port: 1 }))

@@ -41,6 +41,8 @@ export class RdmaLink implements Link {
   private isDelivering = false
   /** Of the first request that failed, unless that was only flushed and a later one was not. */
   private failure: { why: string; isFlush: boolean } | undefined
+  private hasDisconnected = false
+  private hasCmEnded = false
   private ending: RpcError | undefined
   private closed: Promise<void> | undefined
   private onClosed: (() => void) | undefined
@@ -229,6 +231,7 @@ export class RdmaLink implements Link {
 
   private onCmEvent({ type, status }: NativeCmEvent): void {
     if (type === 'ESTABLISHED' || type === 'TIMEWAIT_EXIT') return
+    this.hasCmEnded = true
     if (type === 'DISCONNECTED') this.lose('the peer disconnected without a goodbye, as when its process ends')
     else if (type === 'DEVICE_REMOVAL') this.lose(`the device ${this.buffers.device.attributes.name} was removed`)
     else if (type === 'ADDR_CHANGE') this.lose('its local address moved to another device')
@@ -253,6 +256,7 @@ export class RdmaLink implements Link {
   private disconnect(): void {
     try {
       verbs().disconnect(this.id.handle)
+      this.hasDisconnected = true
     } catch {
       // It never connected, has disconnected already, or its device is gone.
     }
@@ -262,12 +266,20 @@ export class RdmaLink implements Link {
   private end(error: RpcError): void {
     if (this.ending !== undefined) return
     this.ending = error
-    this.flow.stop()
     this.disconnect()
+    const { peerMayNotKnow } = this
+    this.flow.stop()
     this.queues.destroy()
     this.memory.end(error)
     this.buffers.unpin()
-    this.id.close()
+    if (peerMayNotKnow) this.id.retire()
+    else this.id.close()
+  }
+
+  /** Whether only the connection manager's request, which the network can lose, tells the peer of the end. */
+  private get peerMayNotKnow(): boolean {
+    if (this.hasCmEnded || this.flow.hasPeerLeft || this.flow.hasGoodbyeCompleted) return false
+    return this.hasDisconnected && this.buffers.device.attributes.transport !== 'iwarp'
   }
 
   private finish(error: RpcError): void {

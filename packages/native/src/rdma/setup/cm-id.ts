@@ -3,8 +3,14 @@ import { Device } from '../device.js'
 import { onDeviceFileRemoved } from '../removal.js'
 
 const openIds = new Map<number, CmId>()
-/** Shared by the ids of this thread. It is open, and keeps the process alive, for as long as any of them is. */
+/** The open ids that only wait for the answer to their disconnect, and so do not keep the process alive. */
+const retiredIds = new Map<CmId, NodeJS.Timeout>()
+/** Shared by the ids of this thread, and open for as long as any of them is. */
 let channel: EventChannelHandle | undefined
+let keepsProcessAlive = false
+
+/** Long enough for the kernel to repeat a request three times. */
+const retiredMs = 15_000
 
 /** Bounds one turn of the event loop in a storm of connections. The rest keep the channel readable. */
 const eventsPerTurn = 16
@@ -21,11 +27,12 @@ export class CmId {
       if (channel === undefined) {
         channel = verbs().createEventChannel()
         verbs().watch(channel, dispatchEvents, true)
+        keepsProcessAlive = true
         onDeviceFileRemoved(reportAbsentDevices)
       }
       return new CmId(verbs().createId(channel))
     } finally {
-      closeChannelIfUnused()
+      updateChannel()
     }
   }
 
@@ -34,20 +41,41 @@ export class CmId {
     this.handle = handle
     this.serial = serial
     openIds.set(serial, this)
+    updateChannel()
+  }
+
+  /**
+   * Closes the id once the peer has answered its disconnect. The kernel repeats a lost request only while the id
+   * lives, and a peer that misses it keeps a dead connection until its keepalive runs out.
+   */
+  retire(): void {
+    this.onEvent = ({ type }) => {
+      if (type !== 'ESTABLISHED') this.close()
+    }
+    retiredIds.set(this, setTimeout(() => this.close(), retiredMs).unref())
+    updateChannel()
   }
 
   /** No event follows. Safe to repeat. */
   close(): void {
     verbs().close(this.handle)
     openIds.delete(this.serial)
-    closeChannelIfUnused()
+    clearTimeout(retiredIds.get(this))
+    retiredIds.delete(this)
+    updateChannel()
   }
 }
 
-function closeChannelIfUnused(): void {
-  if (channel === undefined || openIds.size > 0) return
-  verbs().close(channel)
-  channel = undefined
+function updateChannel(): void {
+  if (channel === undefined) return
+  const isInUse = openIds.size > retiredIds.size
+  if (openIds.size === 0) {
+    verbs().close(channel)
+    channel = undefined
+  } else if (isInUse !== keepsProcessAlive) {
+    verbs().watch(channel, dispatchEvents, isInUse)
+    keepsProcessAlive = isInUse
+  }
 }
 
 function dispatchEvents(): void {
