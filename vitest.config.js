@@ -25,7 +25,8 @@ const PLACEMENT = {
 
 function configure({ name, include, exclude = [], env, needs, long, setup }) {
   // Timeouts only catch hangs: a test must pass on a loaded machine and under emulation.
-  const timeoutMs = Math.min((long ? 60 : needs ? 4 : 1) * FUZZ_SCALE, DAY_MINUTES) * MINUTE_MS
+  const minutes = String(include).includes('.long.') ? 60 : long ? 12 : needs ? 4 : 1
+  const timeoutMs = Math.min(minutes * FUZZ_SCALE, DAY_MINUTES) * MINUTE_MS
   return {
     test: {
       name,
