@@ -77,3 +77,8 @@ describe('the card layer', () => {
     expect(await commit('repost-whole-chain', mlx5)).toEqual({ outcome: 'failed', rules: ['scatter'] })
   })
 })
+
+// Its body passes, so only watch.js can fail it. The offender inherits this run's profile and panel.
+test.fails('a rule that any process breaks fails the test that is running', async () => {
+  await promisify(execFile)(OFFENDER, ['never-signal']).catch(() => {})
+})
