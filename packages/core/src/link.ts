@@ -16,7 +16,7 @@ export interface Link extends BlockSender, RemoteMemory {
   start(receiver: LinkReceiver): void
   stats(): LinkStats
   /**
-   * Stops reporting at once, delivers what is committed if the peer takes it within `lingerMs`, and frees everything.
+   * Stops reporting at once, delivers what is committed if the peer takes it within `lingerMs`, and frees its memory.
    * Safe from inside any callback, before `start`, twice, and after `onClose`. Never rejects.
    */
   close(lingerMs: number): Promise<void>
@@ -59,14 +59,14 @@ export type Pending = Promise<void> | undefined
 
 export interface LinkGrant extends RemoteKey {
   /**
-   * Resolves once the peer cannot touch the memory, and never rejects. With `peerStopped` the peer has promised to stay
+   * Is done once the peer cannot touch the memory, and never fails. With `peerStopped` the peer has promised to stay
    * away. Without, the link uses force; one that has none waits for the peer's end. May be called again, and after close.
    */
   withdraw(peerStopped: boolean): Pending
 }
 
 /**
- * One-sided operations. The caller holds each extent until the promise settles, which it does only once nothing can
+ * One-sided operations. The caller holds each extent until the operation ends, which it does only once nothing can
  * touch the extent, also when the link ends. Bounds, rights and alignment are checked by the caller, extents are never
  * empty, and any number of operations may be outstanding: the link queues what its device cannot take yet.
  */
@@ -75,10 +75,10 @@ export interface RemoteMemory {
   readonly chunkBytes: number
   /** How many whole chunks in one direction keep the link busy without starving its messages. */
   readonly chunksInFlight: number
-  /** 'rw' allows atomics too. The key is usable by the time a frame committed after this resolves arrives. */
+  /** 'rw' allows atomics too. The key is usable by the time a frame committed after this is done arrives. */
   grant(extent: Extent, access: Access): LinkGrant | Promise<LinkGrant>
   read(from: RemoteKey, into: Extent): Pending
-  /** Frames committed after this resolves arrive after the bytes are visible. */
+  /** Frames committed after this is done arrive after the bytes are visible. */
   write(to: RemoteKey, from: Extent): Pending
   /** Unsigned, 64 bits. Both resolve to the old value. */
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint>

@@ -91,10 +91,12 @@ inEachGrantMode((options) => {
   test('a block that is released while it is being granted is freed', async () => {
     const { pool, alloc } = await openPool()
     const { owner } = await connectEnds(options)
-    const block = await alloc(64)
-    const granting = owner.peer.grant(block, 'rw')
-    block.release()
-    await expect(granting).rejects.toEqual(failure('FAILED_PRECONDITION', /released/))
+    for (const _grant of ["the pool's first", 'a later one']) {
+      const block = await alloc(64)
+      const granting = owner.peer.grant(block, 'rw')
+      block.release()
+      await expect(granting).rejects.toEqual(failure('FAILED_PRECONDITION', /released/))
+    }
     await expect.poll(() => pool.stats().usedBytes).toBe(0)
     await owner.checkAlive()
   })

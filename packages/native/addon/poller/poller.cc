@@ -76,8 +76,8 @@ void Poller::Run() {
   RunFromLoop(environment().env(), [&] { ArmIdleSources(Spin(start)); });
   const bool stays_awake = !active_.empty() || uv_backend_timeout(environment().loop()) == 0;
   if (stays_awake && (shares_core_ || has_woken_peer_)) YieldCore();
+  if (active_.empty() || start - wait_began_ > policy_.longest_spin()) has_woken_peer_ = false;
   if (active_.empty()) {
-    has_woken_peer_ = false;
     uv_prepare_stop(before_sleep_);
     yielded_at_ = 0;
     // The loop works out how long to sleep from its own clock, which stood still meanwhile.

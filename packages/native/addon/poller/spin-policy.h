@@ -30,7 +30,8 @@ class SpinPolicy {
   // A yield can give a whole time slice to other work, which must not keep happening.
   bool MayYield(Nanos now) const { return now >= next_yield_; }
   void RecordYield(Nanos began, Nanos ended) {
-    if (ended - began > 5 * longest_spin()) next_yield_ = ended + kRestPerLoss * (ended - began);
+    const Nanos took = ended - began;
+    if (took > 5 * longest_spin()) next_yield_ = ended + std::min(kRestPerLoss * took, kLongestRest);
   }
 
   // Nothing came for longer than is worth spinning.
@@ -59,6 +60,7 @@ class SpinPolicy {
   static constexpr int kFullConfidence = 4;
   static constexpr int kMostMisses = 11;
   static constexpr int kRestPerLoss = 10;
+  static constexpr Nanos kLongestRest = 100'000'000;
 
   Nanos turn_ = 1'000;
   Nanos usual_wait_ = 0;

@@ -231,7 +231,7 @@ export class RdmaLink implements Link {
 
   private onCmEvent({ type, status }: NativeCmEvent): void {
     if (type === 'ESTABLISHED' || type === 'TIMEWAIT_EXIT') return
-    this.hasCmEnded = true
+    this.hasCmEnded = type !== 'ADDR_CHANGE'
     if (type === 'DISCONNECTED') this.lose('the peer disconnected without a goodbye, as when its process ends')
     else if (type === 'DEVICE_REMOVAL') this.lose(`the device ${this.buffers.device.attributes.name} was removed`)
     else if (type === 'ADDR_CHANGE') this.lose('its local address moved to another device')

@@ -127,8 +127,8 @@ export class Grants {
     try {
       if (hold.extent.byteLength === 0)
         throw new RpcError('INVALID_ARGUMENT', `${what} is empty. Grant at least one byte.`)
-      const opening = session.link.grant(hold.extent, access)
-      key = opening instanceof Promise ? await opening : opening
+      // Awaited even if it is there at once, so that a release meanwhile has one outcome on every link.
+      key = await session.link.grant(hold.extent, access)
     } catch (error) {
       hold.end()
       throw error

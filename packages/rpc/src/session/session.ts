@@ -52,7 +52,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     maxDepth: 0,
     regionAt: (memory: ByteView, offset: number): object => readRegion(this, memory.view, offset),
   }
-  /** Settles once the link has freed everything. */
+  /** Settles once the link has freed its memory. */
   readonly closed: Promise<void>
   /** Told when `takesCalls` or `health` may have changed, and of the close. */
   readonly watchers = new Set<() => void>()
