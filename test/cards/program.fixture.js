@@ -11,7 +11,7 @@ const host = process.env.RDMA_RPC_TEST_HOST
 const summary = ({ code, message }) => ({ code, message })
 
 function recording(logs) {
-  const record = (fields, message) => logs.push(`${message} ${fields.reason ?? fields.err?.message ?? ''}`)
+  const record = (fields, message) => logs.push(`${message} ${fields.reasons?.rdma ?? fields.err?.message ?? ''}`)
   return { logger: { debug() {}, info: record, warn: record, error: record } }
 }
 
