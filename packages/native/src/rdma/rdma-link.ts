@@ -9,6 +9,7 @@ import {
   type LinkStats,
   longestTimerMs,
   messageOf,
+  type Pending,
   type PollMode,
   type RemoteKey,
   RpcError,
@@ -124,8 +125,12 @@ export class RdmaLink implements Link {
     return this.memory.chunksInFlight
   }
 
-  grant(extent: Extent, access: Access): Promise<LinkGrant> {
-    return this.memory.grant(extent, access)
+  async grant(extent: Extent, access: Access): Promise<LinkGrant> {
+    const { addr, rkey, withdraw } = await this.memory.grant(extent, access)
+    // A closing link is about to end all access. Force before that would fail the queue pair under its last blocks.
+    const withdrawInTurn = (peerStopped: boolean): Pending =>
+      peerStopped || this.closed === undefined ? withdraw(peerStopped) : this.closed.then(() => withdraw(false))
+    return { addr, rkey, withdraw: withdrawInTurn }
   }
 
   read(from: RemoteKey, into: Extent): Promise<void> {

@@ -48,6 +48,17 @@ describe.each([
     expect([remote.bytes, local.bytes]).toEqual([pattern(192), Buffer.alloc(64)])
   })
 
+  test('a link that is closing ends its grants with the connection, and not with an access error', async () => {
+    const { client, server, local, grant } = await setUp('r')
+    await client.link.read(grant, local.extent)
+    const closing = Promise.all([server.link.close(60_000), grant.withdraw(false)])
+    const reading = client.link.read(grant, local.extent).catch(({ code }) => code)
+    // The device answers before either end hears of the goodbye.
+    process.nextTick(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300))
+    expect([undefined, 'UNAVAILABLE']).toContain(await reading)
+    await closing
+  })
+
   test('force does not wait for the send queue', async () => {
     const { client, server, remote, local, grant } = await setUp('r')
     const theirs = await client.link.grant(local.extent, 'r')
