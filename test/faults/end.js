@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 
 const PROGRAM = fileURLToPath(new URL('./end.fixture.js', import.meta.url))
@@ -8,6 +9,7 @@ export class End {
   #process
   #requests
   #nextRequest = 0
+  #lastCommand
   /** What it was last told to listen on or connect to. */
   #opening
 
@@ -28,6 +30,7 @@ export class End {
 
   ask(name, ...args) {
     const request = this.#nextRequest++
+    this.#lastCommand = name
     this.#process.send({ request, name, args })
     return this.#answer(request)
   }
@@ -58,6 +61,18 @@ export class End {
     const { code, stdout, stderr } = await this.guest.run(line)
     if (code !== 0) throw new Error(`\`${line}\` failed with code ${code}: ${stderr}`)
     return stdout
+  }
+
+  /** For a test that has failed, most likely by a timeout, which says nothing by itself. */
+  async describe() {
+    const heading = `The ${this.#name} was last told to ${this.#lastCommand}.`
+    const answers = [
+      this.ask('report').then(JSON.stringify),
+      this.shell('rdma resource show qp; rdma resource show cm_id'),
+    ]
+    const silence = sleep(10_000, 'It does not answer.', { ref: false })
+    const states = await Promise.all(answers.map((answer) => Promise.race([answer.catch(String), silence])))
+    return [heading, ...states, this.guest.console()].join('\n')
   }
 
   #answer(request) {

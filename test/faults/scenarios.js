@@ -27,8 +27,9 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
 
   // A failed test may leave its fault in place, so the next gets new guests.
   beforeEach(async ({ task }) => {
-    onTestFinished(() => {
+    onTestFinished(async () => {
       isSound = task.result.state === 'pass'
+      if (!isSound) for (const state of await both((end) => end?.describe())) console.error(state)
     })
     if (isSound) return
     await both((end) => end?.guest.stop())
