@@ -36,6 +36,8 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
     const guests = await startGuestPair({ cpus: 1, memoryMiB: 1024 })
     server = new End(guests[0], 'server')
     client = new End(guests[1], 'client')
+    // Once, before any traffic: a send that fails while the qdisc is being replaced can end Soft-RoCE's QP1 for good.
+    await both((end) => end.shell('tc qdisc add dev eth0 root netem'))
     await both((end) => end.launch())
   })
   afterAll(() => both((end) => end?.guest.stop()))
@@ -74,8 +76,8 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
 
   /** Drops that share of the packets in each direction. The function that it resolves to mends the cable. */
   async function losePackets(percent) {
-    await both((end) => end.shell(`tc qdisc add dev eth0 root netem loss ${percent}%`))
-    return () => both((end) => end.shell('tc qdisc delete dev eth0 root'))
+    await both((end) => end.shell(`tc qdisc change dev eth0 root netem loss ${percent}%`))
+    return () => both((end) => end.shell('tc qdisc change dev eth0 root netem loss 0%'))
   }
 
   async function countDropped() {
@@ -95,9 +97,10 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
   test.each(lossRates)('%i in 100 packets are lost', async (percent) => {
     // Soft-RoCE often fails a queue pair that loses part of a READ, so under loss a long one never ends.
     await openUnderLoad({ rdma: { ackTimeoutMs: 100 } }, { bytes: 16 * 1024 })
+    const droppedBefore = await countDropped()
     const mend = await losePackets(percent)
     do await askBoth('advance', successes)
-    while ((await countDropped()) < lostPackets)
+    while ((await countDropped()) < droppedBefore + lostPackets)
     await mend()
     await expectRecovery()
   })
