@@ -8,7 +8,6 @@ import {
   type Link,
   messageOf,
   type NetworkAddress,
-  protocolError,
   RpcError,
   toRpcError,
 } from '@rdma-rpc/core'
@@ -118,8 +117,8 @@ async function askForOffer(session: Session): Promise<Offer> {
   const fields = Fields.of(await session.mailbox.take(FrameType.offer))
   const offer: Offer = {}
   if (fields.has('rdmaPort')) offer.rdmaPort = fields.integer('rdmaPort', 1, 65_535)
-  if (fields.has('shm')) offer.shm = fields.text('shm')
-  if (offer.shm !== undefined && !offeredName.test(offer.shm)) throw protocolError('it offered a foreign socket')
+  // A later release may name its sockets otherwise, and its other links still serve.
+  if (fields.has('shm') && offeredName.test(fields.text('shm'))) offer.shm = fields.text('shm')
   session.abandon(new RpcError('CANCELLED', 'The offer has arrived.'))
   return offer
 }

@@ -111,7 +111,7 @@ export class SendWindow {
   }
 
   onCredit(frame: Frame): void {
-    if (frame.length !== 4) throw protocolError('a credit frame has the wrong length')
+    if (frame.length < 4) throw protocolError('a credit frame is too short')
     this.burstBytes = 0
     this.credit += frame.memory.view.getUint32(frame.start, true)
     if (this.credit > this.size) throw protocolError('it returned more credit than was used')

@@ -74,7 +74,7 @@ export class Fields {
   }
 
   get<T>(key: string, fits: (value: unknown) => value is T): T {
-    const value = this.values[key]
+    const value = narrowIntegers(this.values[key])
     if (!fits(value)) throw protocolError(`the field ${key} is missing or has the wrong type`)
     return value
   }
@@ -85,6 +85,12 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   const prototype: unknown = Object.getPrototypeOf(value)
   // One step from the root, not Object.prototype itself, so that objects of another realm pass.
   return prototype === null || Object.getPrototypeOf(prototype) === null
+}
+
+/** A peer's MessagePack library may write any integer in 64 bits, which decodes as a bigint. */
+function narrowIntegers(value: unknown): unknown {
+  if (typeof value === 'bigint') return Number.isSafeInteger(Number(value)) ? Number(value) : value
+  return Array.isArray(value) ? value.map(narrowIntegers) : value
 }
 
 function padded(bytes: number): number {

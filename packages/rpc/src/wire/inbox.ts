@@ -63,7 +63,7 @@ export class Inbox {
   }
 
   private begin(fragment: Frame): Frame {
-    if (fragment.length !== frameHeaderBytes) throw protocolError('a large message begins without its header')
+    if (fragment.length < frameHeaderBytes) throw protocolError('a large message begins without its header')
     const frame = new Frame()
     frame.readHeader(fragment.memory, fragment.start)
     if (frame.length > this.maxBytes) {
