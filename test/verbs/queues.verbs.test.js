@@ -102,6 +102,7 @@ test('an aborted wait takes no completion, and a finished one leaves no listener
   expect(await failureOf(client.completions.next({ signal: aborted.signal }))).toBe('enough')
   expect(await second).toEqual(success(1, 'write', 8))
   expect(getEventListeners(kept.signal, 'abort')).toEqual([])
+  expect(await failureOf(client.completions.next({ timeoutMs: 1 }))).toEqual(verbsError('EINVAL', 'ibv_poll_cq'))
   expect(await failureOf(client.completions.next({ signal: {} }))).toEqual(verbsError('EINVAL', 'ibv_poll_cq'))
 })
 

@@ -1,4 +1,5 @@
-import { RpcError } from './errors.js'
+import { invalid, RpcError } from './errors.js'
+import { checkOptionNames, isRecord, type OptionNames } from './options.js'
 
 export type CancelListener = (error: RpcError) => void
 
@@ -16,6 +17,22 @@ export interface CancelOptions {
   readonly signal?: AbortSignal | undefined
   readonly timeoutMs?: number | undefined
   readonly parent?: CancellationParent | undefined
+}
+
+export const cancelOptionNames: OptionNames<CancelOptions> = { signal: true, timeoutMs: true, parent: true }
+
+export const callOptionNames = {
+  ...cancelOptionNames,
+  metadata: true,
+  onMetadata: true,
+  waitForReady: true,
+  streamWindowBytes: true,
+} as const
+
+/** The types admit a call's options here, and anything else with a `signal`, such as the call itself. */
+export function checkCancellable(owner: string, options: CancelOptions, names = cancelOptionNames): void {
+  if (isRecord(options)) checkOptionNames<CancelOptions>(owner, options, names, callOptionNames)
+  else if (!('signal' in Object(options))) throw invalid(`The options of ${owner} must be an object, as in { signal }.`)
 }
 
 /** Node fires a longer timer at once. */

@@ -14,11 +14,10 @@ import {
   type TracerProvider,
   trace,
 } from '@opentelemetry/api'
-import { type Code, RpcError } from '@rdma-rpc/core'
+import { type Code, checkOptionNames, RpcError } from '@rdma-rpc/core'
 import type { CallInfo, Metadata, Middleware } from './api/calls.js'
 import type { Peer } from './api/peer.js'
 import { publicCode } from './calls/failure.js'
-import { checkOptionNames } from './options.js'
 
 /** Each defaults to the one that is registered globally. */
 export interface TelemetryOptions {

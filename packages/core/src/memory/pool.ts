@@ -1,8 +1,9 @@
 import { constants } from 'node:buffer'
 import { setImmediate as nextTurn } from 'node:timers/promises'
-import { Cancellation, type CancelOptions } from '../cancellation.js'
+import { Cancellation, type CancelOptions, cancelOptionNames, checkCancellable } from '../cancellation.js'
 import { checkInteger, formatBytes, RpcError } from '../errors.js'
 import type { Logger } from '../logger.js'
+import { checkFlag, checkOptionNames } from '../options.js'
 import { holdSpan, PoolBlock } from './block.js'
 import { type Allocation, Ledger } from './ledger.js'
 import type { PoolMemory } from './pool-memory.js'
@@ -10,6 +11,8 @@ import type { Block } from './types.js'
 
 /** Zeroed in one turn of the event loop: well under a millisecond, page faults included. */
 const zeroStepBytes = 512 * 1024
+
+const allocNames = { ...cancelOptionNames, zero: true }
 
 interface Request {
   readonly bytes: number
@@ -38,10 +41,11 @@ export class BlockPool {
   alloc(bytes: number, options?: CancelOptions & { zero?: boolean }): Promise<Block> {
     return new Promise((resolve, reject) => {
       this.#checkRequest(bytes)
+      if (options !== undefined) checkCancellable('alloc()', options, allocNames)
       let cancellation: Cancellation | undefined
       const request: Request = {
         bytes,
-        zero: options?.zero !== false,
+        zero: wantsZeros(options),
         failed: false,
         resolve: (block) => {
           cancellation?.stop()
@@ -67,8 +71,10 @@ export class BlockPool {
 
   tryAlloc(bytes: number, options?: { zero?: boolean }): Block | undefined {
     this.#checkRequest(bytes)
+    if (options !== undefined) checkOptionNames('tryAlloc()', options, { zero: true })
+    const zero = wantsZeros(options)
     const allocation = this.#waiting.size === 0 ? this.#ledger.take(bytes) : undefined
-    return allocation && toBlock(allocation, options?.zero !== false)
+    return allocation && toBlock(allocation, zero)
   }
 
   async register(): Promise<void> {
@@ -151,6 +157,10 @@ export class BlockPool {
     if (request.failed) block.release()
     else request.resolve(block)
   }
+}
+
+function wantsZeros(options: { zero?: boolean } | undefined): boolean {
+  return checkFlag('zero', options?.zero ?? true)
 }
 
 function toBlock({ contents, staleBytes }: Allocation, zero: boolean): Block {

@@ -1,9 +1,8 @@
-import { ByteView } from '@rdma-rpc/core'
+import { ByteView, checkRdmaOptions } from '@rdma-rpc/core'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { BlockFlow } from './block-flow.js'
 import { planLayout } from './layout.js'
-import { checkRdmaOptions } from './options.js'
 
 const roomyDevice = { maxQueueDepth: 16384, maxCompletions: 65536, maxRegionBytes: 2 ** 40 }
 

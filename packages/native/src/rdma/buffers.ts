@@ -1,10 +1,9 @@
-import { ByteView } from '@rdma-rpc/core'
+import { ByteView, type RdmaSettings } from '@rdma-rpc/core'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import { AccessFlag, type DomainHandle, type IdHandle, type NativeRegion, verbs } from './bindings.js'
 import { Device } from './device.js'
 import { type Layout, pageBytes, planLayout } from './layout.js'
 import { deregister, register } from './memory/registration.js'
-import type { RdmaSettings } from './options.js'
 
 /** Up to here, pinning is small beside the creation of a queue pair, and a connect does not wait for the thread pool. */
 const blockingLimitBytes = 4 * 1024 * 1024

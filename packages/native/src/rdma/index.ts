@@ -1,6 +1,5 @@
 export * from './bindings.js'
 export * from './diagnosis.js'
 export { pinnedPoolBytes, registerWithDevices } from './memory/pool-regions.js'
-export { checkRdmaOptions } from './options.js'
 export { dialRdma } from './setup/dial.js'
 export { listenRdma } from './setup/listen.js'

@@ -1,6 +1,5 @@
-import { formatBytes, RpcError } from '@rdma-rpc/core'
+import { formatBytes, type RdmaSettings, RpcError } from '@rdma-rpc/core'
 import type { DeviceAttributes } from './bindings.js'
-import type { RdmaSettings } from './options.js'
 
 export const blockHeaderBytes = 4
 export const pageBytes = 4096

@@ -1,8 +1,7 @@
-import type { PollMode } from '@rdma-rpc/core'
+import type { PollMode, RdmaSettings } from '@rdma-rpc/core'
 import { type BlockPump, type CompletionQueueHandle, type IdHandle, type QueuePairHandle, verbs } from './bindings.js'
 import type { Buffers } from './buffers.js'
 import { maxMessageBytesOf } from './device.js'
-import type { RdmaSettings } from './options.js'
 
 /** What fits a 256-byte request on mlx5. Beyond that, copying costs more than the card's own fetch. */
 const wantedInlineBytes = 220

@@ -11,6 +11,7 @@ import {
   messageOf,
   type Pending,
   type PollMode,
+  type RdmaSettings,
   type RemoteKey,
   RpcError,
 } from '@rdma-rpc/core'
@@ -19,7 +20,6 @@ import { BlockFlow } from './block-flow.js'
 import { Buffers } from './buffers.js'
 import { describeCompletion } from './failures.js'
 import { DeviceMemory } from './memory/device-memory.js'
-import type { RdmaSettings } from './options.js'
 import { Queues, recordWords } from './queues.js'
 import type { CmId } from './setup/cm-id.js'
 import type { Greeting } from './setup/private-data.js'

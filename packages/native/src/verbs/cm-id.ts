@@ -90,7 +90,7 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
   resolveAddress(destination: SocketAddress, options: { source?: string; timeoutMs?: number } = {}): void {
     const verb = new Verb('rdma_resolve_addr', 'Cannot resolve the address')
     const { host, port } = checkAddress(verb, destination)
-    const { source, timeoutMs = defaultTimeoutMs } = verb.object('the options', options)
+    const { source, timeoutMs = defaultTimeoutMs } = verb.options(options, { source: true, timeoutMs: true })
     if (source !== undefined) verb.ip('source', source)
     verb.integer('timeoutMs', timeoutMs, 1, largestInt)
     this.#start(verb, 'Use a new id', (handle) => verbs().resolveAddress(handle, host, port, source, timeoutMs))
@@ -98,7 +98,7 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
 
   resolveRoute(options: { timeoutMs?: number } = {}): void {
     const verb = new Verb('rdma_resolve_route', 'Cannot resolve the route')
-    const { timeoutMs = defaultTimeoutMs } = verb.object('the options', options)
+    const { timeoutMs = defaultTimeoutMs } = verb.options(options, { timeoutMs: true })
     verb.integer('timeoutMs', timeoutMs, 1, largestInt)
     this.#start(verb, 'Call it once, after ADDR_RESOLVED', (handle) => verbs().resolveRoute(handle, timeoutMs))
   }

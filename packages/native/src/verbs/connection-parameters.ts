@@ -1,3 +1,4 @@
+import type { OptionNames } from '@rdma-rpc/core'
 import type { DeviceAttributes, NativeCmEvent } from '../rdma/bindings.js'
 import type { ConnectionParameters } from './types/connections.js'
 import type { Verb } from './verb.js'
@@ -9,6 +10,14 @@ export type Step = 'connect' | 'accept' | 'reject'
 
 const privateDataBytes: Record<Step, number> = { connect: 56, accept: 196, reject: 148 }
 const defaultDepth = 16
+
+const parameterNames: OptionNames<ConnectionParameters> = {
+  privateData: true,
+  initiatorDepth: true,
+  responderResources: true,
+  retryCount: true,
+  rnrRetryCount: true,
+}
 
 export function checkPrivateData(
   verb: Verb,
@@ -31,7 +40,7 @@ export function checkParameters(
   parameters: ConnectionParameters,
   offered?: Depths,
 ): Required<ConnectionParameters> {
-  const { privateData, retryCount = 7, rnrRetryCount = 7 } = verb.object('the parameters', parameters)
+  const { privateData, retryCount = 7, rnrRetryCount = 7 } = verb.options(parameters, parameterNames)
   const depth = (name: keyof Depths, deviceLimit: number): number => {
     // librdmacm takes 255 to mean "the device's limit".
     const most = Math.min(deviceLimit, 254)

@@ -39,7 +39,7 @@ export class Mailbox<Item> {
 
   next(options: { signal?: AbortSignal } = {}): Promise<Item> {
     return new Promise((resolve, reject) => {
-      const { signal } = this.verb.object('the options', options)
+      const { signal } = this.verb.options(options, { signal: true })
       if (signal !== undefined && !(signal instanceof AbortSignal)) {
         throw this.verb.error('EINVAL', 'signal must be an AbortSignal')
       }

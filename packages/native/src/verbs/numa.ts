@@ -14,7 +14,7 @@ export function numaNodeOf(sysfsPath: string): number | undefined {
 
 export function bindThread(deviceName: string, node: number | undefined, options: { strict?: boolean }): void {
   const verb = new Verb('sched_setaffinity', `Cannot bind the thread to the NUMA node of ${deviceName}`)
-  const strict = verb.flag('strict', verb.object('the options', options).strict)
+  const strict = verb.flag('strict', verb.options(options, { strict: true }).strict)
   if (node === undefined) {
     const remedy = 'Software devices and machines with one node often have none: check device.numaNode first'
     throw verb.error('ENODEV', 'the device has no NUMA node', remedy)

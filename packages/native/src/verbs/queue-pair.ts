@@ -1,4 +1,4 @@
-import { formatBytes } from '@rdma-rpc/core'
+import { formatBytes, type OptionNames } from '@rdma-rpc/core'
 import { type IdHandle, Operation, type QueuePairHandle, verbs } from '../rdma/bindings.js'
 import { bindWindow } from './bind-window.js'
 import { requestsOf, VerbsCompletionQueue } from './completion-queue.js'
@@ -13,6 +13,14 @@ import { Verb } from './verb.js'
 import { checkOperand, checkPart, checkRemote, checkRight, diagnoseFullQueue } from './work-request.js'
 
 export type QueuePairOptions = Parameters<CmId['createQueuePair']>[0]
+
+const optionNames: OptionNames<QueuePairOptions> = {
+  protectionDomain: true,
+  sendCompletions: true,
+  receiveCompletions: true,
+  sendDepth: true,
+  receiveDepth: true,
+}
 
 /** What the id knows of the queue pair's connection. */
 export interface Connection {
@@ -45,7 +53,7 @@ export class VerbsQueuePair extends VerbsObject<QueuePairHandle> implements Queu
   readonly #spans: SpansInUse
 
   constructor(verb: Verb, connection: Connection, options: QueuePairOptions) {
-    const { protectionDomain: domain, sendDepth, receiveDepth } = verb.object('the options', options)
+    const { protectionDomain: domain, sendDepth, receiveDepth } = verb.options(options, optionNames)
     if (!(domain instanceof VerbsProtectionDomain)) {
       throw verb.error('EINVAL', 'protectionDomain must be a ProtectionDomain', 'Create one with id.verbs')
     }

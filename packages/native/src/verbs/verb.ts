@@ -1,6 +1,6 @@
 import { isIP } from 'node:net'
 import { constants } from 'node:os'
-import { checkInteger, messageOf } from '@rdma-rpc/core'
+import { checkInteger, checkOptionNames, messageOf, type OptionNames } from '@rdma-rpc/core'
 import { isSystemError, type SystemError } from '../addon.js'
 import { explain } from '../rdma/failures.js'
 
@@ -69,6 +69,11 @@ export class Verb {
   object<Value extends object>(name: string, value: Value): Value {
     if (typeof value === 'object' && value !== null) return value
     throw this.error('EINVAL', `${name} must be an object, not ${describe(value)}`)
+  }
+
+  options<Options extends object>(options: Options, names: NoInfer<OptionNames<Options>>): Options {
+    this.object('the options', options)
+    return this.check(() => checkOptionNames('this call', options, names))
   }
 
   ip(name: string, value: unknown): string {

@@ -40,6 +40,8 @@ export interface EndpointOptions<Auth = unknown> {
   maxQueuedBytes?: number
   /** What all streams that a connection receives may hold unread. Each counts with its whole window. Default 1 GiB. */
   maxBufferedBytes?: number
+  /** The calls and streams that this end serves at once for one peer. Default 65,536. */
+  maxCallsPerConnection?: number
   /** How far the peer may be ahead on one stream, and on all one-way messages together. Default 256 KiB. */
   streamWindowBytes?: number
   /** How long `revoke` waits for the peer to stop before it uses force. Default 10,000. */
@@ -60,8 +62,6 @@ export interface ServerOptions<Auth = undefined> extends EndpointOptions<Auth> {
   reflection?: boolean
   /** Default 10,000. */
   maxConnections?: number
-  /** Default 65,536. */
-  maxCallsPerConnection?: number
   /** Clients that have connected, but not finished the handshake. Default 2,048. */
   maxHandshakes?: number
   /** Includes `authenticate` and `expose`. Default 20,000. */

@@ -1,3 +1,4 @@
+import { refuseSurplus } from '@rdma-rpc/core'
 import type { CallOptions, Client } from '../api/calls.js'
 import type { Service } from '../contract/contract.js'
 import { compileService, type MethodSpec } from '../contract/method-spec.js'
@@ -10,7 +11,8 @@ import type { Router } from './router.js'
 
 type Stub = (input: never, options?: CallOptions) => unknown
 
-export function createClient<S extends Service>(service: S, router: Router): Client<S> {
+export function createClient<S extends Service>(service: S, router: Router, surplus: []): Client<S> {
+  refuseSurplus('client()', surplus, 'Give options to each call, or set them in a middleware')
   const stubs = compileService(service).map((spec) => [spec.key, createStub(spec, router)])
   return Object.fromEntries(stubs) as Client<S>
 }

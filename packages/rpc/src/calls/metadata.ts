@@ -1,8 +1,8 @@
 import { types } from 'node:util'
-import { formatBytes, RpcError } from '@rdma-rpc/core'
+import { formatBytes, isRecord, RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { Encoded } from '../wire/encoded.js'
-import { encodeFields, isRecord } from '../wire/fields.js'
+import { encodeFields } from '../wire/fields.js'
 
 export function isMetadata(candidate: unknown): candidate is Metadata {
   return isRecord(candidate) && Object.values(candidate).every(isMetadataValue)

@@ -1,5 +1,14 @@
 import { AsyncResource } from 'node:async_hooks'
-import { Cancellation, checkInteger, messageOf, RpcError } from '@rdma-rpc/core'
+import {
+  Cancellation,
+  callOptionNames,
+  checkFlag,
+  checkInteger,
+  checkOptionNames,
+  isRecord,
+  messageOf,
+  RpcError,
+} from '@rdma-rpc/core'
 import type { CallInfo, CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
@@ -9,7 +18,6 @@ import type { ItemSender } from '../streams/item-sender.js'
 import { ItemStream, type StreamOwner } from '../streams/item-stream.js'
 import { checkSource, discardSource, pump, type Source } from '../streams/source.js'
 import { capture, noBody } from '../wire/encoded.js'
-import { isRecord } from '../wire/fields.js'
 import { CallContext } from './call-context.js'
 import { Delivery, type DeliveryOwner } from './delivery.js'
 import type { Exchange } from './exchange.js'
@@ -117,7 +125,9 @@ export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, 
     if (spec.streamsInput && spec.shape !== 'channel') this.#source = checkSource(input, `The input of ${spec.name}`)
     if (!isRecord(options))
       throw new RpcError('INVALID_ARGUMENT', `The options of ${spec.name} must be a plain object.`)
-    const { metadata, onMetadata, signal, timeoutMs, parent, waitForReady, streamWindowBytes } = options as CallOptions
+    const { metadata, onMetadata, signal, timeoutMs, parent, waitForReady, streamWindowBytes } =
+      checkOptionNames<CallOptions>(spec.name, options, callOptionNames)
+    if (waitForReady !== undefined) checkFlag(`The waitForReady of ${spec.name}`, waitForReady)
     if (streamWindowBytes !== undefined) {
       this.windowBytes = checkInteger(`The streamWindowBytes of ${spec.name}`, streamWindowBytes, 1, maxWindowBytes)
     }

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { type Logger, messageOf, RpcError } from '@rdma-rpc/core'
 import { connect, createServer, method, service, value } from '../index.js'
 
-const trial = service('rdma-rpc.doctor', { echo: method(value<string>(), value<string>()) })
+const trial = service('doctor', { echo: method(value<string>(), value<string>()) })
 const timeoutMs = 20_000
 
 /** Serves and makes one call within this process. Resolves to what went wrong, if anything did. */

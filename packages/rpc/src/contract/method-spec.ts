@@ -1,4 +1,4 @@
-import { invalid } from '@rdma-rpc/core'
+import { invalid, isRecord } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import type { Encoding } from '../encoding/encoding.js'
 import { type Payload, resolvePayload, value } from '../encoding/index.js'
@@ -50,7 +50,7 @@ export function compileService(service: Service): readonly MethodSpec[] {
   if (typeof name !== 'string' || name === '' || name.length > maxNameLength) {
     throw invalid(`A service needs a name of 1 to ${maxNameLength} characters. Define it with service(name, methods).`)
   }
-  if (typeof methods !== 'object' || methods === null) throw invalid(`The service ${name} needs an object of methods.`)
+  if (!isRecord(methods)) throw invalid(`The service ${name} needs a plain object of methods.`)
   const specs = Object.entries(methods).map(([key, method]) => compileMethod(name, key, method))
   compiled.set(service, specs)
   return specs

@@ -1,4 +1,5 @@
 import { types } from 'node:util'
+import { refuseSurplus } from '@rdma-rpc/core'
 import { bytesOf, detachedAdvice, isDetached, takeBytes } from './binary.js'
 import { type Codec, codecOf } from './codec.js'
 import { borrowAboveBytes } from './encoding.js'
@@ -24,6 +25,7 @@ const bytesCodec = codecOf<Uint8Array>({
 })
 
 /** Raw bytes, with nothing added on the wire. They arrive as a Uint8Array. */
-export function bytes(): Codec<Uint8Array> {
+export function bytes(...surplus: []): Codec<Uint8Array> {
+  refuseSurplus('bytes()', surplus, 'To bound its size, give maxMessageBytes to the endpoint')
   return bytesCodec
 }

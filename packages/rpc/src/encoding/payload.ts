@@ -1,4 +1,4 @@
-import { RpcError } from '@rdma-rpc/core'
+import { RpcError, refuseSurplus } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import { type BuiltInEncoding, type Codec, encodingOf } from './codec.js'
 import type { Encoding } from './encoding.js'
@@ -44,7 +44,8 @@ const anyValue: StandardSchemaV1 = Object.freeze({
 /** MessagePack, typed at compile time only. */
 export function value(): StandardSchemaV1<void>
 export function value<T>(): StandardSchemaV1<T>
-export function value(): StandardSchemaV1 {
+export function value(...surplus: []): StandardSchemaV1 {
+  refuseSurplus('value()', surplus, 'It validates nothing: use the schema itself as the payload')
   return anyValue
 }
 

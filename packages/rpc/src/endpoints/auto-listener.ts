@@ -9,7 +9,7 @@ import {
   type NetworkAddress,
   parseAddress,
 } from '@rdma-rpc/core'
-import { checkRdmaOptions, listenLink } from './links.js'
+import { listenLink } from './links.js'
 
 /** The faster links of an `auto://` listener. It is told before authentication, so it holds no secret. */
 export interface Offer {
@@ -41,7 +41,6 @@ export async function listenAuto(
 
   // TCP comes last, so that no client sees half an offer. RDMA takes a port of its own: iWARP cannot share TCP's.
   if (tls === undefined) {
-    await checkRdmaOptions(options.rdma)
     const name = `auto-${randomBytes(16).toString('hex')}`
     if (await listenIfPossible({ scheme: 'shm', name })) offer.shm = name
     const rdma = await listenIfPossible({ scheme: 'rdma', host: address.host, port: 0 })

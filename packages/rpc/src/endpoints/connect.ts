@@ -1,7 +1,6 @@
-import { Cancellation, invalid, parseAddress, RpcError } from '@rdma-rpc/core'
+import { Cancellation, checkObject, invalid, parseAddress, RpcError } from '@rdma-rpc/core'
 import type { BalanceOptions, Connection, ConnectOptions } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
-import { checkObject } from '../options.js'
 import { ClientConnection, SingleConnection } from './connection.js'
 import type { Target } from './dialler.js'
 import { Fleet } from './fleet.js'
@@ -22,6 +21,8 @@ export async function connect(where: string | string[], options: BalanceOptions 
   checkConnectOptionNames(options)
   const fleet = new Fleet(options)
   const { signal, balance = 'round-robin', resolveIntervalMs = 10_000 } = options
+  const policy = checkChoice('balance', balance, ['round-robin', 'least-busy'])
+  checkMs('resolveIntervalMs', resolveIntervalMs)
   const tls = options.tls === undefined ? undefined : { ...checkObject('tls', options.tls) }
   const addresses = (Array.isArray(where) ? where : [where]).map(parseAddress)
   for (const address of addresses) checkEncryptable(address, tls)
@@ -32,8 +33,8 @@ export async function connect(where: string | string[], options: BalanceOptions 
     return new SingleConnection(fleet)
   }
   if (addresses.length === 0) throw invalid('connect() needs at least one address.')
-  const balancer = new Balancer(fleet, checkChoice('balance', balance, ['round-robin', 'least-busy']))
-  const resolver = new Resolver(addresses, tls, checkMs('resolveIntervalMs', resolveIntervalMs))
+  const balancer = new Balancer(fleet, policy)
+  const resolver = new Resolver(addresses, tls, resolveIntervalMs)
   await reachFirst(fleet, what, signal, async () => {
     const targets = await resolver.resolve()
     if (targets.length === 0) throw summarise(resolver.problems)

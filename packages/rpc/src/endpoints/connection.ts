@@ -23,12 +23,12 @@ export class ClientConnection implements Connection {
     this.#resolver = resolver
   }
 
-  client<S extends Service>(service: S): Client<S> {
-    return createClient(service, this.#router)
+  client<S extends Service>(service: S, ...surplus: []): Client<S> {
+    return createClient(service, this.#router, surplus)
   }
 
-  add<S extends Service>(service: S, handlers: Handlers<S>): this {
-    this.#fleet.endpoint.registry.add(service, handlers)
+  add<S extends Service>(service: S, handlers: Handlers<S>, ...surplus: []): this {
+    this.#fleet.endpoint.add(service, handlers, surplus)
     return this
   }
 
@@ -89,8 +89,8 @@ export class SingleConnection extends ClientConnection implements Peer {
     return this.#peer.region(name, access)
   }
 
-  grant<A extends Access>(span: Span, access: A): Promise<Grant<A>> {
-    return this.#peer.grant(span, access)
+  grant<A extends Access>(span: Span, access: A, ...surplus: []): Promise<Grant<A>> {
+    return this.#peer.grant(span, access, ...surplus)
   }
 
   read(from: ReadableRegion, into: Span | readonly Span[], options?: Cancellable): Promise<void> {
@@ -101,11 +101,11 @@ export class SingleConnection extends ClientConnection implements Peer {
     return this.#peer.write(to, from, options)
   }
 
-  fetchAdd(at: RemoteRegion<'rw'>, offset: number, add: bigint): Promise<bigint> {
-    return this.#peer.fetchAdd(at, offset, add)
+  fetchAdd(at: RemoteRegion<'rw'>, offset: number, add: bigint, ...surplus: []): Promise<bigint> {
+    return this.#peer.fetchAdd(at, offset, add, ...surplus)
   }
 
-  compareSwap(at: RemoteRegion<'rw'>, offset: number, expected: bigint, next: bigint): Promise<bigint> {
-    return this.#peer.compareSwap(at, offset, expected, next)
+  compareSwap(at: RemoteRegion<'rw'>, offset: number, expected: bigint, next: bigint, ...surplus: []): Promise<bigint> {
+    return this.#peer.compareSwap(at, offset, expected, next, ...surplus)
   }
 }

@@ -17,7 +17,7 @@ import { Session } from '../session/session.js'
 import { Fields } from '../wire/fields.js'
 import type { Offer } from './auto-listener.js'
 import type { Endpoint } from './endpoint.js'
-import { checkRdmaOptions, dialLink } from './links.js'
+import { dialLink } from './links.js'
 
 /** A server can point a client only at a socket of this form, not at any other on the client's host. */
 const offeredName = /^auto-[0-9a-f]{32}$/
@@ -75,7 +75,6 @@ export class Dialler {
   /** Shared memory if its socket is on this host, else RDMA, else TCP again. */
   private async chooseLink(address: NetworkAddress, signal: AbortSignal): Promise<Link> {
     const { logger, poll, rdma } = this.endpoint.settings
-    await checkRdmaOptions(rdma)
     const probe = await dialTcp(address, { logger, poll, rdma, signal })
     const { shm, rdmaPort } = await this.converse(probe, signal, askForOffer)
     // A name can stand for several servers, and the port is that of the one which answered.

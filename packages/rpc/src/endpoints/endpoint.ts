@@ -1,14 +1,17 @@
-import { invalid, type LinkStats } from '@rdma-rpc/core'
+import { invalid, type LinkStats, refuseSurplus } from '@rdma-rpc/core'
 import { EventEmitter } from 'eventemitter3'
 import type { Stats } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
 import { runGuarded } from '../calls/promises.js'
 import { Registry } from '../calls/registry.js'
 import { Stragglers } from '../calls/stragglers.js'
+import type { Service } from '../contract/contract.js'
+import { compileService } from '../contract/method-spec.js'
 import { Keepalive } from '../session/keepalive.js'
 import type { Session } from '../session/session.js'
 import { connectionClose, connectionOpen } from './diagnostics.js'
 import { pinnedPoolBytes } from './links.js'
+import { reflection } from './reflection.js'
 import { checkChoice, type Settings } from './settings.js'
 
 export class Tally {
@@ -21,6 +24,9 @@ export class Tally {
     if (failed) this.failedCalls++
   }
 }
+
+/** Kept for the services of later releases. */
+const reservedPrefix = 'rdma-rpc.'
 
 type Traffic = Omit<LinkStats, 'pinnedBytes'>
 
@@ -40,6 +46,16 @@ export class Endpoint {
   ) {
     this.registry = new Registry(settings.use.length > 0)
     this.keepalive = settings.keepalive && new Keepalive(settings.keepalive)
+  }
+
+  /** For a user's service. A server without reflection may bring its own. */
+  add(service: Service, handlers: object, surplus: []): void {
+    refuseSurplus('add()', surplus, 'Give options such as use to createServer() or connect()')
+    compileService(service)
+    if (service.name.startsWith(reservedPrefix) && service.name !== reflection.name) {
+      throw invalid(`Names that start with ${reservedPrefix} are reserved. Give the service ${service.name} another.`)
+    }
+    this.registry.add(service, handlers)
   }
 
   on(event: string, listener: (peer: never) => void): void {

@@ -9,7 +9,6 @@ import {
   type LinkListener,
   type ListenOptions,
   listenTcp,
-  type RdmaOptions,
 } from '@rdma-rpc/core'
 
 type Native = typeof import('@rdma-rpc/native')
@@ -36,12 +35,6 @@ export async function listenLink(address: Address, options: ListenOptions, tls?:
   if (address.scheme === 'shm') return (await loadNative()).listenShm(address.name, options)
   if (address.scheme === 'rdma') return (await loadNative()).listenRdma(address, options)
   return listenTcp(address, { ...options, tls })
-}
-
-/** For `auto://`, which would take a mistake in them for a reason to fall back. */
-export async function checkRdmaOptions(options: RdmaOptions): Promise<void> {
-  const { checkRdmaOptions: check } = await loadNative()
-  check(options)
 }
 
 export function checkEncryptable(address: Address, tls: object | undefined): void {

@@ -1,6 +1,5 @@
-import { invalid } from '@rdma-rpc/core'
+import { checkOptionNames, invalid, type OptionNames } from '@rdma-rpc/core'
 import type { BalanceOptions, EndpointOptions, ServerOptions } from '../api/endpoints.js'
-import { checkOptionNames, type OptionNames } from '../options.js'
 
 const ofBoth: OptionNames<EndpointOptions> = {
   expose: true,
@@ -11,6 +10,7 @@ const ofBoth: OptionNames<EndpointOptions> = {
   maxDepth: true,
   maxQueuedBytes: true,
   maxBufferedBytes: true,
+  maxCallsPerConnection: true,
   streamWindowBytes: true,
   revokeTimeoutMs: true,
   rdma: true,
@@ -24,7 +24,6 @@ const ofServer: OptionNames<ServerOptions> = {
   tls: true,
   reflection: true,
   maxConnections: true,
-  maxCallsPerConnection: true,
   maxHandshakes: true,
   handshakeTimeoutMs: true,
 }
@@ -41,16 +40,28 @@ const ofClient: OptionNames<BalanceOptions> = {
   resolveIntervalMs: true,
 }
 
-// One object may serve both ends, so each tolerates the other's names, except those that suggest a check of the peer.
+// One object may serve both ends, so each tolerates the other's names, except those that would seem to guard this end.
+
+const notOfServer = {
+  credentials: 'To check those of its clients, give it authenticate',
+  signal: 'To stop it, call close()',
+  timeoutMs: 'A caller sets the deadline of its call, and handshakeTimeoutMs bounds the handshake',
+}
+
+const notOfClient = { authenticate: 'Give it credentials to send, or tls to verify the server' }
 
 export function checkServerOptionNames(options: ServerOptions<unknown>): void {
   checkOptionNames('createServer()', options, ofServer, ofClient)
-  if ((options as BalanceOptions).credentials === undefined) return
-  throw invalid('"credentials" is no option of createServer(). To check those of its clients, give it authenticate.')
+  refuseMisplaced('createServer()', options, notOfServer)
 }
 
 export function checkConnectOptionNames(options: BalanceOptions): void {
   checkOptionNames('connect()', options, ofClient, ofServer)
-  if ((options as ServerOptions).authenticate === undefined) return
-  throw invalid('"authenticate" is no option of connect(). Give it credentials to send, or tls to verify the server.')
+  refuseMisplaced('connect()', options, notOfClient)
+}
+
+function refuseMisplaced(owner: string, options: object, remedies: Record<string, string>): void {
+  for (const [name, remedy] of Object.entries(remedies)) {
+    if (Reflect.get(options, name) !== undefined) throw invalid(`"${name}" is no option of ${owner}. ${remedy}.`)
+  }
 }

@@ -1,11 +1,20 @@
 import type { TlsOptions } from 'node:tls'
-import { FrameType, invalid, type LinkListener, type ListenOptions, parseAddress, RpcError } from '@rdma-rpc/core'
+import {
+  checkFlag,
+  checkObject,
+  FrameType,
+  invalid,
+  type LinkListener,
+  type ListenOptions,
+  parseAddress,
+  RpcError,
+  refuseSurplus,
+} from '@rdma-rpc/core'
 import type { Handlers } from '../api/calls.js'
 import type { EndpointOptions, Server, ServerOptions, Stats } from '../api/endpoints.js'
 import type { CloseOptions, Peer } from '../api/peer.js'
 import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
-import { checkObject } from '../options.js'
 import { encodeFields } from '../wire/fields.js'
 import { listenAuto, type Offer } from './auto-listener.js'
 import { Endpoint } from './endpoint.js'
@@ -33,16 +42,16 @@ class RpcServer<Auth> implements Server<Auth> {
     this.#reception = new Reception(this.#endpoint, options as ServerOptions<unknown>)
     const { tls, reflection = true } = options
     this.#tls = tls === undefined ? undefined : { ...checkObject('tls', tls) }
-    if (typeof reflection !== 'boolean') throw invalid('reflection must be true or false.')
-    if (reflection) addReflection(this.#endpoint.registry)
+    if (checkFlag('reflection', reflection)) addReflection(this.#endpoint.registry)
   }
 
-  add<S extends Service>(service: S, handlers: Handlers<S, Auth>): this {
-    this.#endpoint.registry.add(service, handlers)
+  add<S extends Service>(service: S, handlers: Handlers<S, Auth>, ...surplus: []): this {
+    this.#endpoint.add(service, handlers, surplus)
     return this
   }
 
-  async listen(text: string): Promise<string> {
+  async listen(text: string, ...surplus: []): Promise<string> {
+    refuseSurplus('listen()', surplus, 'Give options such as tls to createServer()')
     const address = parseAddress(text)
     this.#checkOpen(text)
     const starting =

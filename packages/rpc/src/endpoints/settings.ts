@@ -1,10 +1,17 @@
-import { checkInteger, invalid, type LinkOptions, type Logger, longestTimerMs, type RdmaOptions } from '@rdma-rpc/core'
+import {
+  checkInteger,
+  checkOptionNames,
+  checkRdmaOptions,
+  invalid,
+  type LinkOptions,
+  type Logger,
+  longestTimerMs,
+} from '@rdma-rpc/core'
 import type { Middleware } from '../api/calls.js'
 import type { EndpointOptions } from '../api/endpoints.js'
 import type { CloseOptions } from '../api/peer.js'
 import { defaultLogger, guardLevel } from '../default-logger.js'
 import { checkExposed } from '../memory/expose.js'
-import { checkOptionNames, type OptionNames } from '../options.js'
 import type { KeepaliveSettings } from '../session/keepalive.js'
 
 const KiB = 1024
@@ -26,15 +33,6 @@ const numbers = {
 
 type Numbers = Record<keyof typeof numbers, number>
 
-const rdmaNames: OptionNames<RdmaOptions> = {
-  sourceAddress: true,
-  trafficClass: true,
-  ackTimeoutMs: true,
-  queueDepth: true,
-  bufferBytes: true,
-  windows: true,
-}
-
 /** An endpoint's options, checked and with their defaults. */
 export interface Settings extends Readonly<Numbers>, LinkOptions {
   readonly expose: NonNullable<EndpointOptions['expose']>
@@ -42,7 +40,7 @@ export interface Settings extends Readonly<Numbers>, LinkOptions {
   readonly keepalive: KeepaliveSettings | undefined
 }
 
-export function checkSettings(options: EndpointOptions & Partial<Numbers>): Settings {
+export function checkSettings(options: EndpointOptions): Settings {
   const { expose = {}, use = [], poll = 'adaptive', rdma = {}, keepalive = {}, logger } = options
   const checked = Object.entries(numbers).map(([name, [fallback, min, max]]) => {
     return [name, checkInteger(name, options[name as keyof Numbers] ?? fallback, min, max)]
@@ -56,12 +54,14 @@ export function checkSettings(options: EndpointOptions & Partial<Numbers>): Sett
   if (!Array.isArray(use) || !use.every((middleware) => typeof middleware === 'function')) {
     throw invalid('use must be an array of middleware functions.')
   }
+  // On every link, so that a mistake does not wait for the first host with a card.
+  checkRdmaOptions(rdma)
   return {
     ...limits,
     expose: typeof expose === 'function' ? expose : checkExposed(expose),
     use: [...use],
     poll: checkChoice('poll', poll, ['adaptive', 'busy', 'event']),
-    rdma: { ...checkOptionNames('rdma', rdma, rdmaNames) },
+    rdma: { ...rdma },
     keepalive: keepalive === false ? undefined : checkKeepalive(keepalive),
     logger: logger === undefined ? defaultLogger : guardLogger(logger),
   }

@@ -1,8 +1,17 @@
-import { checkBounds, checkInteger, type RemoteKey, RpcError } from '@rdma-rpc/core'
+import { checkBounds, checkInteger, type RemoteKey, RpcError, refuseSurplus } from '@rdma-rpc/core'
 import type { Session } from '../session/session.js'
 import { checkTarget } from './target.js'
 
-export async function fetchAdd(session: Session, region: unknown, offset: number, add: bigint): Promise<bigint> {
+const notCancellable = 'An atomic cannot be cancelled'
+
+export async function fetchAdd(
+  session: Session,
+  region: unknown,
+  offset: number,
+  add: bigint,
+  surplus: [],
+): Promise<bigint> {
+  refuseSurplus('fetchAdd()', surplus, notCancellable)
   const addend = toWord(add, 'The addend')
   return atWord(session, region, offset, 'fetchAdd', (key) => session.link.fetchAdd(key, addend))
 }
@@ -13,7 +22,9 @@ export async function compareSwap(
   offset: number,
   expected: bigint,
   next: bigint,
+  surplus: [],
 ): Promise<bigint> {
+  refuseSurplus('compareSwap()', surplus, notCancellable)
   const words = [toWord(expected, 'The expected value'), toWord(next, 'The next value')] as const
   return atWord(session, region, offset, 'compareSwap', (key) => session.link.compareSwap(key, ...words))
 }

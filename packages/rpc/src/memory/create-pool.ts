@@ -2,6 +2,7 @@ import { totalmem } from 'node:os'
 import {
   BlockPool,
   checkInteger,
+  checkOptionNames,
   formatBytes,
   HeapMemory,
   type Logger,
@@ -10,7 +11,6 @@ import {
 } from '@rdma-rpc/core'
 import type { Pool } from '../api/pool.js'
 import { defaultLogger, guardLevel } from '../default-logger.js'
-import { checkOptionNames } from '../options.js'
 
 export interface PoolOptions {
   /** The pool's size. Memory becomes resident as it is touched, or all at once when a device registers it. */

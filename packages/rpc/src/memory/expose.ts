@@ -1,8 +1,6 @@
-import { holdSpan, RpcError } from '@rdma-rpc/core'
+import { checkOptionNames, holdSpan, isRecord, RpcError } from '@rdma-rpc/core'
 import type { Exposed } from '../api/endpoints.js'
-import { checkOptionNames } from '../options.js'
 import type { Session } from '../session/session.js'
-import { isRecord } from '../wire/fields.js'
 import { checkAccess, Region } from './region.js'
 
 /** Each exposed region's name, with the id of its grant. */

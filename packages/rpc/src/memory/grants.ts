@@ -8,6 +8,7 @@ import {
   type LinkGrant,
   protocolError,
   RpcError,
+  refuseSurplus,
 } from '@rdma-rpc/core'
 import type { Session } from '../session/session.js'
 import { grantBody, maxGrants } from './grant-frames.js'
@@ -106,8 +107,9 @@ export class Grants {
   }
 
   /** `what` names the span in errors. */
-  async grant(span: unknown, access: unknown, what: string): Promise<GrantedRegion> {
+  async grant(span: unknown, access: unknown, what: string, surplus: [] = []): Promise<GrantedRegion> {
     const { session } = this
+    refuseSurplus('grant()', surplus, 'A grant lasts until revoke()')
     checkAccess(access, "A grant's access")
     session.checkOpen('grant memory')
     if (this.open.size + this.opening >= maxGrants) {

@@ -1,4 +1,4 @@
-import { Cancellation, type Extent, type Hold, holdSpan, RpcError, toRpcError } from '@rdma-rpc/core'
+import { Cancellation, checkCancellable, type Extent, type Hold, holdSpan, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Cancellable } from '../api/calls.js'
 import { fromCall } from '../calls/failure.js'
 import type { Session } from '../session/session.js'
@@ -14,6 +14,7 @@ export function transfer(
   options: Cancellable | undefined,
 ): Promise<void> {
   return new Promise((resolve, reject) => {
+    if (options !== undefined) checkCancellable(`${direction}()`, options)
     const remote = checkTarget(session, region, direction === 'read' ? 'r' : 'w', direction)
     new Transfer(direction, remote, resolve, reject).start(Array.isArray(spans) ? spans : [spans], options)
   })

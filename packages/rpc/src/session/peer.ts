@@ -34,8 +34,8 @@ export class SessionPeer implements Peer {
     return this.#session.auth
   }
 
-  client<S extends Service>(service: S): Client<S> {
-    return createClient(service, new PeerRouter(this.#session))
+  client<S extends Service>(service: S, ...surplus: []): Client<S> {
+    return createClient(service, new PeerRouter(this.#session), surplus)
   }
 
   async close(options?: CloseOptions): Promise<void> {
@@ -46,8 +46,8 @@ export class SessionPeer implements Peer {
     return this.#session.peerGrants.region(name, access) as unknown as RemoteRegion<A>
   }
 
-  grant<A extends Access>(span: Span, access: A): Promise<Grant<A>> {
-    return this.#session.grants.grant(span, access, 'The span to grant') as unknown as Promise<Grant<A>>
+  grant<A extends Access>(span: Span, access: A, ...surplus: []): Promise<Grant<A>> {
+    return this.#session.grants.grant(span, access, 'The span to grant', surplus) as unknown as Promise<Grant<A>>
   }
 
   read(from: ReadableRegion, into: Span | readonly Span[], options?: Cancellable): Promise<void> {
@@ -58,12 +58,12 @@ export class SessionPeer implements Peer {
     return transfer(this.#session, 'write', to, from, options)
   }
 
-  fetchAdd(at: RemoteRegion<'rw'>, offset: number, add: bigint): Promise<bigint> {
-    return fetchAdd(this.#session, at, offset, add)
+  fetchAdd(at: RemoteRegion<'rw'>, offset: number, add: bigint, ...surplus: []): Promise<bigint> {
+    return fetchAdd(this.#session, at, offset, add, surplus)
   }
 
-  compareSwap(at: RemoteRegion<'rw'>, offset: number, expected: bigint, next: bigint): Promise<bigint> {
-    return compareSwap(this.#session, at, offset, expected, next)
+  compareSwap(at: RemoteRegion<'rw'>, offset: number, expected: bigint, next: bigint, ...surplus: []): Promise<bigint> {
+    return compareSwap(this.#session, at, offset, expected, next, surplus)
   }
 }
 

@@ -1,6 +1,5 @@
-import { checkInteger, RpcError } from '@rdma-rpc/core'
+import { checkInteger, checkOptionNames, RpcError, refuseSurplus } from '@rdma-rpc/core'
 import type { Stream } from '../api/calls.js'
-import { checkOptionNames } from '../options.js'
 import { Publication, Subscription, type SubscriptionOwner } from './subscription.js'
 
 export type SubscribeOptions<T> = {
@@ -20,7 +19,8 @@ export interface Topic<T> extends Disposable {
 
 const policies = ['wait', 'drop-oldest', 'disconnect', 'conflate']
 
-export function topic<T>(): Topic<T> {
+export function topic<T>(...surplus: []): Topic<T> {
+  refuseSurplus('topic()', surplus, 'Give options to subscribe()')
   const subscriptions = new Set<Subscription<T>>()
   const blockers = new Set<Subscription<T>>()
   let waiters: (() => void)[] = []

@@ -1,18 +1,19 @@
 import { constants } from 'node:os'
 import {
   type Code,
+  checkRdmaOptions,
   type DialOptions,
   formatAddress,
   type HostPort,
   isLoopback,
   type Link,
+  type RdmaSettings,
   RpcError,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../../addon.js'
 import { type NativeCmEvent, verbs } from '../bindings.js'
 import { rdmaProblem, suggestAddresses } from '../diagnosis.js'
 import { explain } from '../failures.js'
-import { checkRdmaOptions, type RdmaSettings } from '../options.js'
 import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
 import { decodeGreeting, decodeRefusal, encodeGreeting, hasMagic, Refusal } from './private-data.js'

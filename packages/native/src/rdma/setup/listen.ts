@@ -1,10 +1,12 @@
 import {
   type Admission,
+  checkRdmaOptions,
   formatAddress,
   type HostPort,
   type LinkListener,
   type ListenOptions,
   longestTimerMs,
+  type RdmaSettings,
   RpcError,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../../addon.js'
@@ -12,7 +14,6 @@ import { type NativeCmEvent, verbs } from '../bindings.js'
 import { Device } from '../device.js'
 import { rdmaProblem, suggestAddresses } from '../diagnosis.js'
 import { explain } from '../failures.js'
-import { checkRdmaOptions, type RdmaSettings } from '../options.js'
 import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
 import { retryCount, rnrRetryCount } from './dial.js'

@@ -1,4 +1,4 @@
-import { maxBufferBytes, maxQueueDepth, minBufferBytes } from '../options.js'
+import { maxBufferBytes, maxQueueDepth, minBufferBytes } from '@rdma-rpc/core'
 
 // The layouts are in docs/protocol/rdma.md. Magic and version keep their places in every version.
 const magic = 0x43505252

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto'
-import { RpcError } from '@rdma-rpc/core'
+import { isRecord, RpcError, refuseSurplus } from '@rdma-rpc/core'
 import { type Codec, codecOf } from '../codec.js'
 import { describeValue, shorten } from '../faults.js'
 import { type FieldTypes, fieldTypes } from './field-types.js'
@@ -12,7 +12,9 @@ type Declared = readonly [name: string, type: keyof FieldTypes]
 /** A fixed layout, written straight into the send buffer: the fastest path. Out-of-range values are refused. */
 export function struct<const F extends Record<string, keyof FieldTypes>>(
   fields: F,
+  ...surplus: []
 ): Codec<{ -readonly [K in keyof F]: FieldTypes[F[K]] }> {
+  refuseSurplus('struct()', surplus)
   const declared = checkFields(fields)
   const layout = layOut(declared)
   const { encode, decode } = generatedCoder(layout) ?? interpretedCoder(layout)
@@ -20,7 +22,7 @@ export function struct<const F extends Record<string, keyof FieldTypes>>(
 }
 
 function checkFields(fields: unknown): Declared[] {
-  if (typeof fields !== 'object' || fields === null || Array.isArray(fields)) {
+  if (!isRecord(fields)) {
     throw new RpcError(
       'INVALID_ARGUMENT',
       `struct() takes an object such as { id: 'u32', name: 'string' }, not ${describeValue(fields)}.`,

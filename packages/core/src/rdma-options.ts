@@ -1,9 +1,20 @@
 import { isIP } from 'node:net'
-import { checkInteger, invalid, type RdmaOptions } from '@rdma-rpc/core'
+import { checkInteger, invalid } from './errors.js'
+import type { RdmaOptions } from './link.js'
+import { checkFlag, checkOptionNames, type OptionNames } from './options.js'
 
 export const minBufferBytes = 1024
 export const maxBufferBytes = 16 * 1024 * 1024
 export const maxQueueDepth = 4096
+
+const names: OptionNames<RdmaOptions> = {
+  sourceAddress: true,
+  trafficClass: true,
+  ackTimeoutMs: true,
+  queueDepth: true,
+  bufferBytes: true,
+  windows: true,
+}
 
 /** `RdmaOptions`, checked and with their defaults. */
 export interface RdmaSettings {
@@ -18,19 +29,18 @@ export interface RdmaSettings {
 
 /** The defaults pin 412 KiB, which leaves room below 512 KiB for the rings of a card's queues. */
 export function checkRdmaOptions(options: RdmaOptions = {}): RdmaSettings {
-  if (typeof options !== 'object' || options === null) throw invalid('rdma must be an object of options.')
+  checkOptionNames('rdma', options, names)
   const { sourceAddress, trafficClass, ackTimeoutMs, queueDepth = 24, bufferBytes = 8192, windows = true } = options
   if (sourceAddress !== undefined && (typeof sourceAddress !== 'string' || isIP(sourceAddress) === 0)) {
     throw invalid('rdma.sourceAddress must be an IP address of this host, without a port.')
   }
-  if (typeof windows !== 'boolean') throw invalid('rdma.windows must be true or false.')
   return {
     sourceAddress,
     trafficClass: trafficClass === undefined ? undefined : checkInteger('rdma.trafficClass', trafficClass, 0, 255),
     ackTimeoutExponent: ackTimeoutMs === undefined ? undefined : ackTimeoutExponent(ackTimeoutMs),
     queueDepth: checkInteger('rdma.queueDepth', queueDepth, 1, maxQueueDepth),
     bufferBytes: checkInteger('rdma.bufferBytes', bufferBytes, minBufferBytes, maxBufferBytes),
-    windows,
+    windows: checkFlag('rdma.windows', windows),
   }
 }
 

@@ -1,6 +1,5 @@
 import { expect, test } from 'vitest'
-import { planLayout } from './layout.js'
-import { checkRdmaOptions } from './options.js'
+import { checkRdmaOptions } from './rdma-options.js'
 
 test.each([
   [null, 'rdma must be an object'],
@@ -22,14 +21,3 @@ test('an ACK timeout is rounded up, and never to the value that means none', () 
   )
   expect(exponents).toEqual([1, 14, 15, 30])
 })
-
-test.each([{ maxQueueDepth: 128 }, { maxCompletions: 2048 }, { maxRegionBytes: 2 ** 20 }, { maxQueueDepth: 4 }])(
-  'the deepest queues are cut down to a device with %j',
-  (limit) => {
-    const device = { maxQueueDepth: 32768, maxCompletions: 2 ** 22, maxRegionBytes: 2 ** 40, ...limit }
-    const { depth, workSlots, receiveSlots, totalBytes } = planLayout(checkRdmaOptions({ queueDepth: 4096 }), device)
-    expect(Math.max(depth + workSlots, receiveSlots)).toBeLessThanOrEqual(device.maxQueueDepth)
-    expect(depth + workSlots + receiveSlots).toBeLessThanOrEqual(device.maxCompletions)
-    expect(totalBytes).toBeLessThanOrEqual(device.maxRegionBytes)
-  },
-)
