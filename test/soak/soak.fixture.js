@@ -11,13 +11,14 @@ const soaked = service('soaked', {
 })
 
 // An emulated guest can take minutes over a crowd of clients.
-const patience = { keepalive: false, timeoutMs: 600_000, handshakeTimeoutMs: 600_000 }
+const patience = { keepalive: false, timeoutMs: 600_000 }
 
 export default async function start(createServer) {
   const pool = await createPool({ bytes: 2 ** 20 })
   const table = await pool.alloc(64)
   table.view(Uint8Array).fill(7)
-  createServer({ ...patience, expose: { table: { span: table, access: 'r' } } }).add(soaked, {
+  const expose = { table: { span: table, access: 'r' } }
+  createServer({ keepalive: false, handshakeTimeoutMs: patience.timeoutMs, expose }).add(soaked, {
     echo: (input) => input,
     count: range,
     fill: (region, call) => call.peer.write(region, table),
