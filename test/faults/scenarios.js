@@ -36,7 +36,7 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
     const guests = await startGuestPair({ cpus: 1, memoryMiB: 1024 })
     server = new End(guests[0], 'server')
     client = new End(guests[1], 'client')
-    // Once, before any traffic: a send that fails while the qdisc is being replaced can end Soft-RoCE's QP1 for good.
+    // Once, before any traffic: while a qdisc is replaced the interface refuses packets, which ends Soft-RoCE's QP1.
     await both((end) => end.shell('tc qdisc add dev eth0 root netem'))
     await both((end) => end.launch())
   })
@@ -171,6 +171,16 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
       await askBoth('connected')
     }
     await askBoth('start', 2)
+    await expectRecovery()
+  })
+
+  test('an interface that goes down fails every call, and serves again once its device is added anew', async () => {
+    await openUnderLoad(WATCHFUL)
+    await strike(async () => {
+      await server.shell('ip link set eth0 down')
+      await both(expectCutOff)
+      await server.shell('ip link set eth0 up && rdma link delete rxe0 && rdma link add rxe0 type rxe netdev eth0')
+    })
     await expectRecovery()
   })
 
