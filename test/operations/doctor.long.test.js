@@ -26,12 +26,10 @@ const withoutRdma = { code: 1, links: { tcp: true, shm: true, rdma: false } }
 test('on Soft-RoCE, all is well', async () => {
   const report = await doctor()
   expect(report.faults).toEqual({})
-  expect(report).toMatchObject({
-    code: 0,
-    links: { tcp: true, shm: true, rdma: true },
-    devices: [{ name: guest.device, numaNode: null, ports: [{ state: 'active', protocol: 'roce' }] }],
-    addresses: [{ address: guest.address, device: guest.device }],
-  })
+  expect(report).toMatchObject({ code: 0, links: { tcp: true, shm: true, rdma: true } })
+  const ports = [{ number: 1, state: 'active', protocol: 'roce', mtu: expect.any(Number) }]
+  expect(report.devices).toEqual([{ name: guest.device, windows: true, atomics: true, numaNode: null, ports }])
+  expect(report.addresses).toContainEqual({ address: guest.address, device: guest.device })
 })
 
 test('a low locked-memory limit is found, with its remedy', async () => {
@@ -39,6 +37,28 @@ test('a low locked-memory limit is found, with its remedy', async () => {
   expect(report).toMatchObject({ ...withoutRdma, lockedMemoryLimit: 65_536 })
   const remedy = expect.stringMatching(/64 KiB.*ulimit -l/)
   expect(report.faults).toEqual({ 'locked memory': remedy, [`link rdma on ${guest.device}`]: remedy })
+})
+
+test('a management queue pair in the error state is found, and its remedy mends it', async () => {
+  // With a neighbour entry, the connect's first packet is the management queue pair's and not ARP's.
+  const absent = '192.0.2.9'
+  await shell(`ip neigh add ${absent} lladdr 02:00:00:00:00:09 dev ${guest.interface}`)
+  await shell(`tc qdisc add dev ${guest.interface} root pfifo limit 0`)
+  await guest.run([process.execPath, commandPath, 'ping', `rdma://${absent}:7471`])
+  await shell(`tc qdisc delete dev ${guest.interface} root`)
+  expect((await guest.run('rdma resource show qp')).stdout).toContain('GSI state ERR')
+
+  const report = await doctor()
+  expect(report).toMatchObject(withoutRdma)
+  const check = `link rdma on ${guest.device}`
+  expect(report.faults).toEqual({ [check]: expect.stringMatching(/did not finish.*GSI state ERR/) })
+  const remedy = report.faults[check].match(/rdma link [^`]+/g)
+  expect(remedy).toEqual([
+    `rdma link delete ${guest.device}`,
+    `rdma link add ${guest.device} type rxe netdev ${guest.interface}`,
+  ])
+  await shell(remedy.join(' && '))
+  expect(await doctor()).toMatchObject({ code: 0, links: { rdma: true } })
 })
 
 test('a port that is down, and so has no address, is found', async () => {

@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto'
 import { formatAddress, type Transport } from '@rdma-rpc/core'
-import { describeRdma, type RdmaReport } from '@rdma-rpc/native'
+import { type DeviceReport, describeRdma, type RdmaReport } from '@rdma-rpc/native'
 import { type Arguments, type Command, exitCodes, UsageError } from './command.js'
 import { checkHost, type Finding } from './host-checks.js'
 import { tryLink } from './link-trial.js'
+import { stuckSoftRoceRemedy } from './soft-roce.js'
 
 const transports: readonly Transport[] = ['tcp', 'shm', 'rdma']
 
@@ -31,14 +32,25 @@ export const doctor: Command = {
         ok,
         links: Object.fromEntries(transports.map((link) => [link, works(link)])),
         findings,
-        devices: rdma.devices,
-        addresses: rdma.addresses,
+        devices: rdma.devices.map(deviceJson),
+        addresses: rdma.addresses.map(({ address, device }) => ({ address, device })),
         lockedMemoryLimit: rdma.lockedMemoryLimit === Infinity ? null : rdma.lockedMemoryLimit,
       },
       tabulate(findings),
     )
     return ok ? exitCodes.ok : exitCodes.unhealthy
   },
+}
+
+/** Programs rely on these fields, so none of the addon's own may slip in. */
+function deviceJson({ name, attributes, numaNode, ports }: DeviceReport): object {
+  return {
+    name,
+    windows: attributes?.windows ?? null,
+    atomics: attributes?.atomics ?? null,
+    numaNode: numaNode ?? null,
+    ports: ports.map(({ number, state, protocol, mtu }) => ({ number, state, protocol, mtu })),
+  }
 }
 
 function requiredOf(given: Arguments): readonly Transport[] {
@@ -50,18 +62,22 @@ function requiredOf(given: Arguments): readonly Transport[] {
   })
 }
 
-async function checkLink(link: Transport, address: string, where = ''): Promise<Finding> {
+async function checkLink(link: Transport, address: string, where = '', timeoutRemedy?: string): Promise<Finding> {
   const fault = await tryLink(address)
   const check = `link ${link}${where}`
-  return fault === undefined ? { check, status: 'ok', detail: 'works' } : { check, status: 'problem', detail: fault }
+  if (fault === undefined) return { check, status: 'ok', detail: 'works' }
+  const hasRemedy = fault.connectTimedOut && timeoutRemedy !== undefined
+  return { check, status: 'problem', detail: hasRemedy ? `${fault.message} ${timeoutRemedy}` : fault.message }
 }
 
 /** Tries one address of each device. */
-async function checkRdmaLink({ addresses }: RdmaReport): Promise<Finding[]> {
+async function checkRdmaLink({ addresses, devices }: RdmaReport): Promise<Finding[]> {
   const findings: Finding[] = []
   for (const [index, { address: host, device }] of addresses.entries()) {
     if (addresses.findIndex((other) => other.device === device) < index) continue
-    findings.push(await checkLink('rdma', formatAddress({ scheme: 'rdma', host, port: 0 }), ` on ${device}`))
+    const report = devices.find(({ name }) => name === device)
+    const remedy = report && stuckSoftRoceRemedy(report)
+    findings.push(await checkLink('rdma', formatAddress({ scheme: 'rdma', host, port: 0 }), ` on ${device}`, remedy))
   }
   if (findings.length > 0) return findings
   return [{ check: 'link rdma', status: 'problem', detail: 'There is no address to try. Mend the problem above.' }]

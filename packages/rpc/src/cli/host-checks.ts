@@ -76,7 +76,7 @@ function mayLockAnything(): boolean {
   return isFirstNamespace && (BigInt(`0x${capabilities}`) & ipcLockCapability) !== 0n
 }
 
-function readOrEmpty(path: string): string {
+export function readOrEmpty(path: string): string {
   try {
     return readFileSync(path, 'utf8')
   } catch {

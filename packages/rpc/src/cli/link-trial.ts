@@ -5,8 +5,14 @@ import { connect, createServer, method, service, value } from '../index.js'
 const trial = service('doctor', { echo: method(value<string>(), value<string>()) })
 const timeoutMs = 20_000
 
+export interface LinkFault {
+  readonly message: string
+  /** The server listened, and the client's connect got no answer. */
+  readonly connectTimedOut: boolean
+}
+
 /** Serves and makes one call within this process. Resolves to what went wrong, if anything did. */
-export async function tryLink(address: string): Promise<string | undefined> {
+export async function tryLink(address: string): Promise<LinkFault | undefined> {
   // A server that cannot accept a client knows why better than the client does.
   let serverFault: string | undefined
   const remember = (fields: object): void => {
@@ -19,17 +25,23 @@ export async function tryLink(address: string): Promise<string | undefined> {
     if (credentials.token !== token) throw new RpcError('UNAUTHENTICATED', 'This server only tests its own host.')
   }
   const server = createServer({ logger, authenticate, reflection: false }).add(trial, { echo: (text) => text })
+  let isConnecting = false
   try {
     const options = { credentials: { token }, logger, timeoutMs, reconnect: false } as const
-    const connection = await connect(await server.listen(address), options)
+    const bound = await server.listen(address)
+    isConnecting = true
+    const connection = await connect(bound, options)
+    isConnecting = false
     try {
       const reply = await connection.client(trial).echo(token, { timeoutMs })
-      return reply === token ? undefined : 'A message came back changed.'
+      return reply === token ? undefined : { message: 'A message came back changed.', connectTimedOut: false }
     } finally {
       await connection.close()
     }
   } catch (error) {
-    return serverFault ?? messageOf(error)
+    if (serverFault !== undefined) return { message: serverFault, connectTimedOut: false }
+    const timedOut = error instanceof RpcError && error.code === 'DEADLINE_EXCEEDED'
+    return { message: messageOf(error), connectTimedOut: isConnecting && timedOut }
   } finally {
     await server.close()
   }
