@@ -102,6 +102,7 @@ test("a struct's fields get their types, and its output is valid input", async (
 
 test.each([
   [{ id: 2 ** 60 }, 'in quotes'],
+  [{ id: 2 ** 53 }, 'in quotes'],
   [{ delta: 200 }, 'delta'],
   [{ blob: 'not base64!' }, 'base64'],
   [{ counts: [-1] }, 'counts'],
@@ -111,6 +112,27 @@ test.each([
   const result = await call('row', [JSON.stringify({ ...aRow, ...change })])
   expect(result).toMatchObject({ code: 67, stderr: expect.stringContaining(hint) })
   expect(received).toEqual([])
+})
+
+test.each([
+  ['9007199254740993', '9007199254740993'],
+  ['{"a\\\\":["\\"",-9007199254740993]}', '-9007199254740993'],
+  ['[1e400]', '1e400'],
+])('%s is refused, as no number holds it', async (input, literal) => {
+  const { code, stderr } = await call('note', [input])
+  expect([code, received]).toEqual([67, []])
+  expect(JSON.parse(stderr).error.message).toMatch(new RegExp(`has ${literal},.*in quotes`))
+})
+
+test.each(['echo', 'sum', 'double'])('%s refuses such a number from standard input too', async (name) => {
+  const result = await call(name, ['-'], { input: '9007199254740993\n' })
+  expect(result).toMatchObject({ code: 67, stdout: '', stderr: expect.stringContaining('9007199254740993') })
+})
+
+test('exact integers, floats and digits in strings pass', async () => {
+  const input = '[9007199254740994, 9007199254740993.0, 0.9007199254740993123, 1e300, "\\"9007199254740993"]'
+  expect((await call('note', [input])).code).toBe(0)
+  await expect.poll(() => received).toEqual([JSON.parse(input)])
 })
 
 test('a one-way message is delivered before the command exits', async () => {

@@ -1,6 +1,6 @@
 import { createInterface } from 'node:readline'
 import { text } from 'node:stream/consumers'
-import { messageOf, RpcError } from '@rdma-rpc/core'
+import { RpcError } from '@rdma-rpc/core'
 import type { CallOptions, Channel } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import { channel, type Methods, method, oneway, service, stream } from '../contract/contract.js'
@@ -9,6 +9,7 @@ import { type Payload, value } from '../encoding/index.js'
 import type { MethodDescription, ServiceDescription } from '../endpoints/reflection.js'
 import { type Command, exitCodes, UsageError } from './command.js'
 import { connectionFlags, givenTimeoutMs, timeoutMsOf, withConnection } from './connection.js'
+import { parseJson } from './json-input.js'
 import type { Output } from './output.js'
 import { reflectPayload } from './payloads.js'
 import { fetchServices, metadataFlag, metadataOf } from './services.js'
@@ -126,13 +127,5 @@ async function* readItems(convert: (json: unknown) => unknown, badInput: AbortCo
   } catch (error) {
     badInput.abort(error)
     throw error
-  }
-}
-
-function parseJson(source: string): unknown {
-  try {
-    return JSON.parse(source)
-  } catch (cause) {
-    throw new UsageError(`The input is not JSON: ${messageOf(cause)}. A string needs quotes of its own, as in '"hi"'.`)
   }
 }
