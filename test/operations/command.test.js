@@ -27,6 +27,10 @@ describe('usage', () => {
   test.each([
     [[], 'A command is missing'],
     [['lst'], '"lst" is no command'],
+    [['--version', '--bogus'], '--bogus'],
+    [['--help', '--bogus'], '--bogus'],
+    [['help', 'lst'], '"lst" is no command'],
+    [['help', 'list', '--bogus'], '--bogus'],
     [['list'], 'list takes ADDRESS'],
     [['list', 'localhost:1'], 'scheme is missing'],
     [['list', 'shm://none', '--verbose'], '--verbose'],
@@ -64,6 +68,32 @@ describe('ping', () => {
     expect(await rdmaRpc(['ping', '--json', server.address])).toMatchObject({ code: 1, json: [{ serving: false }] })
     await server.close()
     expect(await rdmaRpc(['ping', server.address])).toMatchObject({ code: 78, stdout: '' })
+  })
+
+  const pingService = (server, name, ...flags) =>
+    rdmaRpc(['ping', '--json', server.address, '--service', name, ...flags])
+
+  test('a service that the server does not have is NOT_FOUND, unless it is declared out of service', async () => {
+    const server = await localServer()
+    server.add(greeter, { who() {} }).setServing(false, service('later', greeter.methods))
+    const { code, stdout, stderr } = await pingService(server, 'greter')
+    expect([code, stdout]).toEqual([69, ''])
+    expect(JSON.parse(stderr).error).toEqual({ code: 'NOT_FOUND', message: expect.stringMatching(/greter.*greeter/) })
+    expect(await pingService(server, 'greeter')).toMatchObject({ code: 0, json: [{ serving: true }] })
+    expect(await pingService(server, 'later')).toMatchObject({ code: 1, json: [{ serving: false }] })
+  })
+
+  test.each([
+    ['off', { reflection: false }],
+    ['refused', { use: [() => Promise.reject(new RpcError('PERMISSION_DENIED', 'No.'))] }],
+  ])("where reflection is %s, any service has the server's health", async (_, options) => {
+    const server = await localServer(options)
+    expect(await pingService(server, 'greter')).toMatchObject({ code: 0, json: [{ serving: true }], stderr: '' })
+  })
+
+  test('reflection that never answers does not pass a service', async () => {
+    const server = await localServer({ use: [() => new Promise(() => {})] })
+    expect(await pingService(server, 'greter', '--timeout', '1500')).toMatchObject({ code: 68, stdout: '' })
   })
 })
 

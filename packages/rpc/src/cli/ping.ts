@@ -1,9 +1,12 @@
 import { FrameType, RpcError } from '@rdma-rpc/core'
+import type { Peer } from '../api/peer.js'
+import { reflection, type ServiceDescription } from '../endpoints/reflection.js'
 import { serves } from '../session/health.js'
 import { SessionPeer } from '../session/peer.js'
 import type { Session } from '../session/session.js'
 import { type Command, exitCodes } from './command.js'
 import { connectionFlags, timeoutMsOf, withConnection } from './connection.js'
+import { fetchServices } from './services.js'
 
 const defaultCount = 100
 
@@ -11,7 +14,10 @@ export const ping: Command = {
   name: 'ping',
   operands: { usage: 'ADDRESS', min: 1, max: 1 },
   summary: "Show a server's transport, health and round trips",
-  details: 'It exits with 1 if the server is not serving. It runs no handler, and needs no reflection.',
+  details: [
+    'It exits with 1 if the server is not serving. It runs none of your handlers, and needs no reflection.',
+    'Where reflection answers, a --service that the server does not have fails with NOT_FOUND.',
+  ].join('\n'),
   flags: {
     count: { value: 'N', help: `Round trips to time (default ${defaultCount})` },
     service: { value: 'NAME', help: "Ask for this service's health, not just the server's" },
@@ -25,6 +31,10 @@ export const ping: Command = {
       const [peer] = connection.peers()
       if (peer === undefined) throw new RpcError('UNAVAILABLE', `The server at ${connection.address} is closing.`)
       const session = SessionPeer.sessionOf(peer)
+      // A server may declare a service out of service before it adds it.
+      if (service !== undefined && !session.health.notServing.includes(service)) {
+        await refuseUnknownService(peer, service, timeoutMsOf(given))
+      }
       const times = (await timeRoundTrips(session, count, timeoutMsOf(given))).sort()
       const at = (share: number): number => Number((times[Math.round(share * (count - 1))] as number).toFixed(1))
       const roundTripUs = { min: at(0), median: at(0.5), max: at(1) }
@@ -41,6 +51,21 @@ export const ping: Command = {
       return serving ? exitCodes.ok : exitCodes.unhealthy
     })
   },
+}
+
+/** Health names only the services that are out of service, so by itself it calls any misspelt one serving. */
+async function refuseUnknownService(peer: Peer, service: string, timeoutMs: number): Promise<void> {
+  let services: ServiceDescription[]
+  try {
+    services = await fetchServices(peer, { timeoutMs })
+  } catch (error) {
+    // Middleware may refuse with any code, but silence is no refusal. A lost connection fails the pings that follow.
+    if (error instanceof RpcError && error.code !== 'DEADLINE_EXCEEDED') return
+    throw error
+  }
+  const names = services.map(({ name }) => name)
+  if (names.includes(service) || service === reflection.name) return
+  throw new RpcError('NOT_FOUND', `The server has no service ${service}. It has ${names.join(', ') || 'none'}.`)
 }
 
 /** In microseconds, one ping after another. Their ids count from 1, as the keepalive uses 0. */

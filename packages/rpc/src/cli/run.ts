@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs'
 import { codes, RpcError } from '@rdma-rpc/core'
 import { call } from './call.js'
-import { Arguments, exitCodes, helpOf, UsageError } from './command.js'
+import { Arguments, type Command, exitCodes, helpOf, UsageError } from './command.js'
 import { doctor } from './doctor.js'
 import { list } from './list.js'
 import { Output } from './output.js'
@@ -41,22 +41,36 @@ export async function run(args: string[]): Promise<number> {
 async function dispatch(args: string[], output: Output): Promise<number> {
   const at = args.findIndex((arg) => arg !== '--json')
   const name = args[at]
-  if (name === '--version') return show(version())
+  const rest = args.slice(at + 1)
+  const others = rest.filter((arg) => arg !== '--json')
+  if (name === '--version') {
+    refuseAny(others, name)
+    return show('version', version(), output)
+  }
   if (name === '--help' || name === '-h' || name === 'help') {
-    const topic = commands.find((command) => command.name === args[at + 1])
-    return show(topic === undefined ? overview : helpOf(topic))
+    const [topic, ...extra] = others.filter((arg) => arg !== '--help' && arg !== '-h')
+    const text = topic === undefined ? overview : helpOf(commandNamed(topic))
+    refuseAny(extra, `${name} ${topic}`)
+    return show('help', text, output)
   }
-  const command = commands.find((candidate) => candidate.name === name)
-  if (command === undefined) {
-    const fault = name === undefined ? 'A command is missing' : `${JSON.stringify(name)} is no command`
-    throw new UsageError(`${fault}. Begin with one of ${commands.map((known) => known.name).join(', ')}.`)
-  }
-  const given = new Arguments(command, args.slice(at + 1))
-  return given.has('help') ? show(helpOf(command)) : command.run(given, output)
+  const command = commandNamed(name)
+  const given = new Arguments(command, rest)
+  return given.has('help') ? show('help', helpOf(command), output) : command.run(given, output)
 }
 
-function show(text: string): number {
-  process.stdout.write(`${text}\n`)
+function commandNamed(name: string | undefined): Command {
+  const command = commands.find((candidate) => candidate.name === name)
+  if (command !== undefined) return command
+  const fault = name === undefined ? 'A command is missing' : `${JSON.stringify(name)} is no command`
+  throw new UsageError(`${fault}. Begin with one of ${commands.map((known) => known.name).join(', ')}.`)
+}
+
+function refuseAny([extra]: string[], after: string): void {
+  if (extra !== undefined) throw new UsageError(`${after} takes only --json, not ${JSON.stringify(extra)}.`)
+}
+
+async function show(key: 'help' | 'version', text: string, output: Output): Promise<number> {
+  await output.report({ [key]: text }, text.split('\n'))
   return exitCodes.ok
 }
 
