@@ -22,10 +22,8 @@ await runTool(async () => {
   if (device || !labProblem)
     say(`The verbs tests run on ${device ? `the device at ${device}` : 'Soft-RoCE, in the lab'}`)
 
-  // The guest is slow but rarely needs more than a core, so the other tests run beside it.
-  const onDevice = (/** @type {Project} */ { needs }) => needs !== undefined && needs !== 'lab'
   const runnable = wanted.filter(canRun)
-  const lanes = [runnable.filter(onDevice), runnable.filter((project) => !onDevice(project))]
+  const lanes = [runnable.filter(isInDeviceLane), runnable.filter((project) => !isInDeviceLane(project))]
   const tallies = await Promise.all(
     lanes.filter((lane) => lane.length > 0).map((lane) => runProjects(namesOf(lane), vitestArguments)),
   )
@@ -35,6 +33,15 @@ await runTool(async () => {
   if (process.env.CI === 'true') tallies.push({ passed: 0, failed: leftOut.length, skipped: 0 })
   return announceVerdict(tallies)
 })
+
+/**
+ * A guest is slow but rarely needs more than a core, so two lanes run side by side, and take about equally long.
+ * Whatever may use the host's device shares one.
+ * @param {Project} project
+ */
+function isInDeviceLane({ needs, long }) {
+  return needs !== 'lab' && (long ? needs !== 'rxe' : needs !== undefined)
+}
 
 /** @param {boolean} withSoftIwarp */
 function findLabProblem(withSoftIwarp) {
