@@ -1,4 +1,4 @@
-import { RpcError } from '@rdma-rpc/core'
+import { isRecord, RpcError } from '@rdma-rpc/core'
 import {
   bytes,
   type FieldTypes,
@@ -8,7 +8,6 @@ import {
   value,
   valueEncoding,
 } from '../encoding/index.js'
-import { isRecord } from '../wire/fields.js'
 import { bytesFromJson, fieldFromJson, misfit } from './json.js'
 
 /** A payload that is known only from a server's description of it. */

@@ -1,8 +1,7 @@
-import { protocolError, RpcError } from '@rdma-rpc/core'
+import { isRecord, protocolError, RpcError } from '@rdma-rpc/core'
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import { reflection, type ServiceDescription } from '../endpoints/reflection.js'
-import { isRecord } from '../wire/fields.js'
 import type { Arguments, Flag } from './command.js'
 
 export const metadataFlag: Record<string, Flag> = {

@@ -1,4 +1,4 @@
-import { type Frame, messageOf, protocolError } from '@rdma-rpc/core'
+import { type Frame, isRecord, messageOf, protocolError } from '@rdma-rpc/core'
 import type { MessageSource } from '../encoding/encoding.js'
 import { valueEncoding } from '../encoding/index.js'
 import { capture, type Encoded } from './encoded.js'
@@ -78,13 +78,6 @@ export class Fields {
     if (!fits(value)) throw protocolError(`the field ${key} is missing or has the wrong type`)
     return value
   }
-}
-
-export function isRecord(value: unknown): value is Record<string, unknown> {
-  if (typeof value !== 'object' || value === null) return false
-  const prototype: unknown = Object.getPrototypeOf(value)
-  // One step from the root, not Object.prototype itself, so that objects of another realm pass.
-  return prototype === null || Object.getPrototypeOf(prototype) === null
 }
 
 /** A peer's MessagePack library may write any integer in 64 bits, which decodes as a bigint. */
