@@ -5,13 +5,13 @@ const softRoceVendorId = 0xffffff
 
 /**
  * For a connect to this host's own address that timed out. Soft-RoCE's management queue pair, which carries every
- * connect, stays in the error state once the interface's qdisc has refused one of its packets.
+ * connect, stays in the error state once its interface has refused one of its packets.
  */
 export function stuckSoftRoceRemedy({ name, attributes }: DeviceReport): string | undefined {
   if (attributes?.vendorId !== softRoceVendorId) return undefined
   const netdev = readOrEmpty(`/sys/class/infiniband/${name}/parent`).trim() || '<interface>'
   return (
-    "Soft-RoCE stops connecting for good once the interface's qdisc has refused one of its management packets. If " +
+    'Soft-RoCE stops connecting for good once its interface has refused one of its management packets. If ' +
     `\`rdma resource show qp\` shows \`GSI state ERR\`, make the device anew with \`rdma link delete ${name}\` and ` +
     `\`rdma link add ${name} type rxe netdev ${netdev}\`, which ends its connections.`
   )
