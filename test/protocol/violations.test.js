@@ -1,6 +1,7 @@
 import { connect, method, service, value } from 'rdma-rpc'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { dial, failureOf, range, retainedBytes } from '../support/index.js'
+import { rawServer } from './raw-ends.js'
 import {
   bind,
   fieldsOf,
@@ -151,26 +152,17 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
   })
 
   describe('a server', () => {
-    async function rawServer(script) {
-      const listener = await RawPeer.listen(scheme, (peer) => {
-        onTestFinished(() => peer.close())
-        void script(peer)
-      })
-      onTestFinished(() => listener.close())
-      return listener.address
-    }
-
     it.each([
       ['a later version', welcome({ version: 2 }), 'version that was not offered'],
       ['regions that are no list', welcome({ regions: {} }), 'field regions'],
       ['a reply', frame(Type.reply, { callId: 2 }), 'does not fit the handshake'],
     ])('that answers the hello with %s fails the connect', async (_, answer, why) => {
-      const address = await rawServer((peer) => peer.send(answer))
+      const address = await rawServer(scheme, (peer) => peer.send(answer))
       expect((await failureOf(connect(address))).message).toMatch(why)
     })
 
     it('that never answers fails the connect at its timeout', async () => {
-      const error = await failureOf(connect(await rawServer(() => {}), { timeoutMs: 200 }))
+      const error = await failureOf(connect(await rawServer(scheme, () => {}), { timeoutMs: 200 }))
       expect(error.code).toBe('DEADLINE_EXCEEDED')
     })
 
@@ -180,7 +172,7 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
       ['an error of an unknown code', Type.error, prefixed({ code: 99, message: 'new' }), 'UNKNOWN'],
       ['a malformed reply', Type.reply, Buffer.of(0xdd, 0xff, 0xff, 0xff, 0xff), 'INTERNAL'],
     ])('that answers a call with %s fails that call', async (_, type, body, code) => {
-      const address = await rawServer(async (peer) => {
+      const address = await rawServer(scheme, async (peer) => {
         await peer.send(welcome())
         await peer.send(frame(type, { callId: (await peer.next(Type.call)).callId, body }))
       })

@@ -4,8 +4,8 @@ import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
-import { commit, countDescriptors, dial, newName, record, send } from './links.fixture.js'
-import { encodePacket, maxBlockBytes, ringBytes, sharedBytes, socketName, version } from './protocol.js'
+import { acceptByHand, commit, countDescriptors, record, send } from './links.fixture.js'
+import { encodePacket, maxBlockBytes, ringBytes, sharedBytes, version } from './protocol.js'
 
 const native = bindings()
 const fuzz = { seed: 7, numRuns: 150 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1) }
@@ -15,12 +15,7 @@ const wrap = 2 ** 31
 
 /** A listener made by hand, which has accepted one dial and sent it `welcome`. */
 function accept({ welcome = { kind: 'welcome', version }, size = sharedBytes, fd } = {}) {
-  const name = newName()
-  const listener = native.socketListen(socketName(name))
-  const dialling = dial(name)
-  const socket = native.socketAccept(listener)
-  native.socketClose(listener)
-  native.socketWatch(socket, false, false)
+  const { dialling, socket } = acceptByHand()
   const slab = MemfdSlab.create(size)
   native.socketSend(socket, encodePacket(welcome), fd ?? slab.fd)
   const memory = Buffer.from(slab.bytes().buffer)

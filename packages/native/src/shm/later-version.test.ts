@@ -2,7 +2,7 @@
 import { expect, onTestFinished, test } from 'vitest'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
-import { countDescriptors, dial, listen, newName, send } from './links.fixture.js'
+import { acceptByHand, countDescriptors, listen, send } from './links.fixture.js'
 import { socketName } from './protocol.js'
 
 const native = bindings()
@@ -11,12 +11,7 @@ const unknown = Buffer.alloc(16, 9)
 
 /** Answers one dial with `packets`. Each carries memory of its own, and `memory` is that of the last. */
 function answer(packets) {
-  const name = newName()
-  const listener = native.socketListen(socketName(name))
-  const dialling = dial(name)
-  const socket = native.socketAccept(listener)
-  native.socketClose(listener)
-  native.socketWatch(socket, false, false)
+  const { dialling, socket } = acceptByHand()
   const slabs = packets.map(() => MemfdSlab.create(528_384))
   for (const [index, packet] of packets.entries()) native.socketSend(socket, packet, slabs[index].fd)
   const free = () => {

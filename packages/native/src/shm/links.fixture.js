@@ -3,8 +3,10 @@ import { readdirSync, readFileSync } from 'node:fs'
 import { BlockPool, holdSpan } from '@rdma-rpc/core'
 import { onTestFinished } from 'vitest'
 import { createPoolSlab } from '../memory/pool-slab.js'
+import { bindings } from './bindings.js'
 import { dialShm } from './dial.js'
 import { listenShm } from './listen.js'
+import { socketName } from './protocol.js'
 
 const ignore = () => {}
 export const logger = { debug: ignore, info: ignore, warn: ignore, error: ignore }
@@ -34,6 +36,18 @@ export async function listen(options) {
   })
   onTestFinished(() => Promise.all([listener.close(), ...links.map((link) => link.close(0))]))
   return { name, links, listener }
+}
+
+/** A dial, and the bare socket that has accepted it and said nothing yet. The caller closes the socket. */
+export function acceptByHand() {
+  const native = bindings()
+  const name = newName()
+  const listener = native.socketListen(socketName(name))
+  const dialling = dial(name)
+  const socket = native.socketAccept(listener)
+  native.socketClose(listener)
+  native.socketWatch(socket, false, false)
+  return { dialling, socket }
 }
 
 /** The dialled end, then the accepted one. */
