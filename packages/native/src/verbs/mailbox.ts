@@ -37,9 +37,9 @@ export class Mailbox<Item> {
     this.lifetime = lifetimeOf(source.owner)
   }
 
-  next(options: { signal?: AbortSignal } = {}): Promise<Item> {
+  next(options?: { signal?: AbortSignal }): Promise<Item> {
     return new Promise((resolve, reject) => {
-      const { signal } = this.verb.options(options, { signal: true })
+      const signal = options === undefined ? undefined : this.verb.options(options, { signal: true }).signal
       if (signal !== undefined && !(signal instanceof AbortSignal)) {
         throw this.verb.error('EINVAL', 'signal must be an AbortSignal')
       }
