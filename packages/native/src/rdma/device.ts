@@ -13,9 +13,13 @@ const queueFailures: Record<string, string> = {
 
 const softRoceVendorId = 0xffffff
 
+export function isSoftRoce({ vendorId }: DeviceAttributes): boolean {
+  return vendorId === softRoceVendorId
+}
+
 /** Soft-RoCE checks an access against the bounds of the window's region, and never against the window's own. */
-export function keepsWindowBounds({ vendorId }: DeviceAttributes): boolean {
-  return vendorId !== softRoceVendorId
+export function keepsWindowBounds(attributes: DeviceAttributes): boolean {
+  return !isSoftRoce(attributes)
 }
 
 /** Azure MANA takes this much, and under older kernels reports 0. */
@@ -81,7 +85,7 @@ export class Device {
 
   /** Whether a READ or an atomic that completes has its answer. See `Canary`. */
   get hasSoundCompletions(): boolean {
-    return this.attributes.vendorId !== softRoceVendorId
+    return !isSoftRoce(this.attributes)
   }
 
   /** Nothing in it is open to peers, except through windows. */

@@ -1,4 +1,5 @@
 export * from './bindings.js'
+export { isSoftRoce } from './device.js'
 export * from './diagnosis.js'
 export { pinnedPoolBytes, registerWithDevices } from './memory/pool-regions.js'
 export { dialRdma } from './setup/dial.js'

@@ -1,6 +1,7 @@
 import { totalmem } from 'node:os'
 import {
   BlockPool,
+  checkFlag,
   checkInteger,
   checkOptionNames,
   formatBytes,
@@ -45,9 +46,7 @@ function checkOptions(options: PoolOptions): void {
   const { bytes, hugePages, numaNode, logger } = options
   checkInteger("A pool's bytes", bytes, 1)
   if (numaNode !== undefined) checkInteger("A pool's numaNode", numaNode, 0, 1023)
-  if (hugePages !== undefined && typeof hugePages !== 'boolean') {
-    throw new RpcError('INVALID_ARGUMENT', "A pool's hugePages must be true or false.")
-  }
+  if (hugePages !== undefined) checkFlag("A pool's hugePages", hugePages)
   if (logger !== undefined && typeof logger?.warn !== 'function') {
     throw new RpcError('INVALID_ARGUMENT', "A pool's logger must have a warn method, as a pino logger has.")
   }
