@@ -15,7 +15,7 @@ const steps = readFileSync(new URL('./conversation.txt', import.meta.url), 'utf8
     return { from: title[0] === '>' ? 'client' : 'server', title, hex: lines.join('').replaceAll(' ', '') }
   })
 
-/** Yields the preamble, and then each frame of each block. */
+/** Yields the preamble, and then each frame of each batch. */
 async function* piecesOf(socket) {
   let rest = Buffer.alloc(0)
   let greeted = false

@@ -64,7 +64,7 @@ export class RawPeer {
   constructor(link) {
     this.#link = link
     link.start({
-      onBlock: (memory, start, end) => this.#read(Buffer.from(memory.bytes.subarray(start, end))),
+      onBatch: (memory, start, end) => this.#read(Buffer.from(memory.bytes.subarray(start, end))),
       onWritable: () => this.#wake(),
       onClose: () => {
         this.isClosed = true
@@ -133,11 +133,11 @@ export class RawPeer {
     })
   }
 
-  #read(block) {
-    for (let at = 0; at < block.length; at += 12 + block.readUInt32LE(at)) {
-      const body = block.subarray(at + 12, at + 12 + block.readUInt32LE(at))
-      const header = { type: block[at + 4], flags: block[at + 5], methodId: block.readUInt16LE(at + 6) }
-      this.received.push({ ...header, callId: block.readUInt32LE(at + 8), body })
+  #read(batch) {
+    for (let at = 0; at < batch.length; at += 12 + batch.readUInt32LE(at)) {
+      const body = batch.subarray(at + 12, at + 12 + batch.readUInt32LE(at))
+      const header = { type: batch[at + 4], flags: batch[at + 5], methodId: batch.readUInt16LE(at + 6) }
+      this.received.push({ ...header, callId: batch.readUInt32LE(at + 8), body })
     }
     this.#wake()
   }

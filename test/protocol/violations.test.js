@@ -37,7 +37,7 @@ const beforeHandshake = [
 
 const afterHandshake = [
   ['half a header', [Buffer.alloc(5)], 'ends within the header'],
-  ['a length beyond the block', [frame(Type.ping, { length: 2 ** 32 - 1 })], 'longer than its block'],
+  ['a length beyond the batch', [frame(Type.ping, { length: 2 ** 32 - 1 })], 'longer than its batch'],
   ['an unknown type', [frame(100)], 'type 100'],
   ['an unknown type for a call that is not open', [frame(12, { callId: 2 })], 'type 12'],
   ['a second hello', [hello()], 'type 32'],

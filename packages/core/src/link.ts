@@ -7,7 +7,7 @@ import type { Access, Extent } from './memory/extent.js'
 export type Transport = 'rdma' | 'shm' | 'tcp'
 
 /** A reliable, ordered connection. Everything above it exists once, and never asks which link it has. */
-export interface Link extends BlockSender, RemoteMemory {
+export interface Link extends FrameBatchSender, RemoteMemory {
   readonly transport: Transport
   /** The other end, with its scheme. */
   readonly address: string
@@ -23,7 +23,7 @@ export interface Link extends BlockSender, RemoteMemory {
 }
 
 /** Frames are written in place: `reserve`, fill `sendMemory`, `commit`. No method here throws or calls the receiver. */
-export interface BlockSender {
+export interface FrameBatchSender {
   /** The most that one `reserve` may ask for, and at least 1 KiB. */
   readonly maxFrameBytes: number
   /** Read it after each `reserve`: it may change. Never handed to user code. */
@@ -33,18 +33,18 @@ export interface BlockSender {
    * is closed). A reservation that is never committed costs nothing.
    */
   reserve(bytes: number): number
-  /** Appends the reserved room, up to the offset `end`, to the open block. A link may send a long block unasked. */
+  /** Appends the reserved room, up to the offset `end`, to the open batch. A link may send a long batch unasked. */
   commit(end: number): void
-  /** Sends the open block, if there is one. */
+  /** Sends the open batch, if there is one. */
   flush(): void
 }
 
 /** Its methods never throw. Any of them may close the link. */
 export interface LinkReceiver {
   /** One or more whole commits, back to back. The memory is valid only during the call. */
-  onBlock(memory: ByteView, start: number, end: number): void
+  onBatch(memory: ByteView, start: number, end: number): void
   onWritable(): void
-  /** The link ended other than by `close`, after the last block that arrived. It has freed itself. Called once. */
+  /** The link ended other than by `close`, after the last batch that arrived. It has freed itself. Called once. */
   onClose(error: RpcError): void
 }
 
@@ -55,14 +55,14 @@ export interface RemoteKey {
 }
 
 /** Undefined for work that was done within the call, as most is over shared memory. A failure is always a rejection. */
-export type Pending = Promise<void> | undefined
+export type MaybePromise = Promise<void> | undefined
 
 export interface LinkGrant extends RemoteKey {
   /**
    * Is done once the peer cannot touch the memory, and never fails. With `peerStopped` the peer has promised to stay
    * away. Without, the link uses force; one that has none waits for the peer's end. May be called again, and after close.
    */
-  withdraw(peerStopped: boolean): Pending
+  withdraw(peerStopped: boolean): MaybePromise
 }
 
 /**
@@ -77,16 +77,16 @@ export interface RemoteMemory {
   readonly chunksInFlight: number
   /** 'rw' allows atomics too. The key is usable by the time a frame committed after this is done arrives. */
   grant(extent: Extent, access: Access): LinkGrant | Promise<LinkGrant>
-  read(from: RemoteKey, into: Extent): Pending
+  read(from: RemoteKey, into: Extent): MaybePromise
   /** Frames committed after this is done arrive after the bytes are visible. */
-  write(to: RemoteKey, from: Extent): Pending
+  write(to: RemoteKey, from: Extent): MaybePromise
   /** Unsigned, 64 bits. Both resolve to the old value. */
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint>
   compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint>
 }
 
 export interface LinkStats {
-  /** Of blocks, and of the transfers that this end started. */
+  /** Of batches, and of the transfers that this end started. */
   bytesSent: number
   bytesReceived: number
   /** Every SEND, ring publication or socket write, those that only return credit included. */

@@ -27,7 +27,7 @@ export function pattern(length: number, seed = 0): Buffer {
 export class End implements LinkReceiver {
   readonly frames: Buffer[] = []
   readonly errors: RpcError[] = []
-  blocks = 0
+  batches = 0
   onFrame = (_frame: Buffer): void => {}
   private wake = (): void => {}
 
@@ -38,10 +38,10 @@ export class End implements LinkReceiver {
     return this
   }
 
-  onBlock({ bytes, view }: Link['sendMemory'], start: number, end: number): void {
-    this.blocks++
+  onBatch({ bytes, view }: Link['sendMemory'], start: number, end: number): void {
+    this.batches++
     for (let at = start; at < end; at += 4 + view.getUint32(at, true)) {
-      // Cut at the block's end, so that a frame that was split shows as a wrong one.
+      // Cut at the batch's end, so that a frame that was split shows as a wrong one.
       const frame = Buffer.from(bytes.subarray(at + 4, Math.min(end, at + 4 + view.getUint32(at, true))))
       this.frames.push(frame)
       this.onFrame(frame)

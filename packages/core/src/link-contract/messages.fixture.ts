@@ -18,7 +18,7 @@ export function describeMessages(subject: LinkSubject): void {
       expect(server.link.stats().bytesReceived).toBeGreaterThanOrEqual(20 * largest)
     })
 
-    test('frames committed together share a block, and an abandoned reservation leaves no trace', async () => {
+    test('frames committed together share a batch, and an abandoned reservation leaves no trace', async () => {
       const { client, server } = await connectPair(subject)
       client.link.flush()
       client.tryPut('one')
@@ -26,7 +26,7 @@ export function describeMessages(subject: LinkSubject): void {
       client.link.sendMemory.bytes.fill(0xff, abandoned, abandoned + 500)
       await client.send('two', 'three')
       expect(await server.texts(3)).toEqual(['one', 'two', 'three'])
-      expect(server.blocks).toBe(1)
+      expect(server.batches).toBe(1)
     })
 
     test('what arrives before start is reported after it', async () => {
@@ -65,12 +65,12 @@ export function describeMessages(subject: LinkSubject): void {
       for (const { link } of [client, server]) expect(link.reserve(16)).toBe(-1)
     })
 
-    test('from inside onBlock stops the reports at once', async () => {
+    test('from inside onBatch stops the reports at once', async () => {
       const { client, server } = await connectPair(subject)
       server.onFrame = () => void server.link.close(0)
       for (const text of ['a', 'b', 'c']) void client.send(text)
       await until(() => client.errors.length > 0)
-      expect(server.blocks).toBe(1)
+      expect(server.batches).toBe(1)
       expect(server.errors).toEqual([])
     })
 

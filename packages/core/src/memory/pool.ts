@@ -5,7 +5,7 @@ import { checkInteger, formatBytes, RpcError } from '../errors.js'
 import type { Logger } from '../logger.js'
 import { checkFlag, checkOptionNames } from '../options.js'
 import { holdSpan, PoolBlock } from './block.js'
-import { type Allocation, Ledger } from './ledger.js'
+import { type Allocation, LeaseTable } from './lease-table.js'
 import type { PoolMemory } from './pool-memory.js'
 import type { Block } from './types.js'
 
@@ -26,7 +26,7 @@ interface Request {
 /** The public `Pool`. It serves allocations strictly in order, so that small ones cannot starve a large one. */
 export class BlockPool {
   readonly #memory: PoolMemory
-  readonly #ledger: Ledger
+  readonly #leases: LeaseTable
   readonly #waiting = new Set<Request>()
   #waits = 0
   #closing: Promise<void> | undefined
@@ -35,7 +35,7 @@ export class BlockPool {
   /** `logger` is called from a finalizer, so it must not throw or reject. */
   constructor(memory: PoolMemory, logger: Pick<Logger, 'warn'>) {
     this.#memory = memory
-    this.#ledger = new Ledger(memory, logger, () => this.#serveWaiting())
+    this.#leases = new LeaseTable(memory, logger, () => this.#serveWaiting())
   }
 
   alloc(bytes: number, options?: CancelOptions & { zero?: boolean }): Promise<Block> {
@@ -73,22 +73,22 @@ export class BlockPool {
     this.#checkRequest(bytes)
     if (options !== undefined) checkOptionNames('tryAlloc()', options, { zero: true })
     const zero = wantsZeros(options)
-    const allocation = this.#waiting.size === 0 ? this.#ledger.take(bytes) : undefined
+    const allocation = this.#waiting.size === 0 ? this.#leases.take(bytes) : undefined
     return allocation && toBlock(allocation, zero)
   }
 
   async register(): Promise<void> {
     if (this.#closed) throw poolClosed('register')
-    this.#ledger.countHolds(1)
+    this.#leases.countHolds(1)
     try {
       await this.#memory.register()
     } finally {
-      this.#ledger.countHolds(-1)
+      this.#leases.countHolds(-1)
     }
   }
 
   stats(): { bytes: number; usedBytes: number; peakBytes: number; waits: number } {
-    const { usedBytes, peakBytes } = this.#ledger
+    const { usedBytes, peakBytes } = this.#leases
     return { bytes: this.#memory.byteLength, usedBytes, peakBytes, waits: this.#waits }
   }
 
@@ -105,7 +105,7 @@ export class BlockPool {
     this.#closed = true
     for (const request of this.#waiting) request.reject(poolClosed('allocate from'))
     this.#waiting.clear()
-    await this.#ledger.releaseAll()
+    await this.#leases.releaseAll()
     this.#memory.close()
   }
 
@@ -132,7 +132,7 @@ export class BlockPool {
   /** Returns false if there is no room yet. */
   #serve(request: Request): boolean {
     try {
-      const allocation = this.#ledger.take(request.bytes)
+      const allocation = this.#leases.take(request.bytes)
       if (allocation === undefined) return false
       if (request.zero && allocation.staleBytes > zeroStepBytes)
         this.#zeroInSteps(allocation, request).catch(request.reject)

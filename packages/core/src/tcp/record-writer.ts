@@ -2,11 +2,11 @@ import type { Socket } from 'node:net'
 import type { ByteView } from '../byte-view.js'
 import { noMemory } from '../byte-view.js'
 import type { LinkStats } from '../link.js'
-import { headerBytes, headerOf, maxBlockBytes, RecordType } from './records.js'
-import { blockBuffers, chunkBuffers, giveBuffer } from './spare-buffers.js'
+import { headerBytes, headerOf, maxBatchBytes, RecordType } from './records.js'
+import { batchBuffers, chunkBuffers, giveBuffer } from './spare-buffers.js'
 
-/** A block leaves unasked with this many frames, so that the peer works on them while this end makes more. */
-const framesPerBlock = 64
+/** A batch leaves unasked with this many frames, so that the peer works on them while this end makes more. */
+const framesPerBatch = 64
 
 /** Requests or replies that wait to be sent. Their bytes are copied only when the socket can take them. */
 export interface RecordSource {
@@ -20,7 +20,7 @@ export interface RecordSource {
  * buffers at most, and a frame waits here behind at most one chunk of a transfer.
  */
 export class RecordWriter {
-  /** The open block, behind room for its header. */
+  /** The open batch, behind room for its header. */
   memory = noMemory
   private end = headerBytes
   private frames = 0
@@ -40,7 +40,7 @@ export class RecordWriter {
 
   reserve(bytes: number): number {
     if (this.stopped) return -1
-    if (this.end + bytes > headerBytes + maxBlockBytes) {
+    if (this.end + bytes > headerBytes + maxBatchBytes) {
       this.flush()
       if (this.end > headerBytes) {
         this.stalled = true
@@ -48,19 +48,19 @@ export class RecordWriter {
         return -1
       }
     }
-    if (this.memory === noMemory) this.memory = blockBuffers.take()
+    if (this.memory === noMemory) this.memory = batchBuffers.take()
     return this.end
   }
 
   commit(end: number): void {
     if (this.stopped) return
     this.end = end
-    if (++this.frames === framesPerBlock) this.flush()
+    if (++this.frames === framesPerBatch) this.flush()
   }
 
   flush(): void {
     if (this.end === headerBytes) return
-    if (this.unsent.length === 0) this.sendBlock()
+    if (this.unsent.length === 0) this.sendBatch()
     else this.flushWanted = true
   }
 
@@ -70,17 +70,17 @@ export class RecordWriter {
   }
 
   /** Nothing is written afterwards. */
-  stop(deliverBlock: boolean): void {
-    if (deliverBlock && this.end > headerBytes) this.sendBlock()
+  stop(deliverBatch: boolean): void {
+    if (deliverBatch && this.end > headerBytes) this.sendBatch()
     this.stopped = true
     this.memory = noMemory
     this.end = headerBytes
     this.unsent.length = 0
   }
 
-  private sendBlock(): void {
+  private sendBatch(): void {
     const { memory, end } = this
-    memory.view.setUint32(0, headerOf(RecordType.block, end - headerBytes), true)
+    memory.view.setUint32(0, headerOf(RecordType.batch, end - headerBytes), true)
     this.stats.bytesSent += end - headerBytes
     this.memory = noMemory
     this.end = headerBytes
@@ -116,7 +116,7 @@ export class RecordWriter {
     for (const memory of this.unsent) giveBuffer(memory)
     this.unsent.length = 0
     // One of each, whatever the socket says, so that neither frames nor transfers can starve the other.
-    if (this.flushWanted) this.sendBlock()
+    if (this.flushWanted) this.sendBatch()
     if (this.sendFromSources()) this.pump()
     if (!this.stalled) return
     this.stalled = false

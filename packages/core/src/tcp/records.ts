@@ -2,7 +2,7 @@
 import { protocolError, type RpcError } from '../errors.js'
 
 export const RecordType = {
-  block: 1,
+  batch: 1,
   read: 2,
   write: 3,
   fetchAdd: 4,
@@ -12,7 +12,7 @@ export const RecordType = {
 } as const
 
 export const headerBytes = 4
-export const maxBlockBytes = 64 * 1024
+export const maxBatchBytes = 64 * 1024
 export const maxChunkBytes = 256 * 1024
 /** Every request starts with a u32 key and a u64 address. */
 export const targetBytes = 12
@@ -21,7 +21,7 @@ export const maxRecordBytes = headerBytes + targetBytes + maxChunkBytes
 export const maxOpenRequests = 64
 
 const bodyLimits: Readonly<Record<number, readonly [min: number, max: number]>> = {
-  [RecordType.block]: [1, maxBlockBytes],
+  [RecordType.batch]: [1, maxBatchBytes],
   [RecordType.read]: [targetBytes + 4, targetBytes + 4],
   [RecordType.write]: [targetBytes + 1, targetBytes + maxChunkBytes],
   [RecordType.fetchAdd]: [targetBytes + 8, targetBytes + 8],

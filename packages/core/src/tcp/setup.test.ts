@@ -29,7 +29,7 @@ describe('a listener', () => {
     await expect(second).rejects.toEqual(failure('UNAVAILABLE', `${listener.address}: the port is in use`))
   })
 
-  test('takes a preamble in pieces, and a block right behind it', async () => {
+  test('takes a preamble in pieces, and a batch right behind it', async () => {
     const { listener, seen } = await listen(plain)
     const { socket, received } = await rawClient(listener.address)
     socket.write(preamble(1).subarray(0, 5))

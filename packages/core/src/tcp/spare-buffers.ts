@@ -1,5 +1,5 @@
 import { ByteView } from '../byte-view.js'
-import { headerBytes, maxBlockBytes, maxRecordBytes } from './records.js'
+import { headerBytes, maxBatchBytes, maxRecordBytes } from './records.js'
 
 /** Buffers of one size that all links of a thread borrow, so that an idle connection holds none. */
 class SpareBuffers {
@@ -19,15 +19,15 @@ class SpareBuffers {
   }
 }
 
-export const blockBuffers = new SpareBuffers(headerBytes + maxBlockBytes, 64)
+export const batchBuffers = new SpareBuffers(headerBytes + maxBatchBytes, 64)
 export const chunkBuffers = new SpareBuffers(maxRecordBytes, 8)
 
 export function takeBuffer(bytes: number): ByteView {
-  return (bytes <= blockBuffers.byteLength ? blockBuffers : chunkBuffers).take()
+  return (bytes <= batchBuffers.byteLength ? batchBuffers : chunkBuffers).take()
 }
 
 /** Only once nothing, the socket included, reads it any more. */
 export function giveBuffer(memory: ByteView): void {
-  const spares = memory.bytes.length === blockBuffers.byteLength ? blockBuffers : chunkBuffers
+  const spares = memory.bytes.length === batchBuffers.byteLength ? batchBuffers : chunkBuffers
   spares.give(memory)
 }

@@ -112,11 +112,11 @@ test('a frame overtakes all but a few chunks of the transfers before it', async 
 
 test.each([
   ['an unknown record', record(99), 'unknown type 99'],
-  ['an oversized block', u32(1 + 256 * 65537), '65537 bytes'],
+  ['an oversized batch', u32(1 + 256 * 65537), '65537 bytes'],
   ['a reply to nothing', Buffer.concat([record(6, u64(0n)), record(6)]), 'never sent'],
   ['a reply of the wrong size', record(6, Buffer.alloc(9)), '9 bytes where 8 were due'],
   ['an oversized read', record(2, u32(1), u64(0n), u32(2 ** 31)), 'bytes at once'],
-])('%s ends the link, after the blocks before it', async (_, bytes, text) => {
+])('%s ends the link, after the batches before it', async (_, bytes, text) => {
   const { socket, end, closed } = await rawPeer()
   const pending = Promise.allSettled([end.link.fetchAdd({ addr: 0n, rkey: 1 }, 1n)])
   socket.write(Buffer.concat([frame('good'), bytes, frame('too late')]))
@@ -178,7 +178,7 @@ test('a lingering close delivers a backlog to a peer that keeps sending', async 
 test('both ends read into one shared buffer, so that an idle link holds none', async () => {
   const { client, server } = await connectPair(subject, { start: false })
   const memories = []
-  for (const { link } of [client, server]) link.start({ onBlock: (memory) => memories.push(memory), onClose() {} })
+  for (const { link } of [client, server]) link.start({ onBatch: (memory) => memories.push(memory), onClose() {} })
   await Promise.all([client.send('a'), server.send('b')])
   await until(() => memories.length === 2)
   expect(memories[0] === memories[1]).toBe(true)

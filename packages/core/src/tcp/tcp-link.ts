@@ -7,14 +7,14 @@ import type { Access, Extent } from '../memory/extent.js'
 import type { Inlet, InletListener } from './inlet.js'
 import { type RecordListener, RecordReader } from './record-reader.js'
 import { RecordWriter } from './record-writer.js'
-import { maxBlockBytes, maxChunkBytes, RecordType } from './records.js'
+import { maxBatchBytes, maxChunkBytes, RecordType } from './records.js'
 import { maxOpenBytes, type Operation, Requester } from './requester.js'
 import { Responder } from './responder.js'
 
 /** A link over a socket whose preambles have been exchanged. */
 export class TcpLink implements Link, InletListener, RecordListener {
   readonly transport = 'tcp'
-  readonly maxFrameBytes = maxBlockBytes
+  readonly maxFrameBytes = maxBatchBytes
   readonly chunkBytes = maxChunkBytes
   readonly chunksInFlight = maxOpenBytes / maxChunkBytes
   /** Only one that TLS has verified. */
@@ -98,7 +98,7 @@ export class TcpLink implements Link, InletListener, RecordListener {
     if (lingerMs > 0 && !socket.destroyed) {
       const timer = setTimeout(() => socket.destroy(), Math.min(lingerMs, longestTimerMs))
       socket.once('close', () => clearTimeout(timer)).end()
-      // Read on until the peer closes too: closing over unread bytes sends a reset, which can overtake our last block.
+      // Read on until the peer closes too: closing over unread bytes sends a reset, which can overtake our last batch.
       this.inlet.attach({ onBytes() {}, onEnd() {} })
     } else {
       socket.destroy()
@@ -116,9 +116,9 @@ export class TcpLink implements Link, InletListener, RecordListener {
   }
 
   onRecord(type: number, memory: ByteView, start: number, end: number): void {
-    if (type === RecordType.block) {
+    if (type === RecordType.batch) {
       this.counts.bytesReceived += end - start
-      this.receiver?.onBlock(memory, start, end)
+      this.receiver?.onBatch(memory, start, end)
     } else if (type === RecordType.result) this.requester.onResult(memory, start, end)
     else if (type === RecordType.refusal) this.requester.onRefusal(memory.view.getUint8(start))
     else this.responder.onRequest(type, memory, start, end)

@@ -50,7 +50,7 @@ Napi::Value Open(const Napi::CallbackInfo& info) {
   const Channel::Parts parts{Socket::From(info[0]),  Mapping::From(info[1]),          info[2].As<Napi::Boolean>(),
                              ParsePollMode(info[3]), info[4].As<Napi::Uint32Array>(), info[5].As<Napi::Uint8Array>()};
   if (parts.memory->size() < sizeof(SharedArea) || parts.window.ByteLength() < 2 * sizeof(uint32_t) ||
-      parts.inbox.ByteLength() < kMaxBlockBytes) {
+      parts.inbox.ByteLength() < kMaxBatchBytes) {
     throw Napi::RangeError::New(info.Env(), "A buffer is too small for a channel.");
   }
   return Napi::Number::New(info.Env(), TableOf(info.Env()).Add(std::make_shared<Channel>(info.Env(), parts)));
@@ -58,7 +58,7 @@ Napi::Value Open(const Napi::CallbackInfo& info) {
 
 void Start(const Napi::CallbackInfo& info) { ChannelOf(info[0]).Start(info[1], info[2], info[3]); }
 
-// Runs for every block, so it goes without node-addon-api's wrappers.
+// Runs for every batch, so it goes without node-addon-api's wrappers.
 napi_value Publish(napi_env env, napi_callback_info info) {
   napi_value arguments[2];
   size_t count = 2;
@@ -69,20 +69,20 @@ napi_value Publish(napi_env env, napi_callback_info info) {
   napi_get_value_uint32(env, arguments[0], &id);
   napi_get_value_uint32(env, arguments[1], &end);
   Channel* channel = static_cast<ChannelTable*>(table)->Find(id);
-  if (channel == nullptr || !channel->Publish(end)) napi_throw_range_error(env, nullptr, "No such block is reserved.");
+  if (channel == nullptr || !channel->Publish(end)) napi_throw_range_error(env, nullptr, "No such batch is reserved.");
   return nullptr;
 }
 
 Napi::Value MakeRoom(const Napi::CallbackInfo& info) {
   const uint32_t length = info[1].As<Napi::Number>();
-  if (length > kMaxBlockBytes) throw Napi::RangeError::New(info.Env(), "The block is too long for the ring.");
+  if (length > kMaxBatchBytes) throw Napi::RangeError::New(info.Env(), "The batch is too long for the ring.");
   return Napi::Boolean::New(info.Env(), ChannelOf(info[0]).MakeRoom(length));
 }
 
 void StopPolling(const Napi::CallbackInfo& info) { ChannelOf(info[0]).StopPolling(); }
 
 Napi::Value Take(const Napi::CallbackInfo& info) {
-  return Napi::Number::New(info.Env(), ChannelOf(info[0]).Take(kMaxBlockBytes));
+  return Napi::Number::New(info.Env(), ChannelOf(info[0]).Take(kMaxBatchBytes));
 }
 
 void Close(const Napi::CallbackInfo& info) { TableOf(info.Env()).Remove(info[0].As<Napi::Number>()); }

@@ -3,7 +3,8 @@
 namespace rdma_rpc::shm {
 namespace {
 
-// Small blocks that have queued up share one call into JavaScript, up to a size that still lets both ends work at once.
+// Small batches that have queued up share one call into JavaScript, up to a size that still lets both ends work at
+// once.
 constexpr uint32_t kJoinedBytes = 512;
 
 }  // namespace
@@ -23,8 +24,8 @@ Channel::Channel(Napi::Env env, const Parts& parts)
   AfterWriting();
 }
 
-void Channel::Start(Napi::Value on_block, Napi::Value on_writable, Napi::Value on_corrupt) {
-  listeners_.emplace(on_block, on_writable, on_corrupt);
+void Channel::Start(Napi::Value on_batch, Napi::Value on_writable, Napi::Value on_corrupt) {
+  listeners_.emplace(on_batch, on_writable, on_corrupt);
   socket_->SetDoorbellTarget(weak_from_this());
   Activate();
 }
@@ -62,7 +63,7 @@ void Channel::WakePeer(uint32_t reason) {
 uint32_t Channel::Take(uint32_t capacity) {
   const uint32_t began = reader_.position();
   uint32_t filled = 0;
-  bool more = reader_.Take(inbox_, filled, kMaxBlockBytes);
+  bool more = reader_.Take(inbox_, filled, kMaxBatchBytes);
   // A peer that keeps writing cannot keep us here for more than a lap.
   while (more && filled < capacity && reader_.position() - began < kRingBytes) {
     more = reader_.Take(inbox_, filled, capacity);
@@ -72,12 +73,12 @@ uint32_t Channel::Take(uint32_t capacity) {
   return filled;
 }
 
-bool Channel::DeliverBlock() {
+bool Channel::DeliverBatch() {
   const bool was_backlogged = std::exchange(backlogged_, reader_.HasRecord());
   if (!backlogged_) return false;
-  // Looking for a second record costs a cache miss, which a lone block should not wait for.
+  // Looking for a second record costs a cache miss, which a lone batch should not wait for.
   const uint32_t length = Take(was_backlogged ? kJoinedBytes : 0);
-  if (length > 0) listeners_->on_block.Call({Napi::Number::New(listeners_->on_block.env(), length)});
+  if (length > 0) listeners_->on_batch.Call({Napi::Number::New(listeners_->on_batch.env(), length)});
   return true;
 }
 
@@ -91,10 +92,10 @@ bool Channel::Poll() {
     wanted_.reset();
     listeners_->on_writable.Call();
     // A sender that always has more must not keep this end from receiving.
-    if (!stopped()) DeliverBlock();
+    if (!stopped()) DeliverBatch();
     return true;
   }
-  return DeliverBlock() || writer_.corrupt();
+  return DeliverBatch() || writer_.corrupt();
 }
 
 void Channel::Arm() { own_.wake.store(kWakeForRecord | (wanted_ ? kWakeForRoom : 0)); }

@@ -13,7 +13,7 @@
 
 namespace rdma_rpc::shm {
 
-// One end of a pair of rings. JavaScript writes blocks straight into the outgoing ring, within a window that this
+// One end of a pair of rings. JavaScript writes batches straight into the outgoing ring, within a window that this
 // class keeps up to date, and gets incoming ones in its thread's inbox.
 class Channel final : public PollSource {
  public:
@@ -22,33 +22,33 @@ class Channel final : public PollSource {
     std::shared_ptr<Mapping> memory;
     bool is_listener;
     PollMode mode;
-    // The start and the limit of the next block, as offsets into the outgoing ring.
+    // The start and the limit of the next batch, as offsets into the outgoing ring.
     Napi::Uint32Array window;
     Napi::Uint8Array inbox;
   };
 
   Channel(Napi::Env env, const Parts& parts);
 
-  void Start(Napi::Value on_block, Napi::Value on_writable, Napi::Value on_corrupt);
+  void Start(Napi::Value on_batch, Napi::Value on_writable, Napi::Value on_corrupt);
   // Sends the window's bytes up to the offset `end`. Returns false if that is outside the window.
   bool Publish(uint32_t end);
   // Moves the window to room for `length` bytes, or else calls `on_writable` once there is some.
   bool MakeRoom(uint32_t length);
-  // Moves blocks to the inbox while they fit in `capacity`, and returns their length.
+  // Moves batches to the inbox while they fit in `capacity`, and returns their length.
   uint32_t Take(uint32_t capacity);
 
  private:
   struct Listeners {
-    Listeners(Napi::Value block, Napi::Value writable, Napi::Value corrupt)
-        : on_block(block), on_writable(writable), on_corrupt(corrupt) {}
-    Callback on_block, on_writable, on_corrupt;
+    Listeners(Napi::Value batch, Napi::Value writable, Napi::Value corrupt)
+        : on_batch(batch), on_writable(writable), on_corrupt(corrupt) {}
+    Callback on_batch, on_writable, on_corrupt;
   };
 
   bool Poll() override;
   void Arm() override;
   void Disarm() override;
   bool SharesCore(int core) override;
-  bool DeliverBlock();
+  bool DeliverBatch();
   void AfterWriting();
   void WakePeer(uint32_t reason);
   SharedArea& area() const { return *reinterpret_cast<SharedArea*>(memory_->data()); }

@@ -18,7 +18,7 @@ constexpr uint32_t kRingBytes = 256 * 1024;
 constexpr uint32_t kLineBytes = 64;
 constexpr uint32_t kHeaderBytes = 8;
 constexpr uint32_t kMaxRecordBytes = kRingBytes / 4;
-constexpr uint32_t kMaxBlockBytes = kMaxRecordBytes - kHeaderBytes;
+constexpr uint32_t kMaxBatchBytes = kMaxRecordBytes - kHeaderBytes;
 // In a record's header, beside the length: the next record is at the start of the ring.
 constexpr uint32_t kWrapFlag = 1u << 31;
 
@@ -49,13 +49,13 @@ inline SharedWord& HeaderAt(uint8_t* ring, uint32_t position) {
   return *reinterpret_cast<SharedWord*>(ring + OffsetOf(position));
 }
 
-// The reader watches the header at the writer's position, so a small block reaches it in one cache line. That header
+// The reader watches the header at the writer's position, so a small batch reaches it in one cache line. That header
 // is always zero, and its line always the writer's.
 class RingWriter {
  public:
   RingWriter(uint8_t* ring, const SharedWord& consumed) : ring_(ring), shared_consumed_(&consumed) {}
 
-  // The offsets between which the next block may be written. `limit` is below `start` when the ring is full.
+  // The offsets between which the next batch may be written. `limit` is below `start` when the ring is full.
   uint32_t start() const { return OffsetOf(position_) + kHeaderBytes; }
   uint32_t limit() const {
     return OffsetOf(position_) + std::min({FreeBytes(), kRingBytes - OffsetOf(position_), kMaxRecordBytes});
@@ -129,7 +129,7 @@ class RingReader {
   bool corrupt() const { return corrupt_; }
   uint32_t position() const { return position_; }
 
-  // Appends the next record's block to the `filled` bytes of `into`, unless they would then exceed `capacity`. Returns
+  // Appends the next record's batch to the `filled` bytes of `into`, unless they would then exceed `capacity`. Returns
   // whether it took a record. Decoders get a copy because they cannot survive bytes that change while they read:
   // V8, for one, measures a UTF-8 string before it decodes it.
   bool Take(uint8_t* into, uint32_t& filled, uint32_t capacity) {
@@ -137,7 +137,7 @@ class RingReader {
     if (header == 0) return false;
     const uint32_t length = header & ~kWrapFlag;
     const uint32_t offset = OffsetOf(position_);
-    if (length > kMaxBlockBytes || offset + RecordBytes(length) > kRingBytes || (length == 0 && offset == 0)) {
+    if (length > kMaxBatchBytes || offset + RecordBytes(length) > kRingBytes || (length == 0 && offset == 0)) {
       corrupt_ = true;
       return false;
     }

@@ -121,7 +121,7 @@ export interface IdAttributes {
 }
 
 /** The data path of a link. It closes with its queue pair, and keeps the process alive until then. */
-export interface BlockPump {
+export interface BatchPump {
   /** Reposts the `reposts` oldest receive buffers, then sends a range of the region. */
   send(offset: number, length: number, id: number, signalled: boolean, reposts: number): void
   /** Polls once, in place of the poller. Returns the number of records. */
@@ -217,7 +217,7 @@ export interface Verbs {
     swap?: bigint,
   ): void
   /** Posts the receive buffers at the start of `region`, and hands the queue to the thread's poller. */
-  createBlockPump(
+  createBatchPump(
     queuePair: QueuePairHandle,
     completions: CompletionQueueHandle,
     region: RegionHandle,
@@ -226,7 +226,7 @@ export interface Verbs {
     poll: string,
     records: Uint32Array,
     onRecords: (count: number) => void,
-  ): BlockPump
+  ): BatchPump
 
   createEventChannel(): EventChannelHandle
   takeCmEvent(channel: EventChannelHandle): NativeCmEvent | undefined

@@ -44,7 +44,7 @@ export class Buffers {
     this.pinnedBytes = Math.ceil(layout.totalBytes / pageBytes) * pageBytes
   }
 
-  /** Blocks that have arrived stay readable until `free`. Safe to repeat. */
+  /** Batches that have arrived stay readable until `free`. Safe to repeat. */
   unpin(): void {
     if (this.pinnedBytes === 0) return
     this.pinnedBytes = 0

@@ -22,7 +22,7 @@ test.each([
   expect(countNotReady()).toBe(before)
 })
 
-test('a peer that takes nothing gets one window of blocks, and a goodbye still reaches it', async () => {
+test('a peer that takes nothing gets one window of batches, and a goodbye still reaches it', async () => {
   const { client, server } = await connectPair(rdmaSubject(withDepth(8, 'adaptive')), { start: false })
   client.start()
   let sent = 0
@@ -45,7 +45,7 @@ test('replies carry the credit, so a conversation costs one SEND a message', asy
   expect([client.link.stats().sends, server.link.stats().sends]).toEqual([201, 200])
 })
 
-test('blocks do not wait for transfers to give up their slots', async () => {
+test('batches do not wait for transfers to give up their slots', async () => {
   const subject = rdmaSubject()
   const allocate = await openMemory(subject, 2 ** 20)
   const { client, server } = await connectPair(subject)

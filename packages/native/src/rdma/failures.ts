@@ -59,8 +59,8 @@ const completionCauses: Record<string, string> = {
   RNR_RETRY_EXC_ERR: 'the peer gave credit for a buffer that it had not posted',
   REM_ACCESS_ERR: "the peer's device refused access to memory that is not granted to this connection",
   REM_INV_REQ_ERR: "the peer's device refused a request",
-  LOC_LEN_ERR: 'the peer sent a block longer than agreed',
-  LOC_QP_OP_ERR: 'the device refused a request or a block, such as one longer than agreed',
+  LOC_LEN_ERR: 'the peer sent a batch longer than agreed',
+  LOC_QP_OP_ERR: 'the device refused a request or a batch, such as one longer than agreed',
   WR_FLUSH_ERR: 'the peer closed it, or its queue pair failed',
 }
 

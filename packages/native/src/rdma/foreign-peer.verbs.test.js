@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest'
 import { connectPair, dialOptions, End, listen, openMemory, rdmaSubject, until } from './links.fixture.js'
-import { block, greeting, RawPeer } from './raw-peer.fixture.js'
+import { batch, greeting, RawPeer } from './raw-peer.fixture.js'
 
 const subject = rdmaSubject()
 const [data, credit, goodbye] = [1, 2, 3]
@@ -9,7 +9,7 @@ async function acceptRawPeer() {
   const { listener, seen } = await listen(subject)
   const peer = new RawPeer()
   expect(await peer.connect(listener.address, greeting())).toMatchObject({ type: 'ESTABLISHED' })
-  peer.send(block(data))
+  peer.send(batch(data))
   await until(() => seen.links.length === 1)
   return { peer, server: new End(seen.links[0]).start() }
 }
@@ -18,8 +18,8 @@ describe('a client that is not ours', () => {
   test('is served if it follows the documented protocol', async () => {
     const { peer, server } = await acceptRawPeer()
     expect(server.link.maxFrameBytes).toBe(1024)
-    peer.send(block(data, 0, '\x02\0\0\0hi'))
-    peer.send(block(goodbye))
+    peer.send(batch(data, 0, '\x02\0\0\0hi'))
+    peer.send(batch(goodbye))
     await until(() => server.errors.length > 0)
     expect(server.frames.map(String)).toEqual(['hi'])
     expect(server.errors[0].message).toMatch(/closed the connection/)
@@ -46,10 +46,10 @@ describe('a client that is not ours', () => {
   })
 
   test.each([
-    ['a block shorter than its header', Buffer.of(data), /shorter than its header/],
-    ['a block of an unknown kind', block(9), /unknown kind 9/],
-    ['credit that was never spent', block(credit, 1), /more credit than was spent/],
-    ['a block longer than a buffer', block(data, 0, Buffer.alloc(12_000)), /longer than agreed/],
+    ['a batch shorter than its header', Buffer.of(data), /shorter than its header/],
+    ['a batch of an unknown kind', batch(9), /unknown kind 9/],
+    ['credit that was never spent', batch(credit, 1), /more credit than was spent/],
+    ['a batch longer than a buffer', batch(data, 0, Buffer.alloc(12_000)), /longer than agreed/],
   ])('loses only its own connection for %s', async (_, bytes, reason) => {
     const bystanders = await connectPair(subject)
     const { peer, server } = await acceptRawPeer()
@@ -61,9 +61,9 @@ describe('a client that is not ours', () => {
     expect(await bystanders.server.texts(1)).toEqual(['unharmed'])
   })
 
-  test('ends the link when it vanishes, after its last block', async () => {
+  test('ends the link when it vanishes, after its last batch', async () => {
     const { peer, server } = await acceptRawPeer()
-    peer.send(block(data, 0, '\x04\0\0\0last'))
+    peer.send(batch(data, 0, '\x04\0\0\0last'))
     await server.texts(1)
     peer.close()
     await until(() => server.errors.length > 0)

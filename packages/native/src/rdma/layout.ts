@@ -1,9 +1,9 @@
 import { formatBytes, type RdmaSettings, RpcError } from '@rdma-rpc/core'
 import type { DeviceAttributes } from './bindings.js'
 
-export const blockHeaderBytes = 4
+export const batchHeaderBytes = 4
 export const pageBytes = 4096
-/** Receive buffers that no credit stands for: two for blocks that only return credit, and one for the goodbye. */
+/** Receive buffers that no credit stands for: two for batches that only return credit, and one for the goodbye. */
 const spareReceives = 3
 /** Slots of the send queue for one-sided operations, binds and invalidations. */
 const wantedWorkSlots = 32
@@ -22,7 +22,7 @@ export interface Layout {
 
 /** What the settings ask for, cut down to what the device allows. */
 export function planLayout({ queueDepth, bufferBytes }: RdmaSettings, device: DeviceAttributes): Layout {
-  const slotBytes = Math.ceil((blockHeaderBytes + bufferBytes) / 64) * 64
+  const slotBytes = Math.ceil((batchHeaderBytes + bufferBytes) / 64) * 64
   const workSlots = Math.min(wantedWorkSlots, device.maxQueueDepth >> 1, device.maxCompletions >> 2)
   const slotsInRegion = Math.floor((Math.min(device.maxRegionBytes, 2 ** 31) - pageBytes) / slotBytes)
   const depth = Math.min(

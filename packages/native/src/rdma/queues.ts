@@ -1,5 +1,5 @@
 import type { PollMode, RdmaSettings } from '@rdma-rpc/core'
-import { type BlockPump, type CompletionQueueHandle, type IdHandle, type QueuePairHandle, verbs } from './bindings.js'
+import { type BatchPump, type CompletionQueueHandle, type IdHandle, type QueuePairHandle, verbs } from './bindings.js'
 import type { Buffers } from './buffers.js'
 import { maxMessageBytesOf } from './device.js'
 
@@ -17,7 +17,7 @@ export class Queues {
   /** An error completes unsignalled requests too, so every slot of both queues has its entry. */
   readonly completionEntries: number
   readonly queuePair: QueuePairHandle
-  readonly pump: BlockPump
+  readonly pump: BatchPump
   /** The pump's latest batch of completions. */
   readonly records = new Uint32Array(32 * recordWords)
   onRecords: (count: number) => void = () => {}
@@ -40,7 +40,7 @@ export class Queues {
       const pair = native.createQueuePair(id, domain, queue, queue, sendSlots, receiveSlots, wantedInlineBytes)
       this.queuePair = pair.handle
       const onRecords = (count: number): void => this.onRecords(count)
-      this.pump = native.createBlockPump(
+      this.pump = native.createBatchPump(
         pair.handle,
         queue,
         region.handle,

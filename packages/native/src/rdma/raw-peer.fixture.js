@@ -17,7 +17,7 @@ export function greeting({ version = 1, queueDepth = 4, atomicDepth = 0, bufferB
   return data
 }
 
-export const block = (kind, credits = 0, body = '') =>
+export const batch = (kind, credits = 0, body = '') =>
   Buffer.concat([Buffer.of(kind, 0, credits, 0), Buffer.from(body)])
 
 /** A program that speaks verbs, and of the link's protocol only what the test makes it say. It ends with the test. */

@@ -8,15 +8,15 @@ import {
   type LinkReceiver,
   type LinkStats,
   longestTimerMs,
+  type MaybePromise,
   messageOf,
-  type Pending,
   type PollMode,
   type RdmaSettings,
   type RemoteKey,
   RpcError,
 } from '@rdma-rpc/core'
+import { BatchFlow } from './batch-flow.js'
 import { type NativeCmEvent, Operation, statusName, verbs } from './bindings.js'
-import { BlockFlow } from './block-flow.js'
 import { Buffers } from './buffers.js'
 import { describeCompletion } from './failures.js'
 import { DeviceMemory } from './memory/device-memory.js'
@@ -32,13 +32,13 @@ export class RdmaLink implements Link {
   readonly sendMemory: ByteView
   readonly queues: Queues
   receiver: LinkReceiver | undefined
-  /** Told once, of the first block that arrives or of the link's end before that. */
+  /** Told once, of the first batch that arrives or of the link's end before that. */
   onFirstSign: ((error?: RpcError) => void) | undefined
 
-  private readonly flow: BlockFlow
+  private readonly flow: BatchFlow
   private readonly memory: DeviceMemory
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
-  /** Until then, blocks wait in their buffers, and the end of the link with them. */
+  /** Until then, batches wait in their buffers, and the end of the link with them. */
   private isDelivering = false
   /** Of the first request that failed, unless that was only flushed and a later one was not. */
   private failure: { why: string; isFlush: boolean } | undefined
@@ -70,8 +70,8 @@ export class RdmaLink implements Link {
     this.queues = new Queues(id.handle, buffers, settings, poll)
     const { memory, layout } = buffers
     this.sendMemory = memory
-    this.flow = new BlockFlow(this.queues.pump, memory, layout, this.counters, (thrown) => {
-      setImmediate(() => this.lose(`a block could not be sent (${messageOf(thrown)})`))
+    this.flow = new BatchFlow(this.queues.pump, memory, layout, this.counters, (thrown) => {
+      setImmediate(() => this.lose(`a batch could not be sent (${messageOf(thrown)})`))
     })
     this.memory = new DeviceMemory(buffers, this.queues, this.counters)
   }
@@ -127,8 +127,8 @@ export class RdmaLink implements Link {
 
   async grant(extent: Extent, access: Access): Promise<LinkGrant> {
     const { addr, rkey, withdraw } = await this.memory.grant(extent, access)
-    // A closing link is about to end all access. Force before that would fail the queue pair under its last blocks.
-    const withdrawInTurn = (peerStopped: boolean): Pending =>
+    // A closing link is about to end all access. Force before that would fail the queue pair under its last batches.
+    const withdrawInTurn = (peerStopped: boolean): MaybePromise =>
       peerStopped || this.closed === undefined ? withdraw(peerStopped) : this.closed.then(() => withdraw(false))
     return { addr, rkey, withdraw: withdrawInTurn }
   }
@@ -157,7 +157,7 @@ export class RdmaLink implements Link {
     this.closed ??= new Promise((resolve) => {
       this.receiver = undefined
       this.isDelivering = true
-      // Never at once: the caller may be in the middle of a block.
+      // Never at once: the caller may be in the middle of a batch.
       const waitMs = this.ending === undefined ? Math.min(lingerMs, longestTimerMs) : 0
       const timer = setTimeout(() => this.abandon(), waitMs)
       this.onClosed = () => {
@@ -243,7 +243,7 @@ export class RdmaLink implements Link {
     else this.lose(`the connection manager reported ${type} with status ${status}`)
   }
 
-  /** The news of an end may have overtaken the last blocks, and the completion that tells its cause. */
+  /** The news of an end may have overtaken the last batches, and the completion that tells its cause. */
   private lose(why: string): void {
     if (this.ending !== undefined) return
     this.disconnect()

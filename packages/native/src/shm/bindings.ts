@@ -30,7 +30,7 @@ export interface ShmBindings {
     window: Uint32Array,
     inbox: Uint8Array,
   ): number
-  channelStart(id: number, onBlock: (length: number) => void, onWritable: () => void, onCorrupt: () => void): void
+  channelStart(id: number, onBatch: (length: number) => void, onWritable: () => void, onCorrupt: () => void): void
   channelPublish(id: number, end: number): void
   channelMakeRoom(id: number, bytes: number): boolean
   channelStopPolling(id: number): void

@@ -5,7 +5,7 @@ import { expect, test } from 'vitest'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
 import { acceptByHand, commit, countDescriptors, record, send } from './links.fixture.js'
-import { encodePacket, maxBlockBytes, ringBytes, sharedBytes, version } from './protocol.js'
+import { encodePacket, maxBatchBytes, ringBytes, sharedBytes, version } from './protocol.js'
 
 const native = bindings()
 const fuzz = { seed: 7, numRuns: 150 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1) }
@@ -88,7 +88,7 @@ test('memory that could shrink under us is refused', async () => {
 })
 
 test.each([
-  ['a record that is too long', ownRing, maxBlockBytes + 1],
+  ['a record that is too long', ownRing, maxBatchBytes + 1],
   ['a skip that leads to itself', ownRing, wrap],
   ['a claim to have read more than was written', ownConsumed, ringBytes * 2],
   ['a position within a line', ownConsumed, 1],
@@ -99,18 +99,18 @@ test.each([
   const seen = record(link)
   while (commit(link, Buffer.alloc(5000)));
   expect(await seen.closed()).toMatchObject({ code: 'INTERNAL', message: expect.stringContaining('corrupted') })
-  expect(seen.blocks).toEqual([])
+  expect(seen.batches).toEqual([])
   free()
 })
 
-test('a block does not change while it is being read', async () => {
+test('a batch does not change while it is being read', async () => {
   const { dialling, memory, free } = accept()
   const link = await dialling
   memory.write('good', ownRing + 8)
   memory.writeUInt32LE(4, ownRing)
   const text = await new Promise((resolve) => {
     link.start({
-      onBlock({ bytes }, start, end) {
+      onBatch({ bytes }, start, end) {
         memory.write('evil', ownRing + 8)
         resolve(bytes.toString('utf8', start, end))
       },
@@ -121,7 +121,7 @@ test('a block does not change while it is being read', async () => {
   free()
 })
 
-const length = fc.oneof(fc.nat(200), fc.nat(maxBlockBytes + 100), fc.constant(maxBlockBytes))
+const length = fc.oneof(fc.nat(200), fc.nat(maxBatchBytes + 100), fc.constant(maxBatchBytes))
 const word = fc.oneof(
   length,
   length.map((bytes) => bytes + wrap),
@@ -145,10 +145,10 @@ test('a peer that scribbles over the rings and the socket loses only its link', 
   const property = fc.asyncProperty(fc.array(step, { maxLength: 12 }), async (steps) => {
     const { dialling, socket, slab, memory, ring, hangUp, free } = accept()
     const link = await dialling
-    let strayBlocks = 0
+    let strayBatches = 0
     const closed = new Promise((onClose) => {
-      const onBlock = ({ bytes }, start, end) => (strayBlocks += Number(start >= end || end > bytes.length))
-      link.start({ onBlock, onWritable() {}, onClose })
+      const onBatch = ({ bytes }, start, end) => (strayBatches += Number(start >= end || end > bytes.length))
+      link.start({ onBatch, onWritable() {}, onClose })
     })
     for (const { offset, word, everyHeader, frames = 0, bytes, packet, attach } of steps) {
       if (offset !== undefined) memory.writeUInt32LE(word, offset)
@@ -163,7 +163,7 @@ test('a peer that scribbles over the rings and the socket loses only its link', 
     }
     hangUp()
     expect(['INTERNAL', 'UNAVAILABLE']).toContain((await closed).code)
-    expect(strayBlocks).toBe(0)
+    expect(strayBatches).toBe(0)
     free()
   })
   await fc.assert(property, { ...fuzz, timeout: 60_000 })

@@ -47,7 +47,7 @@ test("a listener ignores a dialler's unknown packet", async () => {
   onTestFinished(() => native.socketClose(socket))
   native.socketWatch(socket, false, false)
   await expect.poll(() => links.length).toBe(1)
-  const closed = new Promise((onClose) => links[0].start({ onBlock() {}, onWritable() {}, onClose }))
+  const closed = new Promise((onClose) => links[0].start({ onBatch() {}, onWritable() {}, onClose }))
   // Packets keep their order, so the link has outlived the first if it ends at the second.
   native.socketSend(socket, unknown, -1)
   native.socketSend(socket, unknown.subarray(1), -1)

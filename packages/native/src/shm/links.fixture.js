@@ -62,21 +62,21 @@ export async function pair(options) {
 export function record(link, hooks = {}) {
   let wake = ignore
   const seen = {
-    blocks: [],
+    batches: [],
     length: 0,
     writables: 0,
     errors: [],
-    bytes: () => Buffer.concat(seen.blocks),
+    bytes: () => Buffer.concat(seen.batches),
     async until(condition) {
       while (!condition()) await new Promise((resolve) => (wake = resolve))
     },
     closed: () => seen.until(() => seen.errors.length > 0).then(() => seen.errors[0]),
   }
   link.start({
-    onBlock(memory, start, end) {
-      seen.blocks.push(Buffer.from(memory.bytes.subarray(start, end)))
+    onBatch(memory, start, end) {
+      seen.batches.push(Buffer.from(memory.bytes.subarray(start, end)))
       seen.length += end - start
-      hooks.onBlock?.()
+      hooks.onBatch?.()
       wake()
     },
     onWritable() {

@@ -2,7 +2,7 @@ import { performance } from 'node:perf_hooks'
 import {
   type Extent,
   type LinkStats,
-  type Pending,
+  type MaybePromise,
   protocolError,
   type RemoteKey,
   RpcError,
@@ -49,7 +49,7 @@ export class PeerMemory {
     if (!(pool instanceof RpcError)) pool?.close()
   }
 
-  copy(direction: Direction, key: RemoteKey, extent: Extent): Pending {
+  copy(direction: Direction, key: RemoteKey, extent: Extent): MaybePromise {
     if (!sliceHasRoom()) return defer(this.copyNow.bind(this, direction, key, extent))
     try {
       this.copyNow(direction, key, extent)

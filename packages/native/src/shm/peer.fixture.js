@@ -9,7 +9,7 @@ const logger = { debug: ignore, info: ignore, warn: ignore, error: ignore }
 const options = { logger, poll: 'adaptive', rdma: {}, setupTimeoutMs: 1000, signal: new AbortController().signal }
 const listen = (fill) =>
   listenShm(name, { ...options, admit: () => ({ fill, giveUp: ignore }) }).then(() => say('ready'))
-const start = (link, onBlock) => link.start({ onBlock, onWritable: ignore, onClose: ignore })
+const start = (link, onBatch) => link.start({ onBatch, onWritable: ignore, onClose: ignore })
 
 function echo(link) {
   start(link, ({ bytes }, from, to) => {
@@ -48,7 +48,7 @@ const roles = {
   },
   async 'dial-and-wait'() {
     const link = await dialShm(name, options)
-    link.start({ onBlock: ignore, onWritable: ignore, onClose: (error) => say(error.code) })
+    link.start({ onBatch: ignore, onWritable: ignore, onClose: (error) => say(error.code) })
     say('ready')
   },
   async count() {

@@ -25,7 +25,7 @@ async function startServer(role) {
 }
 
 function keepBusy(link) {
-  const seen = record(link, { onBlock: () => send(link, 'x') })
+  const seen = record(link, { onBatch: () => send(link, 'x') })
   send(link, 'x')
   return seen
 }
@@ -50,7 +50,7 @@ test.each(['adaptive', 'event'])('no wake-up is lost between processes in %s mod
     send(link, 'x')
     await seen.until(() => seen.length === round)
   }
-  expect(seen.blocks).toHaveLength(3000)
+  expect(seen.batches).toHaveLength(3000)
 })
 
 test.each(['SIGCONT', 'SIGKILL'])('memory granted to a stopped peer stays taken until %s', async (signal) => {

@@ -3,7 +3,7 @@ import { protocolError } from '@rdma-rpc/core'
 
 export const version = 1
 export const ringBytes = 256 * 1024
-export const maxBlockBytes = ringBytes / 4 - 8
+export const maxBatchBytes = ringBytes / 4 - 8
 const stateBytes = 4096
 export const sharedBytes = stateBytes + 2 * ringBytes
 /** How many pools one end may have mapped in the other at once. */

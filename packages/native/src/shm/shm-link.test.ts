@@ -34,7 +34,7 @@ describe.each(['adaptive', 'busy', 'event'])('polling in %s mode', (poll) => {
     expect(b.stats().bytesReceived).toBe(expected.length)
   })
 
-  test('a link that has gone to sleep is woken by a block', async () => {
+  test('a link that has gone to sleep is woken by a batch', async () => {
     const [a, b] = await pair({ poll })
     const seen = record(b)
     for (let round = 1; round <= 5; round++) {
@@ -47,7 +47,7 @@ describe.each(['adaptive', 'busy', 'event'])('polling in %s mode', (poll) => {
 
   test('timers and immediates run while two links keep each other busy', async () => {
     const links = await pair({ poll })
-    const [seen] = links.map((link) => record(link, { onBlock: () => send(link, 'x') }))
+    const [seen] = links.map((link) => record(link, { onBatch: () => send(link, 'x') }))
     send(links[0], 'x')
     await seen.until(() => seen.length > 100)
     for (const wait of [turn, () => sleep(1)]) {
@@ -70,7 +70,7 @@ test('a full ring refuses frames until the peer has read', async () => {
   await receiver.until(() => receiver.length === sent + 1000)
 })
 
-test('a long block leaves without a flush', async () => {
+test('a long batch leaves without a flush', async () => {
   const [a, b] = await pair()
   const seen = record(b)
   for (let frame = 0; frame < 100; frame++) commit(a, 'x')
@@ -104,12 +104,12 @@ test.each(['before', 'after'])('a close %s the peer starts delivers all that was
   expect([a.reserve(1), b.reserve(1)]).toEqual([-1, -1])
 })
 
-test('nothing is reported after a close from inside onBlock', async () => {
+test('nothing is reported after a close from inside onBatch', async () => {
   const [a, b] = await pair()
-  const [sender, receiver] = [record(a), record(b, { onBlock: () => b.close(0) })]
+  const [sender, receiver] = [record(a), record(b, { onBatch: () => b.close(0) })]
   fill(a)
   await sender.closed()
-  expect([receiver.blocks.length, receiver.errors]).toEqual([1, []])
+  expect([receiver.batches.length, receiver.errors]).toEqual([1, []])
 })
 
 test('nothing is reported after a close from inside onWritable', async () => {
@@ -122,7 +122,7 @@ test('nothing is reported after a close from inside onWritable', async () => {
   })
   fill(a)
   await record(b).closed()
-  expect([sender.writables, sender.blocks, sender.errors]).toEqual([1, [], []])
+  expect([sender.writables, sender.batches, sender.errors]).toEqual([1, [], []])
 })
 
 test('a close from inside onClose, or between reserve and commit, is harmless', async () => {
@@ -144,7 +144,7 @@ test('a thousand links work at once, on one descriptor an end, and leave nothing
   const before = [countDescriptors(), countMappings()]
   const dialled = await Promise.all(Array.from({ length: 1000 }, () => dial(name)))
   expect(countDescriptors() - before[0]).toBe(2000)
-  const echoes = links.map((link) => record(link, { onBlock: () => send(link, 'pong') }))
+  const echoes = links.map((link) => record(link, { onBatch: () => send(link, 'pong') }))
   await Promise.all(
     dialled.map(async (link) => {
       const seen = record(link)

@@ -5,7 +5,7 @@ import {
   type LinkGrant,
   type LinkReceiver,
   type LinkStats,
-  type Pending,
+  type MaybePromise,
   type PollMode,
   protocolError,
   type RemoteKey,
@@ -14,9 +14,9 @@ import {
 import type { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
 import type { ControlSocket, PacketReceiver } from './control-socket.js'
-import { Grants } from './grants.js'
 import { PeerMemory } from './peer-memory.js'
-import { maxBlockBytes, outgoingRingOffset, type Packet, ringBytes } from './protocol.js'
+import { maxBatchBytes, outgoingRingOffset, type Packet, ringBytes } from './protocol.js'
+import { SharedPools } from './shared-pools.js'
 
 export interface ShmLinkParts {
   readonly address: string
@@ -27,9 +27,9 @@ export interface ShmLinkParts {
   readonly poll: PollMode
 }
 
-/** A block leaves unasked at either size, so that the peer works on it while the next is written. */
-const framesPerBlock = 16
-const bytesPerBlock = 16 * 1024
+/** A batch leaves unasked at either size, so that the peer works on it while the next is written. */
+const framesPerBatch = 16
+const bytesPerBatch = 16 * 1024
 /** How long a closed link keeps the process alive for a peer that still holds grants. */
 const patienceMs = 5000
 /** The most calls of `channelTake` that a full ring needs: any two of them take over a quarter of it. */
@@ -53,17 +53,17 @@ export class ShmLink implements Link, PacketReceiver {
   private readonly socket: ControlSocket
   private readonly memory: MemfdSlab
   private readonly inbox: ByteView
-  private readonly grants: Grants
+  private readonly grants: SharedPools
   private readonly peerMemory: PeerMemory
   private readonly channel: number
-  /** The open block is from `blockStart` to `cursor`, and may grow to `limit`. */
-  private blockStart = 0
+  /** The open batch is from `batchStart` to `cursor`, and may grow to `limit`. */
+  private batchStart = 0
   private cursor = 0
   private limit = 0
   private frames = 0
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
   private receiver: LinkReceiver | undefined
-  /** Why the link ended by itself. Nothing is sent after that, but the ring may hold blocks to deliver. */
+  /** Why the link ended by itself. Nothing is sent after that, but the ring may hold batches to deliver. */
   private failure: RpcError | undefined
   private sending = true
   private closing: Promise<void> | undefined
@@ -72,12 +72,12 @@ export class ShmLink implements Link, PacketReceiver {
     this.address = address
     this.socket = socket
     this.memory = memory
-    this.inbox = sharedInbox ??= new ByteView(Buffer.allocUnsafeSlow(maxBlockBytes))
+    this.inbox = sharedInbox ??= new ByteView(Buffer.allocUnsafeSlow(maxBatchBytes))
     this.sendMemory = new ByteView(memory.bytes(outgoingRingOffset(isListener), ringBytes))
-    this.grants = new Grants(socket)
+    this.grants = new SharedPools(socket)
     this.peerMemory = new PeerMemory(socket, this.counters)
     this.channel = this.native.channelOpen(socket.handle, memory.mapping, isListener, poll, window, this.inbox.bytes)
-    this.openBlock()
+    this.openBatch()
     socket.receiver = this
   }
 
@@ -102,26 +102,26 @@ export class ShmLink implements Link, PacketReceiver {
 
   commit(end: number): void {
     this.cursor = end
-    if (++this.frames >= framesPerBlock || end - this.blockStart >= bytesPerBlock) this.flush()
+    if (++this.frames >= framesPerBatch || end - this.batchStart >= bytesPerBatch) this.flush()
   }
 
   flush(): void {
-    if (this.cursor === this.blockStart || !this.sending) return
+    if (this.cursor === this.batchStart || !this.sending) return
     this.native.channelPublish(this.channel, this.cursor)
-    this.counters.bytesSent += this.cursor - this.blockStart
+    this.counters.bytesSent += this.cursor - this.batchStart
     this.counters.sends++
-    this.openBlock()
+    this.openBatch()
   }
 
   grant(extent: Extent): LinkGrant | Promise<LinkGrant> {
     return this.grants.grant(extent)
   }
 
-  read(from: RemoteKey, into: Extent): Pending {
+  read(from: RemoteKey, into: Extent): MaybePromise {
     return this.peerMemory.copy('read', from, into)
   }
 
-  write(to: RemoteKey, from: Extent): Pending {
+  write(to: RemoteKey, from: Extent): MaybePromise {
     return this.peerMemory.copy('write', to, from)
   }
 
@@ -172,7 +172,7 @@ export class ShmLink implements Link, PacketReceiver {
 
   private deliver(length: number): void {
     this.counters.bytesReceived += length
-    this.receiver?.onBlock(this.inbox, 0, length)
+    this.receiver?.onBatch(this.inbox, 0, length)
   }
 
   /** Delivers what the peer left in the ring, a turn of the event loop at a time, and then the failure. */
@@ -189,8 +189,8 @@ export class ShmLink implements Link, PacketReceiver {
     }
   }
 
-  private openBlock(): void {
-    this.blockStart = this.cursor = window[0] as number
+  private openBatch(): void {
+    this.batchStart = this.cursor = window[0] as number
     this.limit = window[1] as number
     this.frames = 0
   }
@@ -199,7 +199,7 @@ export class ShmLink implements Link, PacketReceiver {
     if (!this.sending) return -1
     this.flush()
     const hasRoom = this.native.channelMakeRoom(this.channel, bytes)
-    this.openBlock()
+    this.openBatch()
     if (hasRoom) return this.cursor
     this.counters.creditStalls++
     return -1

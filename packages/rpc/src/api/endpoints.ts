@@ -15,7 +15,7 @@ export interface Stats {
   failedCalls: number
   bytesSent: number
   bytesReceived: number
-  /** Blocks handed to the link: SENDs, ring publications or socket writes. */
+  /** Batches of frames handed to the link: SENDs, ring publications or socket writes. */
   sends: number
   /** How often the link had no room, because the peer was behind. */
   creditStalls: number

@@ -21,7 +21,7 @@ export class Keepalive {
   constructor(private readonly settings: KeepaliveSettings) {
     const { intervalMs, timeoutMs } = settings
     this.tickMs = Math.max(1, Math.floor(Math.min(intervalMs, timeoutMs) / 4))
-    // The tick that notices a block comes up to one tick after it.
+    // The tick that notices a batch comes up to one tick after it.
     this.pingAt = Math.max(1, Math.floor(intervalMs / this.tickMs) - 1)
     this.dropAt = this.pingAt + Math.max(2, Math.floor(timeoutMs / this.tickMs))
   }

@@ -65,7 +65,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
   hasOpened = false
   /** Whether this end may open calls: after the handshake, and until either end begins to close. */
   takesCalls = false
-  /** Set by every block, and cleared by the keepalive. */
+  /** Set by every batch, and cleared by the keepalive. */
   wasHeard = true
   onPong: ((id: number) => void) | undefined
   closedBy: RpcError | undefined
@@ -124,7 +124,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     throw new RpcError('UNAVAILABLE', `Cannot ${verb}: the connection has ended. ${cause.message}`, { cause })
   }
 
-  onBlock(memory: ByteView, start: number, end: number): void {
+  onBatch(memory: ByteView, start: number, end: number): void {
     const { outbox } = this
     this.wasHeard = true
     outbox.cork()

@@ -1,4 +1,4 @@
-import { type BlockSender, FrameType, frameHeaderBytes, Queue, RpcError, writeFrameHeader } from '@rdma-rpc/core'
+import { type FrameBatchSender, FrameType, frameHeaderBytes, Queue, RpcError, writeFrameHeader } from '@rdma-rpc/core'
 import { belongsToCall, type Message } from './message.js'
 
 /** How many large messages may be partly sent at once. The last slot is for those that belong to no call. */
@@ -21,7 +21,7 @@ export class Backlog {
   private smallShareBytes = 0
   private readonly maxBodyBytes: number
 
-  constructor(private readonly link: BlockSender) {
+  constructor(private readonly link: FrameBatchSender) {
     this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes
   }
 

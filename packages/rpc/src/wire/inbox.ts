@@ -21,7 +21,7 @@ interface Reassembly {
   filledBytes: number
 }
 
-/** Splits blocks into frames, and puts large messages together again. It trusts no length. */
+/** Splits batches into frames, and puts large messages together again. It trusts no length. */
 export class Inbox {
   private readonly frame = new Frame()
   private readonly slots = new Array<Reassembly | undefined>(fragmentSlots).fill(undefined)
@@ -36,16 +36,16 @@ export class Inbox {
   read(memory: ByteView, start: number, end: number): void {
     const { frame } = this
     for (let at = start; at < end && this.open; ) {
-      if (end - at < frameHeaderBytes) throw protocolError('a block ends within the header of a frame')
+      if (end - at < frameHeaderBytes) throw protocolError('a batch ends within the header of a frame')
       frame.readHeader(memory, at)
       at = frame.end
-      if (at > end) throw protocolError('a frame is longer than its block')
+      if (at > end) throw protocolError('a frame is longer than its batch')
       if (frame.type >= FrameType.begin && frame.type <= FrameType.abort) this.readFragment(frame)
       else this.handler.onFrame(frame)
     }
   }
 
-  /** Ends a `read` under way too: the link may have freed the block's memory. */
+  /** Ends a `read` under way too: the link may have freed the batch's memory. */
   close(): void {
     this.open = false
     this.slots.fill(undefined)

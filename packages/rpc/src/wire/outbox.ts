@@ -1,6 +1,6 @@
 import {
-  type BlockSender,
   type ByteView,
+  type FrameBatchSender,
   FrameType,
   formatBytes,
   frameHeaderBytes,
@@ -48,7 +48,7 @@ export class Outbox implements MessageSink {
   private parts = noBody.parts
 
   constructor(
-    private readonly link: BlockSender,
+    private readonly link: FrameBatchSender,
     private readonly owner: OutboxOwner,
     private readonly maxQueuedBytes: number,
   ) {
@@ -147,7 +147,7 @@ export class Outbox implements MessageSink {
     if (!this.corked) this.link.flush()
   }
 
-  /** Lets the frames of this tick share a block. */
+  /** Lets the frames of this tick share a batch. */
   flushSoon(): void {
     if (!this.corked) this.scheduleTick()
   }
@@ -159,7 +159,7 @@ export class Outbox implements MessageSink {
     this.scheduleTick()
   }
 
-  /** The answers to one received block leave as one. */
+  /** The answers to one received batch leave as one. */
   cork(): void {
     this.corked = true
   }

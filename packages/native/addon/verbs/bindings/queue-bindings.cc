@@ -2,7 +2,7 @@
 #if RDMA_RPC_HAS_VERBS
 
 #include "arguments.h"
-#include "verbs/block-pump.h"
+#include "verbs/batch-pump.h"
 
 namespace rdma_rpc::verbs {
 namespace {
@@ -56,15 +56,15 @@ void Post(Arguments arguments) {
   pair.Post(region, request);
 }
 
-Napi::Value CreateBlockPump(Arguments arguments) {
+Napi::Value CreateBatchPump(Arguments arguments) {
   const Napi::Env env = arguments.Env();
   const char* verb = "ibv_post_recv";
   if (!arguments[6].IsTypedArray() || arguments[6].As<Napi::TypedArray>().TypedArrayType() != napi_uint32_array) {
     throw Napi::TypeError::New(env, "Expected a Uint32Array.");
   }
-  const BlockPump::Layout layout{To<uint32_t>(arguments[3]), To<uint32_t>(arguments[4])};
+  const BatchPump::Layout layout{To<uint32_t>(arguments[3]), To<uint32_t>(arguments[4])};
   auto pump =
-      std::make_shared<BlockPump>(Unwrap<QueuePair>(arguments[0], verb), Unwrap<CompletionQueue>(arguments[1], verb),
+      std::make_shared<BatchPump>(Unwrap<QueuePair>(arguments[0], verb), Unwrap<CompletionQueue>(arguments[1], verb),
                                   Unwrap<MemoryRegion>(arguments[2], verb), layout, ParsePollMode(arguments[5]),
                                   arguments[6].As<Napi::Uint32Array>(), arguments[7]);
 
@@ -95,7 +95,7 @@ const Module kModule([](Napi::Env, Napi::Object all) {
   ExportVerb<ArmCompletions>(exports, "armCompletions");
   ExportVerb<CreateQueuePair>(exports, "createQueuePair");
   ExportVerb<Post>(exports, "post");
-  ExportVerb<CreateBlockPump>(exports, "createBlockPump");
+  ExportVerb<CreateBatchPump>(exports, "createBatchPump");
 });
 
 }  // namespace

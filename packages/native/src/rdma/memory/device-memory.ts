@@ -18,7 +18,7 @@ import { deregister, type Registered, register } from './registration.js'
 import { maxWindowBytes, Windows } from './windows.js'
 import { WorkSlots } from './work-slots.js'
 
-/** Blocks wait behind the chunks in the send queue: four of these take a third of a millisecond at 100 Gb/s. */
+/** Batches wait behind the chunks in the send queue: four of these take a third of a millisecond at 100 Gb/s. */
 const wantedChunkBytes = 1024 * 1024
 
 const maxReadAttempts = 16

@@ -1,5 +1,5 @@
 import { Queue, RpcError } from '@rdma-rpc/core'
-import { type BlockPump, statusName } from '../bindings.js'
+import { type BatchPump, statusName } from '../bindings.js'
 import { describeCompletion } from '../failures.js'
 
 interface Waiter<T> {
@@ -7,7 +7,7 @@ interface Waiter<T> {
   reject(error: RpcError): void
 }
 
-/** The part of a send queue that is not for blocks, so that transfers and blocks never wait for each other's slots. */
+/** The part of a send queue that is not for batches, so that transfers and batches never wait for each other's slots. */
 export class WorkSlots {
   private readonly free: number[]
   private readonly waiting = new Queue<Waiter<number>>()
@@ -17,7 +17,7 @@ export class WorkSlots {
 
   constructor(
     count: number,
-    private readonly pump: Pick<BlockPump, 'expect'>,
+    private readonly pump: Pick<BatchPump, 'expect'>,
   ) {
     this.free = Array.from({ length: count }, (_, slot) => slot)
     this.posted = this.free.map(() => undefined)

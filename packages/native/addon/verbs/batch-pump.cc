@@ -1,12 +1,12 @@
 #include "availability.h"
 #if RDMA_RPC_HAS_VERBS
 
-#include "block-pump.h"
+#include "batch-pump.h"
 
 namespace rdma_rpc::verbs {
 
 // Apart from the pump, because the poller keeps it through a Poll in which JavaScript closes everything.
-class BlockPump::Source final : public PollSource {
+class BatchPump::Source final : public PollSource {
  public:
   Source(CompletionQueue& completions, PollMode mode, Napi::Uint32Array records, Napi::Value listener)
       : PollSource(listener.Env(), mode),
@@ -73,7 +73,7 @@ class BlockPump::Source final : public PollSource {
   int arm_error_ = 0;
 };
 
-BlockPump::BlockPump(QueuePair& queue_pair, CompletionQueue& completions, MemoryRegion& region, Layout layout,
+BatchPump::BatchPump(QueuePair& queue_pair, CompletionQueue& completions, MemoryRegion& region, Layout layout,
                      PollMode mode, Napi::Uint32Array records, Napi::Value listener)
     : queue_pair_(queue_pair), region_(region), layout_(layout) {
   if (records.ElementLength() < kRecordsWords) throw VerbError("ibv_poll_cq", EINVAL, "the records are too few");
@@ -84,18 +84,18 @@ BlockPump::BlockPump(QueuePair& queue_pair, CompletionQueue& completions, Memory
   source_->Activate();
 }
 
-void BlockPump::Release() {
+void BatchPump::Release() {
   if (source_) std::exchange(source_, nullptr)->Stop();
 }
 
-void BlockPump::Send(size_t offset, uint32_t length, uint32_t id, bool is_signalled, uint32_t reposts) {
-  if (!is_open()) throw VerbError("ibv_post_send", EBADF, "the block pump is closed");
+void BatchPump::Send(size_t offset, uint32_t length, uint32_t id, bool is_signalled, uint32_t reposts) {
+  if (!is_open()) throw VerbError("ibv_post_send", EBADF, "the batch pump is closed");
   if (reposts > 0) Repost(reposts);
   queue_pair_.Post(region_, {static_cast<double>(id), Operation::kSend, offset, length, is_signalled, true});
   source_->Activate();
 }
 
-void BlockPump::Repost(uint32_t count) {
+void BatchPump::Repost(uint32_t count) {
   Request chain[QueuePair::kMaxChain];
   while (count > 0) {
     const uint32_t chained = std::min(count, QueuePair::kMaxChain);
@@ -110,9 +110,9 @@ void BlockPump::Repost(uint32_t count) {
   }
 }
 
-int BlockPump::Drain() { return source_->Fill(); }
+int BatchPump::Drain() { return source_->Fill(); }
 
-void BlockPump::Expect() { source_->Activate(); }
+void BatchPump::Expect() { source_->Activate(); }
 
 }  // namespace rdma_rpc::verbs
 

@@ -5,11 +5,11 @@
 
 namespace rdma_rpc::verbs {
 
-// The data path of an rdma link: one call sends a block and reposts receives, and one callback delivers a batch of
+// The data path of an rdma link: one call sends a batch and reposts receives, and one callback delivers a batch of
 // completions. What to send, to signal and to repost is decided in TypeScript.
-class BlockPump final : public VerbsObject {
+class BatchPump final : public VerbsObject {
  public:
-  static constexpr const char* kName = "block pump";
+  static constexpr const char* kName = "batch pump";
 
   // A completion in the array that JavaScript reads: operation, status, id, and byte length or else vendor error.
   static constexpr size_t kRecordWords = 4;
@@ -22,11 +22,11 @@ class BlockPump final : public VerbsObject {
   };
 
   // Posts every receive buffer. `listener` gets the number of records.
-  BlockPump(QueuePair& queue_pair, CompletionQueue& completions, MemoryRegion& region, Layout layout, PollMode mode,
+  BatchPump(QueuePair& queue_pair, CompletionQueue& completions, MemoryRegion& region, Layout layout, PollMode mode,
             Napi::Uint32Array records, Napi::Value listener);
-  ~BlockPump() override { Release(); }
+  ~BatchPump() override { Release(); }
 
-  // Reposts first, because the block may carry the credit for those buffers.
+  // Reposts first, because the batch may carry the credit for those buffers.
   void Send(size_t offset, uint32_t length, uint32_t id, bool is_signalled, uint32_t reposts);
   // Fills in the records without calling the listener.
   int Drain();

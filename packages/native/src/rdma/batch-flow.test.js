@@ -1,7 +1,7 @@
 import { ByteView, checkRdmaOptions } from '@rdma-rpc/core'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { BlockFlow } from './block-flow.js'
+import { BatchFlow } from './batch-flow.js'
 import { planLayout } from './layout.js'
 
 const roomyDevice = { maxQueueDepth: 16384, maxCompletions: 65536, maxRegionBytes: 2 ** 40 }
@@ -16,7 +16,7 @@ class Side {
   nextReceive = 0
   replies = 0
   receiver = {
-    onBlock: ({ view }, start) => {
+    onBatch: ({ view }, start) => {
       if (this.replies-- > 0) this.put()
       this.received.push(view.getUint32(start, true))
     },
@@ -27,7 +27,7 @@ class Side {
     this.postedReceives = this.layout.receiveSlots
     this.memory = new ByteView(Buffer.alloc(this.layout.totalBytes))
     const stats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0 }
-    this.flow = new BlockFlow(this, this.memory, this.layout, stats, (thrown) => {
+    this.flow = new BatchFlow(this, this.memory, this.layout, stats, (thrown) => {
       throw thrown
     })
   }
@@ -88,13 +88,13 @@ class Side {
 
 function settle(sides) {
   for (let round = 0; sides.some((side) => side.inFlight.length + side.completions.length > 0); round++) {
-    if (round === 10_000) throw new Error('Credit blocks answer each other for ever.')
+    if (round === 10_000) throw new Error('Credit batches answer each other for ever.')
     for (const side of sides) side.transmit()
     for (const side of sides) side.poll()
   }
 }
 
-test('blocks have their recorded bytes', () => {
+test('batches have their recorded bytes', () => {
   const [dialler, listener] = Side.pair(4, 4)
   const latest = (side) => side.inFlight.at(-1).bytes.toString('hex')
   dialler.flow.sayHello()

@@ -12,7 +12,7 @@ export interface Allocation {
 }
 
 /** Knows which ranges of a pool are leased and held. */
-export class Ledger implements Lessor {
+export class LeaseTable implements Lessor {
   peakBytes = 0
   private readonly ranges: RangeAllocator
   private readonly leases = new Set<Lease>()

@@ -1,22 +1,22 @@
 import { type ByteView, type LinkReceiver, type LinkStats, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
-import type { BlockPump } from './bindings.js'
-import { blockHeaderBytes, type Layout } from './layout.js'
+import type { BatchPump } from './bindings.js'
+import { batchHeaderBytes, type Layout } from './layout.js'
 import type { Greeting } from './setup/private-data.js'
 
 const Kind = { data: 1, credit: 2, goodbye: 3 } as const
 type Kind = (typeof Kind)[keyof typeof Kind]
 
-/** A block this long leaves unasked, so that the peer works on it while the next is written. */
-const framesPerBlock = 64
-/** The `limit` while no block is open, which nothing fits below. */
-const noBlock = -1
+/** A batch this long leaves unasked, so that the peer works on it while the next is written. */
+const framesPerBatch = 64
+/** The `limit` while no batch is open, which nothing fits below. */
+const noBatch = -1
 
 /**
- * Blocks in both directions, and their credits. A data block needs a credit, which stands for a posted receive. Other
- * blocks need none, and cannot overrun the spare receives: each credit block returns at least half the window, and its
+ * Batches in both directions, and their credits. A data batch needs a credit, which stands for a posted receive. Other
+ * batches need none, and cannot overrun the spare receives: each credit batch returns at least half the window, and its
  * buffer is reposted before those credits are spent, so at most two are ever unreposted.
  */
-export class BlockFlow {
+export class BatchFlow {
   maxFrameBytes = 0
   hasPeerLeft = false
   private state: 'open' | 'leaving' | 'left' | 'stopped' = 'open'
@@ -27,11 +27,11 @@ export class BlockFlow {
   private freeSendSlots: number
   private unsignalled = 0
   private end = 0
-  private limit = noBlock
+  private limit = noBatch
   private frames = 0
   private isStalled = false
 
-  /** The lengths of the blocks that wait to be delivered, from `receiveSlot` on. */
+  /** The lengths of the batches that wait to be delivered, from `receiveSlot` on. */
   private readonly arrived = new Queue<number>()
   private receiveSlot = 0
   /** Receive buffers that are consumed but not reposted, and how many of them held data. */
@@ -41,7 +41,7 @@ export class BlockFlow {
   private readonly repostBatch: number
 
   constructor(
-    private readonly pump: Pick<BlockPump, 'send'>,
+    private readonly pump: Pick<BatchPump, 'send'>,
     private readonly memory: ByteView,
     private readonly layout: Layout,
     private readonly stats: LinkStats,
@@ -58,19 +58,19 @@ export class BlockFlow {
     this.credits = peer.queueDepth
   }
 
-  /** An empty data block. On iWARP the accepting end may not send until it has received. */
+  /** An empty data batch. On iWARP the accepting end may not send until it has received. */
   sayHello(): void {
-    this.send(Kind.data, blockHeaderBytes)
+    this.send(Kind.data, batchHeaderBytes)
   }
 
   reserve(bytes: number): number {
-    return this.end + bytes <= this.limit ? this.end : this.openBlock(bytes)
+    return this.end + bytes <= this.limit ? this.end : this.openBatch(bytes)
   }
 
   commit(end: number): void {
-    if (this.limit === noBlock) return
+    if (this.limit === noBatch) return
     this.end = end
-    if (++this.frames === framesPerBlock) this.flush()
+    if (++this.frames === framesPerBatch) this.flush()
   }
 
   flush(): void {
@@ -80,7 +80,7 @@ export class BlockFlow {
   /** Sends what is committed, and then the goodbye, which `hasGoodbyeCompleted` follows. */
   leave(): void {
     this.flush()
-    this.limit = noBlock
+    this.limit = noBatch
     if (this.state === 'open') this.state = 'leaving'
     this.sendWhatIsDue()
   }
@@ -92,7 +92,7 @@ export class BlockFlow {
   /** Nothing more is sent. What has arrived can still be delivered. */
   stop(): void {
     this.state = 'stopped'
-    this.limit = noBlock
+    this.limit = noBatch
     this.frames = 0
   }
 
@@ -113,7 +113,7 @@ export class BlockFlow {
     this.arrived.takeAll()
   }
 
-  /** Hands on every block that has arrived, up to one that breaks the protocol, whose error it returns. */
+  /** Hands on every batch that has arrived, up to one that breaks the protocol, whose error it returns. */
   deliver(to: { readonly receiver: LinkReceiver | undefined }): RpcError | undefined {
     const { memory, layout } = this
     while (!this.hasPeerLeft) {
@@ -123,16 +123,16 @@ export class BlockFlow {
       if (++this.receiveSlot === layout.receiveSlots) this.receiveSlot = 0
       const kind = memory.view.getUint16(start, true)
       this.credits += memory.view.getUint16(start + 2, true)
-      const problem = this.checkBlock(kind, length)
+      const problem = this.checkBatch(kind, length)
       if (problem !== undefined) return protocolError(problem)
       if (kind === Kind.data) {
-        this.stats.bytesReceived += length - blockHeaderBytes
-        if (length > blockHeaderBytes) to.receiver?.onBlock(memory, start + blockHeaderBytes, start + length)
+        this.stats.bytesReceived += length - batchHeaderBytes
+        if (length > batchHeaderBytes) to.receiver?.onBatch(memory, start + batchHeaderBytes, start + length)
         this.owed++
       } else if (kind === Kind.goodbye) {
         this.hasPeerLeft = true
       }
-      // Only now: a reply from inside onBlock must not repost the buffer that is being read.
+      // Only now: a reply from inside onBatch must not repost the buffer that is being read.
       this.toRepost++
     }
     return undefined
@@ -150,10 +150,10 @@ export class BlockFlow {
     if (this.freeSendSlots === 0) return
     if (this.state === 'leaving') {
       this.state = 'left'
-      this.send(Kind.goodbye, blockHeaderBytes)
+      this.send(Kind.goodbye, batchHeaderBytes)
     } else if (this.owed >= this.halfDepth && this.state === 'open') {
       if (this.frames > 0) this.flush()
-      else this.send(Kind.credit, blockHeaderBytes)
+      else this.send(Kind.credit, batchHeaderBytes)
     }
   }
 
@@ -165,27 +165,27 @@ export class BlockFlow {
     return this.credits > 0 && this.freeSendSlots > 0 && this.state === 'open'
   }
 
-  private checkBlock(kind: number, length: number): string | undefined {
-    if (length < blockHeaderBytes) return 'a block is shorter than its header'
-    if (kind < Kind.data || kind > Kind.goodbye) return `a block is of the unknown kind ${kind}`
+  private checkBatch(kind: number, length: number): string | undefined {
+    if (length < batchHeaderBytes) return 'a batch is shorter than its header'
+    if (kind < Kind.data || kind > Kind.goodbye) return `a batch is of the unknown kind ${kind}`
     return this.credits > this.window ? 'it returned more credit than was spent' : undefined
   }
 
-  private openBlock(bytes: number): number {
+  private openBatch(bytes: number): number {
     this.flush()
     if (!this.hasRoom || bytes > this.maxFrameBytes) {
       if (this.state === 'open') this.stats.creditStalls++
       this.isStalled = true
       return -1
     }
-    this.end = this.sendOffset + blockHeaderBytes
+    this.end = this.sendOffset + batchHeaderBytes
     this.limit = this.end + this.maxFrameBytes
     return this.end
   }
 
   private send(kind: Kind, length: number): void {
     const offset = this.sendOffset
-    // Reposts wait for a batch, unless a credit block is among them.
+    // Reposts wait for a batch, unless a credit batch is among them.
     const reposts = this.toRepost >= this.repostBatch || this.toRepost > this.owed ? this.toRepost : 0
     this.memory.view.setUint32(offset, reposts > 0 ? kind | (this.owed << 16) : kind, true)
     if (reposts > 0) {
@@ -199,10 +199,10 @@ export class BlockFlow {
     if (kind === Kind.data) this.credits--
     if (++this.sendSlot === this.layout.depth) this.sendSlot = 0
     this.freeSendSlots--
-    this.limit = noBlock
+    this.limit = noBatch
     this.frames = 0
     this.stats.sends++
-    this.stats.bytesSent += length - blockHeaderBytes
+    this.stats.bytesSent += length - batchHeaderBytes
     try {
       this.pump.send(offset, length, covered, isSignalled, reposts)
     } catch (thrown) {

@@ -1,4 +1,4 @@
-import { type Extent, IdTable, type LinkGrant, messageOf, type Pending, RpcError, type Slab } from '@rdma-rpc/core'
+import { type Extent, IdTable, type LinkGrant, type MaybePromise, messageOf, RpcError, type Slab } from '@rdma-rpc/core'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import type { ControlSocket } from './control-socket.js'
 import { maxPools } from './protocol.js'
@@ -17,13 +17,13 @@ class SharedGrant implements LinkGrant {
   private settle: (() => void) | undefined
 
   constructor(
-    private readonly grants: Grants,
+    private readonly grants: SharedPools,
     readonly id: number,
     readonly addr: bigint,
     readonly rkey: number,
   ) {}
 
-  withdraw(peerStopped: boolean): Pending {
+  withdraw(peerStopped: boolean): MaybePromise {
     if (peerStopped) this.grants.end(this)
     return this.hasEnded ? undefined : this.whenEnded()
   }
@@ -45,7 +45,7 @@ class SharedGrant implements LinkGrant {
  * This end's memory in the peer's hands. A pool is passed whole at its first grant, so later ones cost no system call.
  * Nothing can take it back: a grant ends when the peer says that it has stopped, or its socket ends.
  */
-export class Grants {
+export class SharedPools {
   private readonly pools = new Map<Slab, SharedPool>()
   /** The grants that the peer may still use. */
   private readonly open = new IdTable<SharedGrant>()
