@@ -10,9 +10,10 @@ const bench = (...args) => promisify(execFile)(process.execPath, [MAIN, ...args]
 const briefly = async (...args) => JSON.parse((await bench('--json', '--runs=1', '--scale=0.01', ...args)).stdout)
 
 test('every contender answers correctly, and the targets find their figures', { timeout: 180_000 }, async () => {
-  const only = ['rate', 'latency', 'timers', 'idle', 'streams', 'channels', 'grants', 'read-write']
+  const only = ['rate', 'latency', 'production', 'timers', 'idle', 'streams', 'channels', 'grants', 'read-write']
   const contenders = ['shm-struct', 'shm-value', 'tcp-value', 'socket', 'zeromq', 'birpc', 'capnweb', 'grpc']
-  const report = await briefly(`--only=${only}`, `--with=${contenders},zeromq-ipc`)
+  const features = ['production', 'deadline', 'signal', 'middleware', 'balanced'].map((name) => `shm-${name}`)
+  const report = await briefly(`--only=${only}`, `--with=${contenders},${features},zeromq-ipc`)
 
   expect(report.failures).toEqual([])
   expect(report.tables.map(({ scenario }) => scenario)).toEqual(only)

@@ -37,6 +37,18 @@ const calls = [
   versus('shm channel ÷ zeromq.js over ipc://', 'channels', 'messages', 'shm-value', 'zeromq-ipc', ['at least', 3]),
 ]
 
+const overPlain = (text: string, id: string, column: string, bound: Bound) =>
+  versus(`shm ${text} ÷ plain call`, 'production', column, id, 'shm-value', bound)
+
+const features = [
+  overPlain('production call: rate', 'shm-production', 'depth 128', ['at least', 0.5]),
+  overPlain('production call: p50', 'shm-production', 'p50', ['at most', 2]),
+  overPlain('call with timeoutMs: rate', 'shm-deadline', 'depth 128', ['at least', 0.7]),
+  overPlain('call with a shared signal: rate', 'shm-signal', 'depth 128', ['at least', 0.7]),
+  overPlain('call with one middleware a side: rate', 'shm-middleware', 'depth 128', ['at least', 0.7]),
+  overPlain('balanced call with retries: rate', 'shm-balanced', 'depth 128', ['at least', 0.8]),
+]
+
 const granted = (label: string, id: string) =>
   ratio(
     `${label} grant, write, revoke ÷ bare write`,
@@ -71,4 +83,4 @@ const softRoce = [
   absolute('Soft-RoCE transfer with a correct checksum', 'large-transfer', ['rdma-value', 'verified'], ['at least', 256 * MiB], 'B'),
 ].map((target) => ({ ...target, softRoce: true }))
 
-export const targets: readonly Target[] = [...calls, ...bulk, ...softRoce]
+export const targets: readonly Target[] = [...calls, ...features, ...bulk, ...softRoce]

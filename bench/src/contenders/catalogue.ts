@@ -17,7 +17,7 @@ interface Listing extends Subject {
 
 const transports = ['rdma', 'shm', 'tcp'] as const
 
-export const catalogue: readonly Listing[] = [
+const libraries: readonly Listing[] = [
   ...transports.flatMap((link) =>
     (['struct', 'value'] as const).map((codec) => ({
       id: `${link}-${codec}`,
@@ -39,9 +39,30 @@ export const catalogue: readonly Listing[] = [
   { id: 'grpc', name: 'grpc-js', link: 'tcp', load: async () => (await import('./grpc.js')).grpc },
 ]
 
+const featureSets: readonly Listing[] = (
+  [
+    ['production', 'deadline, metadata, middleware'],
+    ['deadline', 'timeoutMs'],
+    ['signal', 'shared signal'],
+    ['middleware', 'one middleware a side'],
+    ['balanced', 'balancing and retries: 2'],
+  ] as const
+).map(([key, label]) => ({
+  id: `shm-${key}`,
+  name: `value() with ${label}`,
+  link: 'shm',
+  async load() {
+    const production = await import('./production.js')
+    return production.withFeatures(production.featureSets[key])
+  },
+}))
+
+export const catalogue = [...libraries, ...featureSets]
+
+export const everyFeatureSet = featureSets.map(({ id }) => id)
 export const everyValue = transports.map((link) => `${link}-value`)
 /** The field for small calls. */
-export const everyRpc = catalogue.map(({ id }) => id).filter((id) => id !== 'tcp-struct' && id !== 'zeromq-ipc')
+export const everyRpc = libraries.map(({ id }) => id).filter((id) => id !== 'tcp-struct' && id !== 'zeromq-ipc')
 
 export function findContender(id: string): Listing {
   const listing = catalogue.find((candidate) => candidate.id === id)

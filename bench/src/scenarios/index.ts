@@ -7,6 +7,7 @@ import { largeTransfer } from './large-transfer.js'
 import { latency } from './latency.js'
 import { oneCore } from './one-core.js'
 import { openLoop } from './open-loop.js'
+import { production } from './production.js'
 import { rate } from './rate.js'
 import { readWrite } from './read-write.js'
 import type { Scenario } from './scenario.js'
@@ -19,6 +20,7 @@ import { verbs } from './verbs.js'
 export const scenarios: readonly Scenario[] = [
   rate,
   latency,
+  production,
   openLoop,
   timers,
   idle,

@@ -1,0 +1,66 @@
+// The echo call of rdma-rpc with the features that a deployed service turns on.
+import { randomUUID } from 'node:crypto'
+import { type CallOptions, connect, createServer, type Middleware, method, service, value } from 'rdma-rpc'
+import type { Entry } from '../load/payloads.js'
+import type { Contender } from './contender.js'
+
+export interface Features {
+  /** A new object for each call, as a program writes it. */
+  callOptions?(entry: Entry): CallOptions
+  readonly client?: Middleware[]
+  readonly server?: Middleware[]
+  /** The client balances over two servers, and may retry. */
+  readonly balanced?: true
+}
+
+const TIMEOUT_MS = 30_000
+const TENANT = 'tenant-0042'
+const shutdown = new AbortController()
+
+/** Made beforehand, so that the id varies and making it is not in the figure. */
+const requestIds = Array.from({ length: 4096 }, () => randomUUID())
+const requestId = (id: number) => requestIds[id % requestIds.length] ?? ''
+
+const checkMethod: Middleware = async (call, next) => {
+  if (call.method !== 'bench/echo') throw new Error(`${call.method} is not allowed.`)
+  await next()
+}
+
+const checkTenant: Middleware = async (call, next) => {
+  if (call.metadata.tenant !== TENANT) throw new Error('The metadata that arrived differs from what was sent.')
+  await next()
+}
+
+export const featureSets = {
+  production: {
+    callOptions: ({ id }) => ({ timeoutMs: TIMEOUT_MS, metadata: { tenant: TENANT, 'request-id': requestId(id) } }),
+    client: [checkMethod],
+    server: [checkTenant],
+  },
+  deadline: { callOptions: () => ({ timeoutMs: TIMEOUT_MS }) },
+  signal: { callOptions: () => ({ signal: shutdown.signal }) },
+  middleware: { client: [checkMethod], server: [checkMethod] },
+  balanced: { balanced: true },
+} satisfies Record<string, Features>
+
+const Bench = service('bench', { echo: method(value<Entry>(), value<Entry>(), { idempotent: true }) })
+
+export function withFeatures({ callOptions, client = [], server = [], balanced }: Features): Contender {
+  const listen = () =>
+    createServer({ use: server })
+      .add(Bench, { echo: (received) => received })
+      .listen(`shm://bench-${randomUUID()}`)
+
+  return {
+    // Both servers of a balanced client are in one process, so that it has as many cores as the plain call.
+    serve: async () => ({ address: (await Promise.all(balanced ? [listen(), listen()] : [listen()])).join() }),
+
+    async connect(address) {
+      const connection = await (balanced
+        ? connect(address.split(','), { use: client, retries: 2 })
+        : connect(address, { use: client }))
+      const { echo } = connection.client(Bench)
+      return { echo: callOptions ? (entry) => echo(entry, callOptions(entry)) : echo, close: () => connection.close() }
+    },
+  }
+}
