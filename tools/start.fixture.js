@@ -13,7 +13,12 @@ export function start(args, env) {
   })
 }
 
-export function outputOn(transport) {
-  const latency = String.raw`Latency: p50 [\d.]+ µs, p99 [\d.]+ µs`
-  return new RegExp(`Transport: ${transport}\ngreet: Hello, world!\nadd: { sum: 5 }\n${latency}`)
+/** The hello example on the first of the transports, and then the production example on each. */
+export function outputOn(...transports) {
+  const latency = String.raw`Latency: p50 [\d.]+ µs, p99 [\d.]+ µs.*`
+  const hello = `Transport: ${transports[0]}\ngreet: Hello, world!\nadd: { sum: 5 }\n${latency}`
+  const production = transports.map(
+    (name) => `Transport: ${name}\nquote: { item: 'anvil', cents: 1999 }\n${latency}\nThe middleware saw [1-9].*\n`,
+  )
+  return new RegExp(`${hello}[^]*${production.join('')}$`)
 }

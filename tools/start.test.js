@@ -2,8 +2,8 @@ import { expect, test } from 'vitest'
 import { hostDeviceAddress } from './setup/host-device.js'
 import { outputOn, start } from './start.fixture.js'
 
-test('prints the best transport of this machine, the results and the latency', async () => {
-  const stdout = expect.stringMatching(outputOn(hostDeviceAddress() ? 'rdma' : 'shm'))
+test('prints the results and the latency on every transport of this machine', async () => {
+  const stdout = expect.stringMatching(outputOn(...(hostDeviceAddress() ? ['rdma'] : []), 'shm', 'tcp'))
   expect(await start([])).toMatchObject({ code: 0, stdout })
 })
 
