@@ -2,7 +2,7 @@ import { invalid, isRecord } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import type { Encoding } from '../encoding/encoding.js'
 import { type Payload, resolvePayload, value } from '../encoding/index.js'
-import type { Methods, Service, Side, Streamed } from './contract.js'
+import type { Methods, Service, Side, Streamed } from './types.js'
 
 export type Shape = 'unary' | 'server-stream' | 'client-stream' | 'two-way-stream' | 'oneway' | 'channel'
 
@@ -74,7 +74,10 @@ function compileMethod(service: string, key: string, method: Methods[string]): M
   }
   const signature = { name, shape, input: input.encoding.id, output: output.encoding.id }
   const idempotent = isCall && method.idempotent === true
-  const signatureKey = JSON.stringify(signature)
+  // Each part follows its length, so no two signatures share a key.
+  const signatureKey = Object.values(signature)
+    .map((part) => `${part.length}:${part}`)
+    .join('')
   return {
     name,
     service,

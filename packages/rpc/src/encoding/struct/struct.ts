@@ -1,8 +1,8 @@
-import { createHash } from 'node:crypto'
 import { isRecord, RpcError, refuseSurplus } from '@rdma-rpc/core'
 import { type Codec, codecOf } from '../codec.js'
 import { describeValue, shorten } from '../faults.js'
 import { type FieldTypes, fieldTypes } from './field-types.js'
+import { fingerprint } from './fingerprint.js'
 import { generatedCoder } from './generated-coder.js'
 import { interpretedCoder } from './interpreted-coder.js'
 import { layOut } from './layout.js'
@@ -18,7 +18,7 @@ export function struct<const F extends Record<string, keyof FieldTypes>>(
   const declared = checkFields(fields)
   const layout = layOut(declared)
   const { encode, decode } = generatedCoder(layout) ?? interpretedCoder(layout)
-  return codecOf({ id: layoutId(declared), encode, decode, fields: declared })
+  return codecOf({ id: `struct:${fingerprint(declared)}`, encode, decode, fields: declared })
 }
 
 function checkFields(fields: unknown): Declared[] {
@@ -37,8 +37,4 @@ function checkFields(fields: unknown): Declared[] {
         `Use one of ${Object.keys(fieldTypes).join(', ')}, or value() for data that nests.`,
     )
   })
-}
-
-function layoutId(declared: readonly Declared[]): string {
-  return `struct:${createHash('sha256').update(JSON.stringify(declared)).digest('hex').slice(0, 16)}`
 }
