@@ -8,6 +8,7 @@ The guest sees this machine's files, working directory and environment. What it 
 has no network. Its device's address is in RDMA_RPC_TEST_HOST.
 
   --driver <name>   rxe (Soft-RoCE, the default) or siw (Soft-iWARP, compiled on first use)
+  --kernel <series> Linux 6.12 (the default) or 6.1, whose Soft-RoCE is faster
   --share <folder>  Keep what the guest writes in this folder; may be repeated
   --unprivileged    Run as the user nobody, for whom the locked-memory limit holds
   --memlock <KiB>   The locked-memory limit; implies --unprivileged (default 8192)
@@ -27,6 +28,7 @@ The exit code is 125 if the lab itself fails. See docs/lab.md.
 
 const OPTIONS = /** @type {const} */ ({
   driver: { type: 'string', default: 'rxe' },
+  kernel: { type: 'string', default: '6.12' },
   share: { type: 'string', multiple: true },
   unprivileged: { type: 'boolean' },
   memlock: { type: 'string' },
@@ -47,8 +49,9 @@ export function parseCommandLine(args) {
   const values = parseOptions(args.slice(0, end))
   const command = args.slice(args[end] === '--' ? end + 1 : end)
   if (command.length === 0 && !values.help) throw usageError('Name a command to run, as in `npm run lab -- npm start`.')
-  const { driver } = values
+  const { driver, kernel } = values
   if (driver !== 'rxe' && driver !== 'siw') throw usageError(`--driver takes rxe or siw, not "${driver}".`)
+  if (kernel !== '6.12' && kernel !== '6.1') throw usageError(`--kernel takes 6.12 or 6.1, not "${kernel}".`)
 
   /**
    * @param {'cpus' | 'memory' | 'numa-nodes' | 'memlock'} name
@@ -68,6 +71,7 @@ export function parseCommandLine(args) {
     /** @type {import('./index.js').GuestOptions} */
     guest: {
       driver,
+      kernel,
       shares: values.share,
       cpus: wholeNumber('cpus', 1) ?? 2,
       memoryMiB: wholeNumber('memory', 256),

@@ -22,6 +22,7 @@ test.each([
   [['--cpus', '0', 'id'], '--cpus takes a whole number of at least 1, not "0"'],
   [['--memory', '2G', 'id'], '--memory takes a whole number'],
   [['--driver', 'mlx5', 'id'], '--driver takes rxe or siw'],
+  [['--kernel', '6.10', 'id'], '--kernel takes 6.12 or 6.1'],
   [['--share'], 'argument missing'],
 ])('refuses %j', (args, message) => {
   expect(() => parseCommandLine(args)).toThrow(message)

@@ -13,6 +13,7 @@ import { prepareSoftIwarp } from './soft-iwarp.js'
 /**
  * @typedef {object} GuestOptions
  * @property {'rxe' | 'siw'} [driver] Soft-RoCE, the default, or Soft-iWARP.
+ * @property {import('./kernel.js').KernelSeries} [kernel] Default 6.12.
  * @property {number} [cpus] Default: one for each NUMA node. On a busy host, more mostly wait for each other.
  * @property {number} [memoryMiB] Default 3072.
  * @property {number} [numaNodes] They divide the processors and the memory evenly. Default 1.
@@ -29,7 +30,7 @@ const AGENT = fileURLToPath(new URL('guest/agent.js', import.meta.url))
  * Installs, downloads and builds whatever a guest needs and the cache lacks.
  * @param {GuestOptions} [options]
  */
-export function prepareLab({ driver } = {}) {
+export function prepareLab({ driver, kernel: series } = {}) {
   if (process.env.RDMA_RPC_LAB) throw new ToolError('This is already a lab guest: run the command directly.')
   if (!isDebian() || process.arch !== 'x64') {
     throw new ToolError(
@@ -39,7 +40,7 @@ export function prepareLab({ driver } = {}) {
     )
   }
   installPackages(PACKAGES, 'the lab')
-  const kernel = prepareKernel()
+  const kernel = prepareKernel(series)
   return { kernel, initramfs: prepareInitramfs(kernel), driverModule: driver === 'siw' ? prepareSoftIwarp(kernel) : '' }
 }
 
@@ -82,11 +83,12 @@ export async function startGuestPair(options = {}) {
  * @param {GuestOptions} options
  * @param {import('./qemu.js').Cable} [cable]
  */
-function boot({ driver = 'rxe', numaNodes = 1, cpus = numaNodes, memoryMiB = 3072, shares = [] }, cable) {
+function boot(options, cable) {
+  const { driver = 'rxe', numaNodes = 1, cpus = numaNodes, memoryMiB = 3072, shares = [] } = options
   if (cpus % numaNodes || memoryMiB % numaNodes) {
     throw new ToolError(`${cpus} processors and ${memoryMiB} MiB do not divide evenly among ${numaNodes} NUMA nodes.`)
   }
-  const { kernel, initramfs, driverModule } = prepareLab({ driver })
+  const { kernel, initramfs, driverModule } = prepareLab(options)
   const paths = shares.map(prepareShare)
   const network = { address: `192.0.2.${cable?.end ?? 1}`, interface: cable ? 'eth0' : 'lab0', device: `${driver}0` }
   const folder = mkdtempSync(join(tmpdir(), 'rdma-rpc-guest-'))
