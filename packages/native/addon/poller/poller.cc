@@ -31,7 +31,7 @@ PollMode ParsePollMode(Napi::Value value) {
 
 PollSource::PollSource(Napi::Env env, PollMode mode) : poller_(Environment::Of(env).Singleton<Poller>()), mode_(mode) {}
 
-void PollSource::Enlist() {
+void PollSource::JoinActive() {
   if (stopped_) return;
   active_ = true;
   Disarm();
@@ -92,7 +92,7 @@ void Poller::Run() {
 Nanos Poller::Spin(Nanos start) {
   const Nanos slice_end = start + policy_.busy_slice();
   Nanos quiet_end = start + policy_.quiet_slice();
-  bool has_sent = std::any_of(active_.begin(), active_.end(), [](const auto& source) { return source->stirred_; });
+  bool has_sent = std::any_of(active_.begin(), active_.end(), [](const auto& source) { return source->has_activity_; });
   for (Nanos now = start;; has_sent = false) {
     const Nanos polled_at = now;
     const bool awaited_peer = std::exchange(has_woken_peer_, false);
@@ -107,7 +107,7 @@ Nanos Poller::Spin(Nanos start) {
       if (uv_backend_timeout(environment().loop()) == 0) return now;
     } else {
       if (has_sent) {
-        if (now - wait_began_ > policy_.longest_spin()) policy_.RecordLull();
+        if (now - wait_began_ > policy_.longest_spin()) policy_.RecordWait(now - wait_began_, wait_budget_);
         BeginWait(now);
       }
       waited_ = true;
@@ -148,7 +148,7 @@ bool Poller::PollOne(PollSource& source) {
   } catch (...) {
     ReportCurrentException(environment().env());
   }
-  source.stirred_ |= worked;
+  source.has_activity_ |= worked;
   return worked;
 }
 
@@ -169,17 +169,17 @@ bool Poller::WantsToSpin(Nanos now) const {
 bool Poller::ShouldArm(const PollSource& source, Nanos now) const {
   if (source.mode_ != PollMode::kAdaptive) return source.mode_ == PollMode::kEvent;
   // While the thread spins for others, polling one more source is far cheaper than waking it.
-  return now - wait_began_ >= wait_budget_ || now - source.last_stirred_ > 4 * policy_.longest_spin();
+  return now - wait_began_ >= wait_budget_ || now - source.last_activity_ > 4 * policy_.longest_spin();
 }
 
 void Poller::ArmIdleSources(Nanos now) {
   for (size_t index = 0; index < active_.size();) {
     PollSource& source = *active_[index];
-    if (std::exchange(source.stirred_, false)) source.last_stirred_ = now;
+    if (std::exchange(source.has_activity_, false)) source.last_activity_ = now;
     bool leaves = source.stopped_;
     if (!leaves && waited_ && ShouldArm(source, now)) {
       source.Arm();
-      leaves = !PollOne(source) && !source.stirred_;
+      leaves = !PollOne(source) && !source.has_activity_;
       if (!leaves) {
         if (!source.stopped_) source.Disarm();
         BeginWait(now = Now());

@@ -27,8 +27,8 @@ class PollSource : public std::enable_shared_from_this<PollSource> {
   // Has the source polled soon, never from within this call. Call it to begin, when the descriptor fires, and after
   // each send, since an answer is then likely. It costs two stores when the source is active already.
   void Activate() {
-    stirred_ = true;
-    if (!active_) Enlist();
+    has_activity_ = true;
+    if (!active_) JoinActive();
   }
   // None of the methods below is called after this. Safe from inside them.
   void StopPolling() { stopped_ = true; }
@@ -52,15 +52,15 @@ class PollSource : public std::enable_shared_from_this<PollSource> {
  private:
   friend class Poller;
 
-  void Enlist();
+  void JoinActive();
 
   Poller& poller_;
   const PollMode mode_;
   bool active_ = false;
   bool stopped_ = false;
   // Something happened since the poller last looked at the clock for this source.
-  bool stirred_ = false;
-  Nanos last_stirred_ = 0;
+  bool has_activity_ = false;
+  Nanos last_activity_ = 0;
 };
 
 // Polls the active sources of one thread, just before its event loop would sleep.

@@ -9,6 +9,10 @@ using Nanos = int64_t;
 
 // Decides how long a thread spins before it sleeps, from how its last waits went. Its unit of time is an empty turn
 // of the event loop, so that it suits a slow or emulated machine as it does a fast one.
+//
+// Spinning draws on an allowance, which quick answers and passing time refill. When that runs out the thread rests: it
+// sleeps at once. The length of a wait that was slept through includes the wake-ups of both ends, so it cannot show
+// whether spinning would pay. A rest therefore ends with a trial, whose spins outlast the peer's wake-up.
 class SpinPolicy {
  public:
   // How long a spin that finds nothing goes on before the event loop gets a turn.
@@ -20,8 +24,8 @@ class SpinPolicy {
 
   // How long the wait that begins now may spin.
   Nanos Budget() const {
-    if (waits_to_skip_ > 0 || confidence_ == 0) return 0;
-    return std::clamp(3 * usual_wait_, longest_spin() / 2, longest_spin());
+    if (state_ == State::kResting) return 0;
+    return std::clamp(3 * usual_wait_, longest_spin() / 2, longest_expected_wait());
   }
 
   // Most turns run no other work, so the estimate falls fast and rises slowly.
@@ -31,43 +35,46 @@ class SpinPolicy {
   bool MayYield(Nanos now) const { return now >= next_yield_; }
   void RecordYield(Nanos began, Nanos ended) {
     const Nanos took = ended - began;
-    if (took > 5 * longest_spin()) next_yield_ = ended + std::min(kRestPerLoss * took, kLongestRest);
+    if (took > 5 * longest_spin()) next_yield_ = ended + std::min(kPausePerLoss * took, kLongestYieldPause);
   }
 
-  // Nothing came for longer than is worth spinning.
-  void RecordLull() { confidence_ = std::max(confidence_ - 1, 0); }
-
-  // Work came `waited` after a wait began that was allowed to spin for `budget`.
+  // A wait that was allowed to spin for `budget` ended after `waited`.
   void RecordWait(Nanos waited, Nanos budget) {
-    if (waited <= longest_spin()) {
-      usual_wait_ += (waited - usual_wait_) / 4;
-      confidence_ = std::min(confidence_ + 2, kFullConfidence);
-    } else {
-      RecordLull();
-    }
-    if (budget == 0) {
-      if (waits_to_skip_ > 0) --waits_to_skip_;
-    } else if (waited <= budget) {
-      if (misses_ > 0) --misses_;
-    } else if (waited <= budget + 2 * longest_spin()) {
-      // Work that comes just after we give up suggests that the peer was waiting for our core.
-      misses_ = std::min(misses_ + 2, kMostMisses);
-      waits_to_skip_ = (1 << misses_) / 8;
+    if (waited <= longest_expected_wait()) usual_wait_ += (waited - usual_wait_) / 4;
+    lulls_ = waited > longest_wake_ups() ? std::min(lulls_ + 1, kLullsBeforeRest) : 0;
+    const Nanos earned = waited <= budget ? longest_spin() - waited : waited / kTimePerAllowance - budget;
+    spent_ = std::clamp<Nanos>(spent_ - earned, 0, allowance());
+
+    if (spent_ == allowance() || lulls_ == kLullsBeforeRest) {
+      state_ = State::kResting;
+    } else if (state_ == State::kResting) {
+      if (spent_ == 0 && lulls_ == 0) state_ = State::kTrial;
+    } else if (waited <= longest_spin() / 2) {
+      state_ = State::kSpinning;
     }
   }
 
  private:
-  static constexpr int kFullConfidence = 4;
-  static constexpr int kMostMisses = 11;
-  static constexpr int kRestPerLoss = 10;
-  static constexpr Nanos kLongestRest = 100'000'000;
+  enum class State { kSpinning, kResting, kTrial };
 
+  // Spins that never pay take about one part in this many of the thread's time.
+  static constexpr int kTimePerAllowance = 16;
+  static constexpr int kLullsBeforeRest = 4;
+  static constexpr int kPausePerLoss = 10;
+  static constexpr Nanos kLongestYieldPause = 100'000'000;
+
+  Nanos allowance() const { return 8 * longest_spin(); }
+  // What both ends' wake-ups can add to a wait, on a virtual machine whose host is busy. A longer wait is a lull.
+  Nanos longest_wake_ups() const { return 4 * longest_spin(); }
+  Nanos longest_expected_wait() const { return state_ == State::kSpinning ? longest_spin() : longest_wake_ups(); }
+
+  State state_ = State::kSpinning;
   Nanos turn_ = 1'000;
   Nanos usual_wait_ = 0;
-  // Falls to zero while work comes too seldom to spin for.
-  int confidence_ = kFullConfidence;
-  int misses_ = 0;
-  int waits_to_skip_ = 0;
+  // Of the allowance.
+  Nanos spent_ = 0;
+  // In a row.
+  int lulls_ = 0;
   Nanos next_yield_ = 0;
 };
 
