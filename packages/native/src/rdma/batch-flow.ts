@@ -1,5 +1,5 @@
 import { type ByteView, type LinkReceiver, type LinkStats, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
-import type { BatchPump } from './bindings.js'
+import type { BatchPump } from '../verbs/base/bindings.js'
 import { batchHeaderBytes, type Layout } from './layout.js'
 import type { Greeting } from './setup/private-data.js'
 

@@ -1,7 +1,7 @@
 import { ByteView, type RdmaSettings } from '@rdma-rpc/core'
 import { MemfdSlab } from '../memory/memfd-slab.js'
-import { AccessFlag, type DomainHandle, type IdHandle, type NativeRegion, verbs } from './bindings.js'
-import { Device } from './device.js'
+import { AccessFlag, type DomainHandle, type IdHandle, type NativeRegion, verbs } from '../verbs/base/bindings.js'
+import { OpenDevice } from '../verbs/base/open-device.js'
 import { type Layout, pageBytes, planLayout } from './layout.js'
 import { deregister, register } from './memory/registration.js'
 
@@ -14,7 +14,7 @@ export class Buffers {
   pinnedBytes: number
 
   static async create(boundId: IdHandle, settings: RdmaSettings): Promise<Buffers> {
-    const device = Device.of(boundId)
+    const device = OpenDevice.of(boundId)
     const layout = planLayout(settings, device.attributes)
     const usesWindows = settings.windows && device.canShareDomain
     const domain = usesWindows ? device.sharedDomain : verbs().createProtectionDomain(device.context)
@@ -32,7 +32,7 @@ export class Buffers {
   }
 
   private constructor(
-    readonly device: Device,
+    readonly device: OpenDevice,
     readonly layout: Layout,
     /** Whether the domain is shared, so that grants must be windows. */
     readonly usesWindows: boolean,

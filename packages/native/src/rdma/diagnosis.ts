@@ -1,16 +1,8 @@
-import { networkInterfaces } from 'node:os'
 import { RpcError } from '@rdma-rpc/core'
+import { type RdmaAddress, rdmaAddresses } from '../verbs/base/addresses.js'
+import { type DeviceAttributes, type PortAttributes, verbs } from '../verbs/base/bindings.js'
+import { explain, lockedMemoryLimit, noRcRemedy } from '../verbs/base/failures.js'
 import { numaNodeOf } from '../verbs/numa.js'
-import { type DeviceAttributes, type PortAttributes, verbs } from './bindings.js'
-import { Device } from './device.js'
-import { explain, lockedMemoryLimit, noRcRemedy } from './failures.js'
-import { CmId } from './setup/cm-id.js'
-
-export interface RdmaAddress {
-  /** An IP address of this host. */
-  readonly address: string
-  readonly device: string
-}
 
 export interface DeviceReport {
   readonly name: string
@@ -49,29 +41,6 @@ export function rdmaProblem(doing = 'Cannot use RDMA'): RpcError | undefined {
   }
 }
 
-/** The addresses of this host that rdma:// can listen on and be reached at, IPv4 first. Never throws. */
-export function rdmaAddresses(): RdmaAddress[] {
-  try {
-    const candidates = Object.values(networkInterfaces())
-      .flatMap((addresses) => addresses ?? [])
-      .filter(({ internal, scopeid }) => !internal && !scopeid)
-      .sort((one, other) => one.family.localeCompare(other.family))
-    return candidates.flatMap(({ address }) => {
-      const device = deviceOf(address)
-      return device === undefined ? [] : [{ address, device }]
-    })
-  } catch {
-    return []
-  }
-}
-
-/** The end of an error about an address that has no device. */
-export function suggestAddresses(): string {
-  const usable = rdmaAddresses().map(({ address, device }) => `${address} (${device})`)
-  if (usable.length > 0) return `This host's RDMA addresses are ${usable.join(', ')}`
-  return 'No address of this host is on an RDMA device: give one to the interface that `rdma link` shows'
-}
-
 /** What a `doctor` command shows. Never throws. */
 export function describeRdma(): RdmaReport {
   let devices: DeviceReport[] | undefined
@@ -88,20 +57,6 @@ export function describeRdma(): RdmaReport {
     devices: devices ?? [],
     addresses: rdmaAddresses(),
     lockedMemoryLimit: lockedMemoryLimit(),
-  }
-}
-
-/** Binding is the one test that agrees with the kernel about VLANs, bonds and IPoIB. */
-function deviceOf(address: string): string | undefined {
-  const id = CmId.create()
-  try {
-    verbs().bind(id.handle, address, 0)
-    const { name, transport } = Device.of(id.handle).attributes
-    return transport === 'other' ? undefined : name
-  } catch {
-    return undefined
-  } finally {
-    id.close()
   }
 }
 

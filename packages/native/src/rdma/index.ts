@@ -1,5 +1,6 @@
-export * from './bindings.js'
-export { isSoftRoce } from './device.js'
+export { rdmaAddresses } from '../verbs/base/addresses.js'
+export * from '../verbs/base/bindings.js'
+export { isSoftRoce } from '../verbs/base/soft-roce.js'
 export * from './diagnosis.js'
 export { pinnedPoolBytes, registerWithDevices } from './memory/pool-regions.js'
 export { dialRdma } from './setup/dial.js'

@@ -1,5 +1,5 @@
 import { formatBytes, type RdmaSettings, RpcError } from '@rdma-rpc/core'
-import type { DeviceAttributes } from './bindings.js'
+import type { DeviceAttributes } from '../verbs/base/bindings.js'
 
 export const batchHeaderBytes = 4
 export const pageBytes = 4096

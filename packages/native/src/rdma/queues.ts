@@ -1,7 +1,13 @@
 import type { PollMode, RdmaSettings } from '@rdma-rpc/core'
-import { type BatchPump, type CompletionQueueHandle, type IdHandle, type QueuePairHandle, verbs } from './bindings.js'
+import {
+  type BatchPump,
+  type CompletionQueueHandle,
+  type IdHandle,
+  type QueuePairHandle,
+  verbs,
+} from '../verbs/base/bindings.js'
+import { maxMessageBytesOf } from '../verbs/base/open-device.js'
 import type { Buffers } from './buffers.js'
-import { maxMessageBytesOf } from './device.js'
 
 /** What fits a 256-byte request on mlx5. Beyond that, copying costs more than the card's own fetch. */
 const wantedInlineBytes = 220

@@ -15,10 +15,10 @@ import {
   type RemoteKey,
   RpcError,
 } from '@rdma-rpc/core'
+import { type NativeCmEvent, Operation, statusName, verbs } from '../verbs/base/bindings.js'
 import { BatchFlow } from './batch-flow.js'
-import { type NativeCmEvent, Operation, statusName, verbs } from './bindings.js'
 import { Buffers } from './buffers.js'
-import { describeCompletion } from './failures.js'
+import { describeCompletion } from './completion-errors.js'
 import { DeviceMemory } from './memory/device-memory.js'
 import { Queues, recordWords } from './queues.js'
 import type { CmId } from './setup/cm-id.js'

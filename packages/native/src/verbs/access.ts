@@ -1,5 +1,5 @@
-import { AccessFlag } from '../rdma/bindings.js'
-import type { MemoryAccess } from './types/memory.js'
+import { AccessFlag } from './base/bindings.js'
+import type { MemoryAccess } from './types/objects.js'
 import type { Verb } from './verb.js'
 
 export type Rights = Readonly<Required<MemoryAccess>>

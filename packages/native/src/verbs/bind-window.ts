@@ -1,21 +1,26 @@
-import { AccessFlag, type RegionHandle, verbs, type WindowHandle } from '../rdma/bindings.js'
-import { keepsWindowBounds } from '../rdma/device.js'
 import { checkAccess, flagsOf } from './access.js'
-import { requestsOf } from './completion-queue.js'
-import { attributesOf } from './context.js'
-import { handleOf, Lifetime, lifetimeOf } from './lifetime.js'
+import { AccessFlag, type QueuePairHandle, type RegionHandle, verbs, type WindowHandle } from './base/bindings.js'
+import { keepsWindowBounds } from './base/soft-roce.js'
+import { requestsOf, type VerbsCompletionQueue } from './completion-queue.js'
+import { handleOf, Lifetime, lifetimeOf, type VerbsObject } from './lifetime.js'
 import { pinnedSpanOf, WindowRegion } from './memory-region.js'
-import type { VerbsQueuePair } from './queue-pair.js'
-import type { MemoryAccess, MemoryRegion } from './types/memory.js'
+import { attributesOf } from './parent-context.js'
+import type { VerbsProtectionDomain } from './protection-domain.js'
+import type { MemoryAccess, MemoryRegion } from './types/objects.js'
 import type { Verb } from './verb.js'
 import { checkRight, diagnoseFullQueue, type Part } from './work-request.js'
+
+type OwningQueuePair = VerbsObject<QueuePairHandle> & {
+  readonly protectionDomain: VerbsProtectionDomain
+  readonly sendCompletions: VerbsCompletionQueue
+}
 
 /** The only flags that a bind takes. */
 const remoteFlags = AccessFlag.remoteRead | AccessFlag.remoteWrite | AccessFlag.remoteAtomic
 
 export async function bindWindow(
   verb: Verb,
-  queuePair: VerbsQueuePair,
+  queuePair: OwningQueuePair,
   part: Part,
   access: MemoryAccess,
 ): Promise<MemoryRegion> {
@@ -66,7 +71,7 @@ export async function bindWindow(
 /** A region of just the part, for a device that would let the peer reach the whole of a window's region. */
 function registerExactly(
   verb: Verb,
-  queuePair: VerbsQueuePair,
+  queuePair: OwningQueuePair,
   { region, offset, length }: Part,
 ): Lifetime<RegionHandle> {
   const domain = handleOf(queuePair.protectionDomain, verb)

@@ -1,17 +1,16 @@
-import type { IdAttributes } from '../rdma/bindings.js'
-import type { VerbsCmId } from './cm-id.js'
+import type { IdAttributes } from './base/bindings.js'
 import type { VerbsContext } from './context.js'
 import { devices } from './device.js'
 import { lifetimeOf } from './lifetime.js'
 
 /** The ids of one channel, by the serials that its events name, and the contexts that they share. */
-export class ChannelIds {
-  private readonly all = new Map<number, WeakRef<VerbsCmId>>()
+export class ChannelIds<Id extends object> {
+  private readonly all = new Map<number, WeakRef<Id>>()
   private readonly contexts = new Map<number, VerbsContext>()
   /** Those that listen, are connected or await an event. The event will bring them back, so they must survive. */
-  readonly active = new Set<VerbsCmId>()
+  readonly active = new Set<Id>()
 
-  add(serial: number, id: VerbsCmId): void {
+  add(serial: number, id: Id): void {
     this.all.set(serial, new WeakRef(id))
   }
 
@@ -20,7 +19,7 @@ export class ChannelIds {
     return this.all.delete.bind(this.all, serial)
   }
 
-  find(serial: number): VerbsCmId | undefined {
+  find(serial: number): Id | undefined {
     return this.all.get(serial)?.deref()
   }
 

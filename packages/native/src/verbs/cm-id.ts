@@ -1,20 +1,21 @@
+import { suggestAddresses } from './base/addresses.js'
 import {
   type DeviceAttributes,
+  type EventChannelHandle,
   type IdAttributes,
   type IdHandle,
   type NativeCmEvent,
   type Serialized,
   verbs,
-} from '../rdma/bindings.js'
-import { maxMessageBytesOf } from '../rdma/device.js'
-import { suggestAddresses } from '../rdma/diagnosis.js'
+} from './base/bindings.js'
+import { maxMessageBytesOf } from './base/open-device.js'
 import type { ChannelIds } from './channel-ids.js'
 import { checkParameters, checkPrivateData, type Depths } from './connection-parameters.js'
-import { attributesOf, type VerbsContext } from './context.js'
-import type { VerbsEventChannel } from './event-channel.js'
+import type { VerbsContext } from './context.js'
 import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
+import { attributesOf } from './parent-context.js'
 import { type Connection, type QueuePairOptions, VerbsQueuePair } from './queue-pair.js'
-import type { CmId, ConnectionParameters, SocketAddress } from './types/connections.js'
+import type { CmId, ConnectionParameters, EventChannel, SocketAddress } from './types/connections.js'
 import { type Diagnosis, Verb } from './verb.js'
 
 const defaultTimeoutMs = 2000
@@ -27,7 +28,7 @@ export let noteEvent: (id: VerbsCmId, event: NativeCmEvent) => void
 
 export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
   readonly portSpace = 'tcp'
-  readonly #ids: ChannelIds
+  readonly #ids: ChannelIds<VerbsCmId>
   #isListening = false
   #queuePair: VerbsQueuePair | undefined
   #connection: Connection | undefined
@@ -37,8 +38,8 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
   #offered: Depths | undefined
 
   constructor(
-    readonly channel: VerbsEventChannel,
-    ids: ChannelIds,
+    readonly channel: EventChannel & VerbsObject<EventChannelHandle>,
+    ids: ChannelIds<VerbsCmId>,
     { handle, serial }: Serialized<IdHandle>,
   ) {
     super(new Lifetime(handle, [lifetimeOf(channel)], ids.removalOf(serial)))

@@ -1,8 +1,8 @@
-import { type CompletionQueueHandle, verbs } from '../rdma/bindings.js'
-import type { VerbsContext } from './context.js'
+import { type CompletionQueueHandle, verbs } from './base/bindings.js'
 import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
 import { OutstandingRequests } from './outstanding-requests.js'
-import type { Completion, CompletionQueue } from './types/queues.js'
+import type { ParentContext } from './parent-context.js'
+import type { Completion, CompletionQueue } from './types/objects.js'
 import { Verb } from './verb.js'
 
 const polling = new Verb('ibv_poll_cq', 'Cannot poll for completions')
@@ -13,7 +13,7 @@ export class VerbsCompletionQueue extends VerbsObject<CompletionQueueHandle> imp
   readonly #requests: OutstandingRequests
 
   constructor(
-    readonly context: VerbsContext,
+    readonly context: ParentContext,
     entries: number,
   ) {
     const verb = new Verb('ibv_create_cq', `Cannot create a completion queue on ${context.device.name}`)
@@ -22,7 +22,7 @@ export class VerbsCompletionQueue extends VerbsObject<CompletionQueueHandle> imp
     const native = verb.call(() => verbs().createCompletionQueue(parent, entries))
     super(new Lifetime(native.handle, [lifetimeOf(context)]))
     this.#requests = new OutstandingRequests(this, native.entries)
-    this.onClose({ after: () => this.#requests.mailbox.close() })
+    this.onClose({ after: () => this.#requests.waitQueue.close() })
   }
 
   static {
@@ -35,19 +35,19 @@ export class VerbsCompletionQueue extends VerbsObject<CompletionQueueHandle> imp
 
   poll(): Completion[] {
     handleOf(this, polling)
-    const { mailbox } = this.#requests
+    const { waitQueue } = this.#requests
     try {
       this.#requests.fetchAll()
     } catch (thrown) {
       // The failure lasts, so the next call reports it.
-      if (mailbox.ready.length === 0) throw polling.explain(thrown)
+      if (waitQueue.ready.length === 0) throw polling.explain(thrown)
     }
     // Those who wait asked first.
-    mailbox.serve()
-    return mailbox.ready.takeAll()
+    waitQueue.serve()
+    return waitQueue.ready.takeAll()
   }
 
   next(options?: { signal?: AbortSignal }): Promise<Completion> {
-    return this.#requests.mailbox.next(options)
+    return this.#requests.waitQueue.next(options)
   }
 }

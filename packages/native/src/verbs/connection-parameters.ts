@@ -1,5 +1,5 @@
 import type { OptionNames } from '@rdma-rpc/core'
-import type { DeviceAttributes, NativeCmEvent } from '../rdma/bindings.js'
+import type { DeviceAttributes, NativeCmEvent } from './base/bindings.js'
 import type { ConnectionParameters } from './types/connections.js'
 import type { Verb } from './verb.js'
 

@@ -1,17 +1,13 @@
-import { type ContextHandle, type DeviceAttributes, verbs } from '../rdma/bindings.js'
+import { type ContextHandle, verbs } from './base/bindings.js'
 import { VerbsCompletionQueue } from './completion-queue.js'
 import { handleOf, Lifetime, VerbsObject } from './lifetime.js'
+import { attributesOf, attributesOfContexts } from './parent-context.js'
 import { VerbsProtectionDomain } from './protection-domain.js'
-import type { Context, Device, Port } from './types/devices.js'
-import type { ProtectionDomain } from './types/memory.js'
-import type { CompletionQueue } from './types/queues.js'
+import type { CompletionQueue, Context, Device, Port, ProtectionDomain } from './types/objects.js'
 import { Verb } from './verb.js'
-
-export let attributesOf: (context: VerbsContext) => DeviceAttributes
 
 export class VerbsContext extends VerbsObject<ContextHandle> implements Context {
   readonly limits: Context['limits']
-  readonly #attributes: DeviceAttributes
 
   constructor(readonly device: Device) {
     const verb = new Verb('ibv_open_device', `Cannot open ${device.name}`)
@@ -20,11 +16,7 @@ export class VerbsContext extends VerbsObject<ContextHandle> implements Context 
     const attributes = verb.call(() => verbs().queryDevice(handle))
     const { maxQueueDepth, maxCompletions, maxRegionBytes, maxReads, atomics, windows } = attributes
     this.limits = Object.freeze({ maxQueueDepth, maxCompletions, maxRegionBytes, maxReads, atomics, windows })
-    this.#attributes = attributes
-  }
-
-  static {
-    attributesOf = (context) => context.#attributes
+    attributesOfContexts.set(this, attributes)
   }
 
   get [Symbol.toStringTag](): string {
@@ -34,7 +26,7 @@ export class VerbsContext extends VerbsObject<ContextHandle> implements Context 
   ports(): Port[] {
     const verb = new Verb('ibv_query_port', `Cannot query the ports of ${this.device.name}`)
     const handle = handleOf(this, verb)
-    const { portCount } = this.#attributes
+    const { portCount } = attributesOf(this)
     return verb.call(() => Array.from({ length: portCount }, (_, index) => describePort(handle, index + 1)))
   }
 

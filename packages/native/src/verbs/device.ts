@@ -1,7 +1,7 @@
-import { type NativeDevice, verbs } from '../rdma/bindings.js'
+import { type NativeDevice, verbs } from './base/bindings.js'
 import { VerbsContext } from './context.js'
 import { bindThread, numaNodeOf } from './numa.js'
-import type { Context, Device } from './types/devices.js'
+import type { Context, Device } from './types/objects.js'
 
 /** The RDMA devices of this host. Empty where there is no device, no rdma-core, or no addon. It opens nothing. */
 export function devices(): Device[] {

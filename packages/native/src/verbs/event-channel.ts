@@ -1,10 +1,10 @@
-import { type EventChannelHandle, verbs } from '../rdma/bindings.js'
+import { type EventChannelHandle, verbs } from './base/bindings.js'
 import { ChannelIds } from './channel-ids.js'
 import { noteEvent, VerbsCmId } from './cm-id.js'
 import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
-import { Mailbox } from './mailbox.js'
 import type { CmEvent, CmId, EventChannel } from './types/connections.js'
 import { Verb } from './verb.js'
+import { WaitQueue } from './wait-queue.js'
 
 const creating = new Verb('rdma_create_event_channel', 'Cannot create an event channel')
 const creatingId = new Verb('rdma_create_id', 'Cannot create an id')
@@ -16,13 +16,13 @@ export function createEventChannel(): EventChannel {
 }
 
 export class VerbsEventChannel extends VerbsObject<EventChannelHandle> implements EventChannel {
-  readonly #ids = new ChannelIds()
-  readonly #mailbox: Mailbox<CmEvent>
+  readonly #ids = new ChannelIds<VerbsCmId>()
+  readonly #waitQueue: WaitQueue<CmEvent>
 
   constructor() {
     super(new Lifetime(creating.call(() => verbs().createEventChannel())))
-    this.#mailbox = new Mailbox(waiting, { owner: this, fetch: () => this.#fetch() })
-    this.onClose({ after: () => this.#mailbox.close() })
+    this.#waitQueue = new WaitQueue(waiting, { owner: this, fetch: () => this.#fetch() })
+    this.onClose({ after: () => this.#waitQueue.close() })
   }
 
   get [Symbol.toStringTag](): string {
@@ -36,7 +36,7 @@ export class VerbsEventChannel extends VerbsObject<EventChannelHandle> implement
   }
 
   next(options?: { signal?: AbortSignal }): Promise<CmEvent> {
-    return this.#mailbox.next(options)
+    return this.#waitQueue.next(options)
   }
 
   async *[Symbol.asyncIterator](): AsyncIterator<CmEvent> {
@@ -61,7 +61,7 @@ export class VerbsEventChannel extends VerbsObject<EventChannelHandle> implement
     const id = request === undefined ? this.#ids.find(serial) : new VerbsCmId(this, this.#ids, request)
     if (id === undefined) return true
     noteEvent(id, event)
-    this.#mailbox.ready.push({ type, status, id, privateData })
+    this.#waitQueue.ready.push({ type, status, id, privateData })
     return true
   }
 }

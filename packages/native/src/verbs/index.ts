@@ -1,6 +1,4 @@
 export { devices } from './device.js'
 export { createEventChannel } from './event-channel.js'
 export type * from './types/connections.js'
-export type * from './types/devices.js'
-export type * from './types/memory.js'
-export type * from './types/queues.js'
+export type * from './types/objects.js'

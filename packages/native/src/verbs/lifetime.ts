@@ -1,4 +1,4 @@
-import { type VerbsHandle, verbs } from '../rdma/bindings.js'
+import { type VerbsHandle, verbs } from './base/bindings.js'
 import type { Resource } from './types/resource.js'
 import type { Verb } from './verb.js'
 

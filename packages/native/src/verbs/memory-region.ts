@@ -1,8 +1,8 @@
-import type { NativeRegion, RegionHandle, VerbsHandle, WindowHandle } from '../rdma/bindings.js'
 import type { Rights } from './access.js'
+import type { NativeRegion, RegionHandle, VerbsHandle, WindowHandle } from './base/bindings.js'
 import { type Lifetime, VerbsObject } from './lifetime.js'
 import type { PinnedSpan } from './pinned-span.js'
-import type { MemoryRegion, ProtectionDomain } from './types/memory.js'
+import type { MemoryRegion, ProtectionDomain } from './types/objects.js'
 
 type Description = Omit<MemoryRegion, 'close' | typeof Symbol.dispose | 'registration'>
 

@@ -1,8 +1,8 @@
-import { type CompletionQueueHandle, statusName, verbs } from '../rdma/bindings.js'
+import { type CompletionQueueHandle, statusName, verbs } from './base/bindings.js'
 import { lifetimeOf, type VerbsObject } from './lifetime.js'
-import { Mailbox, type Source } from './mailbox.js'
-import type { Completion } from './types/queues.js'
+import type { Completion } from './types/objects.js'
 import { Verb } from './verb.js'
+import { type Source, WaitQueue } from './wait-queue.js'
 
 const waiting = new Verb('ibv_poll_cq', 'Cannot wait for a completion')
 
@@ -14,7 +14,7 @@ export type Posted = { readonly queuePair: object; readonly region: object } & (
 
 /** The requests that will complete on one queue, by the tickets that the addon knows them by. */
 export class OutstandingRequests implements Source {
-  readonly mailbox: Mailbox<Completion>
+  readonly waitQueue: WaitQueue<Completion>
   private readonly posted = new Map<number, Posted>()
   private lastTicket = 0
   private binds = 0
@@ -23,12 +23,12 @@ export class OutstandingRequests implements Source {
     readonly owner: VerbsObject<CompletionQueueHandle>,
     private readonly entries: number,
   ) {
-    this.mailbox = new Mailbox(waiting, this)
+    this.waitQueue = new WaitQueue(waiting, this)
   }
 
   /** Throws ENOMEM unless there is room for one more completion, because an overrun ruins the queue. */
   nextTicket(verb: Verb): number {
-    if (this.posted.size + this.mailbox.ready.length < this.entries) return ++this.lastTicket
+    if (this.posted.size + this.waitQueue.ready.length < this.entries) return ++this.lastTicket
     const why = `all ${this.entries} entries of the completion queue are spoken for`
     throw verb.error('ENOMEM', why, 'Take completions first, or create a larger queue')
   }
@@ -37,7 +37,7 @@ export class OutstandingRequests implements Source {
     this.posted.set(ticket, request)
     if (request.operation !== 'bind') return
     this.binds++
-    this.mailbox.serve()
+    this.waitQueue.serve()
   }
 
   fetch(): boolean {
@@ -81,7 +81,7 @@ export class OutstandingRequests implements Source {
     for (const [ticket, request] of this.posted) {
       if (request.queuePair === queuePair) this.complete(ticket, 'WR_FLUSH_ERR', 0)
     }
-    this.mailbox.serve()
+    this.waitQueue.serve()
   }
 
   private complete(ticket: number, status: string, byteLength: number): void {
@@ -93,7 +93,7 @@ export class OutstandingRequests implements Source {
       request.settle(status)
     } else {
       request.onDone()
-      this.mailbox.ready.push({ id: request.id, status, operation: request.operation, byteLength })
+      this.waitQueue.ready.push({ id: request.id, status, operation: request.operation, byteLength })
     }
   }
 }

@@ -1,6 +1,6 @@
 import { type Hold, holdSpan, type Span } from '@rdma-rpc/core'
 import type { MappingHandle, MemfdSlab } from '../memory/memfd-slab.js'
-import { type DomainHandle, type NativeRegion, type RegionHandle, verbs } from '../rdma/bindings.js'
+import { type DomainHandle, type NativeRegion, type RegionHandle, verbs } from './base/bindings.js'
 import { Lifetime } from './lifetime.js'
 import type { Verb } from './verb.js'
 

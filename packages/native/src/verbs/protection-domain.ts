@@ -1,15 +1,15 @@
 import { formatBytes, type Span } from '@rdma-rpc/core'
-import { type DomainHandle, verbs } from '../rdma/bindings.js'
 import { checkAccess, flagsOf } from './access.js'
-import type { VerbsContext } from './context.js'
+import { type DomainHandle, verbs } from './base/bindings.js'
 import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
 import { StandardRegion } from './memory-region.js'
+import type { ParentContext } from './parent-context.js'
 import { PinnedSpan } from './pinned-span.js'
-import type { MemoryAccess, MemoryRegion, ProtectionDomain } from './types/memory.js'
+import type { MemoryAccess, MemoryRegion, ProtectionDomain } from './types/objects.js'
 import { Verb } from './verb.js'
 
 export class VerbsProtectionDomain extends VerbsObject<DomainHandle> implements ProtectionDomain {
-  constructor(readonly context: VerbsContext) {
+  constructor(readonly context: ParentContext) {
     const verb = new Verb('ibv_alloc_pd', `Cannot create a protection domain on ${context.device.name}`)
     const parent = handleOf(context, verb)
     const handle = verb.call(() => verbs().createProtectionDomain(parent))

@@ -2,7 +2,7 @@ import { isIP } from 'node:net'
 import { constants } from 'node:os'
 import { checkInteger, checkOptionNames, messageOf, type OptionNames } from '@rdma-rpc/core'
 import { isSystemError, type SystemError } from '../addon.js'
-import { explain } from '../rdma/failures.js'
+import { explain } from './base/failures.js'
 
 type ErrnoName = keyof typeof constants.errno
 

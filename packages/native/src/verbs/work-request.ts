@@ -1,8 +1,7 @@
-import type { RegionHandle } from '../rdma/bindings.js'
+import type { RegionHandle } from './base/bindings.js'
 import { handleOf } from './lifetime.js'
 import { StandardRegion, WindowRegion } from './memory-region.js'
-import type { MemoryAccess, ProtectionDomain } from './types/memory.js'
-import type { RemoteAddress, WorkRequest } from './types/queues.js'
+import type { MemoryAccess, ProtectionDomain, RemoteAddress, WorkRequest } from './types/objects.js'
 import type { Diagnosis, Verb } from './verb.js'
 
 // A device answers a bad request by ending the connection, so whatever can be checked here is.

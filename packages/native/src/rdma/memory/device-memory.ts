@@ -8,11 +8,11 @@ import {
   type RemoteMemory,
   RpcError,
 } from '@rdma-rpc/core'
-import { AccessFlag, Operation, verbs } from '../bindings.js'
+import { AccessFlag, Operation, verbs } from '../../verbs/base/bindings.js'
+import { explain } from '../../verbs/base/failures.js'
+import { Canary } from '../../verbs/base/soft-roce.js'
 import type { Buffers } from '../buffers.js'
-import { explain } from '../failures.js'
 import type { Queues } from '../queues.js'
-import { Canary } from './canary.js'
 import { fitsOneRegion, poolAccess, poolRange, poolRegion } from './pool-regions.js'
 import { deregister, type Registered, register } from './registration.js'
 import { maxWindowBytes, Windows } from './windows.js'

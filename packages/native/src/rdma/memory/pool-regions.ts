@@ -1,8 +1,8 @@
 import type { Slab } from '@rdma-rpc/core'
-import { AccessFlag, type NativeRegion, verbs } from '../bindings.js'
-import { Device } from '../device.js'
+import { AccessFlag, type NativeRegion, verbs } from '../../verbs/base/bindings.js'
+import { explain } from '../../verbs/base/failures.js'
+import { OpenDevice } from '../../verbs/base/open-device.js'
 import { rdmaProblem } from '../diagnosis.js'
-import { explain } from '../failures.js'
 import { deregister, type Range, type Registered, register } from './registration.js'
 
 /** Local access and binding only: the region's own rkey opens nothing. */
@@ -13,8 +13,8 @@ interface SharedRange {
   users: number
 }
 
-const regionsByDevice = new WeakMap<Device, WeakMap<Slab, Promise<NativeRegion>>>()
-const rangesByDevice = new WeakMap<Device, WeakMap<Slab, Map<string, SharedRange>>>()
+const regionsByDevice = new WeakMap<OpenDevice, WeakMap<Slab, Promise<NativeRegion>>>()
+const rangesByDevice = new WeakMap<OpenDevice, WeakMap<Slab, Map<string, SharedRange>>>()
 let pinnedBytes = 0
 
 /** Of this thread's pools, counted once for each device, as the kernel counts them. */
@@ -23,7 +23,7 @@ export function pinnedPoolBytes(): number {
 }
 
 /** A pool that is larger than one region may be is registered range by range, as it is used. */
-export function fitsOneRegion(slab: Slab, device: Device): boolean {
+export function fitsOneRegion(slab: Slab, device: OpenDevice): boolean {
   return slab.byteLength <= device.attributes.maxRegionBytes
 }
 
@@ -33,7 +33,7 @@ export async function registerWithDevices(slab: Slab): Promise<void> {
   for (const { name, transport } of verbs().listDevices()) {
     if (transport === 'other') continue
     try {
-      const device = Device.open(name)
+      const device = OpenDevice.open(name)
       if (device.canShareDomain && fitsOneRegion(slab, device)) await poolRegion(slab, device)
     } catch (thrown) {
       throw explain(thrown, `Cannot register a pool on ${name}`)
@@ -42,7 +42,7 @@ export async function registerWithDevices(slab: Slab): Promise<void> {
 }
 
 /** The whole pool in the device's shared domain, from its first use until the pool or the device goes. */
-export function poolRegion(slab: Slab, device: Device): Promise<NativeRegion> {
+export function poolRegion(slab: Slab, device: OpenDevice): Promise<NativeRegion> {
   const regions = regionsByDevice.get(device) ?? new WeakMap<Slab, Promise<NativeRegion>>()
   let region = regions.get(slab)
   if (region === undefined) {
@@ -55,7 +55,7 @@ export function poolRegion(slab: Slab, device: Device): Promise<NativeRegion> {
 }
 
 /** Just this range, in the device's shared domain. A range that is granted to many peers is pinned once. */
-export async function poolRange(range: Range, device: Device): Promise<Registered> {
+export async function poolRange(range: Range, device: OpenDevice): Promise<Registered> {
   const { slab, offset, byteLength } = range
   const slabs = rangesByDevice.get(device) ?? new WeakMap<Slab, Map<string, SharedRange>>()
   const ranges = slabs.get(slab) ?? new Map<string, SharedRange>()
@@ -80,7 +80,7 @@ export async function poolRange(range: Range, device: Device): Promise<Registere
   }
 }
 
-async function registerPool(slab: Slab, device: Device): Promise<NativeRegion> {
+async function registerPool(slab: Slab, device: OpenDevice): Promise<NativeRegion> {
   const { byteLength } = slab
   let isClosed = false
   const stopWaiting = slab.onClose(() => {
@@ -97,13 +97,13 @@ async function registerPool(slab: Slab, device: Device): Promise<NativeRegion> {
 /** A pool that is dropped without being closed must not stay pinned, so the device holds nothing that reaches it. */
 const unpinCollected = new FinalizationRegistry<() => void>((unpin) => unpin())
 
-function keepRegistered(slab: Slab, device: Device, region: NativeRegion): void {
+function keepRegistered(slab: Slab, device: OpenDevice, region: NativeRegion): void {
   const unpin = pin(device, region, slab.byteLength)
   slab.onClose(unpin)
   unpinCollected.register(slab, unpin, unpin)
 }
 
-function pin(device: Device, region: NativeRegion, byteLength: number): () => void {
+function pin(device: OpenDevice, region: NativeRegion, byteLength: number): () => void {
   let isPinned = true
   const unpin = (): void => {
     if (!isPinned) return

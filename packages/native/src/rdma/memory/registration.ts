@@ -1,8 +1,8 @@
 import { formatBytes, RpcError, type Slab } from '@rdma-rpc/core'
 import { MemfdSlab } from '../../memory/memfd-slab.js'
-import { type DomainHandle, type NativeRegion, verbs } from '../bindings.js'
-import type { Device } from '../device.js'
-import { explain } from '../failures.js'
+import { type DomainHandle, type NativeRegion, verbs } from '../../verbs/base/bindings.js'
+import { explain } from '../../verbs/base/failures.js'
+import type { OpenDevice } from '../../verbs/base/open-device.js'
 
 /** Up to here, pinning takes about as long as a visit to the thread pool. */
 const usualBlockingLimitBytes = 256 * 1024
@@ -21,7 +21,7 @@ export interface Registered {
 }
 
 export async function register(
-  device: Device,
+  device: OpenDevice,
   domain: DomainHandle,
   range: Range,
   access: number,

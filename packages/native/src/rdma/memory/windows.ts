@@ -1,5 +1,5 @@
 import { type LinkGrant, Queue } from '@rdma-rpc/core'
-import { type QueuePairHandle, verbs, type WindowHandle } from '../bindings.js'
+import { type QueuePairHandle, verbs, type WindowHandle } from '../../verbs/base/bindings.js'
 import type { Registered } from './registration.js'
 import type { WorkSlots } from './work-slots.js'
 

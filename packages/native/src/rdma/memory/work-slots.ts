@@ -1,6 +1,6 @@
 import { Queue, RpcError } from '@rdma-rpc/core'
-import { type BatchPump, statusName } from '../bindings.js'
-import { describeCompletion } from '../failures.js'
+import { type BatchPump, statusName } from '../../verbs/base/bindings.js'
+import { describeCompletion } from '../completion-errors.js'
 
 interface Waiter<T> {
   resolve(value: T): void

@@ -1,6 +1,12 @@
-import { type EventChannelHandle, type IdHandle, type NativeCmEvent, type Serialized, verbs } from '../bindings.js'
-import { Device } from '../device.js'
-import { onDeviceFileRemoved } from '../removal.js'
+import {
+  type EventChannelHandle,
+  type IdHandle,
+  type NativeCmEvent,
+  type Serialized,
+  verbs,
+} from '../../verbs/base/bindings.js'
+import { OpenDevice } from '../../verbs/base/open-device.js'
+import { onDeviceFileRemoved } from '../../verbs/base/removal.js'
 
 const openIds = new Map<number, CmId>()
 /** The open ids that only wait for the answer to their disconnect, and so do not keep the process alive. */
@@ -90,7 +96,7 @@ function dispatchEvents(): void {
     }
     const key = verbs().queryId(id.handle).device?.key
     id.onEvent(event)
-    Device.remove(key)
+    OpenDevice.remove(key)
   }
 }
 

@@ -11,9 +11,10 @@ import {
   RpcError,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../../addon.js'
-import { type NativeCmEvent, verbs } from '../bindings.js'
-import { rdmaProblem, suggestAddresses } from '../diagnosis.js'
-import { explain } from '../failures.js'
+import { suggestAddresses } from '../../verbs/base/addresses.js'
+import { type NativeCmEvent, verbs } from '../../verbs/base/bindings.js'
+import { explain } from '../../verbs/base/failures.js'
+import { rdmaProblem } from '../diagnosis.js'
 import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
 import { decodeGreeting, decodeRefusal, encodeGreeting, hasMagic, Refusal } from './private-data.js'

@@ -10,10 +10,11 @@ import {
   RpcError,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../../addon.js'
-import { type NativeCmEvent, verbs } from '../bindings.js'
-import { Device } from '../device.js'
-import { rdmaProblem, suggestAddresses } from '../diagnosis.js'
-import { explain } from '../failures.js'
+import { suggestAddresses } from '../../verbs/base/addresses.js'
+import { type NativeCmEvent, verbs } from '../../verbs/base/bindings.js'
+import { explain } from '../../verbs/base/failures.js'
+import { OpenDevice } from '../../verbs/base/open-device.js'
+import { rdmaProblem } from '../diagnosis.js'
 import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
 import { retryCount, rnrRetryCount } from './dial.js'
@@ -66,8 +67,8 @@ class RdmaListener implements LinkListener {
     try {
       if (this.settings.trafficClass !== undefined) verbs().setTrafficClass(id.handle, this.settings.trafficClass)
       verbs().bind(id.handle, host, port)
-      // Binding has opened the device, and only a `Device` closes it again when it is removed.
-      if (!isWildcard(host)) Device.of(id.handle)
+      // Binding has opened the device, and only a `OpenDevice` closes it again when it is removed.
+      if (!isWildcard(host)) OpenDevice.of(id.handle)
       verbs().listen(id.handle, backlog)
     } catch (thrown) {
       id.close()

@@ -1,7 +1,8 @@
 import { lookup } from 'node:dns/promises'
 import { isIP, SocketAddress } from 'node:net'
 import { isLoopback, messageOf, RpcError } from '@rdma-rpc/core'
-import { rdmaProblem, suggestAddresses } from '../diagnosis.js'
+import { suggestAddresses } from '../../verbs/base/addresses.js'
+import { rdmaProblem } from '../diagnosis.js'
 
 export function isWildcard(ip: string): boolean {
   return ip === '0.0.0.0' || ip === '::' || ip === '::ffff:0.0.0.0'

@@ -1,6 +1,4 @@
-import type { Context } from './devices.js'
-import type { ProtectionDomain } from './memory.js'
-import type { CompletionQueue, QueuePair } from './queues.js'
+import type { CompletionQueue, Context, ProtectionDomain, QueuePair } from './objects.js'
 import type { Resource } from './resource.js'
 
 /** The parent of ids. Iterating ends when it closes; leaving a loop does not close it. */

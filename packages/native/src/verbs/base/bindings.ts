@@ -1,6 +1,6 @@
 import { type HostPort, RpcError } from '@rdma-rpc/core'
-import { loadAddon } from '../addon.js'
-import type { MappingHandle } from '../memory/memfd-slab.js'
+import { loadAddon } from '../../addon.js'
+import type { MappingHandle } from '../../memory/memfd-slab.js'
 
 declare const kind: unique symbol
 /** A native object. A child keeps its parents from the collector, and closing a parent closes its children first. */

@@ -1,7 +1,6 @@
 import { readFileSync } from 'node:fs'
 import { type Code, formatBytes, messageOf, RpcError } from '@rdma-rpc/core'
-import { isSystemError } from '../addon.js'
-import { statusName } from './bindings.js'
+import { isSystemError } from '../../addon.js'
 
 /** The verbs that pin memory: a card's queues count against the limit as registrations do. */
 const pinningVerbs = ['ibv_reg_mr', 'ibv_create_cq', 'rdma_create_qp']
@@ -52,21 +51,4 @@ function diagnose(thrown: unknown): [code: Code, why?: string, remedy?: string] 
     return ['RESOURCE_EXHAUSTED', 'the device or the host is out of memory', remedy]
   }
   return ['UNAVAILABLE']
-}
-
-const completionCauses: Record<string, string> = {
-  RETRY_EXC_ERR: 'the peer stopped answering. Check its host and the network, or raise rdma.ackTimeoutMs',
-  RNR_RETRY_EXC_ERR: 'the peer gave credit for a buffer that it had not posted',
-  REM_ACCESS_ERR: "the peer's device refused access to memory that is not granted to this connection",
-  REM_INV_REQ_ERR: "the peer's device refused a request",
-  LOC_LEN_ERR: 'the peer sent a batch longer than agreed',
-  LOC_QP_OP_ERR: 'the device refused a request or a batch, such as one longer than agreed',
-  WR_FLUSH_ERR: 'the peer closed it, or its queue pair failed',
-}
-
-/** Why a connection ends whose request completed with `status`. */
-export function describeCompletion(status: number, vendorError: number): string {
-  const name = statusName(status)
-  const vendor = vendorError === 0 || name === 'WR_FLUSH_ERR' ? '' : `, vendor error 0x${vendorError.toString(16)}`
-  return `${completionCauses[name] ?? 'the device reported an error'} (${name}${vendor})`
 }

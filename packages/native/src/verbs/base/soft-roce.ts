@@ -1,3 +1,17 @@
+// Where Soft-RoCE differs from a card, and the workarounds. No card runs any of them.
+import type { DeviceAttributes } from './bindings.js'
+
+const softRoceVendorId = 0xffffff
+
+export function isSoftRoce({ vendorId }: DeviceAttributes): boolean {
+  return vendorId === softRoceVendorId
+}
+
+/** Soft-RoCE checks an access against the bounds of the window's region, and never against the window's own. */
+export function keepsWindowBounds(attributes: DeviceAttributes): boolean {
+  return !isSoftRoce(attributes)
+}
+
 /** Every MTU is a multiple of it. */
 const packetUnitBytes = 256
 const mostBytes = 8

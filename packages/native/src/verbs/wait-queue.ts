@@ -1,6 +1,6 @@
 import { addAbortListener } from 'node:events'
 import { Queue } from '@rdma-rpc/core'
-import { type CompletionQueueHandle, type EventChannelHandle, verbs } from '../rdma/bindings.js'
+import { type CompletionQueueHandle, type EventChannelHandle, verbs } from './base/bindings.js'
 import { type Lifetime, lifetimeOf, type VerbsObject } from './lifetime.js'
 import type { Verb } from './verb.js'
 
@@ -23,7 +23,7 @@ interface Waiter<Item> {
 }
 
 /** Hands items to the callers of `next`, in order. It watches the descriptor only while somebody waits. */
-export class Mailbox<Item> {
+export class WaitQueue<Item> {
   readonly ready = new Queue<Item>()
   private readonly waiters = new Set<Waiter<Item>>()
   private readonly lifetime: Lifetime<CompletionQueueHandle | EventChannelHandle>

@@ -1,5 +1,6 @@
 import { type ContextHandle, type DeviceAttributes, type DomainHandle, type IdHandle, verbs } from './bindings.js'
 import { onDeviceFileRemoved } from './removal.js'
+import { isSoftRoce, keepsWindowBounds } from './soft-roce.js'
 
 /** Gets the reason, as in `the device rxe0 was removed`. */
 type FailureListener = (why: string) => void
@@ -11,17 +12,6 @@ const queueFailures: Record<string, string> = {
   QP_ACCESS_ERR: 'the peer tried to reach memory that is not granted to it',
 }
 
-const softRoceVendorId = 0xffffff
-
-export function isSoftRoce({ vendorId }: DeviceAttributes): boolean {
-  return vendorId === softRoceVendorId
-}
-
-/** Soft-RoCE checks an access against the bounds of the window's region, and never against the window's own. */
-export function keepsWindowBounds(attributes: DeviceAttributes): boolean {
-  return !isSoftRoce(attributes)
-}
-
 /** Azure MANA takes this much, and under older kernels reports 0. */
 const unreportedMessageBytes = 16 * 1024 * 1024
 
@@ -29,24 +19,24 @@ export function maxMessageBytesOf(context: ContextHandle, port = 1): number {
   return verbs().queryPort(context, port).maxMessageBytes || unreportedMessageBytes
 }
 
-const openDevices = new Map<number, Device>()
+const openDevices = new Map<number, OpenDevice>()
 
 /** This thread's use of one device. It stays open until the device goes, and never keeps the process alive. */
-export class Device {
+export class OpenDevice {
   private readonly queueListeners = new Map<number, FailureListener>()
   private readonly lossListeners = new Set<FailureListener>()
   private domain: DomainHandle | undefined
 
-  static of(boundId: IdHandle): Device {
-    return openDevices.get(verbs().queryId(boundId).device?.key ?? 0) ?? Device.open(boundId)
+  static of(boundId: IdHandle): OpenDevice {
+    return openDevices.get(verbs().queryId(boundId).device?.key ?? 0) ?? OpenDevice.open(boundId)
   }
 
-  static open(nameOrBoundId: string | IdHandle): Device {
+  static open(nameOrBoundId: string | IdHandle): OpenDevice {
     const context = verbs().openDevice(nameOrBoundId)
     try {
       const attributes = verbs().queryDevice(context)
       const known = openDevices.get(attributes.key)
-      if (known === undefined) return new Device(context, attributes)
+      if (known === undefined) return new OpenDevice(context, attributes)
       verbs().close(context)
       return known
     } catch (thrown) {
@@ -71,7 +61,7 @@ export class Device {
   ) {
     verbs().watch(context, () => this.handleEvents(), false)
     openDevices.set(attributes.key, this)
-    onDeviceFileRemoved(Device.loseAbsent)
+    onDeviceFileRemoved(OpenDevice.loseAbsent)
   }
 
   /** On iWARP the sink of a READ must be open to remote writes, and a whole pool in a shared domain must never be. */

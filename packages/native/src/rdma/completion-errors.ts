@@ -1,0 +1,18 @@
+import { statusName } from '../verbs/base/bindings.js'
+
+const completionCauses: Record<string, string> = {
+  RETRY_EXC_ERR: 'the peer stopped answering. Check its host and the network, or raise rdma.ackTimeoutMs',
+  RNR_RETRY_EXC_ERR: 'the peer gave credit for a buffer that it had not posted',
+  REM_ACCESS_ERR: "the peer's device refused access to memory that is not granted to this connection",
+  REM_INV_REQ_ERR: "the peer's device refused a request",
+  LOC_LEN_ERR: 'the peer sent a batch longer than agreed',
+  LOC_QP_OP_ERR: 'the device refused a request or a batch, such as one longer than agreed',
+  WR_FLUSH_ERR: 'the peer closed it, or its queue pair failed',
+}
+
+/** Why a connection ends whose request completed with `status`. */
+export function describeCompletion(status: number, vendorError: number): string {
+  const name = statusName(status)
+  const vendor = vendorError === 0 || name === 'WR_FLUSH_ERR' ? '' : `, vendor error 0x${vendorError.toString(16)}`
+  return `${completionCauses[name] ?? 'the device reported an error'} (${name}${vendor})`
+}
