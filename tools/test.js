@@ -2,6 +2,7 @@
 import { prepareLab } from './lab/index.js'
 import { PROGRAMS, setUp } from './setup/checkout.js'
 import { hostDeviceAddress } from './setup/host-device.js'
+import { findReleaseProblem } from './setup/last-release.js'
 import { runTool, say, ToolError } from './setup/programs.js'
 import { PROJECTS } from './test/projects.js'
 import { runProjects } from './test/run-projects.js'
@@ -17,19 +18,25 @@ await runTool(async () => {
 
   const device = hostDeviceAddress()
   const labProblem = findLabProblem(long)
-  const canRun = (/** @type {Project} */ { needs }) => !needs || !labProblem || (needs === 'device' && device)
+  const releaseProblem = findReleaseProblem()
+  /** @param {Project} project */
+  function problemOf({ needs, usesRelease }) {
+    if (usesRelease && releaseProblem) return releaseProblem
+    return !needs || (needs === 'device' && device) ? undefined : labProblem
+  }
   const wanted = PROJECTS.filter((project) => Boolean(project.long) === long)
   if (device || !labProblem)
     say(`The verbs tests run on ${device ? `the device at ${device}` : 'Soft-RoCE, in the lab'}`)
 
-  const runnable = wanted.filter(canRun)
+  const runnable = wanted.filter((project) => !problemOf(project))
   const lanes = [runnable.filter(isInDeviceLane), runnable.filter((project) => !isInDeviceLane(project))]
   const tallies = await Promise.all(
     lanes.filter((lane) => lane.length > 0).map((lane) => runProjects(namesOf(lane), vitestArguments)),
   )
 
-  const leftOut = namesOf(wanted.filter((project) => !canRun(project)))
-  if (leftOut.length > 0) warnLoudly(`THESE TESTS DID NOT RUN: ${leftOut.join(', ')}\n${labProblem}`)
+  const leftOut = wanted.filter(problemOf)
+  const problems = [...new Set(leftOut.map(problemOf))].join('\n')
+  if (leftOut.length > 0) warnLoudly(`THESE TESTS DID NOT RUN: ${namesOf(leftOut).join(', ')}\n${problems}`)
   if (process.env.CI === 'true') tallies.push({ passed: 0, failed: leftOut.length, skipped: 0 })
   return announceVerdict(tallies)
 })

@@ -37,6 +37,11 @@ function openLock(name) {
   }
 }
 
+/** @param {string} name */
+export function isCached(name) {
+  return existsSync(join(CACHE, name))
+}
+
 /**
  * Returns a folder of the cache, which `fill` makes the first time. It appears whole or not at all.
  * @param {string} name

@@ -9,6 +9,7 @@ import { sanitizedEnvironment } from '../../test/sanitizers/environment.js'
  * @property {Record<string, string>} [env]
  * @property {'device' | 'lab' | 'rxe' | 'siw'} [needs] Any RDMA device, guests that the tests boot, or a guest with
  *   that driver.
+ * @property {boolean} [usesRelease] Runs the last release, which is built from the history.
  * @property {{ globalSetup?: string, setupFiles?: string }} [setup] As vitest takes them.
  * @property {boolean} [long] Runs in `npm run test:long`, and not in `npm test`.
  */
@@ -19,6 +20,7 @@ const LAB = '**/*.lab.test.{ts,js}'
 const LONG = '**/*.long.test.{ts,js}'
 const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
+const COMPATIBILITY = 'test/compatibility/**/*.test.js'
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
 const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,processes,sizes}',
@@ -41,6 +43,13 @@ const NO_ATOMICS = { RDMA_RPC_TEST_ATOMICS: '0' }
  */
 function conformanceOn(link, lacks) {
   return { include: CONFORMANCE, exclude: [VERBS, LAB, LONG], env: { RDMA_RPC_TEST_LINK: link, ...lacks } }
+}
+
+const WITH_RELEASE = { usesRelease: true, setup: { globalSetup: 'test/compatibility/prepare.js' } }
+
+/** @param {'tcp' | 'shm' | 'rdma'} link */
+function compatibilityOn(link) {
+  return { ...conformanceOn(link), ...WITH_RELEASE, include: 'test/compatibility/*.test.js' }
 }
 
 /**
@@ -72,10 +81,14 @@ function sanitized(link, ownTests) {
 
 /** @type {Project[]} */
 export const PROJECTS = [
-  { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE, CARD_TESTS] },
+  { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE, COMPATIBILITY, CARD_TESTS] },
   { name: 'conformance-tcp', ...conformanceOn('tcp') },
   { name: 'conformance-shm', ...conformanceOn('shm') },
   { name: 'conformance-rdma', ...conformanceOn('rdma'), exclude: [LONG, ...SLOW_IN_A_GUEST], needs: 'device' },
+  { name: 'compatibility-programs', include: 'test/compatibility/programs/*.test.js', ...WITH_RELEASE },
+  { name: 'compatibility-tcp', ...compatibilityOn('tcp') },
+  { name: 'compatibility-shm', ...compatibilityOn('shm') },
+  { name: 'compatibility-rdma', ...compatibilityOn('rdma'), needs: 'device' },
   { name: 'verbs', include: VERBS, needs: 'device' },
   { name: 'cards', include: CARD_TESTS, exclude: [LONG], ...asCard(CARDS.mlx5) },
   { name: 'lab', include: LAB, needs: 'lab' },

@@ -1,0 +1,1 @@
+export { prepareRelease as default } from '../../tools/setup/last-release.js'
