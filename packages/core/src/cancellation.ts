@@ -1,7 +1,8 @@
+import { performance } from 'node:perf_hooks'
+import { type Expiring, unwatchDeadline, watchDeadline } from './deadlines.js'
 import { invalid, RpcError } from './errors.js'
+import { type Follower, type Following, followSignal } from './followers.js'
 import { checkOptionNames, isRecord, type OptionNames } from './options.js'
-
-export type CancelListener = (error: RpcError) => void
 
 /** The key under which a call lets its children follow its cancellation without an AbortSignal. */
 export const followCancellation = Symbol('followCancellation')
@@ -9,8 +10,8 @@ export const followCancellation = Symbol('followCancellation')
 export interface CancellationParent {
   readonly remainingMs: number
   readonly signal: AbortSignal
-  /** Returns the error if already cancelled, else the function that stops following. */
-  [followCancellation]?(listener: CancelListener): RpcError | (() => void)
+  /** Returns the error if it is cancelled already. */
+  [followCancellation]?(follower: Follower): RpcError | Following
 }
 
 export interface CancelOptions {
@@ -35,51 +36,62 @@ export function checkCancellable(owner: string, options: CancelOptions, names = 
   else if (!('signal' in Object(options))) throw invalid(`The options of ${owner} must be an object, as in { signal }.`)
 }
 
-/** Node fires a longer timer at once. */
-export const longestTimerMs = 2 ** 31 - 1
+export function timedOut(what: string, allowedMs: number): RpcError {
+  return new RpcError('DEADLINE_EXCEEDED', `${what} did not finish within ${Math.round(allowedMs)} ms.`)
+}
+
+export function msUntil(deadline: number): number {
+  return deadline === Infinity ? Infinity : Math.max(0, deadline - performance.now())
+}
 
 /** Watches an operation's signal, timeout and parent. It reports at most once, and never from the constructor. */
-export class Cancellation {
-  /** On the clock of `performance.now()`. */
+export class Cancellation implements Expiring, Follower {
   readonly deadline: number
-  private timer: NodeJS.Timeout | undefined
-  private unfollow: (() => void)[] | undefined
+  heapIndex = -1
+  private readonly allowedMs: number
+  private ofSignal: Following | undefined
+  private ofParent: Following | undefined
 
   /** Throws if the operation is cancelled already. `what` names it in errors, as in `The call kv/get`. */
   constructor(
     { signal, timeoutMs, parent }: CancelOptions,
     private readonly what: string,
-    private listener: CancelListener | undefined,
+    private listener: ((error: RpcError) => void) | undefined,
   ) {
     if (timeoutMs !== undefined && (typeof timeoutMs !== 'number' || Number.isNaN(timeoutMs))) {
-      throw new RpcError('INVALID_ARGUMENT', `${what} has a timeoutMs that is not a number.`)
+      throw invalid(`${what} has a timeoutMs that is not a number.`)
     }
     if (parent !== undefined && typeof parent?.remainingMs !== 'number') {
-      throw new RpcError('INVALID_ARGUMENT', `${what} has a parent that is no call. Pass the one that a handler gets.`)
+      throw invalid(`${what} has a parent that is no call. Pass the one that a handler gets.`)
     }
     const allowedMs = Math.min(timeoutMs ?? Infinity, parent?.remainingMs ?? Infinity)
+    this.allowedMs = allowedMs
     this.deadline = allowedMs === Infinity ? Infinity : performance.now() + allowedMs
     try {
-      if (signal !== undefined) this.followSignal(signal)
-      if (allowedMs <= 0) throw this.expired(0)
-      if (parent !== undefined) this.followParent(parent)
+      if (signal !== undefined) this.ofSignal = this.followSignal(signal)
+      if (allowedMs <= 0) throw timedOut(what, 0)
+      if (parent !== undefined) this.ofParent = this.followParent(parent)
     } catch (error) {
       this.stop()
       throw error
     }
-    if (allowedMs !== Infinity) this.startTimer(allowedMs, allowedMs)
+    if (allowedMs !== Infinity) watchDeadline(this)
   }
 
-  get remainingMs(): number {
-    return this.deadline === Infinity ? Infinity : Math.max(0, this.deadline - performance.now())
-  }
-
-  /** Leaves no timer, and no listener on the user's signal. */
+  /** Leaves no deadline watched, and no listener on the user's signal. */
   stop(): void {
     this.listener = undefined
-    clearTimeout(this.timer)
-    for (const unfollow of this.unfollow ?? []) unfollow()
-    this.unfollow = undefined
+    unwatchDeadline(this)
+    this.ofSignal?.stop()
+    this.ofParent?.stop()
+  }
+
+  expire(): void {
+    this.report(timedOut(this.what, this.allowedMs))
+  }
+
+  onCancelled(cause: unknown): void {
+    this.report(this.aborted(cause))
   }
 
   private report(error: RpcError): void {
@@ -88,61 +100,25 @@ export class Cancellation {
     listener?.(error)
   }
 
-  private startTimer(waitMs: number, allowedMs: number): void {
-    // Whole milliseconds, because Node keeps one list and one heap entry for all timers of a duration.
-    this.timer = setTimeout(
-      () => {
-        const { remainingMs } = this
-        if (remainingMs > 0) this.startTimer(remainingMs, allowedMs)
-        else this.report(this.expired(allowedMs))
-      },
-      Math.min(Math.ceil(waitMs), longestTimerMs),
-    )
-  }
-
-  private followSignal(signal: AbortSignal): void {
+  private followSignal(signal: AbortSignal): Following {
     if (typeof signal?.addEventListener !== 'function') {
-      throw new RpcError('INVALID_ARGUMENT', `${this.what} has a signal that is not an AbortSignal.`)
+      throw invalid(`${this.what} has a signal that is not an AbortSignal.`)
     }
     if (signal.aborted) throw this.aborted(signal.reason)
-    this.unfollow = [...(this.unfollow ?? []), onAbort(signal, () => this.report(this.aborted(signal.reason)))]
+    return followSignal(signal, this)
   }
 
-  private followParent(parent: CancellationParent): void {
-    const following = parent[followCancellation]?.((error) => this.report(this.aborted(error)))
-    if (following === undefined) this.followSignal(parent.signal)
-    else if (following instanceof RpcError) throw this.aborted(following)
-    else this.unfollow = [...(this.unfollow ?? []), following]
-  }
-
-  private expired(allowedMs: number): RpcError {
-    return new RpcError('DEADLINE_EXCEEDED', `${this.what} did not finish within ${Math.round(allowedMs)} ms.`)
+  private followParent(parent: CancellationParent): Following {
+    const following = parent[followCancellation]?.(this) ?? this.followSignal(parent.signal)
+    if (following instanceof RpcError) throw this.aborted(following)
+    return following
   }
 
   private aborted(cause: unknown): RpcError {
-    const timedOut =
+    const isTimeout =
       cause instanceof RpcError ? cause.code === 'DEADLINE_EXCEEDED' : (cause as Error | null)?.name === 'TimeoutError'
-    return timedOut
+    return isTimeout
       ? new RpcError('DEADLINE_EXCEEDED', `${this.what} ran out of time.`, { cause })
       : new RpcError('CANCELLED', `${this.what} was cancelled.`, { cause })
   }
-}
-
-const signalWatchers = new WeakMap<AbortSignal, Set<() => void>>()
-
-/** All operations on one signal share one listener: Node warns past ten, and removes them in linear time. */
-function onAbort(signal: AbortSignal, watcher: () => void): () => void {
-  const watchers = signalWatchers.get(signal) ?? new Set()
-  if (watchers.size === 0) {
-    signalWatchers.set(signal, watchers)
-    signal.addEventListener('abort', notifyWatchers)
-  }
-  watchers.add(watcher)
-  return () => {
-    if (watchers.delete(watcher) && watchers.size === 0) signal.removeEventListener('abort', notifyWatchers)
-  }
-}
-
-function notifyWatchers(this: AbortSignal): void {
-  for (const watcher of signalWatchers.get(this) ?? []) watcher()
 }

@@ -1,3 +1,6 @@
+/** Ids stay below this, so that they are small integers in every build of V8. */
+const idLimit = 2 ** 30
+
 /**
  * Short-lived entries by id. A Map that is emptied and filled again and again keeps allocating tables, each linked from
  * the last, and so drags its dead entries into the old generation. Ids that count up each find a slot here instead.
@@ -7,9 +10,21 @@ export class IdTable<Entry extends { readonly id: number }> {
   private slots: (Entry | undefined)[] = [undefined, undefined]
   /** Entries whose slot was taken, so that no choice of ids can make the table slow or large. */
   private overflow: Map<number, Entry> | undefined
+  private sequence = 0
 
   /** `sharedBits` is how many of the lowest bits all ids have in common. */
   constructor(private readonly sharedBits = 0) {}
+
+  /** For a table that chooses its own ids: the next whose slot is free, with zeros as its shared bits. Never 0. */
+  nextId(): number {
+    while (this.slots.length < 16 || (this.size + 1) * 2 > this.slots.length) this.grow()
+    const { slots, sharedBits } = this
+    let { sequence } = this
+    do sequence = (sequence + 1) & ((idLimit >> sharedBits) - 1)
+    while (sequence === 0 || slots[sequence & (slots.length - 1)] !== undefined)
+    this.sequence = sequence
+    return sequence << sharedBits
+  }
 
   get(id: number): Entry | undefined {
     const entry = this.slots[this.slotOf(id)]

@@ -17,8 +17,12 @@ export function checkFlag(name: string, value: unknown): boolean {
   throw invalid(`${name} must be true or false.`)
 }
 
+function isObject(value: unknown): boolean {
+  return typeof value === 'object' && value !== null && !Array.isArray(value)
+}
+
 export function checkObject<T extends object>(name: string, value: T): T {
-  if (typeof value === 'object' && value !== null && !Array.isArray(value)) return value
+  if (isObject(value)) return value
   throw invalid(`${name} must be an object.`)
 }
 
@@ -27,11 +31,12 @@ export function checkOptionNames<Options extends object>(
   owner: string,
   options: Options,
   names: NoInfer<OptionNames<Options>>,
-  tolerated: Record<string, true> = {},
+  tolerated?: Record<string, true>,
 ): Options {
-  for (const name of Object.keys(checkObject(`The options of ${owner}`, options))) {
-    if (Object.hasOwn(names, name) || Object.hasOwn(tolerated, name)) continue
-    if (options[name as keyof Options] === undefined) continue
+  if (!isObject(options)) checkObject(`The options of ${owner}`, options)
+  for (const name in options) {
+    if ((names as Record<string, unknown>)[name] === true || tolerated?.[name] === true) continue
+    if (!Object.hasOwn(options, name) || options[name] === undefined) continue
     const known = Object.keys(names).sort().join(', ')
     throw invalid(`${JSON.stringify(name)} is no option of ${owner}. It takes ${known}.`)
   }

@@ -1,6 +1,6 @@
 import type { PeerCertificate, TLSSocket } from 'node:tls'
 import type { ByteView } from '../byte-view.js'
-import { longestTimerMs } from '../cancellation.js'
+import { longestTimerMs } from '../deadlines.js'
 import { messageOf, RpcError, toRpcError } from '../errors.js'
 import type { Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey } from '../link.js'
 import type { Access, Extent } from '../memory/extent.js'

@@ -1,0 +1,93 @@
+import { AsyncResource } from 'node:async_hooks'
+import { performance } from 'node:perf_hooks'
+import timers from 'node:timers'
+
+/** Node fires a longer timer at once. */
+export const longestTimerMs = 2 ** 31 - 1
+
+/** Taken now: a timer that a test has faked and then dropped would stop every later deadline of the thread. */
+const { setTimeout, clearTimeout } = timers
+
+/** The timer serves everyone, so it must not carry the async context of whoever happens to start it. */
+const neutralContext = new AsyncResource('rdma-rpc.deadlines')
+
+export interface Expiring {
+  /** On the clock of `performance.now()`. It must not change while it is watched. */
+  readonly deadline: number
+  /** Belongs to the heap, and is -1 outside it. */
+  heapIndex: number
+  expire(): void
+}
+
+/** All deadlines of a thread: a binary heap under one timer, which is set anew only for an earlier deadline. */
+const heap: Expiring[] = []
+let timer: NodeJS.Timeout | undefined
+let timerDueAt = Infinity
+
+/** The process stays alive while any deadline is watched. */
+export function watchDeadline(entry: Expiring): void {
+  siftUp(entry, heap.length)
+  if (entry.deadline < timerDueAt) setTimer(entry.deadline)
+  else if (heap.length === 1) timer?.ref()
+}
+
+export function unwatchDeadline(entry: Expiring): void {
+  const index = entry.heapIndex
+  if (index < 0) return
+  entry.heapIndex = -1
+  const last = heap.pop() as Expiring
+  if (last !== entry) siftUp(last, siftHoleDown(index, last.deadline))
+  else if (index === 0) timer?.unref()
+}
+
+function setTimer(dueAt: number): void {
+  clearTimeout(timer)
+  const waitMs = Math.min(Math.ceil(dueAt - performance.now()), longestTimerMs)
+  timerDueAt = dueAt
+  timer = neutralContext.runInAsyncScope(() => setTimeout(expireDue, Math.max(1, waitMs)))
+}
+
+function expireDue(): void {
+  const now = performance.now()
+  timer = undefined
+  timerDueAt = Infinity
+  try {
+    for (let first = heap[0]; first !== undefined && first.deadline <= now; first = heap[0]) {
+      unwatchDeadline(first)
+      first.expire()
+    }
+  } finally {
+    if (heap[0] !== undefined) setTimer(heap[0].deadline)
+  }
+}
+
+function place(entry: Expiring, index: number): void {
+  heap[index] = entry
+  entry.heapIndex = index
+}
+
+function siftUp(entry: Expiring, start: number): void {
+  let index = start
+  while (index > 0) {
+    const parent = heap[(index - 1) >> 1] as Expiring
+    if (parent.deadline <= entry.deadline) break
+    place(parent, index)
+    index = (index - 1) >> 1
+  }
+  place(entry, index)
+}
+
+/** Returns where the hole is once no child is due before `deadline`. */
+function siftHoleDown(start: number, deadline: number): number {
+  let hole = start
+  for (let index = 2 * hole + 1; index < heap.length; index = 2 * hole + 1) {
+    let child = heap[index] as Expiring
+    if (index + 1 < heap.length && (heap[index + 1] as Expiring).deadline < child.deadline) {
+      child = heap[++index] as Expiring
+    }
+    if (child.deadline >= deadline) break
+    place(child, hole)
+    hole = index
+  }
+  return hole
+}
