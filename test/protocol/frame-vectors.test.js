@@ -3,7 +3,7 @@
 import { once } from 'node:events'
 import { RpcError } from 'rdma-rpc'
 import { describe, expect, it, onTestFinished, vi } from 'vitest'
-import { SessionPeer } from '../../packages/rpc/dist/session/peer.js'
+import { SessionPeer } from '../../packages/rpc/dist/connection/peer.js'
 import { collect, failureOf, localServer } from '../support/index.js'
 import { hex, literal, nextHex } from './literal.js'
 import { clientOfRaw, rawClient } from './raw-ends.js'

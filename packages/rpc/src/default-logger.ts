@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module'
 import { type Logger, messageOf } from '@rdma-rpc/core'
 import type { pino as Pino } from 'pino'
-import { runGuarded } from './calls/promises.js'
+import { runGuarded } from './support/promises.js'
 
 let standardError: Logger | undefined
 

@@ -12,6 +12,7 @@ export type {
   Handlers,
   Metadata,
   Middleware,
+  MiddlewareCall,
   Stream,
 } from './api/calls.js'
 export type { Connection, ConnectOptions, Exposed, Server, ServerOptions, Stats } from './api/endpoints.js'

@@ -17,7 +17,7 @@ import {
 import { type Code, checkOptionNames, RpcError } from '@rdma-rpc/core'
 import type { CallInfo, Metadata, Middleware } from './api/calls.js'
 import type { Peer } from './api/peer.js'
-import { publicCode } from './calls/failure.js'
+import { publicCode } from './support/nested-errors.js'
 
 /** Each defaults to the one that is registered globally. */
 export interface TelemetryOptions {

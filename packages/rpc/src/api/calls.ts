@@ -92,5 +92,25 @@ export type Handlers<S extends Service, Auth = unknown> = {
         : never
 }
 
-/** One shape on both ends and for every kind of method. `next` settles when the call ends, and rejects with its error. */
-export type Middleware = (call: CallInfo, next: () => Promise<void>) => Promise<void>
+/** A call as middleware gets it: with the payloads that are not streamed. */
+export interface MiddlewareCall extends CallInfo {
+  /**
+   * On the handler's side it decodes and validates, once for all who ask, or rejects with the call's error. On the
+   * caller's side it is the argument as it was given. Undefined for a streamed input.
+   */
+  input(): Promise<unknown>
+  /**
+   * The result, once `next` has resolved. Assigning it then replaces the result, and assigning it without calling
+   * `next` answers the call. A streamed output cannot be assigned.
+   */
+  output: unknown
+}
+
+/**
+ * One shape on both ends and for every kind of method. `next` settles when the call ends, and rejects with its error.
+ * Declare a `Middleware<MiddlewareCall>` to use the payloads.
+ */
+export type Middleware<C extends CallInfo = CallInfo> = {
+  // As a method, so that a list of either kind can be used as a list of the other.
+  run(call: C, next: () => Promise<void>): Promise<void>
+}['run']

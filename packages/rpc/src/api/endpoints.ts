@@ -1,7 +1,7 @@
 import type { ConnectionOptions, TlsOptions } from 'node:tls'
 import type { Access, Logger, PollMode, RdmaOptions, Span } from '@rdma-rpc/core'
 import type { Service } from '../contract/contract.js'
-import type { Awaitable, Cancellable, Client, Handlers, Metadata, Middleware } from './calls.js'
+import type { Awaitable, Cancellable, Client, Handlers, Metadata, Middleware, MiddlewareCall } from './calls.js'
 import type { CloseOptions, Peer } from './peer.js'
 
 export type Exposed = Record<string, { span: Span; access: Access }>
@@ -27,7 +27,7 @@ export interface EndpointOptions<Auth = unknown> {
   /** Regions whose address and rkey each peer receives during connect, after authentication. */
   expose?: Exposed | ((peer: Peer<Auth>) => Awaitable<Exposed>)
   /** Runs around every call that this endpoint makes or serves, outermost first. */
-  use?: Middleware[]
+  use?: Middleware<MiddlewareCall>[]
   /** A pino logger fits. Default: warnings and errors on standard error. */
   logger?: Logger
   /** The smaller of the two ends' values holds. Default 64 MiB. */

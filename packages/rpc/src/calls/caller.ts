@@ -1,10 +1,8 @@
-import { type Frame, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
-import type { MethodSpec } from '../contract/method-spec.js'
-import type { Session } from '../session/session.js'
+import { type Frame, FrameType, IdTable, protocolError, type RpcError } from '@rdma-rpc/core'
 import { SendWindow } from '../streams/send-window.js'
-import { encodeFields, Fields } from '../wire/fields.js'
-import { CallTable } from './call-table.js'
-import { readError } from './failure.js'
+import { Fields, readError } from '../wire/fields.js'
+import type { CallHost } from './host.js'
+import { OwnBindings } from './method-bindings.js'
 
 /** A call that waits for frames from its handler. */
 export interface OpenCall {
@@ -13,33 +11,28 @@ export interface OpenCall {
   onConnectionLost(error: RpcError): void
 }
 
-const maxMethodIds = 2 ** 16
-
 /** The calling half of a connection. */
 export class Caller {
-  readonly calls: CallTable<OpenCall>
-  private readonly methodIds = new Map<string, number>()
-  private lastSpec: MethodSpec | undefined
-  private lastMethodId = 0
+  readonly calls = new IdTable<OpenCall>(1)
+  readonly methods: OwnBindings
   private onewayWindow: SendWindow | undefined
 
-  constructor(private readonly session: Session) {
-    this.calls = new CallTable(session.sideBit)
+  constructor(
+    readonly host: CallHost,
+    /** The lowest bit of this end's call ids. */
+    private readonly sideBit: number,
+  ) {
+    this.methods = new OwnBindings(host)
   }
 
   /** All one-way messages share one window, which opens as their handlers finish. */
   get oneways(): SendWindow {
-    this.onewayWindow ??= new SendWindow(this.session, FrameType.oneway, 0)
+    this.onewayWindow ??= new SendWindow(this.host, FrameType.oneway, 0)
     return this.onewayWindow
   }
 
-  /** The first use of a method binds its name and encodings to the id. */
-  methodIdOf(spec: MethodSpec): number {
-    if (spec !== this.lastSpec) {
-      this.lastMethodId = this.methodIds.get(spec.signatureKey) ?? this.bind(spec)
-      this.lastSpec = spec
-    }
-    return this.lastMethodId
+  nextId(): number {
+    return this.calls.nextId() | this.sideBit
   }
 
   /** Frames of a call that has ended here are still on their way, so an unknown id is no fault. */
@@ -52,40 +45,18 @@ export class Caller {
     if (frame.type === FrameType.credit) {
       this.oneways.onCredit(frame)
     } else if (frame.type === FrameType.error) {
-      const { session } = this
+      const { logger, address } = this.host
       const err = readError(Fields.takePrefix(frame))
-      session.logger.warn({ peer: session.address, err }, 'The peer drops the one-way messages of a method.')
+      logger.warn({ peer: address, err }, 'The peer drops the one-way messages of a method.')
     } else throw protocolError(`a frame of type ${frame.type} has no call id`)
   }
 
   remove(call: OpenCall): void {
-    if (this.calls.remove(call)) this.session.noteProgress()
+    if (this.calls.delete(call.id)) this.host.noteProgress()
   }
 
   close(error: RpcError): void {
     this.onewayWindow?.close(error)
     for (const call of this.calls.all()) call.onConnectionLost(error)
   }
-
-  private bind(spec: MethodSpec): number {
-    const id = this.methodIds.size
-    if (id === maxMethodIds) {
-      throw new RpcError('RESOURCE_EXHAUSTED', `One connection can call at most ${maxMethodIds} different methods.`)
-    }
-    this.session.outbox.post(FrameType.bind, 0, encodeFields(spec.signature), 0, id)
-    this.methodIds.set(spec.signatureKey, id)
-    return id
-  }
-}
-
-export function connectionLost(spec: MethodSpec, cause: RpcError): RpcError {
-  return new RpcError(
-    cause.code === 'CANCELLED' ? 'CANCELLED' : 'UNAVAILABLE',
-    `The call ${spec.name} lost its connection. ${cause.message}`,
-    { cause },
-  )
-}
-
-export function unexpectedFrame(frame: Frame, spec: MethodSpec): RpcError {
-  return protocolError(`a frame of type ${frame.type} does not fit a call of ${spec.name}`)
 }

@@ -1,246 +1,361 @@
-import { Cancellation, type Code, type Frame, FrameFlag, FrameType, RpcError } from '@rdma-rpc/core'
-import type { Call } from '../api/calls.js'
+import { performance } from 'node:perf_hooks'
+import { isDeepStrictEqual } from 'node:util'
+import {
+  type Expiring,
+  type Frame,
+  FrameFlag,
+  FrameType,
+  RpcError,
+  timedOut,
+  unwatchDeadline,
+  watchDeadline,
+} from '@rdma-rpc/core'
+import type { Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
-import { declareError, type Errors } from '../contract/contract.js'
-import type { MethodSpec } from '../contract/method-spec.js'
-import { maxWindowBytes } from '../endpoints/settings.js'
-import type { Session } from '../session/session.js'
-import type { Encoded } from '../wire/encoded.js'
-import { Fields } from '../wire/fields.js'
+import { bindToContext, forkContext, runListener } from '../support/callbacks.js'
+import { isThenable } from '../support/promises.js'
+import { capture, type Encoded, noBody } from '../wire/encoded.js'
+import { type DeferredField, encodeFields, Fields } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
-import { CallContext } from './call-context.js'
-import { unexpectedFrame } from './caller.js'
-import { encodeFailure, toPublicError, unsendableOutput } from './failure.js'
-import type { Invocation } from './invocation.js'
-import { isMetadata } from './metadata.js'
-import { isThenable } from './promises.js'
-import type { Served } from './registry.js'
-import { ReplyMetadataSender } from './reply-metadata.js'
-import { decode, inputOf, undecodable } from './validation.js'
+import type { Checked } from '../wire/payload-reader.js'
+import { maxWindowBytes } from '../wire/terms.js'
+import { CallRecord } from './call-record.js'
+import { HandlerCallView } from './call-view.js'
+import { sendFailure, toPublicError, unexpectedFrame, unsendableOutput } from './failure.js'
+import { HandlerStreams } from './handler-streams.js'
+import type { CallHost } from './host.js'
+import { checkMetadataSize, copyMetadata, decodeMetadata, isMetadata } from './metadata.js'
+import type { ServedMethod } from './method-bindings.js'
+import type { Outcome } from './middleware.js'
+import type { RunningCall, RunningCalls } from './running-calls.js'
 
-/** A call as its handler sees it, and its end on the wire. A one-way message has id 0, and no answer. */
-export class IncomingCall extends CallContext implements Call<Errors> {
-  /** Set unless the call is plain. */
-  invocation: Invocation | undefined
-  isOver = false
-  private isTracked = false
-  private handlerIsPending = false
+/**
+ * A call of any kind on its handler's side, from top to bottom: frame, middleware, decoding, handler, reply. One that
+ * is answered before the next frame is read enters no table and no timer. A one-way message has id 0, and no answer.
+ */
+export class IncomingCall extends CallRecord implements RunningCall, Expiring {
+  readonly id: number
+  readonly view = new HandlerCallView(this)
+  deadline = Infinity
+  heapIndex = -1
+  private timeoutMs = 0
+  private readonly host: CallHost
+  private deferredMetadata: DeferredField | undefined
+  private sentMetadata: Metadata | undefined
+  private streams: HandlerStreams | undefined
+  private input: Checked | Promise<Checked> | undefined
+  /** The output as it was when the handler returned, where middleware delays the reply. */
+  private captured: Encoded | undefined
   private waitingReply: Message | undefined
   private endListeners: (() => void)[] | undefined
-  private metadataSender: ReplyMetadataSender | undefined
+  private isListed = false
+  private handlerIsPending = false
 
+  /** Throws a protocol error, having counted nothing, if the options are malformed. */
   constructor(
-    readonly session: Session,
-    spec: MethodSpec,
-    readonly id: number,
+    private readonly running: RunningCalls,
+    private readonly method: ServedMethod,
+    /** Undefined once the input is decoded. */
+    private frame: Frame | undefined,
     /** Of a one-way message, in its window. */
     private readonly cost: number,
   ) {
-    super(spec)
-    if (id === 0) session.callee.activeOneways++
-    else session.callee.activeCalls++
-  }
-
-  get side(): 'handler' {
-    return 'handler'
+    super(method.spec)
+    const { spec } = method
+    const { callId, flags } = frame as Frame
+    this.id = callId
+    this.host = running.host
+    const windowBytes = (flags & FrameFlag.options) === 0 ? undefined : this.readOptions(frame as Frame)
+    running.count(this, 1)
+    this.host.endpoint.counts.calls++
+    if (spec.streamsInput || spec.streamsOutput) this.streams = new HandlerStreams(this, this.host, windowBytes)
+    if (spec.streamsInput) this.input = this.streams?.openInput(method.input)
   }
 
   get peer(): Peer {
-    return this.session.peer
+    return this.host.peer
   }
 
-  // These two are bound, so that a handler can destructure its call.
-  get onEnd(): (listener: () => void) => void {
-    return (listener) => {
-      if (this.isOver) queueMicrotask(() => this.runEndListener(listener))
-      else this.endListeners = [...(this.endListeners ?? []), listener]
-    }
+  start(): void {
+    const { middleware } = this.host.endpoint
+    forkContext().runInAsyncScope(middleware.run, middleware, this)
+    this.outliveFrame()
   }
 
-  get error(): (reason: string, data: unknown, code?: Code) => RpcError {
-    return (reason, data, code = 'FAILED_PRECONDITION') => {
-      const declared = this.spec.errors.get(reason)
-      if (declared === undefined) throw new TypeError(`${this.method} declares no error named ${String(reason)}.`)
-      return declareError(new RpcError(code, `${this.method} failed: ${reason}.`), reason, declared.payload, data)
-    }
+  override readMetadata(): Metadata {
+    if (this.deferredMetadata !== undefined) this.metadata = decodeMetadata(this.deferredMetadata)
+    this.deferredMetadata = undefined
+    return super.readMetadata()
   }
 
-  /** A handler that returns at once is answered before the next frame is read, and never enters a table. */
-  runPlain(served: Served, frame: Frame): void {
-    let input: unknown
-    try {
-      input = decode(this.spec.input, frame, this.session.source)
-    } catch (cause) {
-      this.fail(undecodable(inputOf(this.method), cause))
+  async readInput(): Promise<unknown> {
+    if (this.spec.streamsInput) return undefined
+    const input = await this.decodeOnce()
+    if (input.error !== undefined) throw input.error
+    return input.value
+  }
+
+  /** Whoever has the value can change it, as when it takes out a field, so it is encoded again. */
+  override readOutput(): unknown {
+    this.captured = undefined
+    return this.output
+  }
+
+  override writeOutput(output: unknown): void {
+    super.writeOutput(output)
+    this.captured = undefined
+  }
+
+  runCore(outcome: Outcome): void {
+    if (this.isOver) {
+      outcome.fail(this.cancelledBy ?? this.hasEnded())
       return
     }
-    try {
-      const result = served.handler(input, this)
-      if (isThenable(result)) this.replyLater(result)
-      else this.reply(result)
-    } catch (thrown) {
-      this.fail(thrown)
+    this.outcome = outcome
+    const input = this.decodeOnce()
+    if (input instanceof Promise) input.then((checked) => this.runHandler(checked))
+    else this.runHandler(input)
+  }
+
+  /** Sends the reply. */
+  succeed(): void {
+    if (this.isOver) return
+    const { spec, id } = this
+    const { outbox } = this.host
+    let waiting: Message | undefined
+    if (id !== 0) {
+      try {
+        if (this.replyMetadata !== undefined) this.sendMetadata()
+        if (outbox.isOverLimit) throw outbox.overLimit()
+        const output = spec.streamsOutput ? noBody : (this.captured ?? this.output)
+        waiting = outbox.send(FrameType.reply, 0, 0, id, spec.output.encoding, output)
+      } catch (cause) {
+        this.fail(unsendableOutput(spec, cause, this.host))
+        return
+      }
+      if (this.running.calls === 1) outbox.flushNow()
+      else outbox.flushSoon()
     }
+    if (waiting === undefined) this.end(undefined, false)
+    else this.endOnceSent(waiting)
   }
 
-  /** Returns the window that the caller has chosen for the output, if any. */
-  readOptions(frame: Frame): number | undefined {
-    if ((frame.flags & FrameFlag.options) === 0) return undefined
-    const fields = Fields.takePrefix(frame, this.session.maxMetadataBytes)
-    if (fields.has('metadata')) this.extra.metadata = fields.get('metadata', isMetadata)
-    if (fields.has('timeoutMs')) {
-      const timeoutMs = Math.max(1, fields.integer('timeoutMs'))
-      this.extra.cancellation = new Cancellation({ timeoutMs }, `The call ${this.method}`, (error) => this.abort(error))
+  /** Sends the error. */
+  fail(thrown: unknown): void {
+    const { host, spec } = this
+    if (this.isOver) {
+      const followsCancellation = thrown instanceof RpcError || (thrown as Error | undefined)?.name === 'AbortError'
+      if (followsCancellation) return
+      host.logger.error({ method: spec.name, err: thrown }, 'A handler failed after its call had ended.')
+      return
     }
-    return fields.has('streamWindowBytes') ? fields.integer('streamWindowBytes', 1, maxWindowBytes) : undefined
+    const error = toPublicError(thrown, spec, host)
+    if (this.id !== 0) {
+      try {
+        this.sendMetadata()
+      } catch (err) {
+        host.logger.error({ method: spec.name, err }, "A reply's metadata cannot be sent.")
+      }
+      sendFailure(host, this.id, error, spec)
+    } else if (error === thrown) host.logger.warn({ method: spec.name, err: error }, 'A one-way message failed.')
+    // Middleware can fail a call whose handler still runs.
+    this.end(error, this.outcome !== undefined)
   }
 
-  /** From here on the peer and the end of the connection can reach the call. */
-  track(): void {
-    const { callee, closedBy } = this.session
-    if (this.isTracked || this.isOver) return
-    this.isTracked = true
-    if (this.id === 0) callee.oneways.add(this)
-    else callee.calls.add(this)
-    if (closedBy !== undefined) this.onConnectionLost(closedBy)
+  /** Sends the whole of the reply's metadata, if it has changed since the last time. Throws if it cannot travel. */
+  sendMetadata(): void {
+    if (this.replyMetadata === undefined || isDeepStrictEqual(this.replyMetadata, this.sentMetadata ?? {})) return
+    const { outbox, terms } = this.host
+    const what = `The reply metadata of ${this.spec.name}`
+    const metadata = copyMetadata(this.replyMetadata, what)
+    const body = encodeFields({ metadata })
+    checkMetadataSize(body.byteLength, terms.maxMetadataBytes, what)
+    outbox.post(FrameType.metadata, this.id, body)
+    this.sentMetadata = metadata
   }
 
-  onHandlerPending(): void {
-    this.handlerIsPending = true
-  }
-
-  /** A handler that outlives its call still takes up room on the connection until here. */
-  onHandlerSettled(): void {
-    const { callee } = this.session
-    this.handlerIsPending = false
-    if (!this.isOver) return
-    callee.abandonedHandlers--
-    if (this.id === 0) callee.onewayWindow.consume(this.cost)
+  onEnd(listener: () => void): void {
+    const run = bindToContext(() => runListener(this.host.logger, 'An onEnd listener', listener, this.spec.name))
+    if (this.isOver) queueMicrotask(run)
+    else if (this.endListeners === undefined) this.endListeners = [run]
+    else this.endListeners.push(run)
   }
 
   onFrame(frame: Frame): void {
+    const { name } = this.spec
     if (frame.type !== FrameType.cancel) {
-      if (this.invocation?.onFrame(frame) !== true) throw unexpectedFrame(frame, this.spec)
+      if (this.streams?.onFrame(frame) !== true) throw unexpectedFrame(frame, this.spec)
     } else if ((frame.flags & FrameFlag.deadline) === 0) {
-      this.cancel(new RpcError('CANCELLED', `The caller cancelled ${this.method}.`))
-    } else this.cancel(new RpcError('DEADLINE_EXCEEDED', `The call ${this.method} ran out of time.`))
+      this.end(new RpcError('CANCELLED', `The caller cancelled ${name}.`), true)
+    } else this.end(new RpcError('DEADLINE_EXCEEDED', `The call ${name} ran out of time.`), true)
   }
 
   onConnectionLost(cause: RpcError): void {
-    this.cancel(new RpcError('CANCELLED', `The call ${this.method} lost its connection. ${cause.message}`, { cause }))
+    const message = `The call ${this.spec.name} lost its connection. ${cause.message}`
+    this.end(new RpcError('CANCELLED', message, { cause }), true)
+  }
+
+  expire(): void {
+    this.abort(timedOut(`The call ${this.spec.name}`, this.timeoutMs))
   }
 
   /** Ends the call from this side while its handler may still run. */
   abort(error: RpcError): void {
     if (this.isOver) return
     this.waitingReply?.drop()
-    if (this.id !== 0) this.session.outbox.post(FrameType.error, this.id, encodeFailure(error, undefined, this.session))
-    this.cancel(error)
+    if (this.id !== 0) sendFailure(this.host, this.id, error, this.spec)
+    this.end(error, true)
   }
 
-  /** Sends the reply's metadata, if the handler has set any since the last time. Throws if it cannot travel. */
-  sendMetadata(): void {
-    const metadata = this.extras?.replyMetadata
-    if (metadata === undefined || this.id === 0) return
-    this.metadataSender ??= new ReplyMetadataSender(this.session, this.id, this.method)
-    this.metadataSender.send(metadata)
-  }
-
-  /** `captured` stands for the value where middleware has delayed the reply. */
-  reply(value: unknown, captured?: Encoded): void {
-    if (this.isOver) return
-    const { outbox, callee } = this.session
-    let waiting: Message | undefined
-    try {
-      if (this.extras !== undefined) this.sendMetadata()
-      if (this.id === 0) waiting = undefined
-      else if (outbox.isOverLimit) throw outbox.overLimit()
-      else if (captured === undefined)
-        waiting = outbox.send(FrameType.reply, 0, this.id, this.spec.output.encoding, value)
-      else waiting = outbox.post(FrameType.reply, this.id, captured)
-    } catch (cause) {
-      this.fail(unsendableOutput(this.spec, cause, this.session))
-      return
+  /** Returns the window that the caller has chosen for the output, if any. */
+  private readOptions(frame: Frame): number | undefined {
+    const fields = Fields.takePrefix(frame, this.host.terms.maxMetadataBytes)
+    if (fields.has('metadata')) {
+      this.deferredMetadata = fields.deferTextMap('metadata')
+      if (this.deferredMetadata === undefined) this.metadata = fields.get('metadata', isMetadata)
     }
-    if (callee.activeCalls === 1) outbox.flushNow()
-    else outbox.flushSoon()
-    if (waiting === undefined) this.end(undefined)
-    else this.endOnceSent(waiting)
-  }
-
-  fail(thrown: unknown): void {
-    const { session, spec } = this
-    if (this.isOver) {
-      const followsCancellation = thrown instanceof RpcError || (thrown as Error | undefined)?.name === 'AbortError'
-      if (!followsCancellation)
-        session.logger.error({ method: spec.name, err: thrown }, 'A handler failed after its call had ended.')
-      return
+    if (fields.has('timeoutMs')) {
+      this.timeoutMs = Math.max(1, fields.integer('timeoutMs'))
+      this.deadline = performance.now() + this.timeoutMs
     }
-    const error = toPublicError(thrown, spec, session)
-    if (this.id !== 0) {
-      try {
-        this.sendMetadata()
-      } catch (err) {
-        session.logger.error({ method: spec.name, err }, "A reply's metadata cannot be sent.")
-      }
-      session.outbox.post(FrameType.error, this.id, encodeFailure(error, spec, session))
-    } else if (error === thrown) session.logger.warn({ method: spec.name, err: error }, 'A one-way message failed.')
-    // Middleware can fail a call whose handler still runs.
-    this.end(error, this.handlerIsPending)
+    return fields.has('streamWindowBytes') ? fields.integer('streamWindowBytes', 1, maxWindowBytes) : undefined
   }
 
-  private replyLater(result: PromiseLike<unknown>): void {
-    this.onHandlerPending()
-    this.track()
-    Promise.resolve(result).then(
-      (value) => {
-        this.onHandlerSettled()
-        this.reply(value)
-      },
-      (thrown) => {
-        this.onHandlerSettled()
-        this.fail(thrown)
-      },
+  /** The frame's memory is about to be reused. From here on the peer, the timer and a close can reach the call. */
+  private outliveFrame(): void {
+    this.deferredMetadata?.keep()
+    if (this.isOver || this.isListed) return
+    this.frame = this.input === undefined ? this.frame?.copy() : undefined
+    this.isListed = true
+    this.running.list(this)
+    if (this.deadline !== Infinity) watchDeadline(this)
+    if (this.host.closedBy !== undefined) this.onConnectionLost(this.host.closedBy)
+  }
+
+  private decodeOnce(): Checked | Promise<Checked> {
+    const { frame, running } = this
+    if (this.input === undefined) {
+      this.frame = undefined
+      this.input = frame === undefined ? { error: this.cancelledBy ?? this.hasEnded() } : this.method.input.read(frame)
+      if (this.input instanceof Promise) this.input = this.awaitTurn(this.input)
+    }
+    if (running.isValidating && !(this.input instanceof Promise)) this.input = this.awaitTurn(this.input)
+    return this.input
+  }
+
+  /** A call that is cancelled gives up its turn, however long its schema takes. */
+  private awaitTurn(input: Checked | Promise<Checked>): Promise<Checked> {
+    return this.running.inTurn(
+      new Promise((resolve) => {
+        this.follow({ onCancelled: (error) => resolve({ error: error as RpcError }) })
+        Promise.resolve(input).then(resolve)
+      }),
     )
+  }
+
+  private runHandler(input: Checked): void {
+    if (this.isOver) return
+    if (input.error !== undefined) {
+      this.takeOutcome()?.fail(input.error)
+      return
+    }
+    let result: unknown
+    this.handlerIsPending = true
+    try {
+      result = this.spec.streamsOutput ? this.runStreaming(input.value) : this.method.handler(input.value, this.view)
+      if (isThenable(result)) {
+        this.awaitHandler(result)
+        return
+      }
+    } catch (thrown) {
+      this.onHandlerFailed(thrown)
+      return
+    }
+    this.onResult(result)
+  }
+
+  private runStreaming(input: unknown): Promise<void> {
+    return (this.streams as HandlerStreams).run(() => this.method.handler(input, this.view))
+  }
+
+  private awaitHandler(result: PromiseLike<unknown>): void {
+    Promise.resolve(result).then(
+      (value) => this.onResult(value),
+      (thrown) => this.onHandlerFailed(thrown),
+    )
+  }
+
+  /** A handler that outlives its call still takes up room on the connection until here. */
+  private onHandlerSettled(): void {
+    this.handlerIsPending = false
+    if (!this.isOver) return
+    this.running.abandonedHandlers--
+    this.release()
+  }
+
+  private onHandlerFailed(thrown: unknown): void {
+    this.onHandlerSettled()
+    const outcome = this.takeOutcome() ?? this
+    outcome.fail(thrown)
+  }
+
+  private onResult(result: unknown): void {
+    const { spec, host } = this
+    this.onHandlerSettled()
+    const outcome = this.takeOutcome()
+    if (outcome === undefined) return
+    if (this.id !== 0 && !spec.streamsOutput) {
+      this.output = result
+      try {
+        // Now, so that middleware sees a failure, and later changes to the value have no effect.
+        if (outcome !== this) this.captured = capture(spec.output.encoding, result, host.outbox.maxDepth)
+        if (this.captured !== undefined) host.outbox.check(this.captured)
+      } catch (cause) {
+        outcome.fail(unsendableOutput(spec, cause, host))
+        return
+      }
+    }
+    outcome.succeed()
   }
 
   private endOnceSent(reply: Message): void {
     this.waitingReply = reply
     reply.onSettled = (error) => {
-      if (error === undefined) this.end(undefined)
-      else if (!this.session.isClosed) this.fail(unsendableOutput(this.spec, error, this.session))
+      if (error === undefined) this.end(undefined, false)
+      else if (this.host.closedBy === undefined) this.fail(unsendableOutput(this.spec, error, this.host))
     }
-    this.track()
   }
 
-  private cancel(error: RpcError): void {
+  private end(error: RpcError | undefined, isCancelled: boolean): void {
     if (this.isOver) return
-    this.waitingReply?.drop()
-    this.end(error, true)
-  }
-
-  private end(error: RpcError | undefined, isCancelled = false): void {
-    const { session } = this
-    const { callee } = session
+    const { running, host } = this
     this.isOver = true
-    if (this.id === 0) {
-      if (this.isTracked) callee.oneways.delete(this)
-      callee.activeOneways--
-    } else {
-      if (this.isTracked) callee.calls.delete(this.id)
-      callee.activeCalls--
+    this.frame = undefined
+    this.waitingReply?.drop()
+    running.count(this, -1)
+    if (this.isListed) {
+      running.unlist(this)
+      unwatchDeadline(this)
     }
-    if (this.handlerIsPending) callee.abandonedHandlers++
-    else if (this.id === 0) callee.onewayWindow.consume(this.cost)
-    session.tally.end(error !== undefined)
-    session.noteProgress()
-    this.extras?.cancellation?.stop()
-    this.invocation?.onEnded(error)
-    if (isCancelled) this.announceCancellation(error as RpcError)
-    if (this.endListeners !== undefined) for (const listener of this.endListeners) this.runEndListener(listener)
+    if (this.handlerIsPending) running.abandonedHandlers++
+    else this.release()
+    host.endpoint.counts.end(error !== undefined)
+    host.noteProgress()
+    this.streams?.close(error ?? this.hasEnded())
+    if (isCancelled) {
+      // `next` does not wait for the handler of a call that has been cancelled.
+      this.takeOutcome()?.fail(error)
+      this.announceCancellation(error as RpcError)
+    }
+    if (this.endListeners !== undefined) for (const listener of this.endListeners) listener()
   }
 
-  private runEndListener(listener: () => void): void {
-    this.session.endpoint.guard('An onEnd listener', listener, this.method)
+  /** The call is over, and its handler has finished. */
+  private release(): void {
+    if (this.id === 0) this.running.onewayWindow.consume(this.cost)
+  }
+
+  private hasEnded(): RpcError {
+    return new RpcError('FAILED_PRECONDITION', `The call ${this.spec.name} has ended.`)
   }
 }

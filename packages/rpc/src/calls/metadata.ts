@@ -1,8 +1,7 @@
 import { types } from 'node:util'
-import { formatBytes, isRecord, RpcError } from '@rdma-rpc/core'
+import { formatBytes, invalid, isRecord, protocolError, RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
-import type { Encoded } from '../wire/encoded.js'
-import { encodeFields } from '../wire/fields.js'
+import type { DeferredField, Fields } from '../wire/fields.js'
 
 export function isMetadata(candidate: unknown): candidate is Metadata {
   return isRecord(candidate) && Object.values(candidate).every(isMetadataValue)
@@ -14,28 +13,36 @@ function isMetadataValue(value: unknown): value is Metadata[string] {
 
 /** Checks a user's metadata, and copies it so that later changes have no effect. Errors give keys, never values. */
 export function copyMetadata(metadata: unknown, what: string): Metadata {
-  if (!isRecord(metadata)) throw new RpcError('INVALID_ARGUMENT', `${what} must be a plain object.`)
-  return Object.fromEntries(
-    Object.entries(metadata).map(([key, value]) => {
-      if (isMetadataValue(value)) return [key, typeof value === 'string' ? value : copyBytes(value)]
-      throw new RpcError(
-        'INVALID_ARGUMENT',
-        `${what} must hold strings or Uint8Arrays, but ${JSON.stringify(key)} does not.`,
-      )
-    }),
-  )
+  if (!isRecord(metadata)) throw invalid(`${what} must be a plain object.`)
+  const copy = { ...metadata }
+  for (const key in copy) {
+    const value = copy[key]
+    if (typeof value === 'string' || !Object.hasOwn(copy, key)) continue
+    if (!types.isUint8Array(value)) {
+      throw invalid(`${what} must hold strings or Uint8Arrays, but ${JSON.stringify(key)} does not.`)
+    }
+    copy[key] = Buffer.isBuffer(value) ? Buffer.from(value) : new Uint8Array(value)
+  }
+  return copy as Metadata
 }
 
-function copyBytes(bytes: Uint8Array): Uint8Array {
-  return Buffer.isBuffer(bytes) ? Buffer.from(bytes) : new Uint8Array(bytes)
-}
-
-/** Encodes fields that hold metadata, within its limit. */
-export function encodeWithinLimit(fields: object, maxMetadataBytes: number, what: string): Encoded {
-  const encoded = encodeFields(fields)
-  if (encoded.byteLength <= maxMetadataBytes) return encoded
+/** `bytes` is the length of the encoded fields that hold the metadata. */
+export function checkMetadataSize(bytes: number, maxMetadataBytes: number, what: string): void {
+  if (bytes <= maxMetadataBytes) return
   throw new RpcError(
     'RESOURCE_EXHAUSTED',
-    `${what} takes ${formatBytes(encoded.byteLength)}, over the limit of ${formatBytes(maxMetadataBytes)}. Raise maxMetadataBytes on both ends, or move it into the payload.`,
+    `${what} takes ${formatBytes(bytes)}, over the limit of ${formatBytes(maxMetadataBytes)}. Raise maxMetadataBytes on both ends, or move it into the payload.`,
   )
+}
+
+/** Nothing is built unless the field has the shape of metadata. */
+export function readMetadata(fields: Fields, key: string): Metadata {
+  const deferred = fields.deferTextMap(key)
+  return deferred === undefined ? fields.get(key, isMetadata) : decodeMetadata(deferred)
+}
+
+export function decodeMetadata(field: DeferredField): Metadata {
+  const metadata = field.decode()
+  if (!isMetadata(metadata)) throw protocolError('its metadata changed while it was read')
+  return metadata
 }

@@ -1,191 +1,359 @@
-import { AsyncResource } from 'node:async_hooks'
-import {
-  Cancellation,
-  callOptionNames,
-  checkFlag,
-  checkInteger,
-  checkOptionNames,
-  isRecord,
-  messageOf,
-  RpcError,
-} from '@rdma-rpc/core'
-import type { CallInfo, CallOptions, Metadata } from '../api/calls.js'
+import { Cancellation, type Frame, FrameFlag, FrameType, RpcError } from '@rdma-rpc/core'
+import type { CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { maxWindowBytes } from '../endpoints/settings.js'
-import { ChannelStream } from '../streams/channel-stream.js'
-import type { ItemSender } from '../streams/item-sender.js'
-import { ItemStream, type StreamOwner } from '../streams/item-stream.js'
-import { checkSource, discardSource, pump, type Source } from '../streams/source.js'
-import { capture, noBody } from '../wire/encoded.js'
-import { CallContext } from './call-context.js'
-import { Delivery, type DeliveryOwner } from './delivery.js'
-import type { Exchange } from './exchange.js'
-import { fromCall, unsendable } from './failure.js'
-import { copyMetadata } from './metadata.js'
-import { chainOf, runChain } from './middleware.js'
+import type { QueuedItem } from '../streams/send-window.js'
+import { bindToContext, runListener } from '../support/callbacks.js'
+import { fromCall } from '../support/nested-errors.js'
+import { keepResolvers, resolvers } from '../support/promises.js'
+import { capture, type Encoded, noBody } from '../wire/encoded.js'
+import { Fields } from '../wire/fields.js'
+import type { Message } from '../wire/message.js'
+import type { Checked, PayloadReader } from '../wire/payload-reader.js'
+import { checkCallOptions, encodeCallOptions } from './call-options.js'
+import { CallRecord } from './call-record.js'
+import { CallView } from './call-view.js'
+import type { Caller, OpenCall } from './caller.js'
+import { CallerStreams } from './caller-streams.js'
+import { connectionLost, decodeFailure, unexpectedFrame, unsendable } from './failure.js'
+import { copyMetadata, readMetadata } from './metadata.js'
+import type { Outcome } from './middleware.js'
+import { Retries } from './retries.js'
 import type { Router } from './router.js'
-import { outputOf } from './validation.js'
 
-/** A call of any kind as its caller and the caller's middleware see it, from the argument to the outcome. */
-export class OutgoingCall extends CallContext implements CallInfo, StreamOwner, DeliveryOwner {
-  readonly side = 'caller'
+/** A call of any kind on its caller's side, from top to bottom: options, middleware, attempts, answer. */
+export class OutgoingCall extends CallRecord implements OpenCall {
   peer: Peer | undefined
-  readonly output: ItemStream | undefined
-  windowBytes: number | undefined
-  // These four are private at run time too, so that a logger which takes a call's fields does not find them.
-  readonly #router: Router
-  readonly #options: CallOptions | undefined
-  /** The streamed input, until something reads it. */
-  #source: Source | undefined
-  #delivery: Delivery | undefined
-  private onMetadata: ((reply: Metadata) => void) | undefined
-  private sawMetadata = false
-  private isSettled = false
   private resolve: ((value: unknown) => void) | undefined
   private reject: ((error: unknown) => void) | undefined
+  private ownView: CallView | undefined
+  private cancellation: Cancellation | undefined
+  private onMetadata: ((reply: Metadata) => void) | undefined
+  private hasReplyMetadata = false
+  private windowBytes: number | undefined
+  private streams: CallerStreams | undefined
+  private retries: Retries | undefined
+  /** Undefined until the argument is encoded. `noBody` if it went straight into the link. */
+  private body: Encoded | undefined
 
-  constructor(router: Router, spec: MethodSpec, options: CallOptions | undefined) {
+  // Of the attempt under way.
+  id = 0
+  private caller: Caller | undefined
+  private reader: PayloadReader | undefined
+  private waiting: Message | undefined
+  private queuedOneway: QueuedItem | undefined
+
+  constructor(
+    private readonly router: Router,
+    spec: MethodSpec,
+    private argument: unknown,
+  ) {
     super(spec)
-    this.#router = router
-    this.#options = options
-    const Output = spec.shape === 'channel' ? ChannelStream : ItemStream
-    if (spec.streamsOutput) this.output = new Output(this, spec.output, outputOf(spec.name))
+  }
+
+  get view(): CallView {
+    this.ownView ??= new CallView(this)
+    return this.ownView
+  }
+
+  get deadline(): number {
+    return this.cancellation === undefined ? Infinity : this.cancellation.deadline
   }
 
   /** Returns the stream of a method with streamed output, and a promise for any other. It never throws. */
-  start(input: unknown): unknown {
-    const returned =
-      this.output !== undefined && this.spec.shape !== 'channel'
-        ? this.output
-        : new Promise((resolve, reject) => {
-            this.resolve = resolve
-            this.reject = reject
-          })
-    this.#router.endpoint.tally.calls++
+  start(options: CallOptions | undefined): unknown {
+    const { spec } = this
+    const { counts, middleware, settings } = this.router.endpoint
+    if (spec.streamsInput || spec.streamsOutput) this.streams = new CallerStreams(this, settings.logger)
+    const returned = spec.streamsOutput && spec.shape !== 'channel' ? this.streams?.output : this.createPromise()
+    counts.calls++
     try {
-      this.run(this.prepare(input))
+      this.streams?.takeSource(this.argument)
+      if (spec.streamsInput) this.body = noBody
+      if (options !== undefined) this.applyOptions(options)
+      middleware.run(this)
+      // Whatever has delayed the call, a later change to the argument must have no effect.
+      if (this.body === undefined && !this.isOver) this.captureArgument()
     } catch (error) {
-      this.fail(error)
+      if (this.ownView === undefined) this.fail(error)
+      else this.abort(error as RpcError)
     }
     return returned
   }
 
-  get sentMetadata(): Metadata | undefined {
-    return this.extras?.metadata
+  async readInput(): Promise<unknown> {
+    return this.spec.streamsInput ? undefined : this.argument
   }
 
-  abort(error: RpcError): void {
-    if (this.isSettled || this.extras?.cancelledBy !== undefined) return
-    const wasRunning = this.#delivery?.cancel(error) === true
-    this.announceCancellation(error)
-    // Middleware that has not called `next` cannot pass the error on.
-    if (!wasRunning) this.fail(error)
+  runCore(outcome: Outcome): void {
+    if (this.isOver) outcome.fail(this.cancelledBy ?? this.cancelled())
+    else {
+      this.outcome = outcome
+      this.attempt()
+    }
   }
 
-  onLeft(): void {
-    this.abort(new RpcError('CANCELLED', `The call ${this.method} was cancelled, as its caller left the loop.`))
+  onFrame(frame: Frame): void {
+    const { type } = frame
+    if (type === FrameType.reply) this.onReply(frame)
+    else if (type === FrameType.error) this.onError(frame)
+    else if (type === FrameType.metadata) this.onReplyMetadata(readMetadata(Fields.of(frame), 'metadata'))
+    else if (this.streams?.onFrame(frame) !== true) throw unexpectedFrame(frame, this.spec)
   }
 
   onAccepted(): void {
-    this.resolve?.(this.output)
+    this.resolve?.(this.streams?.output)
   }
 
-  onReplyMetadata(metadata: Metadata): void {
-    this.sawMetadata = true
-    this.extra.replyMetadata = metadata
-    this.#router.endpoint.guard('An onMetadata listener', () => this.onMetadata?.(metadata), this.method)
+  onConnectionLost(cause: RpcError): void {
+    const neverRan = this.isUnsent
+    const error = connectionLost(this.spec, cause)
+    this.endAttempt(error)
+    if (!this.retry(error, neverRan, true)) this.takeOutcome()?.fail(error)
   }
 
-  onAnswered(): void {
-    if (this.onMetadata !== undefined && !this.sawMetadata) this.onReplyMetadata({})
+  abort(error: RpcError): void {
+    if (this.isOver || this.cancelledBy !== undefined) return
+    // Middleware that is not waiting for `next` cannot pass the error on.
+    const outcome = this.takeOutcome() ?? this
+    this.cancelAttempt(error)
+    this.announceCancellation(error)
+    outcome.fail(error)
   }
 
-  /** Starts reading the source. Returns whether there is one, which no later attempt can read again. */
-  onStarted(exchange: Exchange): boolean {
-    const source = this.#source
-    if (source === undefined) return false
-    this.#source = undefined
-    const sender = exchange.sender as ItemSender
-    pump(source, sender, (error) => this.logCloseError(error)).then(
-      () => exchange.endInput(),
-      (cause) => {
-        if (sender.window.closedBy !== undefined) return
-        this.abort(new RpcError('CANCELLED', `The source of ${this.method} threw: ${messageOf(cause)}`, { cause }))
-      },
-    )
-    return true
+  succeed(): void {
+    if (!this.end(false)) return
+    const items = this.streams?.output
+    items?.complete()
+    this.resolve?.(items ?? this.output)
   }
 
-  /** Everything that the user passed is captured here, before any middleware runs. */
-  private prepare(input: unknown): Delivery {
-    const { spec } = this
-    const router = this.#router
-    const options = this.#options === undefined ? {} : this.#options
-    if (spec.streamsInput && spec.shape !== 'channel') this.#source = checkSource(input, `The input of ${spec.name}`)
-    if (!isRecord(options))
-      throw new RpcError('INVALID_ARGUMENT', `The options of ${spec.name} must be a plain object.`)
-    const { metadata, onMetadata, signal, timeoutMs, parent, waitForReady, streamWindowBytes } =
-      checkOptionNames<CallOptions>(spec.name, options, callOptionNames)
-    if (waitForReady !== undefined) checkFlag(`The waitForReady of ${spec.name}`, waitForReady)
-    if (streamWindowBytes !== undefined) {
-      this.windowBytes = checkInteger(`The streamWindowBytes of ${spec.name}`, streamWindowBytes, 1, maxWindowBytes)
-    }
-    let body = noBody
-    try {
-      if (!spec.streamsInput) body = capture(spec.input.encoding, input, router.endpoint.settings.maxDepth)
-    } catch (cause) {
-      throw unsendable(`The input of ${spec.name}`, cause)
-    }
-    if (metadata !== undefined) this.extra.metadata = copyMetadata(metadata, `The metadata of ${spec.name}`)
-    if (typeof onMetadata === 'function') this.onMetadata = AsyncResource.bind(onMetadata)
-    else if (onMetadata !== undefined) {
-      throw new RpcError('INVALID_ARGUMENT', `The onMetadata of ${spec.name} must be a function.`)
-    }
-    if (signal !== undefined || timeoutMs !== undefined || parent !== undefined) {
-      this.extra.cancellation = new Cancellation({ signal, timeoutMs, parent }, `The call ${spec.name}`, (error) => {
-        if (error.code === 'CANCELLED') this.output?.fail(fromCall(error), true)
-        this.abort(error)
-      })
-    }
-    this.#delivery = new Delivery(this, router, body, waitForReady === true)
-    return this.#delivery
-  }
-
-  private run(delivery: Delivery): void {
-    const chain = chainOf(this.#router.endpoint.settings.use)
-    const running = chain.length === 0 ? delivery.run() : runChain(chain, this, () => delivery.run())
-    running.then(
-      () => this.succeed(delivery.result),
-      (error) => this.fail(error),
-    )
-  }
-
-  private succeed(result: unknown): void {
-    if (!this.settle(false)) return
-    this.output?.complete()
-    this.resolve?.(this.output ?? result)
-  }
-
-  private fail(error: unknown): void {
-    if (!this.settle(true)) return
+  fail(thrown: unknown): void {
+    if (!this.end(true)) return
     // Middleware can throw while the call is still under way.
-    if (this.#delivery?.isRunning)
-      this.#delivery.cancel(new RpcError('CANCELLED', `The call ${this.method} was cancelled.`))
-    this.output?.fail(fromCall(error))
-    this.reject?.(fromCall(error))
+    const outcome = this.takeOutcome()
+    if (outcome !== undefined) {
+      const error = this.cancelled()
+      this.cancelAttempt(error)
+      outcome.fail(error)
+    }
+    this.streams?.output?.fail(fromCall(thrown))
+    this.reject?.(fromCall(thrown))
   }
 
-  private settle(failed: boolean): boolean {
-    if (this.isSettled) return false
-    this.isSettled = true
-    this.#router.endpoint.tally.end(failed)
-    this.extras?.cancellation?.stop()
-    if (this.#source !== undefined) discardSource(this.#source).catch((error) => this.logCloseError(error))
+  private createPromise(): Promise<unknown> {
+    const promise = new Promise(keepResolvers)
+    this.resolve = resolvers.resolve
+    this.reject = resolvers.reject
+    return promise
+  }
+
+  private applyOptions(options: CallOptions): void {
+    const { name } = this.spec
+    checkCallOptions(name, options)
+    const { metadata, onMetadata, signal, timeoutMs, parent } = options
+    this.windowBytes = options.streamWindowBytes
+    if (options.waitForReady === true) this.retries = new Retries(this.router, this.spec, true)
+    if (metadata !== undefined) this.metadata = copyMetadata(metadata, `The metadata of ${name}`)
+    if (onMetadata !== undefined) this.onMetadata = bindToContext(onMetadata)
+    if (signal === undefined && timeoutMs === undefined && parent === undefined) return
+    this.cancellation = new Cancellation(options, `The call ${name}`, (error) => {
+      if (error.code === 'CANCELLED') this.streams?.output?.fail(fromCall(error), true)
+      this.abort(error)
+    })
+  }
+
+  private captureArgument(): void {
+    this.body = noBody
+    try {
+      this.body = capture(this.spec.input.encoding, this.argument, this.router.endpoint.settings.maxDepth)
+    } catch (cause) {
+      throw this.unsendable(cause)
+    }
+  }
+
+  private attempt(): void {
+    const { router, spec } = this
+    if (this.outcome === undefined) return
+    try {
+      if (this.body === undefined && (router.balances || router.retries > 0)) this.captureArgument()
+      const caller = router.pick(spec, this.body?.home)
+      if (caller !== undefined) this.send(caller)
+      else {
+        this.retries ??= new Retries(router, spec, false)
+        this.attemptAfter(this.retries.afterNoConnection())
+      }
+    } catch (error) {
+      this.endAttempt(error as RpcError)
+      this.takeOutcome()?.fail(error)
+    }
+  }
+
+  private attemptAfter(pause: Promise<void>): void {
+    pause.then(
+      () => this.attempt(),
+      (error) => this.takeOutcome()?.fail(error),
+    )
+  }
+
+  private send(caller: Caller): void {
+    const { spec } = this
+    const { outbox, terms, peer } = caller.host
+    const input = this.body ?? this.argument
+    this.body ??= noBody
+    this.peer = peer
+    if (outbox.isOverLimit) throw outbox.overLimit()
+    // Only middleware can ask for the argument again, or have put something else into the metadata.
+    if (this.ownView === undefined) this.argument = undefined
+    const metadata = this.ownView && this.metadata && copyMetadata(this.metadata, `The metadata of ${spec.name}`)
+    const prefix = encodeCallOptions(spec.name, terms, this.deadline, this.windowBytes, metadata ?? this.metadata)
+    const flags = prefix === undefined ? 0 : FrameFlag.options
+    const method = caller.methods.get(spec)
+    if (spec.shape === 'oneway') {
+      this.sendOneway(caller, input, method.id, flags, prefix)
+      return
+    }
+    const id = caller.nextId()
+    this.streams?.attach(caller.host, id, method.output, this.windowBytes)
+    this.id = id
+    this.caller = caller
+    this.reader = method.output
+    caller.calls.add(this)
+    try {
+      this.waiting = outbox.send(FrameType.call, flags, method.id, id, spec.input.encoding, input, prefix)
+    } catch (cause) {
+      throw this.unsendable(cause)
+    }
+    if (this.waiting !== undefined) this.waiting.onSettled = (error) => this.onSendingSettled(error)
+    // A getter in the argument has cancelled the call.
+    if (this.caller === undefined) this.recall(caller, 0)
+    if (caller.calls.size === 1) outbox.flushNow()
+    else outbox.flushSoon()
+    this.streams?.startSource()
+  }
+
+  private sendOneway(caller: Caller, input: unknown, methodId: number, flags: number, prefix?: Uint8Array): void {
+    let queued: QueuedItem | undefined
+    try {
+      queued = caller.oneways.send(this.spec.input.encoding, input, methodId, flags, prefix)
+    } catch (cause) {
+      throw this.unsendable(cause)
+    }
+    if (queued === undefined) this.takeOutcome()?.succeed()
+    else {
+      this.caller = caller
+      this.queuedOneway = queued
+      queued.listener = (error) => {
+        const { closedBy } = caller.host
+        if (error !== undefined && closedBy !== undefined) this.onConnectionLost(closedBy)
+        else if (error !== undefined) this.onSendingSettled(error)
+        else {
+          this.endAttempt(undefined)
+          this.takeOutcome()?.succeed()
+        }
+      }
+    }
+  }
+
+  /** A connection that has closed tells its calls itself. */
+  private onSendingSettled(cause: RpcError | undefined): void {
+    if (cause === undefined || this.caller?.host.closedBy !== undefined) return
+    const error = this.unsendable(cause)
+    this.endAttempt(error)
+    this.takeOutcome()?.fail(error)
+  }
+
+  private onReply(frame: Frame): void {
+    this.endAttempt(undefined)
+    const result = this.spec.streamsOutput ? noResult : (this.reader as PayloadReader).read(frame)
+    if (result instanceof Promise) result.then((checked) => this.onAnswer(checked))
+    else this.onAnswer(result)
+  }
+
+  private onError(frame: Frame): void {
+    const error = decodeFailure(frame, this.spec, (this.caller as Caller).host.source)
+    const neverRan = (frame.flags & FrameFlag.neverRan) !== 0
+    const retryOrFail = (error: RpcError): void => {
+      if (!this.retry(error, neverRan, false)) this.onAnswer({ error })
+    }
+    this.endAttempt(error instanceof Promise ? undefined : error)
+    if (error instanceof Promise) error.then(retryOrFail)
+    else retryOrFail(error)
+  }
+
+  /** The call's reply or error has arrived, and is validated. */
+  private onAnswer(answer: Checked): void {
+    if (this.onMetadata !== undefined && !this.hasReplyMetadata && this.outcome !== undefined) this.onReplyMetadata({})
+    const outcome = this.takeOutcome()
+    if (answer.error !== undefined) outcome?.fail(answer.error)
+    else if (outcome !== undefined) {
+      this.output = answer.value
+      outcome.succeed()
+    }
+  }
+
+  private onReplyMetadata(metadata: Metadata): void {
+    const { onMetadata, router, spec } = this
+    this.hasReplyMetadata = true
+    this.replyMetadata = metadata
+    if (onMetadata === undefined) return
+    runListener(router.endpoint.settings.logger, 'An onMetadata listener', () => onMetadata(metadata), spec.name)
+  }
+
+  /** Returns whether another attempt follows. A region is valid on its own connection only. */
+  private retry(error: RpcError, neverRan: boolean, hasLostConnection: boolean): boolean {
+    if (this.outcome === undefined || this.body?.home !== undefined || this.streams?.isRepeatable === false)
+      return false
+    this.retries ??= new Retries(this.router, this.spec, false)
+    const pause = this.retries.afterFailure(error, neverRan, hasLostConnection)
+    if (pause !== undefined) this.attemptAfter(pause)
+    return pause !== undefined
+  }
+
+  private get isUnsent(): boolean {
+    return this.id === 0 || (this.waiting !== undefined && this.waiting.state !== 'sent')
+  }
+
+  private cancelAttempt(error: RpcError): void {
+    const { caller, queuedOneway } = this
+    this.retries?.stop()
+    if (caller === undefined) return
+    if (queuedOneway !== undefined) caller.oneways.withdraw(queuedOneway)
+    this.endAttempt(error)
+    this.recall(caller, error.code === 'DEADLINE_EXCEEDED' ? FrameFlag.deadline : 0)
+  }
+
+  /** Tells the handler that the call is cancelled, unless it has not left yet. */
+  private recall(caller: Caller, flags: number): void {
+    if (this.isUnsent) this.waiting?.drop()
+    else caller.host.outbox.post(FrameType.cancel, this.id, noBody, flags)
+  }
+
+  private endAttempt(error: RpcError | undefined): void {
+    const { caller } = this
+    if (caller === undefined) return
+    this.caller = undefined
+    this.waiting?.drop()
+    caller.remove(this)
+    this.streams?.detach(error)
+  }
+
+  private end(failed: boolean): boolean {
+    if (this.isOver) return false
+    this.isOver = true
+    this.router.endpoint.counts.end(failed)
+    this.cancellation?.stop()
+    this.streams?.close()
     return true
   }
 
-  private logCloseError(err: unknown): void {
-    this.#router.endpoint.settings.logger.error({ method: this.method, err }, 'A source threw while it was closed.')
+  private unsendable(cause: unknown): RpcError {
+    return unsendable(`The input of ${this.spec.name}`, cause)
+  }
+
+  private cancelled(): RpcError {
+    return new RpcError('CANCELLED', `The call ${this.spec.name} was cancelled.`)
   }
 }
+
+const noResult: Checked = { value: undefined, error: undefined }

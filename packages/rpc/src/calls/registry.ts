@@ -1,20 +1,17 @@
 import { RpcError } from '@rdma-rpc/core'
 import type { Service } from '../contract/contract.js'
 import { compileService, type MethodSpec, type Signature } from '../contract/method-spec.js'
+import { shorten } from '../encoding/faults.js'
 
 export interface Served {
   readonly spec: MethodSpec
   readonly handler: (input: unknown, call: object) => unknown
-  /** Whether a call needs nothing but decoding before its handler runs, and has a single result. */
-  readonly isPlain: boolean
 }
 
 /** The services that an endpoint serves. */
 export class Registry {
   readonly services = new Map<string, Service>()
   private readonly methods = new Map<string, Served>()
-
-  constructor(private readonly hasMiddleware: boolean) {}
 
   /** Adds all of a service's methods, or none. `handlers` may be an instance of a class. */
   add(service: Service, handlers: object): void {
@@ -38,7 +35,7 @@ export class Registry {
     if (differing === undefined) return served
     return new RpcError(
       'FAILED_PRECONDITION',
-      `The ${differing} of ${ours.name} is ${theirs[differing]} for its caller, but ${ours[differing]} for its handler. Build both ends from one contract.`,
+      `The ${differing} of ${ours.name} is ${shorten(theirs[differing], 200)} for its caller, but ${ours[differing]} for its handler. Build both ends from one contract.`,
     )
   }
 
@@ -47,7 +44,6 @@ export class Registry {
     if (typeof handler !== 'function' || handler === Reflect.get(Object.prototype, spec.key)) {
       throw new RpcError('INVALID_ARGUMENT', `The handlers of ${spec.service} lack a function named ${spec.key}.`)
     }
-    const isPlain = !this.hasMiddleware && !spec.streamsInput && !spec.streamsOutput && spec.input.schema === undefined
-    return { spec, handler: handler.bind(handlers), isPlain }
+    return { spec, handler: handler.bind(handlers) }
   }
 }

@@ -1,16 +1,16 @@
 import type { RpcError } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
-import type { Endpoint } from '../endpoints/endpoint.js'
-import type { Session } from '../session/session.js'
+import type { Caller } from './caller.js'
+import type { CallEndpoint } from './host.js'
 
 /** Chooses the connection for each call of a client. */
 export interface Router {
-  readonly endpoint: Endpoint
+  readonly endpoint: CallEndpoint
   readonly retries: number
   /** Whether it has several connections to choose from, so that an argument must be searched for regions first. */
   readonly balances: boolean
-  /** `home` is the connection of a region that the call carries: it is chosen if it is one of this router's. */
-  pick(spec: MethodSpec, home?: object): Session | undefined
+  /** `home` is the outbox of a region that the call carries: its connection is chosen if it is one of this router's. */
+  pick(spec: MethodSpec, home?: object): Caller | undefined
   /** Why `pick` has nothing. */
   unavailable(spec: MethodSpec): RpcError
   /**

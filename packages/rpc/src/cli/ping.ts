@@ -1,9 +1,8 @@
 import { FrameType, RpcError } from '@rdma-rpc/core'
 import type { Peer } from '../api/peer.js'
+import { serves } from '../connection/health.js'
+import { type PeerSession, SessionPeer } from '../connection/peer.js'
 import { reflection, type ServiceDescription } from '../endpoints/reflection.js'
-import { serves } from '../session/health.js'
-import { SessionPeer } from '../session/peer.js'
-import type { Session } from '../session/session.js'
 import { type Command, exitCodes } from './command.js'
 import { connectionFlags, timeoutMsOf, withConnection } from './connection.js'
 import { fetchServices } from './services.js'
@@ -69,7 +68,7 @@ async function refuseUnknownService(peer: Peer, service: string, timeoutMs: numb
 }
 
 /** In microseconds, one ping after another. Their ids count from 1, as the keepalive uses 0. */
-function timeRoundTrips(session: Session, count: number, timeoutMs: number): Promise<Float64Array> {
+function timeRoundTrips(session: PeerSession, count: number, timeoutMs: number): Promise<Float64Array> {
   const times = new Float64Array(count)
   let timer: NodeJS.Timeout
   return new Promise<Float64Array>((resolve, reject) => {

@@ -1,5 +1,5 @@
 import { formatAddress, RpcError, toRpcError } from '@rdma-rpc/core'
-import type { Session } from '../session/session.js'
+import type { Session } from '../connection/session.js'
 import type { Dialler, Target } from './dialler.js'
 import type { Endpoint } from './endpoint.js'
 

@@ -1,14 +1,14 @@
 import { Cancellation, checkObject, invalid, parseAddress, RpcError } from '@rdma-rpc/core'
 import type { BalanceOptions, Connection, ConnectOptions } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
+import { checkChoice, checkMs } from '../support/checks.js'
+import { BackendSet } from './backend-set.js'
 import { ClientConnection, SingleConnection } from './connection.js'
 import type { Target } from './dialler.js'
-import { Fleet } from './fleet.js'
 import { checkEncryptable } from './links.js'
 import { checkConnectOptionNames } from './option-names.js'
 import { Resolver } from './resolver.js'
 import { Balancer } from './routers.js'
-import { checkChoice, checkMs } from './settings.js'
 
 /** Once one server has answered, the others get this long, or as long again as it took, before `connect` resolves. */
 const minWaitForOthersMs = 1000
@@ -19,7 +19,7 @@ export function connect(address: string, options?: ConnectOptions): Promise<Conn
 export function connect(addresses: string[], options?: BalanceOptions): Promise<Connection>
 export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<Connection> {
   checkConnectOptionNames(options)
-  const fleet = new Fleet(options)
+  const backends = new BackendSet(options)
   const { signal, balance = 'round-robin', resolveIntervalMs = 10_000 } = options
   const policy = checkChoice('balance', balance, ['round-robin', 'least-busy'])
   checkMs('resolveIntervalMs', resolveIntervalMs)
@@ -29,28 +29,28 @@ export async function connect(where: string | string[], options: BalanceOptions 
   const what = `Connecting to ${[where].flat().join(', ')}`
 
   if (!Array.isArray(where)) {
-    await reachFirst(fleet, what, signal, async () => addresses.map((address) => ({ address, tls })))
-    return new SingleConnection(fleet)
+    await reachFirst(backends, what, signal, async () => addresses.map((address) => ({ address, tls })))
+    return new SingleConnection(backends)
   }
   if (addresses.length === 0) throw invalid('connect() needs at least one address.')
-  const balancer = new Balancer(fleet, policy)
+  const balancer = new Balancer(backends, policy)
   const resolver = new Resolver(addresses, tls, resolveIntervalMs)
-  await reachFirst(fleet, what, signal, async () => {
+  await reachFirst(backends, what, signal, async () => {
     const targets = await resolver.resolve()
     if (targets.length === 0) throw summarise(resolver.problems)
     return targets
   })
   if (resolver.hasNames) {
-    resolver.watch((targets) => fleet.setTargets(targets))
-    fleet.onTrouble = () => resolver.hurry()
-    fleet.mayGrow = true
+    resolver.watch((targets) => backends.setTargets(targets))
+    backends.onTrouble = () => resolver.hurry()
+    backends.mayGrow = true
   }
-  return new ClientConnection(fleet, balancer, resolver)
+  return new ClientConnection(backends, balancer, resolver)
 }
 
 /** Resolves with at least one server connected. Otherwise it leaves nothing behind. */
 async function reachFirst(
-  fleet: Fleet,
+  backends: BackendSet,
   what: string,
   signal: AbortSignal | undefined,
   findTargets: () => Promise<Target[]>,
@@ -60,27 +60,27 @@ async function reachFirst(
   let timer: NodeJS.Timeout | undefined
   try {
     await new Promise<void>((resolve, reject) => {
-      cancellation = new Cancellation({ signal, timeoutMs: fleet.timeoutMs }, what, (error) => {
-        if (fleet.latest === undefined || signal?.aborted) reject(error)
+      cancellation = new Cancellation({ signal, timeoutMs: backends.timeoutMs }, what, (error) => {
+        if (backends.latest === undefined || signal?.aborted) reject(error)
         else resolve()
       })
       const onAttemptOver = (): void => {
-        if (fleet.latest === undefined || cancellation === undefined) return
+        if (backends.latest === undefined || cancellation === undefined) return
         timer ??= setTimeout(resolve, Math.max(minWaitForOthersMs, performance.now() - startedAt))
       }
       findTargets()
-        .then((targets) => Promise.all(fleet.setTargets(targets).map((attempt) => attempt.then(onAttemptOver))))
-        .then(() => (fleet.latest === undefined ? reject(summarise(fleet.problems)) : resolve()), reject)
+        .then((targets) => Promise.all(backends.setTargets(targets).map((attempt) => attempt.then(onAttemptOver))))
+        .then(() => (backends.latest === undefined ? reject(summarise(backends.problems)) : resolve()), reject)
     })
   } catch (error) {
-    void fleet.close(0)
+    void backends.close(0)
     throw error
   } finally {
     cancellation?.stop()
     cancellation = undefined
     clearTimeout(timer)
   }
-  fleet.release()
+  backends.release()
 }
 
 /** A server's refusal says more than another's absence. */

@@ -5,20 +5,20 @@ import type { Connection, Stats } from '../api/endpoints.js'
 import type { CloseOptions, Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from '../api/peer.js'
 import { createClient } from '../calls/client.js'
 import type { Router } from '../calls/router.js'
+import { graceOf } from '../connection/drain.js'
+import type { Session } from '../connection/session.js'
 import type { Service } from '../contract/contract.js'
-import type { Session } from '../session/session.js'
-import type { Fleet } from './fleet.js'
+import type { BackendSet } from './backend-set.js'
 import type { Resolver } from './resolver.js'
 import { SingleRouter } from './routers.js'
-import { graceOf } from './settings.js'
 
 export class ClientConnection implements Connection {
-  readonly #fleet: Fleet
+  readonly #backends: BackendSet
   readonly #router: Router
   readonly #resolver: Resolver | undefined
 
-  constructor(fleet: Fleet, router: Router, resolver?: Resolver) {
-    this.#fleet = fleet
+  constructor(backends: BackendSet, router: Router, resolver?: Resolver) {
+    this.#backends = backends
     this.#router = router
     this.#resolver = resolver
   }
@@ -28,27 +28,27 @@ export class ClientConnection implements Connection {
   }
 
   add<S extends Service>(service: S, handlers: Handlers<S>, ...surplus: []): this {
-    this.#fleet.endpoint.add(service, handlers, surplus)
+    this.#backends.endpoint.add(service, handlers, surplus)
     return this
   }
 
   peers(): readonly Peer[] {
-    return this.#fleet.ready.map((session) => session.peer)
+    return this.#backends.ready.map((session) => session.peer)
   }
 
   on(event: 'connect' | 'disconnect', listener: (peer: Peer) => void): this {
-    this.#fleet.endpoint.on(event, listener)
+    this.#backends.endpoint.on(event, listener)
     return this
   }
 
   stats(): Stats {
-    return this.#fleet.endpoint.stats()
+    return this.#backends.endpoint.stats()
   }
 
   async close(options?: CloseOptions): Promise<void> {
     const graceMs = graceOf(options)
     this.#resolver?.stop()
-    await this.#fleet.endpoint.stragglers.closeAfter(this.#fleet.close(graceMs), graceMs)
+    await this.#backends.endpoint.orphans.closeAfter(this.#backends.close(graceMs), graceMs)
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -58,15 +58,15 @@ export class ClientConnection implements Connection {
 
 /** A connection to one address. As a peer it stands for the latest session, and fails as that does once it has ended. */
 export class SingleConnection extends ClientConnection implements Peer {
-  readonly #fleet: Fleet
+  readonly #backends: BackendSet
 
-  constructor(fleet: Fleet) {
-    super(fleet, new SingleRouter(fleet))
-    this.#fleet = fleet
+  constructor(backends: BackendSet) {
+    super(backends, new SingleRouter(backends))
+    this.#backends = backends
   }
 
   get #peer(): Peer {
-    return (this.#fleet.latest as Session).peer
+    return (this.#backends.latest as Session).peer
   }
 
   get address(): string {

@@ -12,8 +12,8 @@ import {
   toRpcError,
 } from '@rdma-rpc/core'
 import type { ConnectOptions } from '../api/endpoints.js'
-import { greet } from '../session/handshake.js'
-import { Session } from '../session/session.js'
+import { greet } from '../connection/handshake.js'
+import { Session } from '../connection/session.js'
 import { Fields } from '../wire/fields.js'
 import type { Offer } from './auto-listener.js'
 import type { Endpoint } from './endpoint.js'
@@ -113,7 +113,7 @@ export class Dialler {
 
 async function askForOffer(session: Session): Promise<Offer> {
   session.outbox.post(FrameType.probe, 0)
-  const fields = Fields.of(await session.mailbox.take(FrameType.offer))
+  const fields = Fields.of(await session.handshakeInbox.take(FrameType.offer))
   const offer: Offer = {}
   if (fields.has('rdmaPort')) offer.rdmaPort = fields.integer('rdmaPort', 1, 65_535)
   // A later release may name its sockets otherwise, and its other links still serve.

@@ -1,29 +1,24 @@
+import { channel } from 'node:diagnostics_channel'
 import { invalid, type LinkStats, refuseSurplus } from '@rdma-rpc/core'
 import { EventEmitter } from 'eventemitter3'
 import type { Stats } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
-import { runGuarded } from '../calls/promises.js'
+import { CallCounts } from '../calls/host.js'
+import { MiddlewareChain } from '../calls/middleware.js'
+import { OrphanedHandlers } from '../calls/orphaned-handlers.js'
 import { Registry } from '../calls/registry.js'
-import { Stragglers } from '../calls/stragglers.js'
+import { Keepalive } from '../connection/keepalive.js'
+import type { Session, SessionOwner } from '../connection/session.js'
 import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
-import { Keepalive } from '../session/keepalive.js'
-import type { Session } from '../session/session.js'
-import { connectionClose, connectionOpen } from './diagnostics.js'
+import { forkContext, runListener } from '../support/callbacks.js'
+import { checkChoice } from '../support/checks.js'
 import { pinnedPoolBytes } from './links.js'
 import { reflection } from './reflection.js'
-import { checkChoice, type Settings } from './settings.js'
+import type { Settings } from './settings.js'
 
-export class Tally {
-  calls = 0
-  endedCalls = 0
-  failedCalls = 0
-
-  end(failed: boolean): void {
-    this.endedCalls++
-    if (failed) this.failedCalls++
-  }
-}
+const connectionOpen = channel('rdma-rpc:connection:open')
+const connectionClose = channel('rdma-rpc:connection:close')
 
 /** Kept for the services of later releases. */
 const reservedPrefix = 'rdma-rpc.'
@@ -31,10 +26,11 @@ const reservedPrefix = 'rdma-rpc.'
 type Traffic = Omit<LinkStats, 'pinnedBytes'>
 
 /** What a server and a client's connection have in common: services, open sessions, events and counts. */
-export class Endpoint {
-  readonly registry: Registry
-  readonly tally = new Tally()
-  readonly stragglers = new Stragglers()
+export class Endpoint implements SessionOwner {
+  readonly registry = new Registry()
+  readonly middleware: MiddlewareChain
+  readonly counts = new CallCounts()
+  readonly orphans = new OrphanedHandlers()
   readonly sessions = new Set<Session>()
   private readonly events = new EventEmitter<string>()
   private readonly keepalive: Keepalive | undefined
@@ -44,7 +40,7 @@ export class Endpoint {
     readonly settings: Settings,
     private readonly openEvent: 'connection' | 'connect',
   ) {
-    this.registry = new Registry(settings.use.length > 0)
+    this.middleware = new MiddlewareChain(settings.use)
     this.keepalive = settings.keepalive && new Keepalive(settings.keepalive)
   }
 
@@ -61,7 +57,10 @@ export class Endpoint {
   on(event: string, listener: (peer: never) => void): void {
     checkChoice('The event', event, [this.openEvent, 'disconnect'])
     if (typeof listener !== 'function') throw invalid(`The listener for '${event}' must be a function.`)
-    this.events.on(event, (peer: Peer) => this.guard(`A listener for '${event}'`, () => listener(peer as never)))
+    this.events.on(event, (peer: Peer) => {
+      const run = (): void => forkContext().runInAsyncScope(() => listener(peer as never))
+      runListener(this.settings.logger, `A listener for '${event}'`, run)
+    })
   }
 
   /** For a session whose handshake has just succeeded. Throws if it has ended meanwhile. */
@@ -90,7 +89,7 @@ export class Endpoint {
   }
 
   stats(): Stats {
-    const { calls, endedCalls, failedCalls } = this.tally
+    const { calls, endedCalls, failedCalls } = this.counts
     const traffic = { ...this.endedTraffic }
     let pinnedBytes = 0
     for (const { link } of this.sessions) {
@@ -101,11 +100,6 @@ export class Endpoint {
     if (pinnedBytes > 0) pinnedBytes += pinnedPoolBytes()
     const connections = this.sessions.size
     return { connections, activeCalls: calls - endedCalls, calls, failedCalls, ...traffic, pinnedBytes }
-  }
-
-  /** Runs a user's listener, whose failure is logged and harms nothing else. */
-  guard(what: string, listener: () => unknown, method?: string): void {
-    runGuarded(listener, (err) => this.settings.logger.error({ method, err }, `${what} threw.`))
   }
 }
 

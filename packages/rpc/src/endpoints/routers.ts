@@ -1,10 +1,11 @@
 import type { RpcError } from '@rdma-rpc/core'
+import type { Caller } from '../calls/caller.js'
 import type { Router } from '../calls/router.js'
+import { serves } from '../connection/health.js'
+import type { Session } from '../connection/session.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { serves } from '../session/health.js'
-import type { Session } from '../session/session.js'
+import type { BackendSet } from './backend-set.js'
 import type { Endpoint } from './endpoint.js'
-import type { Fleet } from './fleet.js'
 
 /** Sends every call to the current session of a single address, whatever its health. */
 export class SingleRouter implements Router {
@@ -12,21 +13,21 @@ export class SingleRouter implements Router {
   readonly retries: number
   readonly balances: boolean = false
 
-  constructor(protected readonly fleet: Fleet) {
-    this.endpoint = fleet.endpoint
-    this.retries = fleet.retries
+  constructor(protected readonly backends: BackendSet) {
+    this.endpoint = backends.endpoint
+    this.retries = backends.retries
   }
 
-  pick(_spec: MethodSpec, _home?: object): Session | undefined {
-    return this.fleet.ready[0]
+  pick(_spec: MethodSpec, _home?: object): Caller | undefined {
+    return this.backends.ready[0]?.caller
   }
 
   unavailable(spec: MethodSpec): RpcError {
-    return this.fleet.unavailable(spec)
+    return this.backends.unavailable(spec)
   }
 
   whenChanged(listener: () => void): (() => void) | undefined {
-    return this.fleet.whenChanged(listener)
+    return this.backends.whenChanged(listener)
   }
 }
 
@@ -37,16 +38,17 @@ export class Balancer extends SingleRouter {
   private next = Math.floor(Math.random() * 2 ** 16)
 
   constructor(
-    fleet: Fleet,
+    backends: BackendSet,
     private readonly policy: 'round-robin' | 'least-busy',
   ) {
-    super(fleet)
+    super(backends)
   }
 
   /** Among equally busy servers, least-busy takes turns too. */
-  override pick(spec: MethodSpec, home?: object): Session | undefined {
-    const { ready } = this.fleet
-    if (home !== undefined && ready.includes(home as Session)) return home as Session
+  override pick(spec: MethodSpec, home?: object): Caller | undefined {
+    const { ready } = this.backends
+    const owner = home && ready.find(({ outbox }) => outbox === home)
+    if (owner !== undefined) return owner.caller
     const first = this.next
     let best: Session | undefined
     for (let step = 0; step < ready.length; step++) {
@@ -58,6 +60,6 @@ export class Balancer extends SingleRouter {
       this.next = index + 1
       if (this.policy === 'round-robin') break
     }
-    return best
+    return best?.caller
   }
 }

@@ -13,16 +13,17 @@ import {
 import type { Handlers } from '../api/calls.js'
 import type { EndpointOptions, Server, ServerOptions, Stats } from '../api/endpoints.js'
 import type { CloseOptions, Peer } from '../api/peer.js'
+import { graceOf } from '../connection/drain.js'
 import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
 import { encodeFields } from '../wire/fields.js'
 import { listenAuto, type Offer } from './auto-listener.js'
 import { Endpoint } from './endpoint.js'
+import { Handshakes } from './handshakes.js'
 import { listenLink } from './links.js'
 import { checkServerOptionNames } from './option-names.js'
-import { Reception } from './reception.js'
 import { addReflection } from './reflection.js'
-import { checkSettings, graceOf } from './settings.js'
+import { checkSettings } from './settings.js'
 
 export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}): Server<Auth> {
   checkServerOptionNames(options as ServerOptions<unknown>)
@@ -31,7 +32,7 @@ export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}
 
 class RpcServer<Auth> implements Server<Auth> {
   readonly #endpoint: Endpoint
-  readonly #reception: Reception
+  readonly #handshakes: Handshakes
   readonly #tls: TlsOptions | undefined
   /** Those that are still starting, too. One that fails to start leaves undefined. */
   readonly #listeners = new Set<Promise<LinkListener | undefined>>()
@@ -39,7 +40,7 @@ class RpcServer<Auth> implements Server<Auth> {
 
   constructor(options: ServerOptions<Auth>) {
     this.#endpoint = new Endpoint(checkSettings(options as EndpointOptions), 'connection')
-    this.#reception = new Reception(this.#endpoint, options as ServerOptions<unknown>)
+    this.#handshakes = new Handshakes(this.#endpoint, options as ServerOptions<unknown>)
     const { tls, reflection = true } = options
     this.#tls = tls === undefined ? undefined : { ...checkObject('tls', tls) }
     if (checkFlag('reflection', reflection)) addReflection(this.#endpoint.registry)
@@ -67,16 +68,16 @@ class RpcServer<Auth> implements Server<Auth> {
 
   setServing(serving: boolean, service?: Service): void {
     if (typeof serving !== 'boolean') throw invalid('setServing() takes true or false.')
-    const reception = this.#reception
-    const { health } = reception
-    if (service === undefined) reception.health = { ...health, serving }
+    const handshakes = this.#handshakes
+    const { health } = handshakes
+    if (service === undefined) handshakes.health = { ...health, serving }
     else {
       compileService(service)
       const others = health.notServing.filter((name) => name !== service.name)
-      reception.health = { ...health, notServing: serving ? others : [...others, service.name] }
+      handshakes.health = { ...health, notServing: serving ? others : [...others, service.name] }
     }
-    const body = encodeFields(reception.health)
-    for (const session of reception.clients) session.outbox.post(FrameType.health, 0, body)
+    const body = encodeFields(handshakes.health)
+    for (const session of handshakes.clients) session.outbox.post(FrameType.health, 0, body)
   }
 
   on(event: 'connection' | 'disconnect', listener: (peer: Peer<Auth>) => void): this {
@@ -92,10 +93,10 @@ class RpcServer<Auth> implements Server<Auth> {
     const graceMs = graceOf(options)
     const listeners = [...this.#listeners].map(async (starting) => (await starting)?.close())
     this.#listeners.clear()
-    this.#reception.close()
-    const sessions = this.#reception.clients.map((session) => session.close(graceMs))
+    this.#handshakes.close()
+    const sessions = this.#handshakes.clients.map((session) => session.close(graceMs))
     this.#closed = Promise.all([this.#closed, ...listeners, ...sessions])
-    await this.#endpoint.stragglers.closeAfter(this.#closed, graceMs)
+    await this.#endpoint.orphans.closeAfter(this.#closed, graceMs)
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -104,7 +105,13 @@ class RpcServer<Auth> implements Server<Auth> {
 
   #listenOptions(offer: Offer): ListenOptions {
     const { logger, poll, rdma } = this.#endpoint.settings
-    return { logger, poll, rdma, setupTimeoutMs: this.#reception.timeoutMs, admit: () => this.#reception.admit(offer) }
+    return {
+      logger,
+      poll,
+      rdma,
+      setupTimeoutMs: this.#handshakes.timeoutMs,
+      admit: () => this.#handshakes.admit(offer),
+    }
   }
 
   #checkOpen(address: string): void {

@@ -1,23 +1,14 @@
-import {
-  checkInteger,
-  checkOptionNames,
-  checkRdmaOptions,
-  invalid,
-  type LinkOptions,
-  type Logger,
-  longestTimerMs,
-} from '@rdma-rpc/core'
-import type { Middleware } from '../api/calls.js'
+import { checkInteger, checkOptionNames, checkRdmaOptions, invalid, type Logger, longestTimerMs } from '@rdma-rpc/core'
 import type { EndpointOptions } from '../api/endpoints.js'
-import type { CloseOptions } from '../api/peer.js'
+import type { KeepaliveSettings } from '../connection/keepalive.js'
+import type { ConnectionSettings, Limits } from '../connection/settings.js'
 import { defaultLogger, guardLevel } from '../default-logger.js'
 import { checkExposed } from '../memory/expose.js'
-import type { KeepaliveSettings } from '../session/keepalive.js'
+import { checkChoice, checkMs } from '../support/checks.js'
+import { maxWindowBytes } from '../wire/terms.js'
 
 const KiB = 1024
 const MiB = 1024 * KiB
-
-export const maxWindowBytes = 1024 * MiB
 
 /** Each numeric option of both ends, with its default and its range. */
 const numbers = {
@@ -29,23 +20,20 @@ const numbers = {
   streamWindowBytes: [256 * KiB, 1, maxWindowBytes],
   revokeTimeoutMs: [10_000, 1, longestTimerMs],
   maxCallsPerConnection: [65_536, 1, 2 ** 24],
-} as const
-
-type Numbers = Record<keyof typeof numbers, number>
+} as const satisfies Record<keyof Limits, readonly number[]>
 
 /** An endpoint's options, checked and with their defaults. */
-export interface Settings extends Readonly<Numbers>, LinkOptions {
-  readonly expose: NonNullable<EndpointOptions['expose']>
-  readonly use: readonly Middleware[]
+export interface Settings extends ConnectionSettings {
+  readonly use: NonNullable<EndpointOptions['use']>
   readonly keepalive: KeepaliveSettings | undefined
 }
 
 export function checkSettings(options: EndpointOptions): Settings {
   const { expose = {}, use = [], poll = 'adaptive', rdma = {}, keepalive = {}, logger } = options
   const checked = Object.entries(numbers).map(([name, [fallback, min, max]]) => {
-    return [name, checkInteger(name, options[name as keyof Numbers] ?? fallback, min, max)]
+    return [name, checkInteger(name, options[name as keyof Limits] ?? fallback, min, max)]
   })
-  const limits: Numbers = Object.fromEntries(checked)
+  const limits: Limits = Object.fromEntries(checked)
   if (options.streamWindowBytes === undefined) {
     limits.streamWindowBytes = Math.min(limits.streamWindowBytes, limits.maxBufferedBytes)
   } else if (limits.streamWindowBytes > limits.maxBufferedBytes) {
@@ -65,22 +53,6 @@ export function checkSettings(options: EndpointOptions): Settings {
     keepalive: keepalive === false ? undefined : checkKeepalive(keepalive),
     logger: logger === undefined ? defaultLogger : guardLogger(logger),
   }
-}
-
-export function graceOf(options: CloseOptions | undefined): number {
-  const { graceMs = 5000 } = checkOptionNames('close()', options ?? {}, { graceMs: true })
-  return graceMs === Infinity ? graceMs : checkMs('graceMs', graceMs, 0)
-}
-
-/** A duration that a timer can hold. */
-export function checkMs(name: string, value: unknown, min = 1): number {
-  if (typeof value === 'number' && value >= min && value <= longestTimerMs) return value
-  throw invalid(`${name} must be a number of milliseconds from ${min} to ${longestTimerMs}.`)
-}
-
-export function checkChoice<const T extends string>(name: string, value: unknown, choices: readonly T[]): T {
-  if (choices.includes(value as T)) return value as T
-  throw invalid(`${name} must be one of ${choices.map((choice) => `'${choice}'`).join(', ')}.`)
 }
 
 function checkKeepalive(options: Exclude<EndpointOptions['keepalive'], false | undefined>): KeepaliveSettings {

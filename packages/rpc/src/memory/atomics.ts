@@ -1,11 +1,11 @@
 import { checkBounds, checkInteger, type RemoteKey, RpcError, refuseSurplus } from '@rdma-rpc/core'
-import type { Session } from '../session/session.js'
+import type { PeerGrants } from './peer-grants.js'
 import { checkTarget } from './target.js'
 
 const notCancellable = 'An atomic cannot be cancelled'
 
 export async function fetchAdd(
-  session: Session,
+  grants: PeerGrants,
   region: unknown,
   offset: number,
   add: bigint,
@@ -13,11 +13,11 @@ export async function fetchAdd(
 ): Promise<bigint> {
   refuseSurplus('fetchAdd()', surplus, notCancellable)
   const addend = toWord(add, 'The addend')
-  return atWord(session, region, offset, 'fetchAdd', (key) => session.link.fetchAdd(key, addend))
+  return atWord(grants, region, offset, 'fetchAdd', (key) => grants.host.link.fetchAdd(key, addend))
 }
 
 export async function compareSwap(
-  session: Session,
+  grants: PeerGrants,
   region: unknown,
   offset: number,
   expected: bigint,
@@ -26,17 +26,17 @@ export async function compareSwap(
 ): Promise<bigint> {
   refuseSurplus('compareSwap()', surplus, notCancellable)
   const words = [toWord(expected, 'The expected value'), toWord(next, 'The next value')] as const
-  return atWord(session, region, offset, 'compareSwap', (key) => session.link.compareSwap(key, ...words))
+  return atWord(grants, region, offset, 'compareSwap', (key) => grants.host.link.compareSwap(key, ...words))
 }
 
 async function atWord(
-  session: Session,
+  grants: PeerGrants,
   region: unknown,
   offset: number,
   verb: string,
   operate: (key: RemoteKey) => Promise<bigint>,
 ): Promise<bigint> {
-  const reach = checkTarget(session, region, 'rw', verb)
+  const reach = checkTarget(grants.host, region, 'rw', verb)
   const { granted } = reach
   checkBounds('region', reach.byteLength, checkInteger(`The offset of ${verb}`, offset, Number.MIN_SAFE_INTEGER), 8)
   const addr = granted.addr + BigInt(reach.offset + offset)
@@ -46,11 +46,11 @@ async function atWord(
       `Cannot ${verb} at offset ${offset}: the word is not aligned. It must lie a multiple of 8 bytes into its block.`,
     )
   }
-  session.peerGrants.enter(granted)
+  grants.enter(granted)
   try {
     return await operate({ addr, rkey: granted.rkey })
   } finally {
-    session.peerGrants.leave(granted)
+    grants.leave(granted)
   }
 }
 

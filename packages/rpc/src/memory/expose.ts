@@ -1,6 +1,6 @@
 import { checkOptionNames, holdSpan, isRecord, RpcError } from '@rdma-rpc/core'
-import type { Exposed } from '../api/endpoints.js'
-import type { Session } from '../session/session.js'
+import type { EndpointOptions, Exposed } from '../api/endpoints.js'
+import type { OwnGrants } from './own-grants.js'
 import { checkAccess, Region } from './region.js'
 
 /** Each exposed region's name, with the id of its grant. */
@@ -23,18 +23,21 @@ export function checkExposed(exposed: unknown): Exposed {
 }
 
 /** Grants the peer what the endpoint exposes. */
-export async function exposeRegions(session: Session): Promise<RegionNames> {
-  const { expose } = session.settings
-  const exposed = typeof expose === 'function' ? checkExposed(await expose(session.peer)) : expose
+export async function exposeRegions(
+  grants: OwnGrants,
+  expose: NonNullable<EndpointOptions['expose']>,
+): Promise<RegionNames> {
+  const { peer, logger } = grants.host
+  const exposed = typeof expose === 'function' ? checkExposed(await expose(peer)) : expose
   const names: RegionNames = []
   for (const [name, { span, access }] of Object.entries(exposed)) {
     try {
-      const region = await session.grants.grant(span, access, spanOf(name))
+      const region = await grants.grant(span, access, spanOf(name))
       names.push([name, Region.reachOf(region)?.granted.id as number])
     } catch (err) {
       // Releasing an exposed block takes it from the peers. It must not keep new ones from connecting.
       if (!(err instanceof RpcError) || err.code !== 'FAILED_PRECONDITION') throw err
-      session.logger.warn({ peer: session.address, err }, 'A region is no longer exposed.')
+      logger.warn({ peer: peer.address, err }, 'A region is no longer exposed.')
     }
   }
   return names

@@ -1,24 +1,23 @@
 import { type Frame, protocolError } from '@rdma-rpc/core'
-import type { FixedBody } from '../wire/encoded.js'
+import { fixedSize } from '../wire/encoded.js'
 import { readU64, writeU64 } from '../wire/u64.js'
 import { accesses, type Granted } from './region.js'
 
 /** The most grants that one end may have open on a connection, those being revoked included. */
 export const maxGrants = 65_536
 
+const grantBytes = 24
+
 /** Little-endian: u64 address, u64 length, u32 rkey, u8 access, three zeros. The grant's id is the frame's call id. */
-export const grantBody: FixedBody<Granted> = {
-  byteLength: 24,
-  write(view, at, { addr, byteLength, rkey, access }) {
-    view.setBigUint64(at, addr, true)
-    writeU64(view, at + 8, byteLength)
-    view.setUint32(at + 16, rkey, true)
-    view.setUint32(at + 20, accesses.indexOf(access), true)
-  },
-}
+export const grantEncoder = fixedSize<Granted>(grantBytes, (view, at, { addr, byteLength, rkey, access }) => {
+  view.setBigUint64(at, addr, true)
+  writeU64(view, at + 8, byteLength)
+  view.setUint32(at + 16, rkey, true)
+  view.setUint32(at + 20, accesses.indexOf(access), true)
+})
 
 export function decodeGrant({ memory: { view }, start, length, callId }: Frame): Granted {
-  if (length < grantBody.byteLength) throw protocolError('a grant is too short')
+  if (length < grantBytes) throw protocolError('a grant is too short')
   const addr = view.getBigUint64(start, true)
   const byteLength = readU64(view, start + 8)
   const rkey = view.getUint32(start + 16, true)

@@ -1,17 +1,17 @@
 import { type Frame, FrameType, IdTable, protocolError, RpcError } from '@rdma-rpc/core'
-import type { Session } from '../session/session.js'
+import { ChunkScheduler, type Direction } from './chunk-scheduler.js'
 import { decodeGrant, maxGrants } from './grant-frames.js'
+import type { MemoryHost } from './host.js'
 import { allows, checkAccess, type Granted, Region } from './region.js'
-import { type Direction, TransferWindow } from './transfer-window.js'
 
 /** What the peer has granted to this end, and which of it is in use. */
 export class PeerGrants {
   private readonly open = new IdTable<Granted>()
   private readonly exposed = new Map<string, Granted | undefined>()
   private users = 0
-  private readonly windows: Partial<Record<Direction, TransferWindow>> = {}
+  private readonly schedulers: Partial<Record<Direction, ChunkScheduler>> = {}
 
-  constructor(private readonly session: Session) {}
+  constructor(readonly host: MemoryHost) {}
 
   get isIdle(): boolean {
     return this.users === 0
@@ -41,25 +41,25 @@ export class PeerGrants {
   }
 
   region(name: string, access: unknown): Region {
-    const { session } = this
+    const { host } = this
     checkAccess(access, "A region's access")
     const granted = this.exposed.get(name)
     const quoted = JSON.stringify(String(name))
     if (granted === undefined) {
       const names = [...this.exposed.keys()].slice(0, 20).map((known) => JSON.stringify(known))
       const remedy = names.length > 0 ? `It exposes ${names.join(', ')}.` : 'Add it to the `expose` option there.'
-      throw new RpcError('NOT_FOUND', `The peer at ${session.address} exposes no region ${quoted}. ${remedy}`)
+      throw new RpcError('NOT_FOUND', `The peer at ${host.address} exposes no region ${quoted}. ${remedy}`)
     }
     if (!allows(granted.access, access)) {
       const message = `The region ${quoted} is exposed with the access '${granted.access}', not '${access}'.`
       throw new RpcError('PERMISSION_DENIED', message)
     }
-    return new Region({ session, granted, access, offset: 0, byteLength: granted.byteLength })
+    return new Region({ host, granted, access, offset: 0, byteLength: granted.byteLength })
   }
 
-  windowFor(direction: Direction): TransferWindow {
-    this.windows[direction] ??= new TransferWindow(this.session.link)
-    return this.windows[direction]
+  schedulerFor(direction: Direction): ChunkScheduler {
+    this.schedulers[direction] ??= new ChunkScheduler(this.host.link)
+    return this.schedulers[direction]
   }
 
   /** A revocation is not acknowledged between `enter` and `leave`. */
@@ -72,11 +72,11 @@ export class PeerGrants {
     this.users--
     if (--granted.users > 0) return
     if (granted.isRevoked) this.acknowledge(granted)
-    this.session.noteProgress()
+    this.host.noteProgress()
   }
 
   private acknowledge(granted: Granted): void {
     this.open.delete(granted.id)
-    this.session.outbox.signal(FrameType.revoked, granted.id)
+    this.host.outbox.postNow(FrameType.revoked, granted.id)
   }
 }

@@ -2,9 +2,9 @@ import { inspect } from 'node:util'
 import { type Access, type RemoteKey, RpcError, subspanLength } from '@rdma-rpc/core'
 import type { Peer, RemoteRegion } from '../api/peer.js'
 import { regionReferenceBytes, TravelsByReference } from '../encoding/encoding.js'
-import type { Session } from '../session/session.js'
 import type { Referable } from '../wire/encoded.js'
 import { readU64, writeU64 } from '../wire/u64.js'
+import type { MemoryHost } from './host.js'
 
 /** One grant, as either end of its connection knows it. */
 export interface Granted extends RemoteKey {
@@ -17,9 +17,14 @@ export interface Granted extends RemoteKey {
   users: number
 }
 
+export interface GrantTable {
+  readonly host: MemoryHost
+  find(id: number): Granted | undefined
+}
+
 /** What a region stands for, out of its user's reach. */
 export interface Reach {
-  readonly session: Session
+  readonly host: MemoryHost
   readonly granted: Granted
   readonly access: Access
   readonly offset: number
@@ -55,7 +60,7 @@ export class Region extends TravelsByReference implements Referable {
   }
 
   get peer(): Peer {
-    return this.#reach.session.peer
+    return this.#reach.host.peer
   }
 
   get access(): Access {
@@ -75,7 +80,7 @@ export class Region extends TravelsByReference implements Referable {
   }
 
   get home(): object {
-    return this.#reach.session
+    return this.#reach.host.outbox
   }
 
   subspan(offset: number, length?: number): Region {
@@ -101,7 +106,7 @@ export class Region extends TravelsByReference implements Referable {
 }
 
 /** The reverse of `reference`. A grant that was revoked while its region was under way gives a region that is stale. */
-export function readRegion(session: Session, view: DataView, at: number): Region {
+export function readRegion(ours: GrantTable, theirs: GrantTable, view: DataView, at: number): Region {
   const id = view.getUint32(at, true)
   const isOurs = view.getUint8(at + 4) === 0
   const access = accesses[view.getUint8(at + 5)]
@@ -109,7 +114,7 @@ export function readRegion(session: Session, view: DataView, at: number): Region
   const byteLength = readU64(view, at + 16)
   const end = offset + byteLength
   if (access === undefined || !Number.isSafeInteger(end)) throw new Error('a region is malformed')
-  const granted = (isOurs ? session.grants : session.peerGrants).find(id) ?? {
+  const granted = (isOurs ? ours : theirs).find(id) ?? {
     id,
     isOurs,
     access,
@@ -120,7 +125,7 @@ export function readRegion(session: Session, view: DataView, at: number): Region
     users: 0,
   }
   if (end > granted.byteLength || !allows(granted.access, access)) throw new Error('a region exceeds its grant')
-  return new Region({ session, granted, access, offset, byteLength })
+  return new Region({ host: ours.host, granted, access, offset, byteLength })
 }
 
 export function revoked(): RpcError {

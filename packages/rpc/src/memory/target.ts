@@ -1,10 +1,10 @@
 import { type Access, RpcError } from '@rdma-rpc/core'
-import type { Session } from '../session/session.js'
 import { foreignRegion } from '../wire/encoded.js'
+import { checkOpen, type MemoryHost } from './host.js'
 import { allows, type Reach, Region, revoked } from './region.js'
 
 /** Makes every check that the peer's card would, since a failure there costs the connection. `verb` is for errors. */
-export function checkTarget(session: Session, region: unknown, access: Access, verb: string): Reach {
+export function checkTarget(host: MemoryHost, region: unknown, access: Access, verb: string): Reach {
   const reach = Region.reachOf(region)
   if (reach === undefined) {
     throw new RpcError(
@@ -12,8 +12,8 @@ export function checkTarget(session: Session, region: unknown, access: Access, v
       `Cannot ${verb}: the first argument is no region. Get one from peer.region(), or from a grant that the peer sent.`,
     )
   }
-  if (reach.session !== session) throw foreignRegion()
-  session.checkOpen(verb)
+  if (reach.host !== host) throw foreignRegion()
+  checkOpen(host, verb)
   if (reach.granted.isOurs) {
     throw new RpcError('INVALID_ARGUMENT', `Cannot ${verb}: the region is this end's own memory. Use its span.`)
   }

@@ -1,13 +1,13 @@
 import { Cancellation, checkCancellable, type Extent, type Hold, holdSpan, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Cancellable } from '../api/calls.js'
-import { fromCall } from '../calls/failure.js'
-import type { Session } from '../session/session.js'
+import { fromCall } from '../support/nested-errors.js'
+import type { ChunkScheduler, ChunkSource, Direction } from './chunk-scheduler.js'
+import type { PeerGrants } from './peer-grants.js'
 import { type Reach, revoked } from './region.js'
 import { checkTarget } from './target.js'
-import type { ChunkSource, Direction, TransferWindow } from './transfer-window.js'
 
 export function transfer(
-  session: Session,
+  grants: PeerGrants,
   direction: Direction,
   region: unknown,
   spans: unknown,
@@ -15,8 +15,8 @@ export function transfer(
 ): Promise<void> {
   return new Promise((resolve, reject) => {
     if (options !== undefined) checkCancellable(`${direction}()`, options)
-    const remote = checkTarget(session, region, direction === 'read' ? 'r' : 'w', direction)
-    new Transfer(direction, remote, resolve, reject).start(Array.isArray(spans) ? spans : [spans], options)
+    const remote = checkTarget(grants.host, region, direction === 'read' ? 'r' : 'w', direction)
+    new Transfer(grants, direction, remote, resolve, reject).start(Array.isArray(spans) ? spans : [spans], options)
   })
 }
 
@@ -26,7 +26,7 @@ export function transfer(
  */
 class Transfer implements ChunkSource {
   private readonly holds: Hold[] = []
-  private readonly window: TransferWindow
+  private readonly scheduler: ChunkScheduler
   private cancellation: Cancellation | undefined
   private hasFailed = false
   private chunksUnderWay = 0
@@ -36,12 +36,13 @@ class Transfer implements ChunkSource {
   private startedBytes = 0
 
   constructor(
+    private readonly grants: PeerGrants,
     private readonly direction: Direction,
     private readonly remote: Reach,
     private readonly resolve: () => void,
     private readonly reject: (error: RpcError) => void,
   ) {
-    this.window = remote.session.peerGrants.windowFor(direction)
+    this.scheduler = grants.schedulerFor(direction)
   }
 
   start(spans: readonly unknown[], options: Cancellable | undefined): void {
@@ -56,7 +57,7 @@ class Transfer implements ChunkSource {
     } catch (error) {
       this.fail(error)
     }
-    if (this.hasChunksLeft) this.window.add(this)
+    if (this.hasChunksLeft) this.scheduler.add(this)
     else this.endIfDone()
   }
 
@@ -82,19 +83,18 @@ class Transfer implements ChunkSource {
   }
 
   private startChunk(): void {
-    const { session, granted, offset } = this.remote
+    const { host, granted, offset } = this.remote
     const key = { addr: granted.addr + BigInt(offset + this.startedBytes), rkey: granted.rkey }
-    const chunk = this.cutChunk(session.link.chunkBytes)
-    const moving = this.direction === 'read' ? session.link.read(key, chunk) : session.link.write(key, chunk)
+    const chunk = this.cutChunk(host.link.chunkBytes)
+    const moving = this.direction === 'read' ? host.link.read(key, chunk) : host.link.write(key, chunk)
     if (moving === undefined) this.endIfDone()
     else this.awaitChunk(moving, chunk.byteLength)
   }
 
   private awaitChunk(moving: Promise<void>, byteLength: number): void {
-    const { session, granted } = this.remote
     this.chunksUnderWay++
-    this.window.onChunkStarted(byteLength)
-    session.peerGrants.enter(granted)
+    this.scheduler.onChunkStarted(byteLength)
+    this.grants.enter(this.remote.granted)
     moving.then(
       () => this.onChunkEnded(byteLength),
       (error) => {
@@ -118,11 +118,10 @@ class Transfer implements ChunkSource {
   }
 
   private onChunkEnded(bytes: number): void {
-    const { session, granted } = this.remote
     this.chunksUnderWay--
     // The next chunks start first, so that a closing connection does not look idle between two.
-    this.window.onChunkEnded(bytes)
-    session.peerGrants.leave(granted)
+    this.scheduler.onChunkEnded(bytes)
+    this.grants.leave(this.remote.granted)
     this.endIfDone()
   }
 

@@ -1,6 +1,6 @@
 import { RpcError } from '@rdma-rpc/core'
 import type { Channel } from '../api/calls.js'
-import { handled } from '../calls/promises.js'
+import { handled } from '../support/promises.js'
 import type { ItemSender } from './item-sender.js'
 import { ItemStream } from './item-stream.js'
 

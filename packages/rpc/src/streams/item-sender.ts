@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import { keepOutOfLogs, type RpcError } from '@rdma-rpc/core'
 import type { Encoding } from '../encoding/index.js'
 import { capture, type Encoded } from '../wire/encoded.js'
-import type { Pending, SendWindow } from './send-window.js'
+import type { QueuedItem, SendWindow } from './send-window.js'
 
 /** The peer chooses the window. However large that is, a sender lets the event loop turn after this much. */
 const maxBurstBytes = 512 * 1024
@@ -27,12 +27,10 @@ export class ItemSender {
 
   /** Goes after what waits already. Returns a promise unless the item has left, and the next may follow. */
   send(value: unknown): Promise<void> | undefined {
-    const { window } = this
-    if (!window.isReady) return this.sendEncoded(this.encode(value))
     try {
-      return this.follow(window.write(this.encoding, value)) ?? this.pauseAfterBurst()
+      return this.follow(this.window.send(this.encoding, value)) ?? this.pauseAfterBurst()
     } catch (cause) {
-      throw this.refuse(cause)
+      throw this.window.closedBy ?? this.refuse(cause)
     }
   }
 
@@ -40,7 +38,7 @@ export class ItemSender {
   trySend(value: unknown): boolean {
     if (!this.window.isReady) return false
     try {
-      this.window.write(this.encoding, value)?.message.stopBorrowing()
+      this.window.send(this.encoding, value)?.message?.stopBorrowing()
     } catch (cause) {
       throw this.refuse(cause)
     }
@@ -53,15 +51,6 @@ export class ItemSender {
       return capture(this.encoding, value, this.window.maxDepth)
     } catch (cause) {
       throw this.refuse(cause)
-    }
-  }
-
-  sendEncoded(body: Encoded): Promise<void> | undefined {
-    try {
-      this.window.check(body)
-      return this.follow(this.window.post(body))
-    } catch (cause) {
-      throw this.window.closedBy ?? this.refuse(cause)
     }
   }
 
@@ -85,10 +74,10 @@ export class ItemSender {
     return nextTurn()
   }
 
-  private follow(pending: Pending | undefined): Promise<void> | undefined {
-    if (pending === undefined) return undefined
+  private follow(queued: QueuedItem | undefined): Promise<void> | undefined {
+    if (queued === undefined) return undefined
     return new Promise((resolve, reject) => {
-      pending.listener = (error) => {
+      queued.listener = (error) => {
         if (error === undefined) resolve()
         // A lost connection closes the window next, with the error that names the call.
         else if (error.code !== 'INVALID_ARGUMENT') queueMicrotask(() => reject(this.window.closedBy ?? error))

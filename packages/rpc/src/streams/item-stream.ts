@@ -1,7 +1,6 @@
 import { type Frame, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
-import { decode, type Subject, undecodable, validate } from '../calls/validation.js'
-import type { PayloadSpec } from '../contract/method-spec.js'
-import type { Session } from '../session/session.js'
+import type { PayloadReader } from '../wire/payload-reader.js'
+import type { StreamHost } from './host.js'
 import { PullStream } from './pull-stream.js'
 import { ReceiveWindow } from './receive-window.js'
 
@@ -15,55 +14,50 @@ export interface StreamOwner {
 
 /** The items that a peer sends on one call. */
 export class ItemStream extends PullStream<unknown> {
-  readonly #payload: PayloadSpec
+  readonly #owner: StreamOwner
   private readonly items = new Queue<unknown>()
   private readonly costs = new Queue<number>()
   private bufferedBytes = 0
   /** Of the connection's budget: the window, or what is buffered where a large item has passed it. */
   private chargedBytes = 0
   private sawEnd = false
-  private wire: { readonly session: Session; readonly window: ReceiveWindow } | undefined
+  #wire: { readonly host: StreamHost; readonly window: ReceiveWindow; readonly reader: PayloadReader } | undefined
 
-  constructor(
-    protected readonly owner: StreamOwner,
-    payload: PayloadSpec,
-    private readonly subject: Subject,
-  ) {
+  constructor(owner: StreamOwner) {
     super()
-    this.#payload = payload
-    const { schema } = payload
-    if (schema !== undefined) this.check = (item) => validate(schema, item, subject)
+    this.#owner = owner
   }
 
   /** Throws if the connection has no room for another window. */
-  attach(session: Session, callId: number, windowBytes?: number): void {
-    const window = new ReceiveWindow(session, callId, windowBytes)
-    if (!session.budget.take(window.size)) throw session.budget.exhausted()
+  attach(host: StreamHost, callId: number, reader: PayloadReader, windowBytes?: number): void {
+    const window = new ReceiveWindow(host, callId, windowBytes)
+    if (!host.budget.take(window.size)) throw host.budget.exhausted()
     this.chargedBytes = window.size
-    this.wire = { session, window }
+    this.#wire = { host, window, reader }
+    if (reader.validates) this.check = (item) => reader.validate(item)
   }
 
   /** What is buffered is the user's from here on. */
   detach(): void {
-    this.wire?.window.close()
-    this.wire?.session.budget.give(this.chargedBytes)
+    this.#wire?.window.close()
+    this.#wire?.host.budget.give(this.chargedBytes)
     this.chargedBytes = 0
-    this.wire = undefined
+    this.#wire = undefined
   }
 
   onItem(frame: Frame): void {
-    if (this.wire === undefined) return
+    if (this.#wire === undefined) return
     if (this.sawEnd) throw protocolError('it sent an item after the end of its stream')
-    const { session, window } = this.wire
+    const { host, window, reader } = this.#wire
     const cost = window.arrive(frame.length)
     if (this.ending !== undefined) return
-    if (this.bufferedBytes + cost > this.chargedBytes && !this.chargeExcess(session, window, cost)) return
-    try {
-      this.items.push(decode(this.#payload, frame, session.source))
-    } catch (cause) {
-      this.finish({ error: undecodable(this.subject, cause), isBadItem: true })
+    if (this.bufferedBytes + cost > this.chargedBytes && !this.chargeExcess(host, window, cost)) return
+    const item = reader.decode(frame)
+    if (item.error !== undefined) {
+      this.finish({ error: item.error, isBadItem: true })
       return
     }
+    this.items.push(item.value)
     this.costs.push(cost)
     this.bufferedBytes += cost
     this.notify()
@@ -87,12 +81,12 @@ export class ItemStream extends PullStream<unknown> {
   protected take(): unknown {
     const cost = this.costs.shift() as number
     this.bufferedBytes -= cost
-    if (this.wire !== undefined) {
-      const { session, window } = this.wire
+    if (this.#wire !== undefined) {
+      const { host, window } = this.#wire
       window.consume(cost)
       const excess = this.chargedBytes - Math.max(this.bufferedBytes, window.size)
       if (excess > 0) {
-        session.budget.give(excess)
+        host.budget.give(excess)
         this.chargedBytes -= excess
       }
     }
@@ -106,16 +100,16 @@ export class ItemStream extends PullStream<unknown> {
   }
 
   protected onAbandoned(error: RpcError | undefined): void {
-    if (error === undefined) this.owner.onLeft()
-    else this.owner.abort(error)
+    if (error === undefined) this.#owner.onLeft()
+    else this.#owner.abort(error)
   }
 
   /** The last item of a window may pass it. One that is awaited or small is let through, whatever other streams hold. */
-  private chargeExcess(session: Session, window: ReceiveWindow, cost: number): boolean {
+  private chargeExcess(host: StreamHost, window: ReceiveWindow, cost: number): boolean {
     const excess = this.bufferedBytes + cost - this.chargedBytes
-    if (session.budget.take(excess)) this.chargedBytes += excess
+    if (host.budget.take(excess)) this.chargedBytes += excess
     else if (!this.isAwaited && cost > window.size) {
-      this.owner.abort(session.budget.exhausted())
+      this.#owner.abort(host.budget.exhausted())
       return false
     }
     return true

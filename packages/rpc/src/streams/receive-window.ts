@@ -1,30 +1,9 @@
-import { FrameType, formatBytes, protocolError, RpcError } from '@rdma-rpc/core'
-import type { Session } from '../session/session.js'
+import { FrameType, protocolError } from '@rdma-rpc/core'
+import { fixedSize } from '../wire/encoded.js'
+import type { StreamHost } from './host.js'
 import { itemOverheadBytes } from './send-window.js'
 
-/** What all streams of a connection may hold unread. */
-export class BufferBudget {
-  private usedBytes = 0
-
-  constructor(private readonly maxBytes: number) {}
-
-  take(bytes: number): boolean {
-    if (this.usedBytes + bytes > this.maxBytes) return false
-    this.usedBytes += bytes
-    return true
-  }
-
-  give(bytes: number): void {
-    this.usedBytes -= bytes
-  }
-
-  exhausted(): RpcError {
-    return new RpcError(
-      'RESOURCE_EXHAUSTED',
-      `The connection's streams take all of its ${formatBytes(this.maxBytes)} for unread items. End some, lower streamWindowBytes or raise maxBufferedBytes.`,
-    )
-  }
-}
+const creditEncoder = fixedSize<number>(4, (view, at, bytes) => view.setUint32(at, bytes, true))
 
 /** The receiving end of one stream's flow control. */
 export class ReceiveWindow {
@@ -34,9 +13,9 @@ export class ReceiveWindow {
   private open = true
 
   constructor(
-    private readonly session: Session,
+    private readonly host: StreamHost,
     private readonly callId: number,
-    readonly size = session.settings.streamWindowBytes,
+    readonly size = host.settings.streamWindowBytes,
   ) {
     this.credit = size
   }
@@ -52,13 +31,11 @@ export class ReceiveWindow {
   consume(cost: number): void {
     this.consumed += cost
     if (this.consumed * 2 < this.size || !this.open) return
-    const amount = Buffer.allocUnsafe(4)
-    amount.writeUInt32LE(this.consumed)
+    const { outbox } = this.host
+    outbox.send(FrameType.credit, 0, 0, this.callId, creditEncoder, this.consumed)
+    outbox.flushNow()
     this.credit += this.consumed
     this.consumed = 0
-    const { outbox } = this.session
-    outbox.post(FrameType.credit, this.callId, { parts: [amount], byteLength: 4, home: undefined })
-    outbox.flushNow()
   }
 
   close(): void {

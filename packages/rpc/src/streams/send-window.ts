@@ -1,24 +1,21 @@
 import { type Frame, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
-import type { Encoding } from '../encoding/index.js'
-import type { Session } from '../session/session.js'
-import type { Encoded } from '../wire/encoded.js'
-import { Message } from '../wire/message.js'
+import { capture, type Encoder } from '../wire/encoded.js'
+import { type Message, messageOverheadBytes } from '../wire/message.js'
+import type { StreamHost } from './host.js'
 
 /** Charged for each item beside its bytes, so that empty items are bounded too. */
 export const itemOverheadBytes = 32
 
-/** An item that is not in the link yet. */
-export class Pending {
+/** An item that is not in the link yet: it waits for credit, and then perhaps in the outbox. */
+export class QueuedItem {
   /** Called once, when the item has left or with the reason why it never will. Not after `withdraw`. */
   listener: ((error: RpcError | undefined) => void) | undefined
+  /** Set once it waits in the outbox. */
+  message: Message | undefined
+  /** Hands it to the outbox. Undefined from then on, and once it is withdrawn. */
+  write: (() => Message | undefined) | undefined
   /** Its share of the outbox's `parkedBytes`. */
   parkedBytes = 0
-
-  constructor(
-    readonly message: Message,
-    /** Undefined once it is withdrawn, or if it went straight to the outbox. */
-    public body: Encoded | undefined,
-  ) {}
 }
 
 /**
@@ -36,16 +33,16 @@ export class SendWindow {
   /** The cost of what has been written since the event loop is last known to have turned. */
   burstBytes = 0
   private credit: number
-  private readonly parked = new Queue<Pending>()
-  private inOutbox: Pending | undefined
+  private readonly parked = new Queue<QueuedItem>()
+  private inOutbox: QueuedItem | undefined
   /** Set while a value is encoded, which can run a getter that sends on this very stream. */
   private busy = false
 
   constructor(
-    private readonly session: Session,
+    private readonly host: StreamHost,
     private readonly type: number,
     private readonly callId: number,
-    private readonly size = session.peerWindowBytes,
+    private readonly size = host.terms.peerWindowBytes,
   ) {
     this.credit = size
   }
@@ -59,53 +56,33 @@ export class SendWindow {
   }
 
   get maxDepth(): number {
-    return this.session.outbox.maxDepth
+    return this.host.outbox.maxDepth
   }
 
-  /** Only while `isReady`. Throws if the value cannot travel. */
-  write(encoding: Encoding, value: unknown, methodId = 0): Pending | undefined {
-    const { outbox } = this.session
+  /** Returns the item unless it has left. Throws if it cannot travel, or if too much waits already. */
+  send(encoder: Encoder, value: unknown, methodId = 0, flags = 0, prefix?: Uint8Array): QueuedItem | undefined {
+    if (this.closedBy !== undefined) throw this.closedBy
     if (this.beforeFirstItem !== undefined) this.announce()
+    if (!this.isReady) return this.park(encoder, value, methodId, flags, prefix)
     this.busy = true
     try {
-      const waiting = outbox.send(this.type, methodId, this.callId, encoding, value)
-      const cost = outbox.lastBytes + itemOverheadBytes
-      this.credit -= cost
-      this.burstBytes += cost
-      outbox.flushFirst()
-      return waiting === undefined ? undefined : this.watch(new Pending(waiting, undefined))
+      const waiting = this.write(encoder, value, methodId, flags, prefix)
+      return waiting === undefined ? undefined : this.watch(new QueuedItem(), waiting)
     } finally {
       this.busy = false
       if (this.parked.length > 0) queueMicrotask(() => this.advance())
     }
   }
 
-  /** Sends a captured item after those before it. Throws if it cannot travel, or if too much waits already. */
-  post(body: Encoded, methodId = 0, flags = 0): Pending | undefined {
-    const { outbox } = this.session
-    if (this.closedBy !== undefined) throw this.closedBy
-    if (this.beforeFirstItem !== undefined) this.announce()
-    const pending = new Pending(new Message(this.type, flags, methodId, this.callId, body), body)
-    if (this.isReady) return this.release(pending) ? undefined : pending
-    if (outbox.isOverLimit) throw outbox.overLimit()
-    this.charge(pending, pending.message.heldBytes)
-    this.parked.push(pending)
-    return pending
-  }
-
-  check(body: Encoded): void {
-    this.session.outbox.check(body)
-  }
-
   /** Takes back an item that has not left. */
-  withdraw(pending: Pending): void {
-    pending.listener = undefined
-    pending.body = undefined
-    pending.message.drop()
-    if (pending === this.inOutbox) this.onSettled(pending, false, undefined)
-    else if (pending.parkedBytes > 0) {
+  withdraw(item: QueuedItem): void {
+    item.listener = undefined
+    item.write = undefined
+    item.message?.drop()
+    if (item === this.inOutbox) this.onSettled(item, false, undefined)
+    else if (item.parkedBytes > 0) {
       // Its place in the queue still counts, until the items before it have gone.
-      this.charge(pending, pending.message.heldBytes - pending.message.byteLength)
+      this.charge(item, messageOverheadBytes)
       this.advance()
     }
   }
@@ -122,13 +99,13 @@ export class SendWindow {
     if (this.closedBy !== undefined) return
     this.closedBy = error
     const unsent = this.parked.takeAll()
-    for (const pending of unsent) this.charge(pending, 0)
+    for (const item of unsent) this.charge(item, 0)
     if (this.inOutbox !== undefined) unsent.unshift(this.inOutbox)
     this.inOutbox = undefined
     this.hasLostItems = unsent.length > 0
-    for (const pending of unsent) {
-      pending.message.drop()
-      pending.listener?.(error)
+    for (const item of unsent) {
+      item.message?.drop()
+      item.listener?.(error)
     }
     this.onChange?.()
   }
@@ -139,46 +116,69 @@ export class SendWindow {
     beforeFirstItem?.()
   }
 
-  private charge(pending: Pending, parkedBytes: number): void {
-    this.session.outbox.parkedBytes += parkedBytes - pending.parkedBytes
-    pending.parkedBytes = parkedBytes
+  private write(
+    encoder: Encoder,
+    value: unknown,
+    methodId: number,
+    flags: number,
+    prefix?: Uint8Array,
+  ): Message | undefined {
+    const { outbox } = this.host
+    const waiting = outbox.send(this.type, flags, methodId, this.callId, encoder, value, prefix)
+    const cost = outbox.lastBytes + itemOverheadBytes
+    this.credit -= cost
+    this.burstBytes += cost
+    outbox.flushFirst()
+    return waiting
   }
 
-  /** Hands an item to the outbox, and tells whether it has left. */
-  private release(pending: Pending): boolean {
-    const { message, body } = pending
-    if (body === undefined) return false
-    this.credit -= message.byteLength + itemOverheadBytes
-    if (this.session.outbox.postMessage(message, body) === undefined) return true
-    this.watch(pending)
-    return false
+  private park(encoder: Encoder, value: unknown, methodId: number, flags: number, prefix?: Uint8Array): QueuedItem {
+    const { outbox } = this.host
+    const body = capture(encoder, value, outbox.maxDepth)
+    outbox.check(body)
+    if (this.closedBy !== undefined) throw this.closedBy
+    if (outbox.isOverLimit) throw outbox.overLimit()
+    const item = new QueuedItem()
+    item.write = this.write.bind(this, encoder, body, methodId, flags, prefix)
+    this.charge(item, body.byteLength + (prefix?.length ?? 0) + messageOverheadBytes)
+    this.parked.push(item)
+    return item
   }
 
-  private watch(pending: Pending): Pending {
-    this.inOutbox = pending
-    pending.message.onSettled = (error) => this.onSettled(pending, error === undefined, error)
-    return pending
+  private charge(item: QueuedItem, parkedBytes: number): void {
+    this.host.outbox.parkedBytes += parkedBytes - item.parkedBytes
+    item.parkedBytes = parkedBytes
   }
 
-  private onSettled(pending: Pending, hasLeft: boolean, error: RpcError | undefined): void {
+  private watch(item: QueuedItem, message: Message): QueuedItem {
+    this.inOutbox = item
+    item.message = message
+    message.onSettled = (error) => this.onSettled(item, error === undefined, error)
+    return item
+  }
+
+  private onSettled(item: QueuedItem, hasLeft: boolean, error: RpcError | undefined): void {
     this.inOutbox = undefined
     // The peer never sees a message that was given up, so it will return no credit for it.
-    if (!hasLeft) this.credit += pending.message.byteLength + itemOverheadBytes
-    pending.listener?.(error)
+    if (!hasLeft) this.credit += (item.message as Message).byteLength + itemOverheadBytes
+    item.listener?.(error)
     this.advance()
   }
 
   private advance(): void {
-    if (this.session.isClosed || this.busy) return
-    for (let pending = this.parked.peek(); pending !== undefined; pending = this.parked.peek()) {
-      const isWithdrawn = pending.body === undefined
-      if (!isWithdrawn && (this.credit <= 0 || this.inOutbox !== undefined)) break
+    if (this.host.closedBy !== undefined || this.busy) return
+    for (let item = this.parked.peek(); item !== undefined; item = this.parked.peek()) {
+      const { write } = item
+      if (write !== undefined && (this.credit <= 0 || this.inOutbox !== undefined)) break
       this.parked.shift()
-      this.charge(pending, 0)
-      if (this.release(pending)) pending.listener?.(undefined)
+      this.charge(item, 0)
+      item.write = undefined
+      const waiting = write?.()
+      if (waiting === undefined) item.listener?.(undefined)
+      else this.watch(item, waiting)
     }
     if (!this.isIdle) return
-    this.session.noteProgress()
+    this.host.noteProgress()
     this.onChange?.()
   }
 }

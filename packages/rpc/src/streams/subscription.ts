@@ -156,5 +156,5 @@ export class Subscription<T> extends PullStream<T> {
 
 /** A message that fails later ends its call, which closes the window. */
 function send(sender: ItemSender, body: Encoded): void {
-  sender.sendEncoded(body)?.catch(() => {})
+  sender.send(body)?.catch(() => {})
 }

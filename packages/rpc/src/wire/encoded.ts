@@ -1,28 +1,15 @@
-import { ByteView, RpcError } from '@rdma-rpc/core'
+import { ByteView, keepOutOfLogs, RpcError } from '@rdma-rpc/core'
 import { totalBytes } from '../encoding/binary.js'
 import { borrowAboveBytes, type Encoding, type MessageSink } from '../encoding/encoding.js'
 
-/** A message's body outside any send buffer. */
-export interface Encoded {
-  readonly parts: readonly Uint8Array[]
-  readonly byteLength: number
-  /** The only connection on which it can travel, if it refers to a region. */
-  readonly home: object | undefined
-}
-
-/** A body whose length is known, so that it can be written in place. */
-export interface FixedBody<Value> {
-  readonly byteLength: number
-  write(view: DataView, at: number, value: Value): void
-}
+export type Encoder = Pick<Encoding, 'encode'>
 
 /** What the wire needs to know of a region. */
 export interface Referable {
+  /** The outbox of its connection. */
   readonly home: object
   reference(): Uint8Array
 }
-
-export const noBody: Encoded = { parts: [], byteLength: 0, home: undefined }
 
 export function foreignRegion(): RpcError {
   return new RpcError(
@@ -63,12 +50,23 @@ class Scratch {
 
 export const scratch = new Scratch()
 
-class Capture implements MessageSink, Encoded {
-  parts = noBody.parts
+export const noParts: readonly Uint8Array[] = []
+
+/** A message's body outside any send buffer. It is the sink of its own encoding, and never changes afterwards. */
+export class Encoded implements MessageSink {
+  parts = noParts
   byteLength = 0
+  /** The outbox of the only connection on which it can travel, if it refers to a region. */
   home: object | undefined
 
-  constructor(readonly maxDepth: number) {}
+  constructor(readonly maxDepth = 0) {}
+
+  static of(parts: readonly Uint8Array[], home?: object): Encoded {
+    const encoded = new Encoded()
+    encoded.commitParts(parts)
+    encoded.home = home
+    return encoded
+  }
 
   get memory(): ByteView {
     return scratch.memory
@@ -82,7 +80,7 @@ class Capture implements MessageSink, Encoded {
     this.commitParts([scratch.take(end)])
   }
 
-  commitParts(parts: Uint8Array[]): void {
+  commitParts(parts: readonly Uint8Array[]): void {
     this.parts = parts
     this.byteLength = totalBytes(parts)
   }
@@ -93,17 +91,38 @@ class Capture implements MessageSink, Encoded {
     return (region as Referable).reference()
   }
 }
+keepOutOfLogs(Encoded)
+
+export const noBody = new Encoded()
 
 /** Encodes a value now, to be sent later or more than once. Large binary values stay borrowed. */
-export function capture(encoding: Encoding, value: unknown, maxDepth: number): Encoded {
-  const captured = new Capture(maxDepth)
-  encoding.encode(value, captured)
+export function capture(encoder: Encoder, value: unknown, maxDepth: number): Encoded {
+  if (value instanceof Encoded) return value
+  const captured = new Encoded(maxDepth)
+  encoder.encode(value, captured)
   return captured
 }
 
 /** For senders that cannot tell the user when the borrowing ends. */
 export function withoutBorrowing(encoded: Encoded): Encoded {
   if (encoded.byteLength <= borrowAboveBytes) return encoded
-  const parts = encoded.parts.map((part) => (part.byteLength > borrowAboveBytes ? Buffer.from(part) : part))
-  return { parts, byteLength: encoded.byteLength, home: encoded.home }
+  return Encoded.of(copyBorrowed(encoded.parts), encoded.home)
+}
+
+export function copyBorrowed(parts: readonly Uint8Array[]): Uint8Array[] {
+  return parts.map((part) => (part.byteLength > borrowAboveBytes ? Buffer.from(part) : part))
+}
+
+/** For the protocol's own bodies of one length. */
+export function fixedSize<Value>(
+  byteLength: number,
+  write: (view: DataView, at: number, value: Value) => void,
+): Encoder {
+  return {
+    encode(value, sink) {
+      const at = sink.reserve(byteLength)
+      write(sink.memory.view, at, value as Value)
+      sink.commit(at + byteLength)
+    },
+  }
 }

@@ -1,8 +1,8 @@
 import { FrameType, keepOutOfLogs, type RpcError } from '@rdma-rpc/core'
-import { type Encoded, withoutBorrowing } from './encoded.js'
+import { copyBorrowed, type Encoded, noParts } from './encoded.js'
 
 /** Roughly the heap that a waiting message takes beside its body, so that empty ones are bounded too. */
-const overheadBytes = 256
+export const messageOverheadBytes = 256
 
 /** A message that waits for its turn, or is partly sent. */
 export class Message {
@@ -23,26 +23,27 @@ export class Message {
     readonly methodId: number,
     readonly callId: number,
     body: Encoded,
+    prefix: Uint8Array | undefined,
   ) {
-    this.parts = body.parts
-    this.byteLength = body.byteLength
-    this.remainingBytes = body.byteLength
+    this.parts = prefix === undefined ? body.parts : [prefix, ...body.parts]
+    this.byteLength = body.byteLength + (prefix?.length ?? 0)
+    this.remainingBytes = this.byteLength
   }
 
   get heldBytes(): number {
-    return this.byteLength + overheadBytes
+    return this.byteLength + messageOverheadBytes
   }
 
   /** Copies what the body borrows. */
   stopBorrowing(): void {
-    this.parts = withoutBorrowing({ parts: this.parts, byteLength: this.byteLength, home: undefined }).parts
+    this.parts = copyBorrowed(this.parts)
   }
 
   /** Nothing more is read from the body, so whatever it borrowed is the user's again. */
   drop(): void {
     if (this.state === 'waiting') this.state = 'dropped'
     this.onSettled = undefined
-    this.parts = []
+    this.parts = noParts
   }
 
   settle(error: RpcError | undefined): void {
@@ -78,4 +79,9 @@ keepOutOfLogs(Message)
 /** Frames of one call keep their order, as do one-way messages; others may pass them while they are large. */
 export function belongsToCall(type: number): boolean {
   return type <= FrameType.oneway
+}
+
+/** Whether the body is a user's payload, which `maxMessageBytes` bounds. */
+export function carriesPayload(type: number): boolean {
+  return type <= FrameType.reply || type === FrameType.item || type === FrameType.oneway
 }

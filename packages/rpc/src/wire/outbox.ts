@@ -8,10 +8,11 @@ import {
   writeFrameHeader,
 } from '@rdma-rpc/core'
 import { totalBytes } from '../encoding/binary.js'
-import type { Encoding, MessageSink } from '../encoding/encoding.js'
+import type { MessageSink } from '../encoding/encoding.js'
+import { valueEncoding } from '../encoding/index.js'
 import { Backlog } from './backlog.js'
-import { type Encoded, type FixedBody, foreignRegion, noBody, type Referable, scratch } from './encoded.js'
-import { Message } from './message.js'
+import { Encoded, type Encoder, foreignRegion, noBody, noParts, type Referable, scratch } from './encoded.js'
+import { carriesPayload, Message } from './message.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
 const maxExcessMessages = 1 << 18
@@ -28,7 +29,7 @@ export class Outbox implements MessageSink {
   /** The smaller of both ends' limits, once the handshake has told the peer's. */
   maxMessageBytes = 0
   maxDepth = 0
-  /** The length of the body that `send` encoded last. */
+  /** The length of the body of the latest `send`, with its prefix. */
   lastBytes = 0
   /** What waits in send windows, and counts as unsent too. */
   parkedBytes = 0
@@ -45,7 +46,9 @@ export class Outbox implements MessageSink {
   /** Where the encoding put the body: in the link from `start` (if not -1) to `end`, else in `parts`. */
   private start = -1
   private end = 0
-  private parts = noBody.parts
+  private parts = noParts
+  /** The room that the value being encoded must leave before it. */
+  private prefixBytes = 0
 
   constructor(
     private readonly link: FrameBatchSender,
@@ -72,74 +75,59 @@ export class Outbox implements MessageSink {
     )
   }
 
-  /** Encodes a user's value. Returns the message if it has to wait. The caller chooses when to flush. */
-  send(type: number, methodId: number, callId: number, encoding: Encoding, value: unknown): Message | undefined {
-    // The header comes afterwards: encoding can run a getter that makes a call of its own.
-    encoding.encode(value, this)
-    const { start, end } = this
-    if (start < 0) return this.sendParts(type, methodId, callId)
-    this.lastBytes = end - start
-    if (end - start > this.maxMessageBytes || this.backlog.holdsUp(type, callId)) {
-      this.parts = [Buffer.from(this.memory.bytes.subarray(start, end))]
-      return this.sendParts(type, methodId, callId)
+  /**
+   * The one way to send. `value` may be `Encoded` already, and `prefix` goes before it. Returns the message if it has
+   * to wait; that never settles before the caller has returned. The caller chooses when to flush.
+   */
+  send(
+    type: number,
+    flags: number,
+    methodId: number,
+    callId: number,
+    encoder: Encoder,
+    value: unknown,
+    prefix?: Uint8Array,
+  ): Message | undefined {
+    const prefixBytes = prefix === undefined ? 0 : prefix.length
+    let body = value instanceof Encoded ? value : this.encode(encoder, value, prefixBytes)
+    // Only now, as encoding can run a getter that makes a call of its own.
+    const mustWait = this.backlog.holdsUp(type, callId)
+    if (body === undefined && (mustWait || this.end - this.start > this.maxMessageBytes)) body = this.takeFromLink()
+    if (body !== undefined) {
+      if (carriesPayload(type)) this.check(body)
+      if (mustWait || !this.copyToLink(body, prefixBytes)) {
+        return this.enqueue(new Message(type, flags, methodId, callId, body, prefix))
+      }
     }
-    writeFrameHeader(this.memory.view, start - frameHeaderBytes, end - start, type, 0, methodId, callId)
-    this.link.commit(end)
+    const { view, bytes } = this.memory
+    const start = this.start - prefixBytes
+    if (prefix !== undefined) bytes.set(prefix, start)
+    this.lastBytes = this.end - start
+    writeFrameHeader(view, start - frameHeaderBytes, this.lastBytes, type, flags, methodId, callId)
+    this.link.commit(this.end)
     return undefined
+  }
+
+  /** Sends one of the protocol's own frames, in a batch with the others of this tick. */
+  post(type: number, callId: number, body = noBody, flags = 0, methodId = 0): void {
+    this.send(type, flags, methodId, callId, valueEncoding, body)
+    this.flushSoon()
+  }
+
+  /** The same for an empty frame that the peer waits for. */
+  postNow(type: number, callId: number): void {
+    this.send(type, 0, 0, callId, valueEncoding, noBody)
+    this.flushNow()
   }
 
   /** Throws unless a user's captured value may travel on this connection. */
   check(body: Encoded): void {
-    if (body.home !== undefined && body.home !== this.owner) throw foreignRegion()
+    if (body.home !== undefined && body.home !== this) throw foreignRegion()
     if (body.byteLength <= this.maxMessageBytes) return
     throw new RpcError(
       'RESOURCE_EXHAUSTED',
       `A message of ${formatBytes(body.byteLength)} is over the limit of ${formatBytes(this.maxMessageBytes)}. Raise maxMessageBytes on both ends, or send it as a stream.`,
     )
-  }
-
-  /** Returns the message if it has to wait. It never settles before the caller has returned. */
-  post(type: number, callId: number, body = noBody, flags = 0, methodId = 0): Message | undefined {
-    return this.postMessage(new Message(type, flags, methodId, callId, body), body)
-  }
-
-  postMessage(message: Message, body: Encoded): Message | undefined {
-    const { type, callId, byteLength } = message
-    const canGo = byteLength === totalBytes(body.parts) && !this.backlog.holdsUp(type, callId)
-    const start = canGo ? this.reserveInLink(byteLength) : -1
-    if (start < 0) return this.enqueue(message)
-    const { view, bytes } = this.link.sendMemory
-    message.copyInto(bytes, start, byteLength)
-    writeFrameHeader(view, start - frameHeaderBytes, byteLength, type, message.flags, message.methodId, callId)
-    this.link.commit(start + byteLength)
-    this.flushSoon()
-    return undefined
-  }
-
-  /** Writes a frame that belongs to no call. The caller chooses when to flush. */
-  postFixed<Value>(type: number, id: number, body: FixedBody<Value>, value: Value): void {
-    const { byteLength } = body
-    const start = this.reserve(byteLength)
-    const { view } = this.memory
-    body.write(view, start, value)
-    if (this.start < 0) {
-      this.post(type, id, { parts: [scratch.take(start + byteLength)], byteLength, home: undefined })
-      return
-    }
-    writeFrameHeader(view, start - frameHeaderBytes, byteLength, type, 0, 0, id)
-    this.link.commit(start + byteLength)
-  }
-
-  /** Sends an empty frame that belongs to no call, and that someone waits for. */
-  signal(type: number, id: number): void {
-    const start = this.reserveInLink(0)
-    if (start < 0) {
-      this.post(type, id)
-      return
-    }
-    writeFrameHeader(this.link.sendMemory.view, start - frameHeaderBytes, 0, type, 0, 0, id)
-    this.link.commit(start)
-    this.flushNow()
   }
 
   /** For a frame that has nothing to wait for. */
@@ -184,13 +172,9 @@ export class Outbox implements MessageSink {
   }
 
   reserve(bytes: number): number {
-    const start = this.reserveInLink(bytes)
-    this.start = start
-    if (start >= 0) {
-      this.memory = this.link.sendMemory
-      return start
-    }
+    if (this.reserveInLink(this.prefixBytes, bytes)) return this.start
     const at = scratch.reserve(bytes)
+    this.start = -1
     this.memory = scratch.memory
     return at
   }
@@ -208,29 +192,57 @@ export class Outbox implements MessageSink {
   }
 
   referTo(region: object): Uint8Array {
-    if ((region as Referable).home !== this.owner) throw foreignRegion()
+    if ((region as Referable).home !== this) throw foreignRegion()
     return (region as Referable).reference()
   }
 
-  private sendParts(type: number, methodId: number, callId: number): Message | undefined {
-    const body = { parts: this.parts, byteLength: totalBytes(this.parts), home: undefined }
-    this.parts = noBody.parts
-    this.lastBytes = body.byteLength
-    this.check(body)
-    return this.post(type, callId, body, 0, methodId)
+  /** Returns the body, unless it lies in the link. */
+  private encode(encoder: Encoder, value: unknown, prefixBytes: number): Encoded | undefined {
+    const outerPrefixBytes = this.prefixBytes
+    this.prefixBytes = prefixBytes
+    try {
+      encoder.encode(value, this)
+    } finally {
+      this.prefixBytes = outerPrefixBytes
+    }
+    if (this.start >= 0) return undefined
+    const body = Encoded.of(this.parts)
+    this.parts = noParts
+    return body
   }
 
-  /** Returns the offset of the body, after the room for its header, or -1. */
-  private reserveInLink(bytes: number): number {
-    if (!this.direct || bytes > this.maxBodyBytes) return -1
-    const at = this.link.reserve(frameHeaderBytes + bytes)
-    if (at >= 0) return at + frameHeaderBytes
-    this.state = 'full'
-    this.direct = false
-    return -1
+  private takeFromLink(): Encoded {
+    return Encoded.of([Buffer.from(this.memory.bytes.subarray(this.start, this.end))])
+  }
+
+  /** A body whose borrowed part was detached is left to the backlog, which fails it. */
+  private copyToLink({ parts, byteLength }: Encoded, prefixBytes: number): boolean {
+    if (byteLength !== totalBytes(parts) || !this.reserveInLink(prefixBytes, byteLength)) return false
+    let at = this.start
+    for (const part of parts) {
+      if (part.length > 0) this.memory.bytes.set(part, at)
+      at += part.length
+    }
+    this.end = at
+    return true
+  }
+
+  /** On success `start` is where the payload goes in `memory`, after the room for its header and prefix. */
+  private reserveInLink(prefixBytes: number, bytes: number): boolean {
+    if (!this.direct || prefixBytes + bytes > this.maxBodyBytes) return false
+    const at = this.link.reserve(frameHeaderBytes + prefixBytes + bytes)
+    if (at < 0) {
+      this.state = 'full'
+      this.direct = false
+      return false
+    }
+    this.start = at + frameHeaderBytes + prefixBytes
+    this.memory = this.link.sendMemory
+    return true
   }
 
   private enqueue(message: Message): Message | undefined {
+    this.lastBytes = message.byteLength
     if (this.state === 'closed') return undefined
     this.direct = false
     this.backlog.add(message)

@@ -1,5 +1,22 @@
-import { FrameType, protocolError, RpcError } from '@rdma-rpc/core'
-import type { Session } from './session.js'
+import { checkOptionNames, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
+import type { CloseOptions } from '../api/peer.js'
+import { checkMs } from '../support/checks.js'
+import type { Outbox } from '../wire/outbox.js'
+
+export interface DrainHost {
+  readonly outbox: Outbox
+  readonly address: string
+  readonly closedBy: RpcError | undefined
+  /** Whether this end's own calls and transfers have ended, and all that it sent has left. */
+  readonly isQuiet: boolean
+  readonly isServing: boolean
+  abort(error: RpcError, farewell: RpcError): void
+}
+
+export function graceOf(options: CloseOptions | undefined): number {
+  const { graceMs = 5000 } = checkOptionNames('close()', options ?? {}, { graceMs: true })
+  return graceMs === Infinity ? graceMs : checkMs('graceMs', graceMs, 0)
+}
 
 /**
  * A graceful close, asked for by either end or by both. The end that closes sends `drain`, and goes on serving until
@@ -14,7 +31,7 @@ export class Drain {
   private timer: NodeJS.Timeout | undefined
   private immediate: NodeJS.Immediate | undefined
 
-  constructor(private readonly session: Session) {}
+  constructor(private readonly host: DrainHost) {}
 
   /** A later call can only bring the end forward. */
   closeWithin(graceMs: number): void {
@@ -22,7 +39,7 @@ export class Drain {
       this.finish()
       return
     }
-    if (!this.isClosing) this.session.outbox.post(FrameType.drain, 0)
+    if (!this.isClosing) this.host.outbox.post(FrameType.drain, 0)
     this.isClosing = true
     if (performance.now() + graceMs >= this.deadline) return
     this.deadline = performance.now() + graceMs
@@ -43,7 +60,7 @@ export class Drain {
 
   /** Not at once: the end of one call often leads to the next frame within the same turn. */
   checkSoon(): void {
-    if (this.session.isClosed) return
+    if (this.host.closedBy !== undefined) return
     this.immediate ??= setImmediate(() => {
       this.immediate = undefined
       this.check()
@@ -56,19 +73,19 @@ export class Drain {
   }
 
   private check(): void {
-    const { caller, callee, outbox, peerGrants } = this.session
-    if (caller.calls.size > 0 || !outbox.isEmpty || !peerGrants.isIdle) return
+    const { outbox, isQuiet, isServing } = this.host
+    if (!isQuiet) return
     if (this.peerIsClosing && !this.hasDrained) {
       this.hasDrained = true
       outbox.post(FrameType.drained, 0)
     }
-    if (this.peerHasDrained && callee.activeCalls + callee.activeOneways === 0) this.finish()
+    if (this.peerHasDrained && !isServing) this.finish()
   }
 
   private finish(): void {
-    const { session } = this
-    session.abort(
-      new RpcError('CANCELLED', `The connection to ${session.address} was closed by this end.`),
+    const { host } = this
+    host.abort(
+      new RpcError('CANCELLED', `The connection to ${host.address} was closed by this end.`),
       new RpcError('UNAVAILABLE', 'It is shutting down.'),
     )
   }

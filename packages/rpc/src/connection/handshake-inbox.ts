@@ -8,8 +8,15 @@ import {
   RpcError,
 } from '@rdma-rpc/core'
 import { maxFieldsBytes } from '../wire/fields.js'
-import type { FrameHandler } from '../wire/inbox.js'
-import type { Session } from './session.js'
+import type { FrameHandler, Inbox } from '../wire/inbox.js'
+import type { ConnectionSettings } from './settings.js'
+
+export interface HandshakeHost extends FrameHandler {
+  readonly settings: ConnectionSettings
+  readonly inbox: Inbox
+  readonly closedBy: RpcError | undefined
+  onFault(thrown: unknown): void
+}
 
 /** Room in a hello beside the credentials. */
 const helloOverheadBytes = 4096
@@ -18,8 +25,8 @@ const frameOverheadBytes = 256
 
 const needNoOrder = new Set<number>([FrameType.grant, FrameType.revoke, FrameType.revoked, FrameType.ping])
 
-/** Takes a connection's frames until it opens: the handshake awaits its own, and the rest are kept for the session. */
-export class Mailbox implements FrameHandler {
+/** Takes a connection's frames until it opens: the handshake awaits its own, and the rest are kept for the host. */
+export class HandshakeInbox implements FrameHandler {
   /** What may be kept at once. Little, until the peer is trusted. */
   maxBytes: number
   private isTrusted = false
@@ -28,13 +35,13 @@ export class Mailbox implements FrameHandler {
   private wake: (() => void) | undefined
   private interrupt: ((error: RpcError) => void) | undefined
 
-  constructor(private readonly session: Session) {
-    this.maxBytes = session.settings.maxMetadataBytes + helloOverheadBytes
+  constructor(private readonly host: HandshakeHost) {
+    this.maxBytes = host.settings.maxMetadataBytes + helloOverheadBytes
   }
 
   /** The peer may grant memory now, and send messages of any size. */
   trust(): void {
-    const { inbox, settings } = this.session
+    const { inbox, settings } = this.host
     this.isTrusted = true
     inbox.maxBytes = settings.maxMessageBytes + maxFieldsBytes
     this.maxBytes = inbox.maxBytes + settings.maxBufferedBytes
@@ -43,7 +50,7 @@ export class Mailbox implements FrameHandler {
   onFrame(frame: Frame): void {
     const { type } = frame
     if (type === FrameType.goodbye || type >= firstOptionalFrameType || (this.isTrusted && needNoOrder.has(type))) {
-      this.session.onFrame(frame)
+      this.host.onFrame(frame)
       return
     }
     this.keptBytes += frame.length + frameOverheadBytes
@@ -60,7 +67,7 @@ export class Mailbox implements FrameHandler {
   /** A client sends its credentials before it has learnt the server's limit. */
   overLimit(): RpcError | undefined {
     if (this.isTrusted) return undefined
-    const limit = formatBytes(this.session.settings.maxMetadataBytes)
+    const limit = formatBytes(this.host.settings.maxMetadataBytes)
     return new RpcError('RESOURCE_EXHAUSTED', `The credentials are over the limit of ${limit} (maxMetadataBytes).`)
   }
 
@@ -85,18 +92,18 @@ export class Mailbox implements FrameHandler {
     return new Promise((resolve, reject) => {
       step.then(resolve, reject)
       this.interrupt = reject
-      if (this.session.closedBy !== undefined) reject(this.session.closedBy)
+      if (this.host.closedBy !== undefined) reject(this.host.closedBy)
     })
   }
 
   /** Hands the session what has been kept, and all that follows. */
   forward(): void {
-    const { session, frames } = this
-    session.inbox.handler = session
+    const { host, frames } = this
+    host.inbox.handler = host
     try {
-      while (frames.length > 0 && !session.isClosed) session.onFrame(frames.shift() as Frame)
+      while (frames.length > 0 && host.closedBy === undefined) host.onFrame(frames.shift() as Frame)
     } catch (thrown) {
-      session.onFault(thrown)
+      host.onFault(thrown)
     }
   }
 

@@ -3,8 +3,6 @@ import type { Middleware } from '../api/calls.js'
 
 const callStart = channel('rdma-rpc:call:start')
 const callEnd = channel('rdma-rpc:call:end')
-export const connectionOpen = channel('rdma-rpc:connection:open')
-export const connectionClose = channel('rdma-rpc:connection:close')
 
 export function callsAreObserved(): boolean {
   return callStart.hasSubscribers || callEnd.hasSubscribers

@@ -19,3 +19,14 @@ export function runGuarded(callback: () => unknown, onFailure: (thrown: unknown)
     onFailure(thrown)
   }
 }
+
+/** After `new Promise(keepResolvers)`, these are its two functions. An arrow function would be allocated each time. */
+export const resolvers: { resolve: (value: unknown) => void; reject: (error: unknown) => void } = {
+  resolve: ignore,
+  reject: ignore,
+}
+
+export function keepResolvers(resolve: (value: unknown) => void, reject: (error: unknown) => void): void {
+  resolvers.resolve = resolve
+  resolvers.reject = reject
+}

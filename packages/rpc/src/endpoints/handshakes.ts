@@ -1,18 +1,18 @@
 import { type Admission, checkInteger, FrameType, invalid, type Link, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { ServerOptions } from '../api/endpoints.js'
-import { admit, welcome } from '../session/handshake.js'
-import { type Health, healthy } from '../session/health.js'
-import { Session } from '../session/session.js'
+import { admit, welcome } from '../connection/handshake.js'
+import { type Health, healthy } from '../connection/health.js'
+import { Session } from '../connection/session.js'
+import { checkMs } from '../support/checks.js'
 import { encodeFields } from '../wire/fields.js'
 import type { Offer } from './auto-listener.js'
 import type { Endpoint } from './endpoint.js'
-import { checkMs } from './settings.js'
 
 /** Strangers must not be able to fill the log. */
 const warningIntervalMs = 60_000
 
 /** Takes a server's clients from their first packet to the end of their handshake, within its limits. */
-export class Reception {
+export class Handshakes {
   readonly timeoutMs: number
   health: Health = healthy
   private readonly authenticate: ServerOptions<unknown>['authenticate']
@@ -94,13 +94,13 @@ export class Reception {
     }
     if (!session.hasOpened) return
     endpoint.announce(session)
-    session.mailbox.forward()
+    session.handshakeInbox.forward()
   }
 
   private async shakeHands(session: Session, offer: Offer): Promise<void> {
     if (this.isClosed) throw closing()
     this.greeted.add(session)
-    const first = await session.mailbox.take(FrameType.hello, FrameType.probe)
+    const first = await session.handshakeInbox.take(FrameType.hello, FrameType.probe)
     if (first.type === FrameType.probe) {
       // The client comes back on the link that it chooses, and must find its place free.
       session.outbox.post(FrameType.offer, 0, encodeFields(offer))

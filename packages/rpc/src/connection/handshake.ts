@@ -1,11 +1,12 @@
 import { type Frame, FrameType, protocolError, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { ConnectOptions, ServerOptions } from '../api/endpoints.js'
-import { isMeantForPeer } from '../calls/failure.js'
-import { copyMetadata, encodeWithinLimit, isMetadata } from '../calls/metadata.js'
-import { maxWindowBytes } from '../endpoints/settings.js'
+import { checkMetadataSize, copyMetadata, readMetadata } from '../calls/metadata.js'
 import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose.js'
-import { encodeFields, Fields } from '../wire/fields.js'
+import { forkContext } from '../support/callbacks.js'
+import { isMeantForPeer } from '../support/nested-errors.js'
+import { encodeFields, Fields, isNames } from '../wire/fields.js'
+import { maxWindowBytes, ownFeatures } from '../wire/terms.js'
 import { type Health, readHealth } from './health.js'
 import type { Session } from './session.js'
 
@@ -14,16 +15,16 @@ const protocolVersion = 1
 
 /** The dialling end: hello, the server's grants and welcome, then its own grants and ready. */
 export async function greet(session: Session, credentials: ConnectOptions['credentials']): Promise<void> {
-  const { mailbox, outbox } = session
-  mailbox.trust()
-  const hello = { ...termsOf(session), credentials: await mailbox.unlessClosed(obtain(session, credentials)) }
+  const { handshakeInbox, outbox } = session
+  handshakeInbox.trust()
+  const hello = { ...termsOf(session), credentials: await handshakeInbox.unlessClosed(obtain(session, credentials)) }
   outbox.post(FrameType.hello, 0, encodeFields(hello))
-  const welcome = Fields.of(await mailbox.take(FrameType.welcome))
+  const welcome = Fields.of(await handshakeInbox.take(FrameType.welcome))
   if (welcome.integer('version', 1) > protocolVersion) throw protocolError('it chose a version that was not offered')
   adoptTerms(session, welcome)
   nameRegions(session, welcome)
   session.health = readHealth(welcome)
-  const regions = await mailbox.unlessClosed(exposeRegions(session))
+  const regions = await handshakeInbox.unlessClosed(expose(session))
   outbox.post(FrameType.ready, 0, encodeFields({ regions }))
 }
 
@@ -33,26 +34,28 @@ export async function admit(
   frame: Frame,
   authenticate: ServerOptions<unknown>['authenticate'],
 ): Promise<RegionNames> {
-  const { mailbox } = session
+  const { handshakeInbox } = session
   const hello = Fields.of(frame)
   hello.integer('version', 1)
   adoptTerms(session, hello)
-  const credentials = hello.get('credentials', isMetadata)
-  encodeWithinLimit(credentials, session.settings.maxMetadataBytes, 'The set of credentials')
-  if (authenticate !== undefined) session.auth = await mailbox.unlessClosed(check(session, authenticate, credentials))
-  mailbox.trust()
-  return mailbox.unlessClosed(exposeRegions(session).catch((err) => Promise.reject(failedToExpose(session, err))))
+  const credentials = readMetadata(hello, 'credentials')
+  checkSize(session, credentials)
+  if (authenticate !== undefined)
+    session.auth = await handshakeInbox.unlessClosed(check(session, authenticate, credentials))
+  handshakeInbox.trust()
+  return handshakeInbox.unlessClosed(expose(session).catch((err) => Promise.reject(failedToExpose(session, err))))
 }
 
 /** The rest of the listening end. The welcome is sent before this returns. */
 export async function welcome(session: Session, regions: RegionNames, health: Health): Promise<void> {
   session.outbox.post(FrameType.welcome, 0, encodeFields({ ...termsOf(session), ...health, regions }))
-  nameRegions(session, Fields.of(await session.mailbox.take(FrameType.ready)))
+  nameRegions(session, Fields.of(await session.handshakeInbox.take(FrameType.ready)))
 }
 
 function termsOf({ settings }: Session): object {
   const { maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes } = settings
-  return { version: protocolVersion, maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes }
+  const terms = { version: protocolVersion, maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes }
+  return ownFeatures.length === 0 ? terms : { ...terms, features: ownFeatures }
 }
 
 function adoptTerms(session: Session, theirs: Fields): void {
@@ -60,8 +63,20 @@ function adoptTerms(session: Session, theirs: Fields): void {
   outbox.maxMessageBytes = Math.min(settings.maxMessageBytes, theirs.integer('maxMessageBytes', 1))
   outbox.maxDepth = Math.min(settings.maxDepth, theirs.integer('maxDepth', 1))
   source.maxDepth = settings.maxDepth
-  session.maxMetadataBytes = Math.min(settings.maxMetadataBytes, theirs.integer('maxMetadataBytes', 1))
-  session.peerWindowBytes = theirs.integer('streamWindowBytes', 1, maxWindowBytes)
+  const features = theirs.has('features') ? theirs.get('features', isNames) : []
+  session.terms = {
+    maxMetadataBytes: Math.min(settings.maxMetadataBytes, theirs.integer('maxMetadataBytes', 1)),
+    peerWindowBytes: theirs.integer('streamWindowBytes', 1, maxWindowBytes),
+    features: new Set(ownFeatures.filter((name) => features.includes(name))),
+  }
+}
+
+function expose({ grants, settings }: Session): Promise<RegionNames> {
+  return forkContext().runInAsyncScope(() => exposeRegions(grants, settings.expose))
+}
+
+function checkSize({ settings }: Session, credentials: Metadata): void {
+  checkMetadataSize(encodeFields(credentials).byteLength, settings.maxMetadataBytes, 'The set of credentials')
 }
 
 function nameRegions(session: Session, fields: Fields): void {
@@ -71,12 +86,12 @@ function nameRegions(session: Session, fields: Fields): void {
 async function obtain(session: Session, source: ConnectOptions['credentials']): Promise<Metadata> {
   let given: unknown
   try {
-    given = typeof source === 'function' ? await source() : (source ?? {})
+    given = typeof source === 'function' ? await forkContext().runInAsyncScope(source) : (source ?? {})
   } catch (thrown) {
     throw toRpcError(thrown, 'UNAUTHENTICATED', 'The credentials function threw')
   }
   const credentials = copyMetadata(given, 'The credentials')
-  encodeWithinLimit(credentials, session.settings.maxMetadataBytes, 'The set of credentials')
+  checkSize(session, credentials)
   return credentials
 }
 
@@ -86,7 +101,8 @@ async function check(
   credentials: Metadata,
 ): Promise<unknown> {
   try {
-    return await authenticate(credentials, { address, transport: link.transport, certificate: link.certificate })
+    const peer = { address, transport: link.transport, certificate: link.certificate }
+    return await forkContext().runInAsyncScope(() => authenticate(credentials, peer))
   } catch (thrown) {
     // What was thrown may quote the credentials, so only its kind is logged.
     const kind = thrown instanceof RpcError ? thrown.code : thrown instanceof Error ? thrown.name : typeof thrown

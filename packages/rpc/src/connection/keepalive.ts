@@ -1,5 +1,14 @@
-import { FrameType, RpcError } from '@rdma-rpc/core'
-import type { Session } from './session.js'
+import { FrameType, type Logger, RpcError } from '@rdma-rpc/core'
+import type { Outbox } from '../wire/outbox.js'
+
+export interface Watched {
+  readonly outbox: Outbox
+  readonly address: string
+  readonly logger: Logger
+  /** Set by every batch, and cleared by each tick. */
+  wasHeard: boolean
+  abandon(error: RpcError): void
+}
 
 export interface KeepaliveSettings {
   readonly intervalMs: number
@@ -12,7 +21,7 @@ export interface KeepaliveSettings {
  */
 export class Keepalive {
   /** How many ticks each peer has been quiet for. */
-  private readonly quietTicks = new Map<Session, number>()
+  private readonly quietTicks = new Map<Watched, number>()
   private readonly tickMs: number
   private readonly pingAt: number
   private readonly dropAt: number
@@ -26,35 +35,35 @@ export class Keepalive {
     this.dropAt = this.pingAt + Math.max(2, Math.floor(timeoutMs / this.tickMs))
   }
 
-  watch(session: Session): void {
-    this.quietTicks.set(session, 0)
+  watch(connection: Watched): void {
+    this.quietTicks.set(connection, 0)
     this.timer ??= setInterval(() => this.tick(), this.tickMs).unref()
   }
 
-  forget(session: Session): void {
-    this.quietTicks.delete(session)
+  forget(connection: Watched): void {
+    this.quietTicks.delete(connection)
     if (this.quietTicks.size > 0) return
     clearInterval(this.timer)
     this.timer = undefined
   }
 
   private tick(): void {
-    for (const [session, before] of this.quietTicks) {
-      const ticks = session.wasHeard ? 0 : before + 1
-      session.wasHeard = false
-      this.quietTicks.set(session, ticks)
-      if (ticks === this.pingAt) session.outbox.post(FrameType.ping, 0)
-      else if (ticks === this.dropAt) this.drop(session)
+    for (const [connection, before] of this.quietTicks) {
+      const ticks = connection.wasHeard ? 0 : before + 1
+      connection.wasHeard = false
+      this.quietTicks.set(connection, ticks)
+      if (ticks === this.pingAt) connection.outbox.post(FrameType.ping, 0)
+      else if (ticks === this.dropAt) this.drop(connection)
     }
   }
 
-  private drop(session: Session): void {
-    const { address, logger } = session
+  private drop(connection: Watched): void {
+    const { address, logger } = connection
     const err = new RpcError(
       'UNAVAILABLE',
       `The peer at ${address} did not answer a keepalive ping within ${this.settings.timeoutMs} ms: its host is down, its process stopped or the network cut.`,
     )
     logger.warn({ peer: address, err }, 'Dropping a connection.')
-    session.abandon(err)
+    connection.abandon(err)
   }
 }

@@ -1,12 +1,12 @@
 import { RpcError } from '@rdma-rpc/core'
-import type { IncomingCall } from './incoming-call.js'
+import type { RunningCall } from './running-calls.js'
 
 /** An endpoint's one-way messages whose handlers still run after their connection has ended. */
-export class Stragglers {
-  private readonly calls = new Set<IncomingCall>()
+export class OrphanedHandlers {
+  private readonly calls = new Set<RunningCall>()
   private waiters: (() => void)[] = []
 
-  adopt(call: IncomingCall): void {
+  adopt(call: RunningCall): void {
     this.calls.add(call)
     call.onEnd(() => {
       this.calls.delete(call)
@@ -29,7 +29,7 @@ export class Stragglers {
 
   private abort(): void {
     for (const call of this.calls) {
-      call.abort(new RpcError('CANCELLED', `The call ${call.method} was cancelled, as its endpoint has closed.`))
+      call.abort(new RpcError('CANCELLED', `The call ${call.spec.name} was cancelled, as its endpoint has closed.`))
     }
   }
 }

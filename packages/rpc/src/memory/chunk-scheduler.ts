@@ -1,6 +1,6 @@
 import { Queue, type RemoteMemory } from '@rdma-rpc/core'
 
-/** Small chunks never fill the window with bytes. This many hide a round trip, and no link keeps more under way. */
+/** Small chunks never reach the bound on bytes. This many hide a round trip, and no link keeps more under way. */
 const maxChunks = 64
 
 export type Direction = 'read' | 'write'
@@ -14,7 +14,7 @@ export interface ChunkSource {
  * Bounds what a connection's transfers in one direction have handed to the link, and lets them take turns. Chunks there
  * cannot be called back, so this is all that a revocation, a cancellation or another transfer has to wait for.
  */
-export class TransferWindow {
+export class ChunkScheduler {
   private readonly waiting = new Queue<ChunkSource>()
   private readonly maxBytes: number
   private chunks = 0

@@ -1,4 +1,4 @@
-import type { Fields } from '../wire/fields.js'
+import { type Fields, isNames } from '../wire/fields.js'
 
 /** What a server has said with `setServing`. */
 export interface Health {
@@ -17,8 +17,4 @@ export function readHealth(fields: Fields): Health {
 
 export function serves({ serving, notServing }: Health, service: string): boolean {
   return serving && (notServing.length === 0 || !notServing.includes(service))
-}
-
-function isNames(value: unknown): value is string[] {
-  return Array.isArray(value) && value.every((name) => typeof name === 'string')
 }

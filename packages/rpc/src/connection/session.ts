@@ -11,61 +11,66 @@ import {
   RpcError,
   toRpcError,
 } from '@rdma-rpc/core'
-import { Callee } from '../calls/callee.js'
+import { Callee, type ServingEndpoint } from '../calls/callee.js'
 import { Caller } from '../calls/caller.js'
-import { errorFields, readError } from '../calls/failure.js'
-import type { Endpoint, Tally } from '../endpoints/endpoint.js'
-import type { Settings } from '../endpoints/settings.js'
-import { Grants } from '../memory/grants.js'
+import { OwnGrants } from '../memory/own-grants.js'
 import { PeerGrants } from '../memory/peer-grants.js'
 import { readRegion } from '../memory/region.js'
-import { BufferBudget } from '../streams/receive-window.js'
-import { encodeFields, Fields } from '../wire/fields.js'
+import { BufferBudget } from '../streams/host.js'
+import { encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type FrameHandler, Inbox } from '../wire/inbox.js'
 import { Outbox, type OutboxOwner } from '../wire/outbox.js'
+import { noTerms, type Terms } from '../wire/terms.js'
 import { Drain } from './drain.js'
+import { HandshakeInbox } from './handshake-inbox.js'
 import { type Health, healthy, readHealth } from './health.js'
-import { Mailbox } from './mailbox.js'
 import { SessionPeer } from './peer.js'
+import type { ConnectionSettings } from './settings.js'
+
+export interface SessionOwner extends ServingEndpoint {
+  readonly settings: ConnectionSettings
+  onSessionEnded(session: Session): void
+}
 
 /** How long a closing link may take to deliver its last frames. */
 const lingerMs = 2000
 /** Short enough for the smallest buffer of any link. */
 const maxFarewellLength = 300
 
-/** One connection, alike on both ends once its handshake is over. It hands each frame to the part that it is for. */
+/**
+ * One connection, alike on both ends once its handshake is over. It hands each frame to the part that owns its type.
+ * No part imports it: each declares the few members that it uses.
+ */
 export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
-  readonly settings: Settings
+  readonly settings: ConnectionSettings
   readonly logger: Logger
-  readonly tally: Tally
   readonly address: string
   readonly outbox: Outbox
   readonly inbox: Inbox
-  readonly mailbox: Mailbox
+  readonly handshakeInbox: HandshakeInbox
   readonly caller: Caller
   readonly callee: Callee
   readonly budget: BufferBudget
-  readonly grants = new Grants(this)
-  readonly peerGrants = new PeerGrants(this)
+  readonly grants: OwnGrants = new OwnGrants(this)
+  readonly peerGrants: PeerGrants = new PeerGrants(this)
   readonly peer: SessionPeer
   readonly source = {
     maxDepth: 0,
-    regionAt: (memory: ByteView, offset: number): object => readRegion(this, memory.view, offset),
+    regionAt: (memory: ByteView, offset: number): object =>
+      readRegion(this.grants, this.peerGrants, memory.view, offset),
   }
   /** Settles once the link has freed its memory. */
   readonly closed: Promise<void>
   /** Told when `takesCalls` or `health` may have changed, and of the close. */
   readonly watchers = new Set<() => void>()
 
-  peerWindowBytes = 0
-  maxMetadataBytes = 0
+  terms: Terms = noTerms
   auth: unknown
   health: Health = healthy
   /** Whether the handshake has succeeded. It stays true after the close. */
   hasOpened = false
   /** Whether this end may open calls: after the handshake, and until either end begins to close. */
   takesCalls = false
-  /** Set by every batch, and cleared by the keepalive. */
   wasHeard = true
   onPong: ((id: number) => void) | undefined
   closedBy: RpcError | undefined
@@ -74,19 +79,18 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
 
   constructor(
     readonly link: Link,
-    readonly endpoint: Endpoint,
+    readonly endpoint: SessionOwner,
     /** The lowest bit of the ids of this end's calls: 0 for the end that dialled. */
     readonly sideBit: 0 | 1,
   ) {
     const { settings } = endpoint
     this.settings = settings
     this.logger = settings.logger
-    this.tally = endpoint.tally
     this.address = link.address
     this.outbox = new Outbox(link, this, settings.maxQueuedBytes)
-    this.mailbox = new Mailbox(this)
-    this.inbox = new Inbox(this.mailbox, this.mailbox.maxBytes)
-    this.caller = new Caller(this)
+    this.handshakeInbox = new HandshakeInbox(this)
+    this.inbox = new Inbox(this.handshakeInbox, this.handshakeInbox.maxBytes)
+    this.caller = new Caller(this, sideBit)
     this.callee = new Callee(this)
     this.budget = new BufferBudget(settings.maxBufferedBytes)
     this.peer = new SessionPeer(this)
@@ -107,21 +111,21 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
 
   /** While this end closes, its running handlers may still call back. */
   get takesNestedCalls(): boolean {
-    const isServing = this.callee.activeCalls + this.callee.activeOneways > 0
-    return this.hasOpened && !this.isClosed && this.drain?.peerIsClosing !== true && isServing
+    return this.hasOpened && !this.isClosed && this.drain?.peerIsClosing !== true && this.isServing
+  }
+
+  get isServing(): boolean {
+    return this.callee.isServing
+  }
+
+  get isQuiet(): boolean {
+    return this.caller.calls.size === 0 && this.outbox.isEmpty && this.peerGrants.isIdle
   }
 
   open(): void {
     this.hasOpened = true
     this.takesCalls = this.drain === undefined
     this.notify()
-  }
-
-  /** `verb` completes "Cannot". */
-  checkOpen(verb: string): void {
-    const cause = this.closedBy
-    if (cause === undefined) return
-    throw new RpcError('UNAVAILABLE', `Cannot ${verb}: the connection has ended. ${cause.message}`, { cause })
   }
 
   onBatch(memory: ByteView, start: number, end: number): void {
@@ -195,7 +199,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
 
   private onControlFrame(frame: Frame): void {
     const { type, callId } = frame
-    if (type === FrameType.bind) this.callee.onBind(frame)
+    if (type === FrameType.bind) this.callee.methods.onBind(frame)
     else if (type === FrameType.grant) this.peerGrants.onGrant(frame)
     else if (type === FrameType.revoke) this.peerGrants.onRevoke(callId)
     else if (type === FrameType.revoked) this.grants.onRevoked(callId)
@@ -237,8 +241,8 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     this.takesCalls = false
     this.drain?.stop()
     this.inbox.close()
-    this.mailbox.close(error)
-    this.outbox.close(error, farewell && encodeFields(errorFields(farewell, maxFarewellLength)))
+    this.handshakeInbox.close(error)
+    this.outbox.close(error, farewell && encodeFields(errorFields(farewell.code, farewell.message, maxFarewellLength)))
     this.resolveClosed(this.link.close(isOurChoice ? lingerMs : 0))
     // Routers first, so that nothing which a failing call sets off is sent here.
     this.notify()

@@ -1,17 +1,18 @@
 import { type Code, checkInteger, checkOptionNames, formatAddress, invalid, RpcError } from '@rdma-rpc/core'
 import type { ConnectOptions } from '../api/endpoints.js'
 import { copyMetadata } from '../calls/metadata.js'
+import type { Session } from '../connection/session.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import type { Session } from '../session/session.js'
+import { checkMs } from '../support/checks.js'
 import { Backend, type BackendOwner, type ReconnectSettings } from './backend.js'
 import { Dialler, type Target } from './dialler.js'
 import { Endpoint } from './endpoint.js'
-import { checkMs, checkSettings } from './settings.js'
+import { checkSettings } from './settings.js'
 
 const routineCodes: readonly Code[] = ['UNAVAILABLE', 'DEADLINE_EXCEEDED', 'CANCELLED']
 
 /** The servers of one client connection: one for a single address, and any number behind a balancer. */
-export class Fleet implements BackendOwner {
+export class BackendSet implements BackendOwner {
   readonly endpoint: Endpoint
   readonly dialler: Dialler
   readonly reconnect: ReconnectSettings | undefined
@@ -72,7 +73,7 @@ export class Fleet implements BackendOwner {
     setImmediate(() => {
       this.held = undefined
       for (const session of held.slice(knownToUser)) if (!session.isClosed) this.endpoint.announce(session)
-      for (const session of held) session.mailbox.forward()
+      for (const session of held) session.handshakeInbox.forward()
     })
   }
 
@@ -84,7 +85,7 @@ export class Fleet implements BackendOwner {
       return
     }
     this.endpoint.announce(session)
-    session.mailbox.forward()
+    session.handshakeInbox.forward()
   }
 
   onChanged(backend: Backend): void {

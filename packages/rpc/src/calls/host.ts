@@ -1,0 +1,33 @@
+import type { Logger } from '@rdma-rpc/core'
+import type { Peer } from '../api/peer.js'
+import type { MessageSource } from '../encoding/index.js'
+import type { StreamHost } from '../streams/host.js'
+import type { MiddlewareChain } from './middleware.js'
+
+/** Of the calls that an endpoint has made and served. */
+export class CallCounts {
+  calls = 0
+  endedCalls = 0
+  failedCalls = 0
+
+  end(failed: boolean): void {
+    this.endedCalls++
+    if (failed) this.failedCalls++
+  }
+}
+
+/** What a call uses of its endpoint, whichever connection it is on. */
+export interface CallEndpoint {
+  readonly counts: CallCounts
+  readonly middleware: MiddlewareChain
+  readonly settings: { readonly logger: Logger; readonly maxDepth: number }
+}
+
+/** What a call uses of its connection. */
+export interface CallHost extends StreamHost {
+  readonly endpoint: CallEndpoint
+  readonly peer: Peer
+  readonly address: string
+  readonly logger: Logger
+  readonly source: MessageSource
+}

@@ -1,0 +1,117 @@
+// A `bind` frame gives a method an id on one connection. These two tables are where each end keeps that binding, with
+// the reader of the payload that it receives.
+import { type Frame, FrameType, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
+import type { MethodSpec, Signature } from '../contract/method-spec.js'
+import { encodeFields, encodePrefix, errorFields, Fields } from '../wire/fields.js'
+import { PayloadReader } from '../wire/payload-reader.js'
+import type { CallHost } from './host.js'
+import type { Registry, Served } from './registry.js'
+
+const maxMethodIds = 2 ** 16
+/** A service's name, a slash and a method's name. */
+const maxNameLength = 513
+const maxBindingBytes = 16 * 1024 * 1024
+
+export interface CalledMethod {
+  readonly spec: MethodSpec
+  readonly id: number
+  readonly output: PayloadReader
+}
+
+/** The methods that this end has called. */
+export class OwnBindings {
+  private readonly ids = new Map<string, number>()
+  private readonly methods = new WeakMap<MethodSpec, CalledMethod>()
+  private latest: CalledMethod | undefined
+
+  constructor(private readonly host: CallHost) {}
+
+  /** The first use of a method binds it. */
+  get(spec: MethodSpec): CalledMethod {
+    if (this.latest?.spec !== spec) this.latest = this.methods.get(spec) ?? this.add(spec)
+    return this.latest
+  }
+
+  private add(spec: MethodSpec): CalledMethod {
+    const output = new PayloadReader(spec.output, this.host.source, 'INTERNAL', `The output of ${spec.name}`)
+    const method = { spec, id: this.ids.get(spec.signatureKey) ?? this.bind(spec), output }
+    this.methods.set(spec, method)
+    return method
+  }
+
+  private bind(spec: MethodSpec): number {
+    const id = this.ids.size
+    if (id === maxMethodIds) {
+      throw new RpcError('RESOURCE_EXHAUSTED', `One connection can call at most ${maxMethodIds} different methods.`)
+    }
+    this.host.outbox.post(FrameType.bind, 0, encodeFields(spec.signature), 0, id)
+    this.ids.set(spec.signatureKey, id)
+    return id
+  }
+}
+
+export interface ServedMethod extends Served {
+  readonly input: PayloadReader
+}
+
+/** Why calls are not served, encoded once however many there are. */
+export class Refusal {
+  readonly fields: Uint8Array
+  /** Whether both ends have logged that it drops one-way messages. */
+  wasReported = false
+
+  constructor(readonly error: RpcError) {
+    this.fields = encodePrefix(errorFields(error.code, messageOf(error))).slice()
+  }
+}
+
+interface PeerBinding {
+  readonly signature: Signature
+  resolved: ServedMethod | Refusal | undefined
+  /** How many services there were then. A refusal is looked at again once there are more. */
+  services: number
+}
+
+/** The methods that the peer has bound. */
+export class PeerBindings {
+  private readonly bindings: PeerBinding[] = []
+  private bindingBytes = 0
+
+  constructor(
+    private readonly host: CallHost,
+    private readonly registry: Registry,
+  ) {}
+
+  onBind(frame: Frame): void {
+    if (frame.methodId !== this.bindings.length) throw protocolError('it bound a method id out of order')
+    this.bindingBytes += frame.length
+    const fields = Fields.of(frame)
+    const name = fields.text('name')
+    if (name.length > maxNameLength || this.bindingBytes > maxBindingBytes) {
+      throw protocolError('the names of its methods are too long')
+    }
+    const signature = { name, shape: fields.text('shape'), input: fields.text('input'), output: fields.text('output') }
+    this.bindings.push({ signature, resolved: undefined, services: -1 })
+  }
+
+  get(methodId: number): ServedMethod | Refusal {
+    const binding = this.bindings[methodId]
+    if (binding === undefined) throw protocolError(`it called the method id ${methodId} without binding it`)
+    if (binding.services !== this.registry.services.size) this.resolve(binding)
+    return binding.resolved as ServedMethod | Refusal
+  }
+
+  private resolve(binding: PeerBinding): void {
+    const { resolved } = binding
+    binding.services = this.registry.services.size
+    if (resolved !== undefined && !(resolved instanceof Refusal)) return
+    const served = this.registry.resolve(binding.signature)
+    if (served instanceof RpcError) {
+      if (resolved?.error.message !== served.message) binding.resolved = new Refusal(served)
+      return
+    }
+    const { spec } = served
+    const input = new PayloadReader(spec.input, this.host.source, 'INVALID_ARGUMENT', `The input of ${spec.name}`)
+    binding.resolved = { ...served, input }
+  }
+}

@@ -1,0 +1,61 @@
+import type { RpcError } from '@rdma-rpc/core'
+import type { MethodSpec } from '../contract/method-spec.js'
+import type { Router } from './router.js'
+
+const firstRetryPauseMs = 25
+const firstReconnectWaitMs = 1000
+const longestWaitMs = 5000
+
+/** Decides whether one call is tried again, and when. Each promise resolves once the next attempt is due. */
+export class Retries {
+  private failures = 0
+  private stopWaiting: (() => void) | undefined
+
+  constructor(
+    private readonly router: Router,
+    private readonly spec: MethodSpec,
+    private readonly waitsForReady: boolean,
+  ) {}
+
+  /** Throws if the call is not to wait. */
+  afterNoConnection(): Promise<void> {
+    if (this.waitsForReady) return this.wait(Infinity, true)
+    if (this.failures++ >= this.router.retries) throw this.router.unavailable(this.spec)
+    return this.wait(this.backoff(firstReconnectWaitMs), true)
+  }
+
+  /** Undefined if no attempt is left, or another could run the call twice. */
+  afterFailure({ code }: RpcError, neverRan: boolean, hasLostConnection: boolean): Promise<void> | undefined {
+    const { router, spec } = this
+    const isSafe = code === 'UNAVAILABLE' ? neverRan || spec.idempotent : neverRan && code === 'RESOURCE_EXHAUSTED'
+    if (!isSafe || this.failures++ >= router.retries) return undefined
+    if (!hasLostConnection) return this.wait(this.backoff(firstRetryPauseMs), false)
+    return router.pick(spec) === undefined ? this.wait(this.backoff(firstReconnectWaitMs), true) : Promise.resolve()
+  }
+
+  /** The promise of a wait under way never settles. */
+  stop(): void {
+    this.stopWaiting?.()
+    this.stopWaiting = undefined
+  }
+
+  private backoff(firstMs: number): number {
+    return Math.min(firstMs * 2 ** (this.failures - 1), longestWaitMs) * (1 + Math.random() / 2)
+  }
+
+  private wait(limitMs: number, endsWithConnection: boolean): Promise<void> {
+    return new Promise((resolve) => {
+      const end = (): void => {
+        this.stop()
+        resolve()
+      }
+      const stopWatching = endsWithConnection ? this.router.whenChanged(end) : undefined
+      if (endsWithConnection && stopWatching === undefined) throw this.router.unavailable(this.spec)
+      const timer = limitMs === Infinity ? undefined : setTimeout(end, limitMs)
+      this.stopWaiting = () => {
+        clearTimeout(timer)
+        stopWatching?.()
+      }
+    })
+  }
+}

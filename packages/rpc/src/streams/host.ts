@@ -1,0 +1,38 @@
+import { formatBytes, RpcError } from '@rdma-rpc/core'
+import type { Outbox } from '../wire/outbox.js'
+import type { Terms } from '../wire/terms.js'
+
+/** What streams use of their connection. */
+export interface StreamHost {
+  readonly outbox: Outbox
+  readonly terms: Terms
+  readonly settings: { readonly streamWindowBytes: number }
+  readonly budget: BufferBudget
+  readonly closedBy: RpcError | undefined
+  /** Something has ended that a graceful close waits for. */
+  noteProgress(): void
+}
+
+/** What all streams of a connection may hold unread. */
+export class BufferBudget {
+  private usedBytes = 0
+
+  constructor(private readonly maxBytes: number) {}
+
+  take(bytes: number): boolean {
+    if (this.usedBytes + bytes > this.maxBytes) return false
+    this.usedBytes += bytes
+    return true
+  }
+
+  give(bytes: number): void {
+    this.usedBytes -= bytes
+  }
+
+  exhausted(): RpcError {
+    return new RpcError(
+      'RESOURCE_EXHAUSTED',
+      `The connection's streams take all of its ${formatBytes(this.maxBytes)} for unread items. End some, lower streamWindowBytes or raise maxBufferedBytes.`,
+    )
+  }
+}

@@ -1,0 +1,61 @@
+import { type Code, type Frame, messageOf, RpcError } from '@rdma-rpc/core'
+import type { StandardSchemaV1 } from '@standard-schema/spec'
+import type { PayloadSpec } from '../contract/method-spec.js'
+import { describeIssues, type Encoding, type MessageSource } from '../encoding/index.js'
+import { isThenable } from '../support/promises.js'
+
+export type Checked = { readonly value: unknown; readonly error?: undefined } | { readonly error: RpcError }
+
+/** Turns one connection's frames into values of one payload. Nothing here throws or rejects. */
+export class PayloadReader {
+  readonly validates: boolean
+  private readonly encoding: Encoding
+  private readonly schema: StandardSchemaV1 | undefined
+
+  constructor(
+    spec: PayloadSpec,
+    private readonly source: MessageSource,
+    /** For a bad payload. A bad input is the caller's fault, and a bad output the handler's. */
+    private readonly code: Code,
+    /** Names the payload in errors, as in `The input of kv/get`. */
+    private readonly what: string,
+  ) {
+    this.encoding = spec.encoding
+    this.schema = spec.schema
+    this.validates = spec.schema !== undefined
+  }
+
+  /** Decodes and validates. The frame is not used after it returns. */
+  read(frame: Frame): Checked | Promise<Checked> {
+    const decoded = this.decode(frame)
+    return this.validates && decoded.error === undefined ? this.validate(decoded.value) : decoded
+  }
+
+  decode(frame: Frame): Checked {
+    try {
+      const value = this.encoding.decode(frame.memory, frame.start, frame.end, frame.owned, this.source)
+      return { value, error: undefined }
+    } catch (cause) {
+      const code = cause instanceof RpcError && cause.code === 'RESOURCE_EXHAUSTED' ? cause.code : this.code
+      return { error: new RpcError(code, `${this.what} cannot be decoded: ${messageOf(cause)}`, { cause }) }
+    }
+  }
+
+  /** Only if it `validates`. Stays synchronous where the schema is. */
+  validate(value: unknown): Checked | Promise<Checked> {
+    const { code, what } = this
+    const judge = (result: StandardSchemaV1.Result<unknown>): Checked =>
+      result.issues === undefined
+        ? { value: result.value, error: undefined }
+        : { error: new RpcError(code, `${what} is invalid: ${describeIssues(result.issues)}`) }
+    const broke = (cause: unknown): Checked => ({
+      error: new RpcError(code, `${what} is invalid: its schema threw.`, { cause }),
+    })
+    try {
+      const result = (this.schema as StandardSchemaV1)['~standard'].validate(value)
+      return isThenable(result) ? Promise.resolve(result).then(judge).catch(broke) : judge(result)
+    } catch (cause) {
+      return broke(cause)
+    }
+  }
+}

@@ -1,0 +1,15 @@
+export const maxWindowBytes = 2 ** 30
+
+/** The abilities beyond version 1 of the protocol that this build has. docs/protocol/frames.md lists them. */
+export const ownFeatures: readonly string[] = []
+
+/** What the two ends of a connection have agreed on in their handshake. */
+export interface Terms {
+  readonly maxMetadataBytes: number
+  /** The credit with which each stream to the peer starts. */
+  readonly peerWindowBytes: number
+  /** Those that both ends have. */
+  readonly features: ReadonlySet<string>
+}
+
+export const noTerms: Terms = { maxMetadataBytes: 0, peerWindowBytes: 0, features: new Set() }
