@@ -23,7 +23,9 @@ export function prepareKernel(series = '6.12') {
     refreshPackageLists()
     const image = packages.flatMap(dependenciesOf).find((name) => name.startsWith(prefix))
     if (!image) {
-      throw new ToolError(`apt knows no Linux ${series}, which Debian 12 has. Run \`sudo apt-get update\`, then try again.`)
+      throw new ToolError(
+        `apt knows no Linux ${series}, which Debian 12 has. Run \`sudo apt-get update\`, then try again.`,
+      )
     }
     unpackPackages([image], partial)
     if (!existsSync(join(partial, 'lib'))) symlinkSync('usr/lib', join(partial, 'lib'))

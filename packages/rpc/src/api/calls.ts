@@ -1,6 +1,7 @@
 import type { Code, RpcError } from '@rdma-rpc/core'
 import type { ChannelMethod, Errors, Method, OnewayMethod, Service, Streamed } from '../contract/contract.js'
 import type { Received, Sent } from '../encoding/index.js'
+// biome-ignore lint/suspicious/noImportCycles: the public types name each other: a call has a peer, which makes calls
 import type { Peer } from './peer.js'
 
 type NoErrors = Record<never, never>

@@ -1,6 +1,7 @@
 import type { PeerCertificate } from 'node:tls'
 import type { Access, Span, Transport } from '@rdma-rpc/core'
 import type { Service } from '../contract/contract.js'
+// biome-ignore lint/suspicious/noImportCycles: the public types name each other: a peer makes calls, which have a peer
 import type { Cancellable, Client } from './calls.js'
 
 declare const brand: unique symbol
