@@ -2,16 +2,16 @@ import { RpcError } from '../errors.js'
 import { checkBounds, subspanLength } from './bounds.js'
 import type { Extent, Hold, Slab } from './extent.js'
 import { bufferMoved } from './heap-memory.js'
-import type { Exposure, Lease } from './lease.js'
+import type { Lease, UserBufferOwner } from './lease.js'
 import type { BlockMemory } from './pool-memory.js'
 import { type Block, Branded, type Span, type ViewKind } from './types.js'
 
-/** A view keeps its block from being collected, and so from being emptied under the user's hands. */
+/** A view keeps its block from being collected, and so from being emptied while the user still reads it. */
 const contentsOfBuffers = new WeakMap<ArrayBuffer, BlockContents>()
 
 /** What a block, its subspans, views and extents share. The block counts as collected once this is. */
-export class BlockContents implements Exposure {
-  private exposed: ArrayBuffer | undefined
+export class BlockContents implements UserBufferOwner {
+  private userBuffer: ArrayBuffer | undefined
 
   constructor(
     readonly lease: Lease,
@@ -20,18 +20,18 @@ export class BlockContents implements Exposure {
 
   /** Made at the first view: a block that is only ever transferred needs none. */
   buffer(): ArrayBuffer {
-    if (this.exposed === undefined) {
+    if (this.userBuffer === undefined) {
       // Not a closure, which would keep this object alive from native code.
-      this.exposed = this.memory.expose(this.lease.endExposure.bind(this.lease))
-      contentsOfBuffers.set(this.exposed, this)
-      this.lease.expose(this)
+      this.userBuffer = this.memory.createUserBuffer(this.lease.forgetUserBuffer.bind(this.lease))
+      contentsOfBuffers.set(this.userBuffer, this)
+      this.lease.trackUserBuffer(this)
     }
-    if (this.exposed.byteLength === 0) throw bufferMoved()
-    return this.exposed
+    if (this.userBuffer.byteLength === 0) throw bufferMoved()
+    return this.userBuffer
   }
 
-  retract(): boolean {
-    return this.exposed === undefined || this.memory.retract(this.exposed)
+  detachUserBuffer(): boolean {
+    return this.userBuffer === undefined || this.memory.detachUserBuffer(this.userBuffer)
   }
 }
 
@@ -44,7 +44,7 @@ class BlockExtent implements Extent {
     private readonly start: number,
     readonly byteLength: number,
   ) {
-    this.slab = contents.lease.lessor.slab
+    this.slab = contents.lease.owner.slab
     this.offset = contents.lease.range.offset + start
   }
 

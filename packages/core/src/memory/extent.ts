@@ -1,10 +1,13 @@
 export type Access = 'r' | 'w' | 'rw'
 
+/** The memory is freed only once a promise that it returns has settled. */
+export type CloseListener = () => Promise<void> | void
+
 /** All the memory of one pool. Links key what they keep per pool, such as a registration, on this object. */
 export interface Slab {
   readonly byteLength: number
   /** Runs when the pool closes, after the last hold has ended and before the memory goes. Returns its removal. */
-  onClose(listener: () => void): () => void
+  onClose(listener: CloseListener): () => void
 }
 
 /** A range of a block, as the library sees it. Unlike the user's views, it stays valid for as long as it is held. */

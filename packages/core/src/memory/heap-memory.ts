@@ -1,7 +1,8 @@
 import { formatBytes, messageOf, RpcError } from '../errors.js'
+import type { CloseListener } from './extent.js'
 import { type BlockMemory, CloseListeners, type PoolMemory } from './pool-memory.js'
 
-/** A pool's memory without the addon. Offsets only keep the accounts: every block has a buffer of its own. */
+/** A pool's memory without the addon. Offsets serve only to count what is used: every block has a buffer of its own. */
 export class HeapMemory implements PoolMemory {
   readonly recycles = false
   private readonly closeListeners = new CloseListeners()
@@ -20,12 +21,12 @@ export class HeapMemory implements PoolMemory {
   /** Without the addon there is no device to register with. */
   async register(): Promise<void> {}
 
-  onClose(listener: () => void): () => void {
+  onClose(listener: CloseListener): () => void {
     return this.closeListeners.add(listener)
   }
 
-  close(): void {
-    this.closeListeners.run()
+  async close(): Promise<void> {
+    await Promise.all(this.closeListeners.run())
   }
 }
 
@@ -37,12 +38,12 @@ class HeapBlock implements BlockMemory {
     return new Uint8Array(this.buffer, start, byteLength)
   }
 
-  expose(): ArrayBuffer {
+  createUserBuffer(): ArrayBuffer {
     return this.buffer
   }
 
   /** The bytes move to a buffer that only the library has, since a transfer may still need them. */
-  retract(buffer: ArrayBuffer): boolean {
+  detachUserBuffer(buffer: ArrayBuffer): boolean {
     try {
       if (buffer.byteLength > 0) this.buffer = structuredClone(buffer, { transfer: [buffer] })
     } catch {

@@ -1,7 +1,8 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import { formatBytes } from '../errors.js'
 import type { Logger } from '../logger.js'
 import { BlockContents } from './block.js'
-import { Lease, type Lessor } from './lease.js'
+import { Lease, type LeaseOwner } from './lease.js'
 import type { PoolMemory } from './pool-memory.js'
 import { RangeAllocator } from './range-allocator.js'
 
@@ -11,14 +12,17 @@ export interface Allocation {
   readonly staleBytes: number
 }
 
+/** A few milliseconds' work, if each has a view to detach. */
+const releasesPerTurn = 2048
+
 /** Knows which ranges of a pool are leased and held. */
-export class LeaseTable implements Lessor {
+export class LeaseTable implements LeaseOwner {
   peakBytes = 0
   private readonly ranges: RangeAllocator
   private readonly leases = new Set<Lease>()
   private readonly forgotten = new FinalizationRegistry<Lease>((lease) => this.releaseForgotten(lease))
   /** Memory from here on was never handed out, so it is zero, and touching it would only make it resident. */
-  private pristineFrom = 0
+  private unusedFrom = 0
   private holds = 0
   private onLastHoldEnded: (() => void) | undefined
 
@@ -48,8 +52,8 @@ export class LeaseTable implements Lessor {
     this.leases.add(lease)
     this.forgotten.register(contents, lease, lease)
     this.peakBytes = Math.max(this.peakBytes, this.usedBytes)
-    const staleBytes = this.slab.recycles ? Math.min(bytes, Math.max(0, this.pristineFrom - range.offset)) : 0
-    this.pristineFrom = Math.max(this.pristineFrom, range.offset + range.size)
+    const staleBytes = this.slab.recycles ? Math.min(bytes, Math.max(0, this.unusedFrom - range.offset)) : 0
+    this.unusedFrom = Math.max(this.unusedFrom, range.offset + range.size)
     return { contents, staleBytes }
   }
 
@@ -66,8 +70,12 @@ export class LeaseTable implements Lessor {
   }
 
   /** Resolves once every hold has ended. */
-  releaseAll(): Promise<void> {
-    for (const lease of this.leases) lease.closeWithPool()
+  async releaseAll(): Promise<void> {
+    let released = 0
+    for (const lease of this.leases) {
+      lease.closeWithPool()
+      if (++released % releasesPerTurn === 0) await nextTurn()
+    }
     return new Promise((resolve) => {
       if (this.holds === 0) resolve()
       else this.onLastHoldEnded = resolve
@@ -78,7 +86,7 @@ export class LeaseTable implements Lessor {
     if (lease.released) return
     lease.release('release')
     // A heap block shares nothing with later blocks, so there is no buffer to wait for.
-    if (!this.slab.recycles) lease.endExposure()
+    if (!this.slab.recycles) lease.forgetUserBuffer()
     this.logger.warn(
       { bytes: lease.byteLength },
       `A block of ${formatBytes(lease.byteLength)} was garbage-collected without release(). ` +

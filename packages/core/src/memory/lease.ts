@@ -4,17 +4,17 @@ import type { Extent, Hold, Slab } from './extent.js'
 import type { Range } from './range-allocator.js'
 
 /** What a lease needs of its pool. */
-export interface Lessor {
+export interface LeaseOwner {
   readonly slab: Slab
   /** Called with 1 when a hold begins, and with -1 when it ends. */
   countHolds(change: 1 | -1): void
   reclaim(lease: Lease): void
 }
 
-/** The ArrayBuffer that user code has of a block. */
-export interface Exposure {
-  /** Returns false if the buffer has escaped. */
-  retract(): boolean
+/** Holds the ArrayBuffer that user code has of a block. */
+export interface UserBufferOwner {
+  /** Returns false if user code has moved the buffer, and so can still reach the memory. */
+  detachUserBuffer(): boolean
 }
 
 class OpenHold implements Hold {
@@ -39,11 +39,11 @@ export class Lease {
   private releasedBy: 'release' | 'close' | undefined
   private holds: IdTable<OpenHold> | undefined
   private nextHoldId = 0
-  private exposure: WeakRef<Exposure> | undefined
+  private userBufferOwner: WeakRef<UserBufferOwner> | undefined
   private reclaimed = false
 
   constructor(
-    readonly lessor: Lessor,
+    readonly owner: LeaseOwner,
     readonly range: Range,
     readonly byteLength: number,
   ) {}
@@ -63,30 +63,30 @@ export class Lease {
     const hold = new OpenHold(this, this.nextHoldId++, extent, onRelease, onPoolClose)
     this.holds ??= new IdTable()
     this.holds.add(hold)
-    this.lessor.countHolds(1)
+    this.owner.countHolds(1)
     return hold
   }
 
   endHold(id: number): void {
     if (!this.holds?.delete(id)) return
     this.reclaimIfUnused()
-    this.lessor.countHolds(-1)
+    this.owner.countHolds(-1)
   }
 
-  expose(exposure: Exposure): void {
-    this.exposure = new WeakRef(exposure)
+  trackUserBuffer(owner: UserBufferOwner): void {
+    this.userBufferOwner = new WeakRef(owner)
   }
 
   /** No ArrayBuffer reaches the range any more. */
-  endExposure(): void {
-    this.exposure = undefined
+  forgetUserBuffer(): void {
+    this.userBufferOwner = undefined
     this.reclaimIfUnused()
   }
 
   release(by: 'release' | 'close'): void {
     if (this.released) return
     this.releasedBy = by
-    if (this.exposure?.deref()?.retract()) this.exposure = undefined
+    if (this.userBufferOwner?.deref()?.detachUserBuffer()) this.userBufferOwner = undefined
     this.tellHolders('onRelease')
     this.reclaimIfUnused()
   }
@@ -103,8 +103,8 @@ export class Lease {
   }
 
   private reclaimIfUnused(): void {
-    if (!this.released || this.reclaimed || this.exposure !== undefined || this.holds?.size) return
+    if (!this.released || this.reclaimed || this.userBufferOwner !== undefined || this.holds?.size) return
     this.reclaimed = true
-    this.lessor.reclaim(this)
+    this.owner.reclaim(this)
   }
 }

@@ -1,4 +1,4 @@
-import type { Slab } from './extent.js'
+import type { CloseListener, Slab } from './extent.js'
 
 /** Where a pool's bytes come from: a memfd slab of the addon, or one heap buffer for each block. */
 export interface PoolMemory extends Slab {
@@ -7,32 +7,36 @@ export interface PoolMemory extends Slab {
   memoryFor(offset: number, byteLength: number): BlockMemory
   register(): Promise<void>
   /** Runs the `onClose` listeners, then frees the memory. */
-  close(): void
+  close(): Promise<void>
 }
 
 export interface BlockMemory {
   /** The library's own view. `start` counts from the start of the block. */
   bytes(start: number, byteLength: number): Uint8Array
   /** Creates the one ArrayBuffer that user code gets. `onUnreachable` may run once nothing can reach it any more. */
-  expose(onUnreachable: () => void): ArrayBuffer
+  createUserBuffer(onUnreachable: () => void): ArrayBuffer
   /** Detaches that buffer. Returns false if user code moved it and so can still reach the pool: `onUnreachable` follows. */
-  retract(buffer: ArrayBuffer): boolean
+  detachUserBuffer(buffer: ArrayBuffer): boolean
 }
 
 /** The listeners of `Slab.onClose`. */
 export class CloseListeners {
-  private readonly entries = new Set<{ listener: () => void }>()
+  private readonly entries = new Set<{ listener: CloseListener }>()
 
-  add(listener: () => void): () => void {
+  add(listener: CloseListener): () => void {
     const entry = { listener }
     this.entries.add(entry)
     return () => void this.entries.delete(entry)
   }
 
-  run(): void {
+  /** Returns the promises that the listeners gave. */
+  run(): Promise<void>[] {
+    const delays: Promise<void>[] = []
     for (const entry of this.entries) {
       this.entries.delete(entry)
-      entry.listener()
+      const delay = entry.listener()
+      if (delay instanceof Promise) delays.push(delay)
     }
+    return delays
   }
 }

@@ -106,7 +106,7 @@ export class BlockPool {
     for (const request of this.#waiting) request.reject(poolClosed('allocate from'))
     this.#waiting.clear()
     await this.#leases.releaseAll()
-    this.#memory.close()
+    await this.#memory.close()
   }
 
   #checkRequest(bytes: number): void {

@@ -46,7 +46,7 @@ void FinalizeBuffer(napi_env env, void*, void* hint) {
   if (!claim->on_unreachable) return;
   if (IsThreadEnding(env)) {
     // An ending thread runs every finalizer, also that of a buffer whose memory user code has moved to another thread.
-    if (claim->range->unretracted_buffers > 0 || HasBackgroundWork(env)) claim->range->mapped_for_ever = true;
+    if (claim->range->attached_user_buffers > 0 || HasBackgroundWork(env)) claim->range->mapped_for_ever = true;
     return;
   }
   RunFromLoop(env, [&] {
@@ -83,7 +83,32 @@ Napi::Value AdoptMapping(const Napi::CallbackInfo& info) {
 
 void CloseMappingDescriptor(const Napi::CallbackInfo& info) { Mapping::From(info[0])->CloseDescriptor(); }
 
-void CloseMapping(const Napi::CallbackInfo& info) { Handle<MappingShare>::From(info[0], "a mapping")->mapping.reset(); }
+// Gives up a share of a mapping on the thread pool, since freeing pages takes over 100 ms for each GiB.
+class BackgroundClose final : public Napi::AsyncWorker {
+ public:
+  static Napi::Value Start(Napi::Env env, std::shared_ptr<Mapping> mapping) {
+    auto* self = new BackgroundClose(env, std::move(mapping));
+    self->Queue();
+    return self->deferred_.Promise();
+  }
+
+ private:
+  BackgroundClose(Napi::Env env, std::shared_ptr<Mapping> mapping)
+      : AsyncWorker(env, "rdma-rpc"), deferred_(env), mapping_(std::move(mapping)) {}
+
+  void Execute() override { mapping_.reset(); }
+  void OnOK() override { deferred_.Resolve(Env().Undefined()); }
+
+  const Napi::Promise::Deferred deferred_;
+  std::shared_ptr<Mapping> mapping_;
+};
+
+Napi::Value CloseMapping(const Napi::CallbackInfo& info) {
+  constexpr size_t kLargestClosedAtOnce = 1 << 20;
+  std::shared_ptr<Mapping> mapping = std::move(Handle<MappingShare>::From(info[0], "a mapping")->mapping);
+  if (!mapping || mapping->size() <= kLargestClosedAtOnce) return info.Env().Undefined();
+  return BackgroundClose::Start(info.Env(), std::move(mapping));
+}
 
 Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
   const Napi::Env env = info.Env();
@@ -95,7 +120,7 @@ Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
   claim->range = mapping->range();
   if (!info[3].IsUndefined()) {
     claim->on_unreachable.emplace(info[3]);
-    ++claim->range->unretracted_buffers;
+    ++claim->range->attached_user_buffers;
   }
   // Released first, since Node runs the finalizer for some failures too.
   napi_value buffer;
@@ -105,12 +130,12 @@ Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
   return Napi::Value(env, buffer);
 }
 
-Napi::Value RetractMappedBuffer(const Napi::CallbackInfo& info) {
+Napi::Value DetachMappedBuffer(const Napi::CallbackInfo& info) {
   const std::shared_ptr<Mapping> mapping = Mapping::From(info[0]);
   auto buffer = info[1].As<Napi::ArrayBuffer>();
-  const bool retracted = !buffer.IsDetached() && napi_detach_arraybuffer(info.Env(), buffer) == napi_ok;
-  if (retracted) --mapping->range()->unretracted_buffers;
-  return Napi::Boolean::New(info.Env(), retracted);
+  const bool detached = !buffer.IsDetached() && napi_detach_arraybuffer(info.Env(), buffer) == napi_ok;
+  if (detached) --mapping->range()->attached_user_buffers;
+  return Napi::Boolean::New(info.Env(), detached);
 }
 
 const Module kModule([](Napi::Env, Napi::Object exports) {
@@ -120,7 +145,7 @@ const Module kModule([](Napi::Env, Napi::Object exports) {
   Export<CloseMappingDescriptor>(exports, "closeMappingDescriptor");
   Export<CloseMapping>(exports, "closeMapping");
   Export<CreateMappedBuffer>(exports, "createMappedBuffer");
-  Export<RetractMappedBuffer>(exports, "retractMappedBuffer");
+  Export<DetachMappedBuffer>(exports, "detachMappedBuffer");
 });
 
 }  // namespace

@@ -32,7 +32,7 @@ std::shared_ptr<Mapping> Map(Napi::Env env, UniqueFd fd, size_t size, size_t len
   void* start = mmap(nullptr, length, kReadWrite, fd ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd.get(), 0);
   if (start == MAP_FAILED) throw SystemError(env, "mmap");
   auto range = std::make_shared<AddressRange>(start, length);
-  // A child process has no business with memory that peers and cards write to, and forks faster without it.
+  // A child process does not need memory that peers and cards write to, and forks faster without it.
   CheckSystem(env, "madvise", madvise(start, length, MADV_DONTFORK));
   return std::make_shared<Mapping>(std::move(fd), size, std::move(range));
 }
@@ -66,6 +66,15 @@ void PreferNode(Napi::Env env, const AddressRange& range, int node) {
   if (!only_node) throw SystemError(env, "mbind");
 }
 
+// Unmapping locks the address space, and so stops every other thread that maps or unmaps, until all its pages are
+// gone. Dropping most of them beforehand, in steps, keeps that short.
+void DropPagesInSteps(const AddressRange& range) {
+  constexpr size_t kStepBytes = 8 << 20;
+  for (size_t offset = 0; range.length - offset > kStepBytes; offset += kStepBytes) {
+    madvise(static_cast<uint8_t*>(range.start) + offset, kStepBytes, MADV_DONTNEED);
+  }
+}
+
 }  // namespace
 
 AddressRange::~AddressRange() {
@@ -92,6 +101,7 @@ std::shared_ptr<Mapping> Mapping::Adopt(Napi::Env env, UniqueFd fd, size_t size)
 }
 
 Mapping::~Mapping() {
+  DropPagesInSteps(*range_);
   if (range_.use_count() == 1 && !range_->mapped_for_ever) return;
   const size_t length = range_->length;
   // In two steps, because a MAP_FIXED that strict overcommit refuses leaves a hole. This way the old pages stay.

@@ -20,7 +20,7 @@ struct AddressRange {
   void* const start;
   const size_t length;
   // Buffers given to user code that the library has not detached itself. Any of them may have escaped.
-  size_t unretracted_buffers = 0;
+  size_t attached_user_buffers = 0;
   // An escaped buffer may live on in another thread, whose use of it nobody can see the end of.
   bool mapped_for_ever = false;
 };

@@ -67,7 +67,7 @@ test('no buffer reaches outside the slab', () => {
     [0.5, 1],
     [2 ** 64, 1],
   ]) {
-    expect(() => slab.memoryFor(offset, bytes).expose(() => {})).toThrow(RangeError)
+    expect(() => slab.memoryFor(offset, bytes).createUserBuffer(() => {})).toThrow(RangeError)
   }
 })
 

@@ -1,8 +1,10 @@
 import { constants } from 'node:buffer'
 import {
   type BlockMemory,
+  type CloseListener,
   CloseListeners,
   formatBytes,
+  isOutOfDescriptors,
   messageOf,
   protocolError,
   RpcError,
@@ -23,9 +25,10 @@ interface MappingBindings {
   createPrivateMapping(bytes: number): Mapped
   adoptMapping(fd: number, bytes: number): Mapped
   closeMappingDescriptor(mapping: MappingHandle): void
-  closeMapping(mapping: MappingHandle): void
+  /** A promise for a large mapping, which is freed on the thread pool. */
+  closeMapping(mapping: MappingHandle): Promise<void> | undefined
   createMappedBuffer(mapping: MappingHandle, offset: number, bytes: number, onUnreachable?: () => void): ArrayBuffer
-  retractMappedBuffer(mapping: MappingHandle, buffer: ArrayBuffer): boolean
+  detachMappedBuffer(mapping: MappingHandle, buffer: ArrayBuffer): boolean
 }
 
 export interface Placement {
@@ -94,12 +97,12 @@ export class MemfdSlab implements Slab {
     return new Uint8Array(this.whole, offset, byteLength)
   }
 
-  /** A range whose ArrayBuffer user code may get. Retract it before the slab closes. */
+  /** A range whose ArrayBuffer user code may get. Detach it before the slab closes. */
   memoryFor(offset: number, byteLength: number): BlockMemory {
     return new MappedBlock(this, offset, byteLength)
   }
 
-  onClose(listener: () => void): () => void {
+  onClose(listener: CloseListener): () => void {
     return this.closeListeners.add(listener)
   }
 
@@ -110,14 +113,18 @@ export class MemfdSlab implements Slab {
     addon().closeMappingDescriptor(this.mapping)
   }
 
-  /** The memory goes once native code has let go of it too. Safe to repeat. */
-  close(): void {
+  /**
+   * The memory goes once native code has let go of it too. A small slab that no listener delays is closed within the
+   * call. Safe to repeat.
+   */
+  async close(): Promise<void> {
     try {
-      this.closeListeners.run()
+      const delays = this.closeListeners.run()
+      if (delays.length > 0) await Promise.all(delays)
     } finally {
       this.whole = undefined
       this.fd = -1
-      addon().closeMapping(this.mapping)
+      await addon().closeMapping(this.mapping)
     }
   }
 }
@@ -133,12 +140,12 @@ class MappedBlock implements BlockMemory {
     return this.slab.bytes(this.offset + start, byteLength)
   }
 
-  expose(onUnreachable: () => void): ArrayBuffer {
+  createUserBuffer(onUnreachable: () => void): ArrayBuffer {
     return addon().createMappedBuffer(this.slab.mapping, this.offset, this.byteLength, onUnreachable)
   }
 
-  retract(buffer: ArrayBuffer): boolean {
-    return addon().retractMappedBuffer(this.slab.mapping, buffer)
+  detachUserBuffer(buffer: ArrayBuffer): boolean {
+    return addon().detachMappedBuffer(this.slab.mapping, buffer)
   }
 }
 
@@ -156,8 +163,7 @@ function cannotPlace(node: number | undefined, code: string, cause: Error): RpcE
 }
 
 function cannotMap(byteLength: number, cause: unknown): RpcError {
-  const outOfFiles = isSystemError(cause) && (cause.code === 'EMFILE' || cause.code === 'ENFILE')
-  const remedy = outOfFiles
+  const remedy = isOutOfDescriptors(cause)
     ? 'Raise the limit on open files with `ulimit -n`'
     : 'Ask for less, or raise the limits that `ulimit -v` and `ulimit -f` show'
   const message = `Cannot map ${formatBytes(byteLength)} of memory (${messageOf(cause)}). ${remedy}.`

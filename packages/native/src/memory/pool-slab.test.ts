@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
-import { closeSync, fstatSync, mkdtempSync, openSync, read, rmSync, writeSync } from 'node:fs'
+import { closeSync, fstatSync, mkdtempSync, openSync, read, readFileSync, rmSync, writeSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { Worker } from 'node:worker_threads'
@@ -65,6 +65,40 @@ describe('zeroing', () => {
 })
 
 // The kernel answers EFAULT where work of Node's own, such as randomFill, would crash.
+describe('closing', () => {
+  test('frees a large pool off the event loop, and resolves once it is gone', async () => {
+    const { pool, slab } = open(16 * MiB)
+    const mapping = new RegExp(` ${fstatSync(slab.fd).ino} .*memfd:rdma-rpc`)
+    const view = slab.bytes().fill(1)
+    let isClosed = false
+    const closing = pool.close().then(() => (isClosed = true))
+    for (let microtasks = 0; microtasks < 100; microtasks++) await undefined
+    expect(isClosed).toBe(false)
+    await closing
+    expect(readFileSync('/proc/self/maps', 'utf8')).not.toMatch(mapping)
+    expect(view.includes(1)).toBe(false)
+  })
+
+  test('lets the event loop run while it releases many blocks', async () => {
+    const { pool } = open(MiB)
+    const views = Array.from({ length: 10_000 }, () => pool.tryAlloc(64).view(Uint8Array))
+    const closing = pool.close()
+    await nextTurn()
+    expect([views[0].length, views.at(-1).length]).toEqual([0, 64])
+    await closing
+    expect(views.at(-1).length).toBe(0)
+  })
+
+  test('waits for what a link has to undo', async () => {
+    const { pool, slab } = open(MiB)
+    const view = slab.bytes().fill(1)
+    const seen = []
+    slab.onClose(() => nextTurn().then(() => void seen.push(view[0])))
+    await pool.close()
+    expect([...seen, view[0]]).toEqual([1, 0])
+  })
+})
+
 test('a view that Node.js is still filling stays mapped after its pool has closed', async () => {
   const folder = mkdtempSync(`${tmpdir()}/rdma-rpc-`)
   onTestFinished(() => rmSync(folder, { recursive: true }))

@@ -103,15 +103,15 @@ function keepRegistered(slab: Slab, device: OpenDevice, region: NativeRegion): v
   unpinCollected.register(slab, unpin, unpin)
 }
 
-function pin(device: OpenDevice, region: NativeRegion, byteLength: number): () => void {
+function pin(device: OpenDevice, region: NativeRegion, byteLength: number): () => Promise<void> {
   let isPinned = true
-  const unpin = (): void => {
+  const unpin = async (): Promise<void> => {
     if (!isPinned) return
     isPinned = false
     pinnedBytes -= byteLength
     stopListening()
     unpinCollected.unregister(unpin)
-    void deregister(region, byteLength)
+    await deregister(region, byteLength)
   }
   const stopListening = device.onFailure([], unpin)
   pinnedBytes += byteLength
