@@ -1,19 +1,19 @@
 import type { Socket } from 'node:net'
 import { formatAddress } from '../address.js'
 import type { Admission, ListenOptions } from '../link.js'
-import { Inlet, withOnread } from './inlet.js'
 import { encodePreamble, readPreamble, Verdict, version } from './preamble.js'
+import { SocketReader, withOnread } from './socket-reader.js'
 import { TcpLink } from './tcp-link.js'
-import type { TlsGate } from './tls-gate.js'
+import type { TlsAcceptor } from './tls-acceptor.js'
 
 /** Telling a peer why it is refused takes a socket, and perhaps a handshake. Past this many, peers are just dropped. */
 const maxRefusalsAtOnce = 128
 
-const strangerText = 'This port speaks rdma-rpc, not HTTP. Use connect() from the rdma-rpc package.\n'
-/** Most strangers are browsers and health checks. A TLS client fails on it at once too. */
-const strangerAnswer =
+const notHttpText = 'This port speaks rdma-rpc, not HTTP. Use connect() from the rdma-rpc package.\n'
+/** Most peers that speak another protocol are browsers and health checks. A TLS client fails on it at once too. */
+const answerToOtherProtocols =
   'HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Type: text/plain\r\n' +
-  `Content-Length: ${strangerText.length}\r\n\r\n${strangerText}`
+  `Content-Length: ${notHttpText.length}\r\n\r\n${notHttpText}`
 
 /** A peer between its accept and its link. */
 interface Setup {
@@ -31,7 +31,7 @@ export class Acceptor {
 
   constructor(
     private readonly options: ListenOptions,
-    private readonly tls: TlsGate | undefined,
+    private readonly tls: TlsAcceptor | undefined,
   ) {}
 
   /** The socket must not have begun to read. */
@@ -52,32 +52,37 @@ export class Acceptor {
       socket,
     }
     this.setups.add(setup)
-    if (this.tls === undefined) return void this.greet(setup, new Inlet((onread) => withOnread(socket, onread)), false)
+    if (this.tls === undefined)
+      return void this.answerPreamble(setup, new SocketReader((onread) => withOnread(socket, onread)), false)
     socket.once('close', () => this.drop(setup, 'it left'))
-    this.tls.pass(socket, (passed, secured) => void this.greet(setup, new Inlet(() => passed), !secured))
+    this.tls.accept(
+      socket,
+      (accepted, secured) => void this.answerPreamble(setup, new SocketReader(() => accepted), !secured),
+    )
   }
 
   close(): void {
     for (const setup of this.setups) this.drop(setup, 'the listener closed')
   }
 
-  private async greet(setup: Setup, inlet: Inlet, lacksTls: boolean): Promise<void> {
+  private async answerPreamble(setup: Setup, input: SocketReader, lacksTls: boolean): Promise<void> {
     const { admission } = setup
-    setup.socket = inlet.socket
-    const hello = await readPreamble(inlet)
+    setup.socket = input.socket
+    const hello = await readPreamble(input)
     if ('ended' in hello || !this.setups.has(setup)) return this.drop(setup, 'it left')
-    if ('stranger' in hello) return this.turnAway(setup, strangerAnswer, 'it speaks another protocol, or TLS unasked')
-    if (lacksTls) return this.turnAway(setup, encodePreamble(Verdict.needsTls), 'it does not use TLS')
+    if ('foreignBytes' in hello)
+      return this.refuse(setup, answerToOtherProtocols, 'it speaks another protocol, or TLS unasked')
+    if (lacksTls) return this.refuse(setup, encodePreamble(Verdict.needsTls), 'it does not use TLS')
     if (hello.version !== version) {
-      return this.turnAway(setup, encodePreamble(Verdict.otherVersion), `it speaks version ${hello.version}`)
+      return this.refuse(setup, encodePreamble(Verdict.otherVersion), `it speaks version ${hello.version}`)
     }
-    if (typeof admission === 'string') return this.turnAway(setup, encodePreamble(Verdict.full, admission), admission)
+    if (typeof admission === 'string') return this.refuse(setup, encodePreamble(Verdict.full, admission), admission)
     this.finish(setup)
-    inlet.socket.write(encodePreamble(Verdict.accepted))
-    admission.fill(new TcpLink(inlet, setup.address))
+    input.socket.write(encodePreamble(Verdict.accepted))
+    admission.fill(new TcpLink(input, setup.address))
   }
 
-  private turnAway(setup: Setup, answer: Buffer | string, why: string): void {
+  private refuse(setup: Setup, answer: Buffer | string, why: string): void {
     setup.socket.end(answer, () => this.drop(setup, why))
   }
 

@@ -2,9 +2,9 @@ import { connect, isIP } from 'node:net'
 import { type ConnectionOptions, connect as connectTls, TLSSocket } from 'node:tls'
 import { formatAddress, type HostPort } from '../address.js'
 import type { DialOptions, Link } from '../link.js'
-import { Inlet } from './inlet.js'
 import { encodePreamble, readPreamble, Verdict, version } from './preamble.js'
 import { dialError, type TlsProgress, tlsOptionsError } from './setup-errors.js'
+import { SocketReader } from './socket-reader.js'
 import { TcpLink } from './tcp-link.js'
 
 export async function dialTcp(
@@ -13,8 +13,10 @@ export async function dialTcp(
 ): Promise<Link & { readonly remoteIp: string | undefined }> {
   signal.throwIfAborted()
   const address = formatAddress({ scheme: 'tcp', host, port })
-  const inlet = new Inlet((onread) => (tls ? openTls({ host, port }, tls, address) : connect({ host, port, onread })))
-  const { socket } = inlet
+  const input = new SocketReader((onread) =>
+    tls ? openTls({ host, port }, tls, address) : connect({ host, port, onread }),
+  )
+  const { socket } = input
   let progress: TlsProgress = tls ? 'started' : 'none'
   socket.once(tls ? 'secureConnect' : 'connect', () => {
     if (tls) progress = 'secured'
@@ -23,11 +25,11 @@ export async function dialTcp(
 
   const abort = (): void => void socket.destroy()
   signal.addEventListener('abort', abort)
-  const answer = await readPreamble(inlet)
+  const answer = await readPreamble(input)
   signal.removeEventListener('abort', abort)
 
   const accepted = 'verdict' in answer && answer.verdict === Verdict.accepted && answer.version === version
-  if (accepted && !signal.aborted) return new TcpLink(inlet, address)
+  if (accepted && !signal.aborted) return new TcpLink(input, address)
   socket.destroy()
   signal.throwIfAborted()
   if (progress === 'started' && socket instanceof TLSSocket && socket.authorizationError) progress = 'rejected'

@@ -2,22 +2,24 @@ import { once } from 'node:events'
 import { type AddressInfo, createServer } from 'node:net'
 import type { TlsOptions } from 'node:tls'
 import { formatAddress, type HostPort } from '../address.js'
+import { lacksDescriptors, ShortageWarning } from '../descriptors.js'
 import { messageOf } from '../errors.js'
 import type { LinkListener, ListenOptions } from '../link.js'
 import type { Logger } from '../logger.js'
 import { Acceptor } from './acceptor.js'
 import { listenError, tlsOptionsError } from './setup-errors.js'
-import { TlsGate } from './tls-gate.js'
+import { TlsAcceptor } from './tls-acceptor.js'
 
-/** With Node's 511, part of a fleet that reconnects at once waits a second for its SYN to be sent again. */
+/** With Node's 511, some of many clients that reconnect at once wait a second for their SYN to be sent again. */
 const backlog = 4096
+const descriptorCheckMs = 2000
 
 export async function listenTcp(
   { host, port }: HostPort,
   options: ListenOptions & { tls?: TlsOptions | undefined },
 ): Promise<LinkListener> {
   const wanted = formatAddress({ scheme: 'tcp', host, port })
-  const acceptor = new Acceptor(options, options.tls && createGate(options.tls, options.logger, wanted))
+  const acceptor = new Acceptor(options, options.tls && createTlsAcceptor(options.tls, options.logger, wanted))
   const server = createServer({ pauseOnConnect: true, noDelay: true }, (socket) => acceptor.accept(socket))
   try {
     await once(server.listen({ host, port, backlog }), 'listening')
@@ -28,19 +30,25 @@ export async function listenTcp(
   server.on('error', (error) =>
     options.logger.warn({ address, error: messageOf(error) }, 'Cannot accept a connection.'),
   )
+  // Without a free descriptor libuv drops each new connection and reports nothing, so the listener has to look.
+  const shortage = new ShortageWarning((message) => options.logger.warn({ address }, message))
+  const checkDescriptors = (): void => shortage.update(lacksDescriptors())
+  const checking = setInterval(checkDescriptors, descriptorCheckMs).unref()
+  server.on('connection', checkDescriptors)
   return {
     address,
     async close() {
       // The port is free at once. The callback would wait for the links too.
       server.close()
+      clearInterval(checking)
       acceptor.close()
     },
   }
 }
 
-function createGate(tls: TlsOptions, logger: Logger, address: string): TlsGate {
+function createTlsAcceptor(tls: TlsOptions, logger: Logger, address: string): TlsAcceptor {
   try {
-    return new TlsGate(tls, logger)
+    return new TlsAcceptor(tls, logger)
   } catch (cause) {
     throw tlsOptionsError(`Cannot listen on ${address}`, cause)
   }

@@ -1,4 +1,4 @@
-import type { Inlet } from './inlet.js'
+import type { SocketReader } from './socket-reader.js'
 
 /** The line end makes a server of a text protocol answer at once instead of waiting for more. */
 const magic = Buffer.from('rdma-rpc\r\n', 'latin1')
@@ -16,24 +16,24 @@ export interface Preamble {
 }
 
 /** What came instead of a preamble: other bytes, or the end of the connection. */
-export type NoPreamble = { readonly stranger: Buffer } | { readonly ended: Error | undefined }
+export type NoPreamble = { readonly foreignBytes: Buffer } | { readonly ended: Error | undefined }
 
 export function encodePreamble(verdict: number, reason = ''): Buffer {
   const text = Buffer.from(reason).subarray(0, maxReasonBytes)
   return Buffer.concat([magic, Buffer.from([version, verdict, text.length & 0xff, text.length >> 8]), text])
 }
 
-/** Settles at the first byte that cannot belong to a preamble. Whatever follows one stays in the inlet. */
-export function readPreamble(inlet: Inlet): Promise<Preamble | NoPreamble> {
+/** Settles at the first byte that cannot belong to a preamble. Whatever follows one is kept for the next listener. */
+export function readPreamble(input: SocketReader): Promise<Preamble | NoPreamble> {
   return new Promise((resolve) => {
     let seen = Buffer.alloc(0)
-    inlet.attach({
+    input.attach({
       onBytes(memory, start, end) {
         seen = Buffer.concat([seen, memory.bytes.subarray(start, end)])
         const length = preambleLength(seen)
         if (length !== undefined && seen.length < length) return
-        inlet.detach(seen.subarray(length ?? seen.length))
-        resolve(length === undefined ? { stranger: seen } : decode(seen.subarray(0, length)))
+        input.detach(seen.subarray(length ?? seen.length))
+        resolve(length === undefined ? { foreignBytes: seen } : decode(seen.subarray(0, length)))
       },
       onEnd: (error) => resolve({ ended: error }),
     })

@@ -55,7 +55,7 @@ function read(stream, sizes) {
       at += size
       // Surrounded by other bytes, and overwritten afterwards, like a socket's buffer.
       const memory = new ByteView(Buffer.concat([Buffer.alloc(3, 0xee), part, Buffer.alloc(5, 0xee)]))
-      reader.push(memory, 3, 3 + part.length)
+      for (let from = 3; from < 3 + part.length; ) from = reader.read(memory, from, 3 + part.length)
       memory.bytes.fill(0xdd)
     }
   } catch (error) {

@@ -17,13 +17,14 @@ export class RecordReader {
 
   constructor(private readonly listener: RecordListener) {}
 
-  /** Throws a protocol error at a header that no correct peer sends, before it allocates anything for the body. */
-  push(memory: ByteView, start: number, end: number): void {
-    let at = start
-    while (at < end && !this.stopped) {
-      if (this.headerFilled < headerBytes) at = this.readHeader(memory, at, end)
-      if (this.headerFilled === headerBytes) at = this.readBody(memory, at, end)
-    }
+  /**
+   * Takes bytes up to the end of one record, and returns where it stopped. Throws a protocol error at a header that no
+   * correct peer sends, before it allocates anything for the body.
+   */
+  read(memory: ByteView, start: number, end: number): number {
+    if (this.stopped) return end
+    const at = this.headerFilled < headerBytes ? this.readHeader(memory, start, end) : start
+    return this.headerFilled === headerBytes ? this.readBody(memory, at, end) : at
   }
 
   /** Safe from inside `onRecord`. */

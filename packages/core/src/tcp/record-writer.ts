@@ -5,7 +5,7 @@ import type { LinkStats } from '../link.js'
 import { headerBytes, headerOf, maxBatchBytes, RecordType } from './records.js'
 import { batchBuffers, chunkBuffers, giveBuffer } from './spare-buffers.js'
 
-/** A batch leaves unasked with this many frames, so that the peer works on them while this end makes more. */
+/** A batch is sent without a `flush` once it has this many frames, so that the peer works on them while this end makes more. */
 const framesPerBatch = 64
 
 /** Requests or replies that wait to be sent. Their bytes are copied only when the socket can take them. */

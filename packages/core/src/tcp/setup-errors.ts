@@ -56,7 +56,7 @@ export function dialError(address: string, answer: Preamble | NoPreamble, tls: T
   const doing = `Cannot connect to ${address}`
   if ('ended' in answer) return describe(doing, diagnoseEnd(codeOf(answer.ended), tls), answer.ended)
   if ('verdict' in answer) return describe(doing, diagnoseVerdict(answer), undefined)
-  const start = JSON.stringify(answer.stranger.toString('latin1', 0, 16).replace(/[^ -~]/g, '.'))
+  const start = JSON.stringify(answer.foreignBytes.toString('latin1', 0, 16).replace(/[^ -~]/g, '.'))
   const why = `what listens there is not an rdma-rpc server (it answered ${start}). Check the port`
   return describe(doing, ['UNAVAILABLE', why], undefined)
 }

@@ -8,7 +8,7 @@ import { makeCertificate } from './certificates.fixture.js'
 import { dialError } from './setup-errors.js'
 import { portOf, rawClient, rawServer, record, tcpSubject, u32 } from './tcp.fixture.js'
 
-const [server, client, stranger] = ['server', 'client', 'stranger'].map(makeCertificate)
+const [server, client, stranger] = ['server', 'client', 'foreignBytes'].map(makeCertificate)
 const plain = tcpSubject()
 const secure = tcpSubject(server, { ca: server.cert })
 const preamble = (version) => Buffer.concat([Buffer.from('rdma-rpc\r\n'), Buffer.of(version, 0, 0, 0)])

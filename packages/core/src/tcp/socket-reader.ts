@@ -1,7 +1,7 @@
 import { type OnReadOpts, Socket, type SocketConstructorOpts } from 'node:net'
 import { ByteView } from '../byte-view.js'
 
-export interface InletListener {
+export interface SocketListener {
   /** The memory is valid only during the call. */
   onBytes(memory: ByteView, start: number, end: number): void
   /** After the last bytes, once. Without an error the peer closed in order. */
@@ -13,11 +13,11 @@ let readMemory: ByteView | undefined
 /** More than transfers keep under way: after a read that fills it, libuv reads up to 31 more times before any timer. */
 const readBytes = 3 * 1024 * 1024
 
-/** The incoming side of a socket. It passes from the set-up to the link without losing what arrives in between. */
-export class Inlet {
+/** Reads a socket for one listener at a time. Between two it loses nothing, and pauses the socket once it holds bytes. */
+export class SocketReader {
   readonly socket: Socket
-  private listener: InletListener | undefined
-  private kept: Buffer[] = []
+  private listener: SocketListener | undefined
+  private readonly kept: Uint8Array[] = []
   private ended: { error: Error | undefined } | undefined
 
   /** `open` may give `onread` to the socket, which spares every read an allocation and the stream's machinery. */
@@ -25,40 +25,44 @@ export class Inlet {
     readMemory ??= new ByteView(Buffer.allocUnsafeSlow(readBytes))
     const memory = readMemory
     const callback = (count: number): boolean => {
-      this.receive(memory, 0, count)
+      this.receive(memory, count)
       return true
     }
     this.socket = open({ buffer: memory.bytes, callback })
-      .on('data', (chunk: Buffer) => this.receive(new ByteView(chunk), 0, chunk.length))
+      .on('data', (chunk: Buffer) => this.receive(new ByteView(chunk), chunk.length))
       .on('end', () => this.end(undefined))
       .on('error', (error) => this.end(error))
       .on('close', () => this.end(undefined))
   }
 
   /** Reports what was kept, from within this call, and then whatever arrives. */
-  attach(listener: InletListener): void {
-    const { kept, ended } = this
+  attach(listener: SocketListener): void {
     this.listener = listener
-    this.kept = []
+    while (this.listener !== undefined) {
+      const chunk = this.kept.shift()
+      if (chunk === undefined) break
+      this.listener.onBytes(new ByteView(chunk), 0, chunk.length)
+    }
+    if (this.listener === undefined) return
     this.socket.resume()
-    for (const chunk of kept) this.receive(new ByteView(chunk), 0, chunk.length)
-    if (ended !== undefined) this.listener?.onEnd(ended.error)
+    if (this.ended !== undefined) this.listener.onEnd(this.ended.error)
   }
 
-  /** Keeps `unread` and later bytes for the next listener. */
+  /** From within `onBytes`. Keeps `unread` and later bytes for the next listener. */
   detach(unread: Uint8Array): void {
     this.listener = undefined
-    if (unread.length > 0) this.keep(unread)
-  }
-
-  private receive(memory: ByteView, start: number, end: number): void {
-    if (this.listener !== undefined) this.listener.onBytes(memory, start, end)
-    else this.keep(memory.bytes.subarray(start, end))
-  }
-
-  private keep(bytes: Uint8Array): void {
-    this.kept.push(Buffer.from(bytes))
+    if (unread.length === 0) return
+    this.kept.unshift(lasting(unread))
     this.socket.pause()
+  }
+
+  private receive(memory: ByteView, end: number): void {
+    if (this.listener !== undefined) {
+      this.listener.onBytes(memory, 0, end)
+    } else {
+      this.kept.push(lasting(memory.bytes.subarray(0, end)))
+      this.socket.pause()
+    }
   }
 
   private end(error: Error | undefined): void {
@@ -68,9 +72,15 @@ export class Inlet {
   }
 }
 
+/** Copies only what the next read would overwrite. */
+function lasting(bytes: Uint8Array): Uint8Array {
+  return bytes.buffer === readMemory?.bytes.buffer ? Buffer.from(bytes) : bytes
+}
+
 /**
  * A server cannot give `onread` to the sockets that it accepts, so this moves the handle of one that has not begun to
  * read into a socket that has it. That relies on internals of Node; where they differ, the socket is used as it is.
+ * The public way, 'data' events, makes a round trip a fifth longer and halves the rate of one-sided writes.
  */
 export function withOnread(accepted: Socket, onread: OnReadOpts): Socket {
   const internals = accepted as Socket & { _handle?: { useUserBuffer?: unknown } | null }

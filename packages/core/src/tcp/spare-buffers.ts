@@ -7,7 +7,7 @@ class SpareBuffers {
 
   constructor(
     readonly byteLength: number,
-    private readonly mostKept: number,
+    private readonly maxKept: number,
   ) {}
 
   take(): ByteView {
@@ -15,7 +15,7 @@ class SpareBuffers {
   }
 
   give(memory: ByteView): void {
-    if (this.spare.length < this.mostKept) this.spare.push(memory)
+    if (this.spare.length < this.maxKept) this.spare.push(memory)
   }
 }
 

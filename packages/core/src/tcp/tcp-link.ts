@@ -1,18 +1,20 @@
+import { setImmediate } from 'node:timers'
 import type { PeerCertificate, TLSSocket } from 'node:tls'
 import type { ByteView } from '../byte-view.js'
 import { longestTimerMs } from '../deadlines.js'
 import { messageOf, RpcError, toRpcError } from '../errors.js'
 import type { Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey } from '../link.js'
 import type { Access, Extent } from '../memory/extent.js'
-import type { Inlet, InletListener } from './inlet.js'
 import { type RecordListener, RecordReader } from './record-reader.js'
 import { RecordWriter } from './record-writer.js'
 import { maxBatchBytes, maxChunkBytes, RecordType } from './records.js'
 import { maxOpenBytes, type Operation, Requester } from './requester.js'
 import { Responder } from './responder.js'
+import type { SocketListener, SocketReader } from './socket-reader.js'
+import { TurnBudget } from './turn-budget.js'
 
 /** A link over a socket whose preambles have been exchanged. */
-export class TcpLink implements Link, InletListener, RecordListener {
+export class TcpLink implements Link, SocketListener, RecordListener {
   readonly transport = 'tcp'
   readonly maxFrameBytes = maxBatchBytes
   readonly chunkBytes = maxChunkBytes
@@ -25,16 +27,17 @@ export class TcpLink implements Link, InletListener, RecordListener {
   private readonly reader = new RecordReader(this)
   private readonly requester = new Requester(this.counts)
   private readonly responder = new Responder()
+  private readonly budget = new TurnBudget()
   private readonly writer: RecordWriter
   private receiver: LinkReceiver | undefined
   /** Set once the link has stopped; settles once its socket is gone. */
   private closed: Promise<void> | undefined
 
   constructor(
-    private readonly inlet: Inlet,
+    private readonly input: SocketReader,
     readonly address: string,
   ) {
-    const { socket } = inlet
+    const { socket } = input
     const sources = [this.responder, this.requester]
     this.writer = new RecordWriter(socket, sources, this.counts, () => this.receiver?.onWritable())
     this.remoteIp = socket.remoteAddress
@@ -44,9 +47,7 @@ export class TcpLink implements Link, InletListener, RecordListener {
   start(receiver: LinkReceiver): void {
     if (this.closed !== undefined) return
     this.receiver = receiver
-    process.nextTick(() => {
-      if (this.closed === undefined) this.inlet.attach(this)
-    })
+    process.nextTick(this.resume)
   }
 
   get sendMemory(): ByteView {
@@ -92,14 +93,14 @@ export class TcpLink implements Link, InletListener, RecordListener {
 
   close(lingerMs: number): Promise<void> {
     if (this.closed !== undefined) return this.closed
-    const { socket } = this.inlet
+    const { socket } = this.input
     this.writer.stop(true)
     const closed = this.stop(this.closedError())
     if (lingerMs > 0 && !socket.destroyed) {
       const timer = setTimeout(() => socket.destroy(), Math.min(lingerMs, longestTimerMs))
       socket.once('close', () => clearTimeout(timer)).end()
       // Read on until the peer closes too: closing over unread bytes sends a reset, which can overtake our last batch.
-      this.inlet.attach({ onBytes() {}, onEnd() {} })
+      this.input.attach({ onBytes() {}, onEnd() {} })
     } else {
       socket.destroy()
     }
@@ -108,8 +109,14 @@ export class TcpLink implements Link, InletListener, RecordListener {
 
   onBytes(memory: ByteView, start: number, end: number): void {
     try {
-      this.reader.push(memory, start, end)
+      const { budget } = this
+      let at = start
+      budget.startClock()
+      while (at < end && !budget.isSpent) at = this.reader.read(memory, at, end)
       this.writer.pump()
+      if (!budget.isSpent || this.closed !== undefined) return
+      this.input.detach(memory.bytes.subarray(at, end))
+      setImmediate(this.resume)
     } catch (error) {
       this.fail(toRpcError(error, 'INTERNAL', `Cannot handle what ${this.address} sent`))
     }
@@ -118,7 +125,9 @@ export class TcpLink implements Link, InletListener, RecordListener {
   onRecord(type: number, memory: ByteView, start: number, end: number): void {
     if (type === RecordType.batch) {
       this.counts.bytesReceived += end - start
+      this.budget.chargeFrames(memory, start, end)
       this.receiver?.onBatch(memory, start, end)
+      this.budget.chargeTime()
     } else if (type === RecordType.result) this.requester.onResult(memory, start, end)
     else if (type === RecordType.refusal) this.requester.onRefusal(memory.view.getUint8(start))
     else this.responder.onRequest(type, memory, start, end)
@@ -132,6 +141,11 @@ export class TcpLink implements Link, InletListener, RecordListener {
     )
   }
 
+  private readonly resume = (): void => {
+    this.budget.renew()
+    if (this.closed === undefined) this.input.attach(this)
+  }
+
   private request(operation: Operation): Promise<bigint | undefined> {
     const outcome = this.requester.enqueue(operation)
     this.writer.pump()
@@ -143,12 +157,12 @@ export class TcpLink implements Link, InletListener, RecordListener {
     const { receiver } = this
     this.writer.stop(false)
     void this.stop(error)
-    this.inlet.socket.destroy()
+    this.input.socket.destroy()
     receiver?.onClose(error)
   }
 
   private stop(error: RpcError): Promise<void> {
-    const { socket } = this.inlet
+    const { socket } = this.input
     this.receiver = undefined
     this.reader.stop()
     this.responder.stop()

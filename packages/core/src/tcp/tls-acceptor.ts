@@ -5,7 +5,7 @@ import type { Logger } from '../logger.js'
 import { tlsHandshakeByte } from './preamble.js'
 
 /** Runs the server's side of TLS on sockets that were accepted elsewhere, so that admission can come first. */
-export class TlsGate {
+export class TlsAcceptor {
   private readonly server: Server
   private readonly handshakes = new Map<string, (secured: TLSSocket) => void>()
 
@@ -30,15 +30,15 @@ export class TlsGate {
    * Calls back with the secured socket, or with `socket` itself if the peer does not begin with TLS. If the handshake
    * fails, `socket` closes instead.
    */
-  pass(socket: Socket, onPassed: (socket: Socket, secured: boolean) => void): void {
+  accept(socket: Socket, onAccepted: (socket: Socket, secured: boolean) => void): void {
     const endpoints = endpointsOf(socket)
-    const onSecured = (secured: TLSSocket): void => onPassed(secured, true)
+    const onSecured = (secured: TLSSocket): void => onAccepted(secured, true)
     socket.once('close', () => {
       if (this.handshakes.get(endpoints) === onSecured) this.handshakes.delete(endpoints)
     })
     socket.once('data', (first: Buffer) => {
       socket.pause().unshift(first)
-      if (first[0] !== tlsHandshakeByte) return onPassed(socket, false)
+      if (first[0] !== tlsHandshakeByte) return onAccepted(socket, false)
       this.handshakes.set(endpoints, onSecured)
       this.server.emit('connection', socket)
     })

@@ -82,7 +82,7 @@ Napi::Value MakeRoom(const Napi::CallbackInfo& info) {
 void StopPolling(const Napi::CallbackInfo& info) { ChannelOf(info[0]).StopPolling(); }
 
 Napi::Value Take(const Napi::CallbackInfo& info) {
-  return Napi::Number::New(info.Env(), ChannelOf(info[0]).Take(kMaxBatchBytes));
+  return Napi::Number::New(info.Env(), ChannelOf(info[0]).Take(/*joins=*/true));
 }
 
 void Close(const Napi::CallbackInfo& info) { TableOf(info.Env()).Remove(info[0].As<Napi::Number>()); }

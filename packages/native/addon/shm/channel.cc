@@ -60,13 +60,13 @@ void Channel::WakePeer(uint32_t reason) {
   NoteWakeUp();
 }
 
-uint32_t Channel::Take(uint32_t capacity) {
+uint32_t Channel::Take(bool joins) {
   const uint32_t began = reader_.position();
   uint32_t filled = 0;
-  bool more = reader_.Take(inbox_, filled, kMaxBatchBytes);
+  const uint32_t capacity = joins ? kJoinedBytes : 1;
   // A peer that keeps writing cannot keep us here for more than a lap.
-  while (more && filled < capacity && reader_.position() - began < kRingBytes) {
-    more = reader_.Take(inbox_, filled, capacity);
+  while (filled < capacity && reader_.position() - began < kRingBytes) {
+    if (!reader_.Take(inbox_, filled, filled == 0 ? kMaxBatchBytes : capacity)) break;
   }
   reader_.Release();
   WakePeer(kWakeForRoom);
@@ -77,7 +77,7 @@ bool Channel::DeliverBatch() {
   const bool was_backlogged = std::exchange(backlogged_, reader_.HasRecord());
   if (!backlogged_) return false;
   // Looking for a second record costs a cache miss, which a lone batch should not wait for.
-  const uint32_t length = Take(was_backlogged ? kJoinedBytes : 0);
+  const uint32_t length = Take(was_backlogged);
   if (length > 0) listeners_->on_batch.Call({Napi::Number::New(listeners_->on_batch.env(), length)});
   return true;
 }

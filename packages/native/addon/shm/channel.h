@@ -34,8 +34,8 @@ class Channel final : public PollSource {
   bool Publish(uint32_t end);
   // Moves the window to room for `length` bytes, or else calls `on_writable` once there is some.
   bool MakeRoom(uint32_t length);
-  // Moves batches to the inbox while they fit in `capacity`, and returns their length.
-  uint32_t Take(uint32_t capacity);
+  // Moves the next batch to the inbox, with `joins` also the small ones behind it, and returns their length.
+  uint32_t Take(bool joins);
 
  private:
   struct Listeners {

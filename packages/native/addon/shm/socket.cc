@@ -1,5 +1,6 @@
 #include "shm/socket.h"
 
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -32,21 +33,42 @@ struct Envelope {
 };
 
 // Nothing when there is no packet yet.
-std::optional<Socket::Packet> ReadPacket(int fd) {
+std::optional<Socket::Packet> ReadPacket(int fd, int flags) {
   char bytes[kMaxPacketBytes];
   Envelope envelope(bytes, sizeof bytes);
-  ssize_t length = recvmsg(fd, &envelope.header, MSG_CMSG_CLOEXEC);
+  ssize_t length = recvmsg(fd, &envelope.header, flags | MSG_CMSG_CLOEXEC);
   // A peer that left a doorbell unread causes one ECONNRESET, ahead of the packets that it sent.
-  if (length < 0 && errno == ECONNRESET) length = recvmsg(fd, &envelope.header, MSG_CMSG_CLOEXEC);
+  if (length < 0 && errno == ECONNRESET) length = recvmsg(fd, &envelope.header, flags | MSG_CMSG_CLOEXEC);
   if (length < 0) return std::nullopt;
-  Socket::Packet packet{std::string(bytes, length), {}};
+  Socket::Packet packet{std::string(bytes, length), {}, false};
   const cmsghdr* control = CMSG_FIRSTHDR(&envelope.header);
   if (control != nullptr && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int))) {
     int attachment;
     std::memcpy(&attachment, CMSG_DATA(control), sizeof attachment);
     packet.attachment.Reset(attachment);
   }
+  packet.lost_attachment = !packet.attachment && (envelope.header.msg_flags & MSG_CTRUNC) != 0;
   return packet;
+}
+
+// The kernel discards an attachment for which the process has no free descriptor, and the peer sends each only once.
+// So this looks first, and gives up `spare` if need be. It gets that back, since attachments are closed once mapped.
+std::optional<Socket::Packet> ReadPacketWithSpare(int fd, UniqueFd& spare) {
+  if (!spare) spare.Reset(eventfd(0, EFD_CLOEXEC));
+  if (const std::optional<Socket::Packet> peeked = ReadPacket(fd, MSG_PEEK); !peeked) {
+    return std::nullopt;
+  } else if (peeked->lost_attachment) {
+    spare.Reset();
+  }
+  return ReadPacket(fd, 0);
+}
+
+// One for all the open sockets of a thread.
+std::shared_ptr<UniqueFd> ShareSpareDescriptor() {
+  thread_local std::weak_ptr<UniqueFd> shared;
+  std::shared_ptr<UniqueFd> spare = shared.lock();
+  if (!spare) shared = spare = std::make_shared<UniqueFd>(eventfd(0, EFD_CLOEXEC));
+  return spare;
 }
 
 bool IsDoorbell(const Socket::Packet& packet) { return !packet.bytes.empty() && packet.bytes[0] == kDoorbell; }
@@ -57,7 +79,8 @@ Socket::Socket(Napi::Env env, UniqueFd fd, bool listening)
     : Resource(Environment::Of(env)),
       fd_(std::move(fd)),
       watcher_(env, fd_.get(), [this](int events) { OnEvents(events); }),
-      listening_(listening) {}
+      listening_(listening),
+      spare_(ShareSpareDescriptor()) {}
 
 const std::shared_ptr<Socket>& Socket::From(Napi::Value value) { return Handle<Socket>::From(value, "a socket"); }
 
@@ -79,7 +102,8 @@ int Socket::Send(const void* bytes, size_t length, int attachment) const {
 }
 
 void Socket::ReadAhead() {
-  next_ = ReadPacket(fd());
+  if (!fd_) return;
+  next_ = ReadPacketWithSpare(fd(), *spare_);
   // For any packet, since it may stand in for a doorbell that found the socket full.
   if (const auto target = doorbell_target_.lock(); target && next_) target->Activate();
 }
@@ -112,6 +136,7 @@ void Socket::Close() {
   on_ready_.reset();
   next_.reset();
   attachment_.Reset();
+  spare_.reset();
 }
 
 namespace {

@@ -21,6 +21,7 @@ class Socket final : private Resource {
     // Empty at the end of the connection.
     std::string bytes;
     UniqueFd attachment;
+    bool lost_attachment;
   };
 
   Socket(Napi::Env env, UniqueFd fd, bool listening);
@@ -51,6 +52,7 @@ class Socket final : private Resource {
   UniqueFd fd_;
   FdWatcher watcher_;
   const bool listening_;
+  std::shared_ptr<UniqueFd> spare_;
   std::unique_ptr<Callback> on_ready_;
   std::weak_ptr<PollSource> doorbell_target_;
   std::optional<Packet> next_;

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { type DialOptions, type Link, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
+import { type DialOptions, isOutOfDescriptors, type Link, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
 import { isSystemError } from '../addon.js'
 import { bindings } from './bindings.js'
 import { ControlSocket } from './control-socket.js'
@@ -27,7 +27,7 @@ function connect(name: string, address: string): ControlSocket | undefined {
     const code = isSystemError(cause) ? cause.code : undefined
     if (code === 'EAGAIN') return undefined
     const failed = `Cannot connect to ${address} (${messageOf(cause)})`
-    if (code === 'EMFILE' || code === 'ENFILE') {
+    if (isOutOfDescriptors(cause)) {
       throw new RpcError('RESOURCE_EXHAUSTED', `${failed}. Raise the limit on open files with \`ulimit -n\`.`, {
         cause,
       })
@@ -59,7 +59,7 @@ function awaitWelcome(socket: ControlSocket, address: string, { signal, poll }: 
         try {
           resolve(new ShmLink({ address, socket, memory, isListener: false, poll }))
         } catch (error) {
-          memory.close()
+          void memory.close()
           throw error
         }
         signal.removeEventListener('abort', onAbort)

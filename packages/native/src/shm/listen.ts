@@ -1,4 +1,12 @@
-import { type Admission, type LinkListener, type ListenOptions, messageOf, RpcError } from '@rdma-rpc/core'
+import {
+  type Admission,
+  isOutOfDescriptors,
+  type LinkListener,
+  type ListenOptions,
+  messageOf,
+  RpcError,
+  ShortageWarning,
+} from '@rdma-rpc/core'
 import { isSystemError } from '../addon.js'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings, type SocketHandle } from './bindings.js'
@@ -18,6 +26,9 @@ class ShmListener implements LinkListener {
   readonly address: string
   private readonly native = bindings()
   private readonly socket: SocketHandle
+  private readonly shortage = new ShortageWarning((message) =>
+    this.options.logger.warn({ address: this.address }, message),
+  )
   private retry: NodeJS.Timeout | undefined
   private closed = false
 
@@ -52,13 +63,15 @@ class ShmListener implements LinkListener {
 
   private accept(): SocketHandle | undefined {
     try {
-      return this.native.socketAccept(this.socket)
+      const accepted = this.native.socketAccept(this.socket)
+      this.shortage.update(false)
+      return accepted
     } catch (error) {
       // The connection stays in the backlog, and would wake the event loop without end.
       this.native.socketWatch(this.socket, false, false)
       this.retry = setTimeout(() => this.native.socketWatch(this.socket, true, false), acceptRetryMs)
-      const message = 'Cannot accept a connection. If descriptors ran out, raise `ulimit -n`.'
-      this.options.logger.warn({ err: error, address: this.address }, message)
+      if (isOutOfDescriptors(error)) this.shortage.update(true)
+      else this.options.logger.warn({ err: error, address: this.address }, 'Cannot accept a connection.')
       return undefined
     }
   }
@@ -87,7 +100,7 @@ class ShmListener implements LinkListener {
       link = new ShmLink({ address, socket, memory, isListener: true, poll: options.poll })
     } catch (error) {
       options.logger.warn({ err: error, address }, 'Cannot set up shared memory for a connection.')
-      memory?.close()
+      void memory?.close()
       refuse(socket, messageOf(error))
       admission.giveUp()
       return

@@ -8,6 +8,7 @@ import {
   RpcError,
   toRpcError,
 } from '@rdma-rpc/core'
+import { isSystemError } from '../addon.js'
 import type { MappingHandle, MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
 import type { ControlSocket } from './control-socket.js'
@@ -20,7 +21,7 @@ const unreachable = (error: unknown): RpcError => toRpcError(error, 'OUT_OF_RANG
 
 /** The peer's pools, mapped into this process. */
 export class PeerMemory {
-  /** An error stands for a pool that this process lacked the means to map. */
+  /** An error stands for a pool for which this process had no address space. */
   private readonly pools = new Map<number, MemfdSlab | RpcError>()
   private refusal: RpcError | undefined
   private readonly native = bindings()
@@ -38,7 +39,8 @@ export class PeerMemory {
     try {
       this.pools.set(id, this.socket.mapAttachment(byteLength))
     } catch (error) {
-      if (!(error instanceof RpcError) || error.code !== 'RESOURCE_EXHAUSTED') throw error
+      // Any other failure ends the link, so that the next link is passed the pool again.
+      if (!(error instanceof RpcError && isSystemError(error.cause))) throw error
       this.pools.set(id, error)
     }
   }
@@ -46,7 +48,7 @@ export class PeerMemory {
   remove(id: number): void {
     const pool = this.pools.get(id)
     this.pools.delete(id)
-    if (!(pool instanceof RpcError)) pool?.close()
+    if (!(pool instanceof RpcError)) void pool?.close()
   }
 
   copy(direction: Direction, key: RemoteKey, extent: Extent): MaybePromise {

@@ -104,6 +104,17 @@ test.each(['before', 'after'])('a close %s the peer starts delivers all that was
   expect([a.reserve(1), b.reserve(1)]).toEqual([-1, -1])
 })
 
+test('what a closed peer left in the ring is delivered in small batches, as from an open one', async () => {
+  const [a, b] = await pair()
+  for (let frame = 0; frame < 2000; frame++) commit(a, Buffer.alloc(16))
+  await a.close(0)
+  await sleep(5)
+  const seen = record(b)
+  await seen.closed()
+  expect(seen.length).toBe(2000 * 16)
+  expect(Math.max(...seen.batches.map((batch) => batch.length))).toBeLessThanOrEqual(512)
+})
+
 test('nothing is reported after a close from inside onBatch', async () => {
   const [a, b] = await pair()
   const [sender, receiver] = [record(a), record(b, { onBatch: () => b.close(0) })]

@@ -27,13 +27,11 @@ export interface ShmLinkParts {
   readonly poll: PollMode
 }
 
-/** A batch leaves unasked at either size, so that the peer works on it while the next is written. */
+/** A batch is sent without a `flush` at either size, so that the peer works on it while the next is written. */
 const framesPerBatch = 16
 const bytesPerBatch = 16 * 1024
 /** How long a closed link keeps the process alive for a peer that still holds grants. */
-const patienceMs = 5000
-/** The most calls of `channelTake` that a full ring needs: any two of them take over a quarter of it. */
-const takesPerRing = 10
+const maxKeepAliveMs = 5000
 
 /** Each is read as soon as the addon has written it, so all links of a thread share them. */
 let sharedInbox: ByteView | undefined
@@ -85,7 +83,7 @@ export class ShmLink implements Link, PacketReceiver {
     if (this.closing !== undefined) return
     this.receiver = receiver
     if (this.failure !== undefined) {
-      setImmediate(() => this.drain(takesPerRing))
+      setImmediate(() => this.drain(ringBytes))
       return
     }
     this.native.channelStart(
@@ -144,7 +142,7 @@ export class ShmLink implements Link, PacketReceiver {
     this.receiver = undefined
     this.stopSending(this.failure ?? new RpcError('UNAVAILABLE', `The connection to ${this.address} is closed.`))
     this.native.channelClose(this.channel)
-    this.memory.close()
+    void this.memory.close()
     this.closing = this.closeSocket(lingerMs)
     return this.closing
   }
@@ -160,7 +158,7 @@ export class ShmLink implements Link, PacketReceiver {
     this.failure = error
     this.stopSending(error)
     this.native.channelStopPolling(this.channel)
-    if (this.receiver !== undefined) setImmediate(() => this.drain(takesPerRing))
+    if (this.receiver !== undefined) setImmediate(() => this.drain(ringBytes))
   }
 
   onEnd(): void {
@@ -175,13 +173,16 @@ export class ShmLink implements Link, PacketReceiver {
     this.receiver?.onBatch(this.inbox, 0, length)
   }
 
-  /** Delivers what the peer left in the ring, a turn of the event loop at a time, and then the failure. */
-  private drain(takesLeft: number): void {
+  /**
+   * Delivers what the peer left in the ring, a batch for each turn of the event loop, and then the failure.
+   * `bytesLeft` ends it for a peer that goes on writing.
+   */
+  private drain(bytesLeft: number): void {
     const { receiver } = this
     if (receiver === undefined) return
-    const length = takesLeft > 0 ? this.native.channelTake(this.channel) : 0
+    const length = bytesLeft > 0 ? this.native.channelTake(this.channel) : 0
     if (length > 0) {
-      setImmediate(() => this.drain(takesLeft - 1))
+      setImmediate(() => this.drain(bytesLeft - length))
       this.deliver(length)
     } else {
       void this.close(0)
@@ -215,12 +216,12 @@ export class ShmLink implements Link, PacketReceiver {
   /** Only the socket's end can tell that a peer with grants has stopped, so it stays open for as long as they do. */
   private closeSocket(lingerMs: number): Promise<void> {
     return new Promise((resolve) => {
-      const linger = setTimeout(resolve, Math.min(lingerMs, patienceMs))
-      const patience = setTimeout(() => this.socket.unref(), patienceMs)
+      const linger = setTimeout(resolve, Math.min(lingerMs, maxKeepAliveMs))
+      const keepAlive = setTimeout(() => this.socket.unref(), maxKeepAliveMs)
       this.socket.shutdown()
       this.grants.whenNoneOpen(() => {
         clearTimeout(linger)
-        clearTimeout(patience)
+        clearTimeout(keepAlive)
         this.socket.close()
         resolve()
       })
