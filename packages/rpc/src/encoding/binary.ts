@@ -1,5 +1,4 @@
 import type { ByteView } from '@rdma-rpc/core'
-import { borrowAboveBytes, type MessageSink } from './encoding.js'
 
 export interface ArrayKind<V> {
   new (length: number): V
@@ -45,56 +44,23 @@ export function copyBytes(memory: ByteView, start: number, end: number): Uint8Ar
   return copy
 }
 
-/** Only a large value is left in an owned message: a small one would keep all of the message alive. */
-function canShare(memory: ByteView, start: number, end: number, owned: boolean, alignment: number): boolean {
-  return owned && end - start > borrowAboveBytes && (memory.bytes.byteOffset + start) % alignment === 0
-}
+/** Up to here a loop over words beats creating a view. */
+const wordLoopBytes = 256
 
-/** The range, whose length is a multiple of the element size, as an array that the user may keep. */
-export function takeArray<V>(kind: ArrayKind<V>, memory: ByteView, start: number, end: number, owned: boolean): V {
-  const length = (end - start) / kind.BYTES_PER_ELEMENT
-  if (canShare(memory, start, end, owned, kind.BYTES_PER_ELEMENT)) {
-    return new kind(memory.bytes.buffer, memory.bytes.byteOffset + start, length)
+export function copyRange(from: ByteView, start: number, length: number, to: ByteView, at: number): void {
+  if (length > wordLoopBytes) {
+    to.bytes.set(rangeOf(from, start, start + length), at)
+    return
   }
-  return new kind(rangeOf(memory, start, end).slice().buffer, 0, length)
-}
-
-export function takeBytes(memory: ByteView, start: number, end: number, owned: boolean): Uint8Array {
-  return canShare(memory, start, end, owned, 1) ? rangeOf(memory, start, end) : copyBytes(memory, start, end)
+  const source = from.view
+  const target = to.view
+  let done = 0
+  for (; done + 4 <= length; done += 4) target.setInt32(at + done, source.getInt32(start + done, true), true)
+  for (; done < length; done++) target.setUint8(at + done, source.getUint8(start + done))
 }
 
 export function totalBytes(parts: readonly Uint8Array[]): number {
   let total = 0
   for (const part of parts) total += part.byteLength
   return total
-}
-
-/** Sends the pieces as one message. Small ones are copied now, and those over `borrowAboveBytes` are borrowed. */
-export function commitPieces(sink: MessageSink, pieces: readonly Uint8Array[]): void {
-  const total = totalBytes(pieces)
-  if (total > borrowAboveBytes) {
-    sink.commitParts(joinSmallPieces(pieces))
-    return
-  }
-  let at = sink.reserve(total)
-  const { bytes } = sink.memory
-  for (const piece of pieces) {
-    bytes.set(piece, at)
-    at += piece.length
-  }
-  sink.commit(at)
-}
-
-function joinSmallPieces(pieces: readonly Uint8Array[]): Uint8Array[] {
-  const parts: Uint8Array[] = []
-  let run: Uint8Array[] = []
-  for (const piece of pieces) {
-    if (piece.length > borrowAboveBytes) {
-      if (run.length > 0) parts.push(Buffer.concat(run))
-      parts.push(piece)
-      run = []
-    } else if (piece.length > 0) run.push(piece)
-  }
-  if (run.length > 0) parts.push(Buffer.concat(run))
-  return parts
 }

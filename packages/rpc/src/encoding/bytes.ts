@@ -1,6 +1,7 @@
 import { types } from 'node:util'
 import { refuseSurplus } from '@rdma-rpc/core'
-import { bytesOf, detachedAdvice, isDetached, takeBytes } from './binary.js'
+import { bytesOf, detachedAdvice, isDetached } from './binary.js'
+import { readWhole, writeWhole } from './binary-section.js'
 import { type Codec, codecOf } from './codec.js'
 import { borrowAboveBytes } from './encoding.js'
 import { cannotSend, describeValue } from './faults.js'
@@ -13,7 +14,7 @@ const bytesCodec = codecOf<Uint8Array>({
     }
     const { length } = value
     if (length > borrowAboveBytes) {
-      sink.commitParts([bytesOf(value)])
+      writeWhole(bytesOf(value), sink)
       return
     }
     if (length === 0 && isDetached(value.buffer)) throw cannotSend([], detachedAdvice)
@@ -21,7 +22,7 @@ const bytesCodec = codecOf<Uint8Array>({
     sink.memory.bytes.set(value, at)
     sink.commit(at + length)
   },
-  decode: takeBytes,
+  decode: readWhole,
 })
 
 /** Raw bytes, with nothing added on the wire. They arrive as a Uint8Array. */

@@ -1,14 +1,18 @@
 import { types } from 'node:util'
 import { ByteView, noMemory, RpcError, toRpcError } from '@rdma-rpc/core'
-import { commitPieces, copyBytes, detachedAdvice, isDetached, takeBytes, totalBytes } from './binary.js'
+import { copyBytes, detachedAdvice, isDetached, totalBytes } from './binary.js'
+import { readWhole, writeWhole } from './binary-section.js'
 import { borrowAboveBytes, type Encoding, type MessageSink, type MessageSource } from './encoding.js'
 import { describeValue } from './faults.js'
 
-/** A user's own encoding, such as protobuf. `decode` owns its bytes. Peers must agree on `id`. */
-export interface Codec<T> {
+/**
+ * A user's own encoding, such as protobuf. `decode` owns its bytes. Peers must agree on `id`.
+ * A sender passes an `In`, and its receiver gets an `Out`.
+ */
+export interface Codec<In, Out = In> {
   readonly id: string
-  encode(value: T): Uint8Array
-  decode(bytes: Uint8Array): T
+  encode(value: In): Uint8Array
+  decode(bytes: Uint8Array): Out
 }
 
 export interface BuiltInEncoding extends Encoding {
@@ -61,9 +65,9 @@ function userEncoding(codec: Codec<unknown>): Encoding {
         throw new RpcError('INVALID_ARGUMENT', `${name} returned an array that cannot be read: ${detachedAdvice}`)
       }
       // Never borrowed, since a codec may write its next message into the same buffer.
-      commitPieces(sink, [encoded.length > borrowAboveBytes ? Buffer.from(encoded) : encoded])
+      writeWhole(encoded.length > borrowAboveBytes ? Buffer.from(encoded) : encoded, sink)
     },
-    decode: (memory, start, end, owned) => codec.decode(takeBytes(memory, start, end, owned)),
+    decode: (memory, start, end, owned, source) => codec.decode(readWhole(memory, start, end, owned, source)),
   }
 }
 

@@ -5,6 +5,10 @@ export function malformed(why: string): RpcError {
   return new RpcError('INVALID_ARGUMENT', `The message is malformed: ${why}.`)
 }
 
+export function cutShort(): RpcError {
+  return malformed('it ends within a value')
+}
+
 const cannotSendOpening = 'Cannot send '
 
 export function cannotSend(path: readonly PropertyKey[], why: string): RpcError {

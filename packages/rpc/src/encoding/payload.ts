@@ -14,13 +14,17 @@ export type { Codec }
 export type Payload = StandardSchemaV1 | Codec<unknown>
 
 /** What the sender of a payload passes. */
-export type Sent<P> = P extends StandardSchemaV1 ? StandardSchemaV1.InferInput<P> : P extends Codec<infer T> ? T : never
+export type Sent<P> = P extends StandardSchemaV1
+  ? StandardSchemaV1.InferInput<P>
+  : P extends Codec<infer In, unknown>
+    ? In
+    : never
 
 /** What the receiver of a payload gets. */
 export type Received<P> = P extends StandardSchemaV1
   ? StandardSchemaV1.InferOutput<P>
-  : P extends Codec<infer T>
-    ? T
+  : P extends Codec<never, infer Out>
+    ? Out
     : never
 
 export interface ResolvedPayload {

@@ -7,14 +7,6 @@ export const sideTableMark = 0xc1
 export const sideHeaderBytes = 8
 export const sideAlignment = 8
 
-/** Plain messages up to this size are written and read directly, without msgpackr. */
-export const smallMessageBytes = 2048
-
-// One byte of a message can become an object of 56 bytes or more, so its size alone does not bound the heap.
-export const maxValues = 2 ** 24
-/** Counts arrays, objects and everything in the side table. */
-export const maxObjects = 2 ** 22
-
 /** What the side table turns a stand-in of the body into. */
 export const Kind = {
   asItIs: 0,
@@ -52,6 +44,12 @@ export const typedArrayNames = [
 
 /** Float16Array is missing before Node 24. */
 export const typedArrays = typedArrayNames.map((name): ArrayKind<object> | undefined => Reflect.get(globalThis, name))
+
+/** The kinds of this realm's views, by prototype. */
+export const viewKinds = new Map<unknown, number>([[Buffer.prototype, Kind.buffer]])
+for (const [index, array] of typedArrays.entries()) {
+  if (array) viewKinds.set(Reflect.get(array, 'prototype'), Kind.firstTypedArray + index)
+}
 
 /** A kind, or for a container its kind followed by pairs of a key and that child's patch. */
 export type Patch = number | PatchList

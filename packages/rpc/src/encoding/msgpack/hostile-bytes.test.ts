@@ -1,38 +1,29 @@
 import assert from 'node:assert'
 import fc from 'fast-check'
-import { Packr } from 'msgpackr'
 import { describe, expect, it } from 'vitest'
+import { maxObjects, maxValues } from '../allowance.js'
+import { assertProportionate } from '../cost.fixture.js'
 import { damaged, decode, encode, outcome, runs, shifting, source } from '../wire.fixture.js'
-import { Kind, maxObjects, maxValues } from './format.js'
+import { Kind } from './format.js'
 import { valueEncoding } from './value-encoding.js'
-import { anyValues } from './values.fixture.js'
+import { anyValues, withSideTable } from './values.fixture.js'
 
-const packr = new Packr({ useRecords: false, variableMapSize: true })
 const ballast = encode(valueEncoding, 'x'.repeat(3000))
 const messages = anyValues.map((value) => encode(valueEncoding, value))
 const afterBallast = (message) => Buffer.concat([Buffer.of(0x92), ballast, message])
 const codeFor = (text) => (/nests too deeply/.test(text) ? 'RESOURCE_EXHAUSTED' : 'INVALID_ARGUMENT')
 const refusal = (text) => expect.objectContaining({ code: codeFor(text), message: expect.stringMatching(text) })
 
-function withSideTable(body, patch, dataBytes = 0) {
-  const packed = packr.pack([body, patch])
-  const end = 8 + packed.length
-  const message = Buffer.alloc(dataBytes === 0 ? end : Math.ceil(end / 8) * 8 + dataBytes)
-  message[0] = 0xc1
-  message.writeUInt32LE(packed.length, 4)
-  message.set(packed, 8)
-  return message
-}
-
-/** It is refused as malformed, or gives a value that could itself have been sent. */
-function assertHarmless(read) {
+/** It is refused as malformed, or gives a value that could itself have been sent. Either way it costs little. */
+function assertHarmless(message, read = () => decode(valueEncoding, message)) {
   const result = outcome(read)
+  assertProportionate(valueEncoding, message)
   if ('code' in result) assert.match(result.code, /^(INVALID_ARGUMENT|RESOURCE_EXHAUSTED)$/)
   else encode(valueEncoding, result.value)
   assert.deepStrictEqual(Object.keys(Object.prototype), [])
 }
 
-describe('malformed MessagePack is refused by both readers', () => {
+describe('malformed MessagePack is refused, in a small message and in a large one', () => {
   it.each([
     ['an array that claims 4 billion members', 'ddffffffff', /ends within/],
     ['a map that claims 4 billion entries', 'dfffffffffa16100', /ends within/],
@@ -57,7 +48,7 @@ describe('malformed MessagePack is refused by both readers', () => {
   it.each([
     ['objects', maxObjects, 0x80],
     ['values', maxValues, 0x00],
-  ])('a message of too many %s, before any is created', (_, count, token) => {
+  ])('a message of too many %s', (_, count, token) => {
     const message = Buffer.alloc(5 + count, token)
     message[0] = 0xdd
     message.writeUInt32BE(count, 1)
@@ -92,8 +83,8 @@ describe('fuzzing', () => {
   it('random bytes', () => {
     fc.assert(
       fc.property(fc.uint8Array({ maxLength: 24 }), (message) => {
-        assertHarmless(() => decode(valueEncoding, message))
-        assertHarmless(() => decode(valueEncoding, afterBallast(message)))
+        assertHarmless(message)
+        assertHarmless(afterBallast(message))
       }),
       runs(3000),
     )
@@ -101,7 +92,7 @@ describe('fuzzing', () => {
 
   it('damaged messages', () => {
     fc.assert(
-      fc.property(damaged(messages), (message) => assertHarmless(() => decode(valueEncoding, message))),
+      fc.property(damaged(messages), (message) => assertHarmless(message)),
       runs(3000),
     )
   })
@@ -118,7 +109,7 @@ describe('fuzzing', () => {
     }))
     fc.assert(
       fc.property(tree, tree, fc.nat(32), (body, patch, dataBytes) =>
-        assertHarmless(() => decode(valueEncoding, withSideTable(body, patch, dataBytes))),
+        assertHarmless(withSideTable(body, patch, dataBytes)),
       ),
       runs(3000),
     )
@@ -130,7 +121,7 @@ describe('fuzzing', () => {
       fc.property(anyValues, changes, (inner, edits) => {
         const value = { first: 1, second: inner }
         const message = encode(valueEncoding, value)
-        assertHarmless(() => valueEncoding.decode(shifting(message, edits), 0, message.length, false, source))
+        assertHarmless(message, () => valueEncoding.decode(shifting(message, edits), 0, message.length, false, source))
         assert.deepStrictEqual(decode(valueEncoding, message), value)
       }),
       runs(1000),

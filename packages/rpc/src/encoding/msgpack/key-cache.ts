@@ -1,4 +1,5 @@
 import type { ByteView } from '@rdma-rpc/core'
+import { isOrdinaryKey } from '../record-builder.js'
 import { readText } from '../text.js'
 
 const slotBits = 10
@@ -9,11 +10,24 @@ const maxKeyBytes = 4 * wordsPerKey - 1
 const words = new Int32Array(wordsPerKey << slotBits)
 const lengths = new Int8Array(1 << slotBits).fill(-1)
 const keys = new Array<string>(1 << slotBits).fill('')
+const ordinaryKeys = new Array<string | undefined>(1 << slotBits).fill(undefined)
 
 /** An object's key. Messages repeat their keys, and a string that V8 has seen as a key needs no lookup to be one again. */
 export function readKey(memory: ByteView, start: number, end: number): string {
+  const slot = slotOf(memory, start, end)
+  return slot < 0 ? readText(memory, start, end) : (keys[slot] as string)
+}
+
+/** The same for a short key that is safe to assign. For any other it returns undefined. */
+export function readOrdinaryKey(memory: ByteView, start: number, end: number): string | undefined {
+  const slot = slotOf(memory, start, end)
+  return slot < 0 ? undefined : ordinaryKeys[slot]
+}
+
+/** Returns -1 for a key that the cache cannot hold. */
+function slotOf(memory: ByteView, start: number, end: number): number {
   const length = end - start
-  if (length > maxKeyBytes || end + 4 > memory.bytes.length) return readText(memory, start, end)
+  if (length > maxKeyBytes || end + 4 > memory.bytes.length) return -1
   const { view } = memory
   const whole = length >> 2
   const last = view.getInt32(start + 4 * whole, true) & ((1 << (8 * (length & 3))) - 1)
@@ -25,14 +39,14 @@ export function readKey(memory: ByteView, start: number, end: number): string {
   for (let index = 0; index < whole; index++) {
     if (words[base + index] !== view.getInt32(start + 4 * index, true)) return remember(memory, start, length, slot)
   }
-  return keys[slot] as string
+  return slot
 }
 
 const slotBytes = Buffer.from(words.buffer)
 
 // The string is made from the slot, not from the message: a peer that changes shared memory between two reads could
 // otherwise plant a wrong key for every other connection.
-function remember({ bytes }: ByteView, start: number, length: number, slot: number): string {
+function remember({ bytes }: ByteView, start: number, length: number, slot: number): number {
   const base = 4 * wordsPerKey * slot
   for (let index = 0; index <= maxKeyBytes; index++) {
     slotBytes[base + index] = index < length ? (bytes[start + index] as number) : 0
@@ -40,5 +54,6 @@ function remember({ bytes }: ByteView, start: number, length: number, slot: numb
   const key = slotBytes.toString(undefined, base, base + length)
   lengths[slot] = length
   keys[slot] = key
-  return key
+  ordinaryKeys[slot] = isOrdinaryKey(key) ? key : undefined
+  return slot
 }

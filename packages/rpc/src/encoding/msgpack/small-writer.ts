@@ -1,79 +1,74 @@
+import { types } from 'node:util'
 import { ByteView } from '@rdma-rpc/core'
-import { paddingAfter } from '../binary.js'
-import { borrowAboveBytes, type MessageSink } from '../encoding.js'
+import { bytesOf, copyRange, isDetached, rangeOf } from '../binary.js'
+import { BinaryWriter } from '../binary-section.js'
+import type { MessageSink } from '../encoding.js'
 import { writeAscii } from '../text.js'
 import {
   fitsIn64Bits,
   isPlainText,
   isReservedKey,
+  Kind,
+  type Patch,
+  type PatchList,
   sideAlignment,
   sideHeaderBytes,
   sideTableMark,
-  smallMessageBytes,
+  viewKinds,
 } from './format.js'
-import type { SplitValue } from './split.js'
+
+/** For a message up to this size, copying it for msgpackr would cost more than writing it. */
+export const smallMessageBytes = 2048
 
 // Every function here takes the offset to write at, and returns where it ended, or `declined`.
 const declined = -1
 /** A value starts within `smallMessageBytes`, and one of fixed size or a short string ends within this much more. */
 const slackBytes = 128
-const wordCopyBytes = 256
+/** Leaves room for the header of a side table, and for the array around body and patch. */
+const bodyStart = sideHeaderBytes + 1
 
 // Getters run while a value is read, and may make calls of their own, so the send buffer is reserved only afterwards.
-const { bytes, view } = new ByteView(Buffer.alloc(smallMessageBytes + slackBytes))
+const scratch = new ByteView(Buffer.alloc(smallMessageBytes + slackBytes))
+const { bytes, view } = scratch
 let busy = false
+/** Of the value that was written last, until its container takes it. */
+let patch: Patch | undefined
+let binaries: BinaryWriter | undefined
 
 const isOwn = Object.prototype.hasOwnProperty
 
-/** Sends small, plain data in one pass, as the very bytes that msgpackr writes. Returns false for anything else. */
+/** Sends a small value in one pass, as the very bytes that the general path writes. Returns false for anything else. */
 export function writeSmall(value: unknown, sink: MessageSink): boolean {
   if (busy) return false
   busy = true
+  patch = undefined
   try {
-    const length = writeValue(value, 0, sink.maxDepth)
-    if (length === declined || length > smallMessageBytes) return false
-    const at = sink.reserve(length)
-    copyOut(sink.memory, at, length)
-    sink.commit(at + length)
+    let end = writeValue(value, bodyStart, sink.maxDepth)
+    const start = patch === undefined ? bodyStart : 0
+    if (end !== declined && patch !== undefined) end = writeSideTable(patch, end)
+    if (end === declined || end > smallMessageBytes) return false
+    if (binaries === undefined) copyOut(sink, start, end - start)
+    else binaries.commit([rangeOf(scratch, 0, end)], sink)
     return true
   } finally {
+    binaries = undefined
     busy = false
   }
 }
 
-/** The same for a value with a side table, if it borrows nothing. No getter is left in it, and its depth is checked. */
-export function writeSmallSplit({ body, patch, binaries }: SplitValue, sink: MessageSink): boolean {
-  if (busy) return false
-  const bodyEnd = writeValue(body, writeByte(0x92, sideHeaderBytes), smallMessageBytes)
-  const headBytes = bodyEnd === declined ? declined : writeValue(patch, bodyEnd, smallMessageBytes)
-  if (headBytes === declined || headBytes > smallMessageBytes) return false
-  let length = headBytes
-  for (const binary of binaries) length += paddingAfter(length, sideAlignment) + binary.length
-  if (length > borrowAboveBytes) return false
+function writeSideTable(table: Patch, at: number): number {
+  patch = undefined
+  const end = writeValue(table, at, smallMessageBytes)
   view.setUint32(0, sideTableMark, true)
-  view.setUint32(4, headBytes - sideHeaderBytes, true)
-  const start = sink.reserve(length)
-  const { memory } = sink
-  copyOut(memory, start, headBytes)
-  let at = start + headBytes
-  for (const binary of binaries) {
-    while (paddingAfter(at - start, sideAlignment) > 0) memory.bytes[at++] = 0
-    memory.bytes.set(binary, at)
-    at += binary.length
-  }
-  sink.commit(at)
-  return true
+  view.setUint32(4, end - sideHeaderBytes, true)
+  bytes[sideHeaderBytes] = 0x92
+  return end
 }
 
-function copyOut(memory: ByteView, at: number, length: number): void {
-  if (length > wordCopyBytes) {
-    memory.bytes.set(new Uint8Array(bytes.buffer, bytes.byteOffset, length), at)
-    return
-  }
-  const target = memory.view
-  let done = 0
-  for (; done + 4 <= length; done += 4) target.setInt32(at + done, view.getInt32(done, true), true)
-  for (; done < length; done++) target.setUint8(at + done, view.getUint8(done))
+function copyOut(sink: MessageSink, start: number, length: number): void {
+  const at = sink.reserve(length)
+  copyRange(scratch, start, length, sink.memory, at)
+  sink.commit(at + length)
 }
 
 function writeValue(value: unknown, at: number, depthLeft: number): number {
@@ -85,10 +80,34 @@ function writeValue(value: unknown, at: number, depthLeft: number): number {
     if (depthLeft <= 0) return declined
     const prototype = Object.getPrototypeOf(value)
     if (Array.isArray(value)) return prototype === Array.prototype ? writeArray(value, at, depthLeft - 1) : declined
-    return prototype === Object.prototype ? writeObject(value as Record<string, unknown>, at, depthLeft - 1) : declined
+    if (prototype === Object.prototype) return writeObject(value as Record<string, unknown>, at, depthLeft - 1)
   }
-  if (typeof value === 'boolean') return writeByte(value ? 0xc3 : 0xc2, at)
-  return typeof value === 'bigint' ? writeBigInt(value, at) : declined
+  return typeof value === 'boolean' ? writeByte(value ? 0xc3 : 0xc2, at) : writeRare(value, at)
+}
+
+function writeRare(value: unknown, at: number): number {
+  if (typeof value === 'bigint') return writeBigInt(value, at)
+  if (value === undefined) {
+    patch = Kind.undefined
+    return writeByte(0xc0, at)
+  }
+  const prototype: unknown = Object.getPrototypeOf(value)
+  if (ArrayBuffer.isView(value)) {
+    patch = viewKinds.get(prototype)
+    if (patch === undefined || isDetached(value.buffer)) return declined
+    binaries ??= new BinaryWriter()
+    return writeNumber(binaries.add(bytesOf(value), sideAlignment), at)
+  }
+  if (prototype !== Date.prototype || !types.isDate(value)) return declined
+  patch = Kind.date
+  return writeNumber(value.getTime(), at)
+}
+
+/** Moves the patch of the child at `key` into that of its container. */
+function adopt(list: PatchList = [Kind.asItIs], key: string | number, child: Patch): PatchList {
+  list.push(key, child)
+  patch = undefined
+  return list
 }
 
 function writeByte(byte: number, at: number): number {
@@ -161,13 +180,21 @@ function writeArray(array: unknown[], start: number, depthLeft: number): number 
   const { length } = array
   if (start + length > smallMessageBytes) return declined
   let at = length < 0x10 ? writeByte(0x90 | length, start) : write16(0xdc, length, start)
-  for (let index = 0; index < length && at !== declined; index++) at = writeValue(array[index], at, depthLeft)
+  let list: PatchList | undefined
+  for (let index = 0; index < length && at !== declined; index++) {
+    at = writeValue(array[index], at, depthLeft)
+    if (patch === undefined) continue
+    if (!(index in array)) return declined
+    list = adopt(list, index, patch)
+  }
+  patch = list
   return at
 }
 
 function writeObject(object: Record<string, unknown>, start: number, depthLeft: number): number {
   let at = start + 1
   let count = 0
+  let list: PatchList | undefined
   // In this form V8 reads keys and values straight from the object's shape, and drops the check for inherited keys.
   for (const key in object) {
     if (!isOwn.call(object, key)) continue
@@ -176,8 +203,10 @@ function writeObject(object: Record<string, unknown>, start: number, depthLeft: 
     if (at === declined) return declined
     at = writeValue(object[key], at, depthLeft)
     if (at === declined) return declined
+    if (patch !== undefined) list = adopt(list, key, patch)
     count++
   }
+  patch = list
   if (count < 0x10) {
     bytes[start] = 0x80 | count
     return at

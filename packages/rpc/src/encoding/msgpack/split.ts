@@ -1,6 +1,8 @@
 import { types } from 'node:util'
 import { isSpan, RpcError } from '@rdma-rpc/core'
-import { bytesOf, detachedAdvice, isDetached } from '../binary.js'
+import { maxObjects, maxValues } from '../allowance.js'
+import { detachedAdvice, isDetached } from '../binary.js'
+import { BinaryWriter } from '../binary-section.js'
 import { type MessageSink, TravelsByReference } from '../encoding.js'
 import { cannotSend, className, describeValue, formatPath } from '../faults.js'
 import {
@@ -8,11 +10,11 @@ import {
   isPlainText,
   isReservedKey,
   Kind,
-  maxObjects,
-  maxValues,
   type Patch,
   type PatchList,
+  sideAlignment,
   typedArrayNames,
+  viewKinds,
 } from './format.js'
 
 export interface SplitValue {
@@ -20,26 +22,21 @@ export interface SplitValue {
   readonly body: unknown
   /** Undefined if the body is the whole value. */
   readonly patch: Patch | undefined
-  /** In the order in which the patch names them. They are still the user's memory. */
-  readonly binaries: readonly Uint8Array[]
+  /** In the order in which the patch names them. */
+  readonly binaries: BinaryWriter
 }
 
 /** The one walk that parts a value into plain data and the rest, or refuses it. */
 export function split(value: unknown, sink: MessageSink): SplitValue {
   const walk = new Walk(sink)
   const body = walk.visit(value)
-  // Only a getter can have done this.
-  if (walk.binaries.reduce((total, binary) => total + binary.length, 0) !== walk.binaryBytes) {
-    throw cannotSend([], 'a buffer in it was detached or shrunk while it was being read.')
-  }
   return { body, patch: walk.patch, binaries: walk.binaries }
 }
 
 class Walk {
   /** Of the value that was visited last. */
   patch: Patch | undefined
-  readonly binaries: Uint8Array[] = []
-  binaryBytes = 0
+  readonly binaries = new BinaryWriter()
   // The containers that are open, and the step taken in each.
   private readonly ancestors: object[] = []
   private readonly steps: (string | number)[] = []
@@ -68,11 +65,11 @@ class Walk {
     if (prototype === Array.prototype && Array.isArray(value)) return this.list(value, Kind.asItIs, value)
     if (prototype === null) return this.list(value, Kind.bareObject, Object.entries(value).flat())
     if (value instanceof TravelsByReference) return this.region(value)
-    const name = className(value)
     if (ArrayBuffer.isView(value)) {
-      const kind = viewKind(value, name)
+      const kind = viewKinds.get(prototype) ?? viewKindByName(value)
       if (kind !== undefined) return this.view(kind, value)
     }
+    const name = prototype === Date.prototype ? 'Date' : className(value)
     if (name === 'Date' && types.isDate(value)) return this.standIn(Kind.date, value.getTime())
     if (name === 'Map' && types.isMap(value)) return this.list(value, Kind.map, [...value].flat())
     if (name === 'Set' && types.isSet(value)) return this.list(value, Kind.set, [...value])
@@ -164,19 +161,18 @@ class Walk {
   }
 
   private binary(kind: number, bytes: Uint8Array): unknown {
-    this.binaries.push(bytes)
-    this.binaryBytes += bytes.length
-    return this.standIn(kind, bytes.length)
+    return this.standIn(kind, this.binaries.add(bytes, sideAlignment))
   }
 
   private view(kind: number, view: ArrayBufferView): unknown {
-    if (isDetached(view.buffer)) throw this.refuse(detachedAdvice)
-    return this.binary(kind, bytesOf(view))
+    const { buffer } = view
+    if (isDetached(buffer)) throw this.refuse(detachedAdvice)
+    return this.binary(kind, new Uint8Array(buffer, view.byteOffset, view.byteLength))
   }
 
   private region(region: object): unknown {
     try {
-      return this.binary(Kind.region, this.sink.referTo(region))
+      return this.standIn(Kind.region, this.binaries.addRegion(region, sideAlignment, this.sink))
     } catch (thrown) {
       if (!(thrown instanceof RpcError)) throw thrown
       throw new RpcError(thrown.code, this.refuse(thrown.message).message, { cause: thrown })
@@ -210,9 +206,9 @@ function entryStep(items: readonly unknown[], index: number): string | number {
   return typeof key === 'string' || typeof key === 'number' ? key : index >> 1
 }
 
-function viewKind(view: ArrayBufferView, name: string): number | undefined {
-  // Node makes its Buffers through an inner class that shares Buffer's prototype.
-  if (Object.getPrototypeOf(view) === Buffer.prototype) return Kind.buffer
+/** A view of another realm has another prototype. */
+function viewKindByName(view: ArrayBufferView): number | undefined {
+  const name = className(view)
   if (name !== Reflect.get(view, Symbol.toStringTag)) return undefined
   if (name === 'DataView') return Kind.dataView
   const index = typedArrayNames.indexOf(name)

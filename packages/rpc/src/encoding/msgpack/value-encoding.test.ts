@@ -3,6 +3,7 @@ import { runInNewContext } from 'node:vm'
 import fc from 'fast-check'
 import { addExtension, pack, unpack } from 'msgpackr'
 import { describe, expect, it } from 'vitest'
+import { maxObjects } from '../allowance.js'
 import { borrowAboveBytes } from '../encoding.js'
 import {
   decode,
@@ -15,13 +16,12 @@ import {
   TestRegion,
   TestSink,
 } from '../wire.fixture.js'
-import { maxObjects } from './format.js'
 import { valueEncoding } from './value-encoding.js'
 import { anyValues } from './values.fixture.js'
 
 const back = (value) => roundTrip(valueEncoding, value)
 const nest = (levels, wrap, core) => (levels === 0 ? core : wrap(nest(levels - 1, wrap, core)))
-/** Long enough to send a message past the direct writer and reader. */
+/** Long enough to send a message past the direct writer. */
 const ballast = 'x'.repeat(3000)
 
 describe('values come back as they went', () => {

@@ -1,4 +1,5 @@
 import fc from 'fast-check'
+import { Packr } from 'msgpackr'
 import { TestRegion } from '../wire.fixture.js'
 import { isPlainText, isReservedKey } from './format.js'
 
@@ -87,3 +88,16 @@ export const anyValues = fc.letrec((tie) => ({
     fc.array(tie('value'), { maxLength: 3 }).map((members) => new Set(members)),
   ),
 })).value
+
+const packr = new Packr({ useRecords: false, variableMapSize: true })
+
+/** A message made by hand, with that many zero bytes of binary data. */
+export function withSideTable(body: unknown, patch: unknown, dataBytes = 0) {
+  const packed = packr.pack([body, patch])
+  const end = 8 + packed.length
+  const message = Buffer.alloc(dataBytes === 0 ? end : Math.ceil(end / 8) * 8 + dataBytes)
+  message[0] = 0xc1
+  message.writeUInt32LE(packed.length, 4)
+  message.set(packed, 8)
+  return message
+}

@@ -1,8 +1,9 @@
 /// <reference lib="es2024.string" />
 import { types } from 'node:util'
 import type { ByteView } from '@rdma-rpc/core'
-import { type ArrayKind, bytesOf, isDetached, takeArray, takeBytes } from '../binary.js'
-import { readText, textBound, writeText } from '../text.js'
+import { type ArrayKind, bytesOf, isDetached } from '../binary.js'
+import type { BinaryReader } from '../binary-section.js'
+import { textBound, writeText } from '../text.js'
 
 /** The field types of `struct()`, and the values that each takes. */
 export interface FieldTypes {
@@ -50,7 +51,7 @@ export interface VariableType<T = unknown> extends CheckedType {
   write(memory: ByteView, at: number, value: T): number
   /** The content, without a copy where that is possible. */
   content(value: T): Uint8Array
-  read(memory: ByteView, start: number, end: number, owned: boolean): T
+  read(contents: BinaryReader, length: number): T
 }
 
 export type FieldType<T = unknown> = FixedType<T> | VariableType<T>
@@ -84,7 +85,7 @@ function typedArray<T extends ArrayBufferView & { length: number }>(
       return at + content.length
     },
     content: bytesOf,
-    read: (memory, start, end, owned) => takeArray(kind, memory, start, end, owned),
+    read: (contents, length) => contents.array(kind, length, kind.BYTES_PER_ELEMENT),
   }
 }
 
@@ -176,7 +177,7 @@ export const fieldTypes: { readonly [K in keyof FieldTypes]: FieldType<FieldType
     bound: textBound,
     write: writeText,
     content: (value) => Buffer.from(value),
-    read: readText,
+    read: (contents, length) => contents.utf8(length),
   },
   bytes: {
     ...typedArray<Uint8Array>(Uint8Array, types.isUint8Array),
@@ -185,7 +186,7 @@ export const fieldTypes: { readonly [K in keyof FieldTypes]: FieldType<FieldType
       memory.bytes.set(value, at)
       return at + value.length
     },
-    read: takeBytes,
+    read: (contents: BinaryReader, length: number) => contents.bytes(length, 1),
   },
   'u32[]': typedArray<Uint32Array>(Uint32Array, types.isUint32Array),
   'i32[]': typedArray<Int32Array>(Int32Array, types.isInt32Array),

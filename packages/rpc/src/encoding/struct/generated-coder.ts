@@ -1,4 +1,4 @@
-import { paddingAfter } from '../binary.js'
+import { BinaryReader } from '../binary-section.js'
 import { borrowAboveBytes } from '../encoding.js'
 import {
   badField,
@@ -11,7 +11,7 @@ import {
   type StructCoder,
 } from './layout.js'
 
-const helpers = { badField, badLength, encodeInPieces, notAnObject, pad, paddingAfter }
+const helpers = { badField, badLength, encodeInPieces, notAnObject, pad, BinaryReader }
 let generated = 0
 
 /**
@@ -65,23 +65,18 @@ function writeSource({ type, offset }: Field, i: number): string {
 }
 
 function decodeSource(layout: Layout): string {
-  return `decode(memory, start, end, owned) {
+  return `decode(memory, start, end, owned, source) {
     let at = start + ${layout.fixedBytes}
     if (at > end) throw badLength()
     const view = memory.view
-    let from = 0
-    let length = 0
+    const contents = new BinaryReader(memory, start, at, end, owned, source)
     ${each(layout, readSource)}
-    if (at !== end) throw badLength()
+    contents.finish()
     return { ${each(layout, (_, i) => `[name${i}]: value${i},`)} }
   }`
 }
 
 function readSource({ type, offset }: Field, i: number): string {
   if (!type.variable) return `const value${i} = read${i}(view, start + ${offset})`
-  return `length = view.getUint32(start + ${offset}, true)
-    from = ${type.alignment === 1 ? 'at' : `at + paddingAfter(at - start, ${type.alignment})`}
-    at = from + length
-    if (at > end || length % ${type.alignment} !== 0) throw badLength()
-    const value${i} = read${i}(memory, from, at, owned)`
+  return `const value${i} = read${i}(contents, view.getUint32(start + ${offset}, true))`
 }

@@ -1,4 +1,4 @@
-import { paddingAfter } from '../binary.js'
+import { BinaryReader } from '../binary-section.js'
 import { borrowAboveBytes } from '../encoding.js'
 import { badField, badLength, encodeInPieces, type Layout, notAnObject, pad, type StructCoder } from './layout.js'
 
@@ -34,20 +34,15 @@ export function interpretedCoder(layout: Layout): StructCoder {
       sink.commit(at)
     },
 
-    decode(memory, start, end, owned) {
-      let at = start + fixedBytes
-      if (at > end) throw badLength()
+    decode(memory, start, end, owned, source) {
+      if (start + fixedBytes > end) throw badLength()
+      const contents = new BinaryReader(memory, start, start + fixedBytes, end, owned, source)
       const result = { ...template }
       for (const { name, type, offset } of fields) {
-        if (type.variable) {
-          const length = memory.view.getUint32(start + offset, true)
-          const from = at + paddingAfter(at - start, type.alignment)
-          at = from + length
-          if (at > end || length % type.alignment !== 0) throw badLength()
-          result[name] = type.read(memory, from, at, owned)
-        } else result[name] = type.read(memory.view, start + offset)
+        if (type.variable) result[name] = type.read(contents, memory.view.getUint32(start + offset, true))
+        else result[name] = type.read(memory.view, start + offset)
       }
-      if (at !== end) throw badLength()
+      contents.finish()
       return result
     },
   }

@@ -1,5 +1,6 @@
 import { ByteView, type RpcError } from '@rdma-rpc/core'
-import { commitPieces, paddingAfter } from '../binary.js'
+import { paddingAfter } from '../binary.js'
+import { BinaryWriter } from '../binary-section.js'
 import type { Encoding, MessageSink } from '../encoding.js'
 import { cannotSend, describeValue, malformed } from '../faults.js'
 import { type FieldType, type FieldTypes, fieldTypes } from './field-types.js'
@@ -54,8 +55,7 @@ export function pad({ bytes }: ByteView, start: number, at: number, alignment: n
 /** For a message so large that its arrays may be borrowed. The values have been checked. */
 export function encodeInPieces({ fields, fixedBytes }: Layout, values: readonly unknown[], sink: MessageSink): void {
   const head = new ByteView(Buffer.alloc(fixedBytes))
-  const pieces: Uint8Array[] = [head.bytes]
-  let length = fixedBytes
+  const contents = new BinaryWriter()
   for (const [index, { type, offset, name }] of fields.entries()) {
     if (!type.variable) {
       type.write(head.view, offset, values[index])
@@ -63,10 +63,7 @@ export function encodeInPieces({ fields, fixedBytes }: Layout, values: readonly 
     }
     const content = type.content(values[index])
     if (content.length > 0xffffffff) throw cannotSend([name], 'a field must be smaller than 4 GiB.')
-    const padding = new Uint8Array(paddingAfter(length, type.alignment))
-    head.view.setUint32(offset, content.length, true)
-    pieces.push(padding, content)
-    length += padding.length + content.length
+    head.view.setUint32(offset, contents.add(content, type.alignment), true)
   }
-  commitPieces(sink, pieces)
+  contents.commit([head.bytes], sink)
 }

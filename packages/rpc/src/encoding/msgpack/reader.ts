@@ -1,8 +1,13 @@
-import { type ByteView, noMemory } from '@rdma-rpc/core'
-import { malformed } from '../faults.js'
+import { type ByteView, noMemory, RpcError } from '@rdma-rpc/core'
+import { allowance } from '../allowance.js'
+import { cutShort, malformed } from '../faults.js'
+import { RecordBuilder } from '../record-builder.js'
 import { readText } from '../text.js'
-import { badKey, badToken, cutShort, tooDeep } from './check-body.js'
-import { readKey } from './key-cache.js'
+import { readKey, readOrdinaryKey } from './key-cache.js'
+
+const tooDeep = () =>
+  new RpcError('RESOURCE_EXHAUSTED', 'It nests too deeply. Flatten it, or raise maxDepth on both ends.')
+const badKey = () => malformed('a key is no string, or is __proto__')
 
 // No user code runs while a message is read, so one cursor serves the thread.
 let memory = noMemory
@@ -10,10 +15,11 @@ let at = 0
 let end = 0
 
 /**
- * Reads plain MessagePack in one pass, straight from the receive buffer. It accepts what `checkBody` accepts, and gives
- * what msgpackr gives. Each length is read once and then checked, so bytes that change meanwhile do no harm.
+ * Reads plain MessagePack in one pass, straight from the receive buffer. Each length is read once and then checked, so
+ * bytes that a peer changes meanwhile do no harm. msgpackr cannot read for us: it bounds neither depth nor heap, and
+ * it runs extensions.
  */
-export function readSmall(from: ByteView, start: number, stop: number, maxDepth: number): unknown {
+export function readPlain(from: ByteView, start: number, stop: number, maxDepth: number): unknown {
   memory = from
   at = start
   end = stop
@@ -62,7 +68,7 @@ function readValue(depthLeft: number): unknown {
     case 0xdd: return readArray(view.getUint32(take(4)), depthLeft)
     case 0xde: return readObject(view.getUint16(take(2)), depthLeft)
     case 0xdf: return readObject(view.getUint32(take(4)), depthLeft)
-    default: throw badToken(token)
+    default: throw malformed(`MessagePack type 0x${token.toString(16)} is not allowed`)
   }
 }
 
@@ -74,13 +80,12 @@ function readStringLength(token: number): number {
 }
 
 function readString(length: number): string {
-  const start = take(length)
-  return readText(memory, start, at)
+  return readText(memory, take(length), at)
 }
 
 function readArray(length: number, depthLeft: number): unknown[] {
   if (depthLeft <= 0) throw tooDeep()
-  if (length > end - at) throw cutShort()
+  allowance.claim(length)
   const array = new Array<unknown>(length)
   for (let index = 0; index < length; index++) array[index] = readValue(depthLeft - 1)
   return array
@@ -88,13 +93,20 @@ function readArray(length: number, depthLeft: number): unknown[] {
 
 function readObject(count: number, depthLeft: number): object {
   if (depthLeft <= 0) throw tooDeep()
-  const object: Record<string, unknown> = {}
+  allowance.claim(2 * count)
+  const record: Record<string, unknown> = {}
+  let builder: RecordBuilder | undefined
   for (let index = 0; index < count; index++) {
     const token = memory.view.getUint8(take(1))
     const start = take((token & 0xe0) === 0xa0 ? token & 0x1f : readStringLength(token))
-    const key = readKey(memory, start, at)
-    if (key === '__proto__') throw badKey()
-    object[key] = readValue(depthLeft - 1)
+    const ordinaryKey = readOrdinaryKey(memory, start, at)
+    if (ordinaryKey !== undefined) record[ordinaryKey] = readValue(depthLeft - 1)
+    else {
+      const key = readKey(memory, start, at)
+      if (key === '__proto__') throw badKey()
+      builder ??= new RecordBuilder(record)
+      builder.set(key, readValue(depthLeft - 1))
+    }
   }
-  return object
+  return record
 }

@@ -1,0 +1,159 @@
+// Binary values and regions follow the head of a message. Every encoding hands them to these two classes, which alone
+// decide what is copied, borrowed or shared.
+import type { ByteView } from '@rdma-rpc/core'
+import { type ArrayKind, copyBytes, paddingAfter, rangeOf, totalBytes } from './binary.js'
+import { borrowAboveBytes, type MessageSink, type MessageSource, regionReferenceBytes } from './encoding.js'
+import { cannotSend, malformed } from './faults.js'
+import { readText } from './text.js'
+
+const paddings = Array.from({ length: 8 }, (_, length) => new Uint8Array(length))
+
+export class BinaryWriter {
+  /** They are still the user's memory. */
+  private readonly pieces: Uint8Array[] = []
+  private readonly alignments: number[] = []
+  private pieceBytes = 0
+  private borrows = false
+
+  /** The piece starts at a multiple of `alignment`, at most 8, within the message. Returns its length. */
+  add(piece: Uint8Array, alignment: number): number {
+    const { length } = piece
+    this.pieces.push(piece)
+    this.alignments.push(alignment)
+    this.pieceBytes += length
+    if (length > borrowAboveBytes) this.borrows = true
+    return length
+  }
+
+  addRegion(region: object, alignment: number, sink: MessageSink): number {
+    return this.add(sink.referTo(region), alignment)
+  }
+
+  /** Sends `head` and the pieces as one message. All is copied now, but for pieces over `borrowAboveBytes`. */
+  commit(head: readonly Uint8Array[], sink: MessageSink): void {
+    const { pieces, alignments } = this
+    // Only a getter can have done this.
+    if (totalBytes(pieces) !== this.pieceBytes) {
+      throw cannotSend([], 'a buffer in it was detached or shrunk while it was being read.')
+    }
+    let length = totalBytes(head)
+    const parts = head.slice()
+    for (let index = 0; index < pieces.length; index++) {
+      const piece = pieces[index] as Uint8Array
+      const padding = paddingAfter(length, alignments[index] as number)
+      if (padding > 0) parts.push(paddings[padding] as Uint8Array)
+      if (piece.length > 0) parts.push(piece)
+      length += padding + piece.length
+    }
+    if (this.borrows) sink.commitParts(joinCopied(parts, head.length))
+    else copyInto(sink, parts, length)
+  }
+}
+
+function copyInto(sink: MessageSink, parts: readonly Uint8Array[], length: number): void {
+  let at = sink.reserve(length)
+  const { bytes } = sink.memory
+  for (const part of parts) {
+    bytes.set(part, at)
+    at += part.length
+  }
+  sink.commit(at)
+}
+
+/** Copies each run between two borrowed pieces. The first `headParts` are never borrowed. */
+function joinCopied(parts: readonly Uint8Array[], headParts: number): Uint8Array[] {
+  const joined: Uint8Array[] = []
+  let runStart = 0
+  for (let index = headParts; index <= parts.length; index++) {
+    const part = parts[index]
+    if (part !== undefined && part.length <= borrowAboveBytes) continue
+    if (index > runStart) joined.push(Buffer.concat(parts.slice(runStart, index)))
+    if (part !== undefined) joined.push(part)
+    runStart = index + 1
+  }
+  return joined
+}
+
+/** Each method takes the next piece, and returns a value that the user may keep. The lengths are the peer's. */
+export class BinaryReader {
+  /** The message lies between `start` and `end`, and its head ends at `next`. */
+  constructor(
+    private readonly memory: ByteView,
+    private readonly start: number,
+    private next: number,
+    private readonly end: number,
+    private readonly owned: boolean,
+    private readonly source: MessageSource,
+  ) {}
+
+  bytes(length: number, alignment: number): Uint8Array {
+    const from = this.take(length, alignment)
+    return this.canShare(from, 1) ? rangeOf(this.memory, from, this.next) : copyBytes(this.memory, from, this.next)
+  }
+
+  array<V>(kind: ArrayKind<V>, length: number, alignment: number): V {
+    const from = this.take(length, alignment)
+    const count = length / kind.BYTES_PER_ELEMENT
+    if (!Number.isInteger(count)) throw badPiece()
+    const { bytes } = this.memory
+    if (this.canShare(from, kind.BYTES_PER_ELEMENT)) return new kind(bytes.buffer, bytes.byteOffset + from, count)
+    return new kind(rangeOf(this.memory, from, this.next).slice().buffer, 0, count)
+  }
+
+  arrayBuffer(length: number, alignment: number): ArrayBufferLike {
+    return copyBytes(this.memory, this.take(length, alignment), this.next).buffer
+  }
+
+  utf8(length: number): string {
+    return readText(this.memory, this.take(length, 1), this.next)
+  }
+
+  utf16(length: number, alignment: number): string {
+    if (length % 2 !== 0) throw badPiece()
+    return this.memory.bytes.toString('utf16le', this.take(length, alignment), this.next)
+  }
+
+  region(length: number, alignment: number): object {
+    if (length !== regionReferenceBytes) throw badPiece()
+    return this.source.regionAt(this.memory, this.take(length, alignment))
+  }
+
+  finish(): void {
+    if (this.next !== this.end) throw malformed('bytes follow the value')
+  }
+
+  private take(length: number, alignment: number): number {
+    const from = this.next + paddingAfter(this.next - this.start, alignment)
+    if (length >>> 0 !== length || length > this.end - from) throw badPiece()
+    this.next = from + length
+    return from
+  }
+
+  /** Only a large value is left in an owned message: a small one would keep all of the message alive. */
+  private canShare(from: number, elementBytes: number): boolean {
+    return (
+      this.owned && this.next - from > borrowAboveBytes && (this.memory.bytes.byteOffset + from) % elementBytes === 0
+    )
+  }
+}
+
+function badPiece(): Error {
+  return malformed('a length in it does not fit its data')
+}
+
+/** Sends a message that is one binary value and nothing else. */
+export function writeWhole(piece: Uint8Array, sink: MessageSink): void {
+  const writer = new BinaryWriter()
+  writer.add(piece, 1)
+  writer.commit([], sink)
+}
+
+export function readWhole(
+  memory: ByteView,
+  start: number,
+  end: number,
+  owned: boolean,
+  source: MessageSource,
+): Uint8Array {
+  return new BinaryReader(memory, start, start, end, owned, source).bytes(end - start, 1)
+}
