@@ -38,7 +38,7 @@ function configure({ name, include, exclude = [], env, needs, long, setup }) {
       expect: { poll: { timeout: timeoutMs / 2 } },
       execArgv: ['--expose-gc'],
       // Built packages load as they do for users, once and untransformed.
-      server: { deps: { external: [/\/dist\//] } },
+      server: { deps: { external: [/\/(dist|entries)\//] } },
       ...setup,
       ...PLACEMENT[needs],
     },

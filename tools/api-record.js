@@ -8,7 +8,7 @@ import { ROOT, runTool, ToolError } from './setup/programs.js'
 const RECORD_FOLDER = join(ROOT, 'api')
 const MANIFEST = join(ROOT, 'package.json')
 
-/** @type {{ name: string, exports: Record<string, string>, bundleDependencies: string[] }} */
+/** @type {{ name: string, exports: Record<string, { default: { types: string } }>, bundleDependencies: string[] }} */
 const { name, exports, bundleDependencies } = JSON.parse(readFileSync(MANIFEST, 'utf8'))
 
 await runTool(() => {
@@ -18,7 +18,7 @@ await runTool(() => {
   mkdirSync(RECORD_FOLDER, { recursive: true })
   const options = { localBuild: args.length > 0, printApiReportDiff: true, messageCallback: hideChatter }
   const differing = Object.entries(exports)
-    .map(([subpath, file]) => ({ entry: name + subpath.slice(1), file }))
+    .map(([subpath, targets]) => ({ entry: name + subpath.slice(1), file: targets.default.types }))
     .filter(({ entry, file }) => !Extractor.invoke(configure(entry, file), options).succeeded)
   if (differing.length === 0) return 0
   throw new ToolError(
@@ -32,7 +32,7 @@ await runTool(() => {
  * @param {string} file
  */
 function configure(entry, file) {
-  const declarations = join(ROOT, file.replace(/\.js$/, '.d.ts'))
+  const declarations = join(ROOT, file)
   const compilerOptions = { module: 'nodenext', lib: ['es2023', 'esnext.disposable'], types: ['node'], strict: true }
   return ExtractorConfig.prepare({
     configObjectFullPath: undefined,

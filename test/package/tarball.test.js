@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path'
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { localAddresses, ROOT, succeededOn, useProject } from './project.fixture.js'
 
-const ADDON = `node_modules/@rdma-rpc/native/prebuilds/${process.platform}-${process.arch}/rdma_rpc.node`
+const ADDON = `packages/native/prebuilds/${process.platform}-${process.arch}/rdma_rpc.node`
 const SLOW = { timeout: 300_000 }
 
 const project = useProject()
@@ -13,6 +13,17 @@ beforeAll(() => project.installTarball(), SLOW.timeout)
 
 test.each(['import.mjs', 'require.cjs'])('%s calls and reads on every local link', async (program) => {
   expect(await project.roundTrips(program, localAddresses())).toEqual(['tcp', 'shm', 'shm'].map(succeededOn))
+})
+
+test('import and require give the same instance, from three files of the package and without pino', async () => {
+  const { differing, files } = JSON.parse(await project.run(process.execPath, ['one-instance.cjs']))
+  expect(differing).toEqual([])
+  const loaded = files.map((file) => file.split('node_modules/')[1])
+  expect(loaded.filter((file) => /^(rdma-rpc|pino)\//.test(file)).sort()).toEqual([
+    'rdma-rpc/entries/index.cjs',
+    'rdma-rpc/packages/rpc/bundle/index.cjs',
+    'rdma-rpc/packages/rpc/bundle/library.cjs',
+  ])
 })
 
 test('the command reaches a server', async () => {
@@ -57,12 +68,16 @@ describe('the tarball', SLOW, () => {
     const files = (await project.run('tar', ['--list', '--file', project.tarball])).trim().split('\n')
     const product = [
       /^(node_modules\/@rdma-rpc\/\w+\/)?package\.json$/,
-      /^(packages\/rpc|node_modules\/@rdma-rpc\/\w+)\/dist\/.+\.(js|d\.ts)$/,
+      /^entries\/\w+\.(mjs|cjs|d\.cts)$/,
+      /^packages\/rpc\/bundle\/.+\.[cm]js$/,
+      /^packages\/native\/prebuilds\/linux-\w+\/rdma_rpc\.node$/,
+      /^(packages\/rpc|node_modules\/@rdma-rpc\/\w+)\/dist\/.+\.d\.ts$/,
       /^(LICENSE|README\.md|docs\/.+\.(md|svg|json|yaml))$/,
     ]
     const paths = files.map((file) => file.replace('package/', ''))
 
-    expect(paths.filter((path) => !product.some((pattern) => pattern.test(path)))).toEqual([ADDON])
+    expect(paths.filter((path) => !product.some((pattern) => pattern.test(path)))).toEqual([])
+    expect(paths).toContain(ADDON)
     expect(paths.filter((path) => /\.(test|fixture)\./.test(path))).toEqual([])
   })
 
@@ -83,8 +98,7 @@ describe('the tarball', SLOW, () => {
   })
 
   test('passes arethetypeswrong', async () => {
-    // That rule predates require() of ES modules, which every supported Node.js has and require.cjs uses.
-    const report = await tool('attw', project.tarball, '--no-definitely-typed', '--ignore-rules=cjs-resolves-to-esm')
+    const report = await tool('attw', project.tarball, '--no-definitely-typed')
     expect(report).toContain('rdma-rpc/verbs')
   })
 })

@@ -1,3 +1,5 @@
+import { types } from 'node:util'
+
 /** In gRPC's order: a code's number on the wire is its index plus one. */
 export const codes = [
   'CANCELLED',
@@ -38,12 +40,18 @@ export class RpcError extends Error {
     this.code = code
   }
 }
-RpcError.prototype.name = 'RpcError'
+// An assignment would throw where Error.prototype is frozen.
+Object.defineProperty(RpcError.prototype, 'name', { value: 'RpcError', writable: true, configurable: true })
+
+/** In a sandbox such as Jest's, the errors of Node.js and of the addon have another realm's class. */
+export function isAnyError(thrown: unknown): thrown is Error {
+  return thrown instanceof Error || types.isNativeError(thrown)
+}
 
 /** The text of anything that was thrown. */
 export function messageOf(thrown: unknown): string {
   try {
-    return thrown instanceof Error ? String(thrown.message) : String(thrown)
+    return isAnyError(thrown) ? String(thrown.message) : String(thrown)
   } catch {
     return 'an error that cannot be printed'
   }

@@ -1,5 +1,7 @@
 import { existsSync } from 'node:fs'
+import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
+import { types } from 'node:util'
 import { messageOf, RpcError } from '@rdma-rpc/core'
 
 /** The addon's exports. Each part declares the functions that it uses: `loadAddon<ShmBindings>()`. */
@@ -12,8 +14,9 @@ export interface SystemError extends Error {
   readonly syscall: string
 }
 
+/** Not by `instanceof`: in a sandbox such as Jest's, the addon's errors have another realm's class. */
 export function isSystemError(thrown: unknown): thrown is SystemError {
-  return thrown instanceof Error && 'syscall' in thrown && 'code' in thrown
+  return types.isNativeError(thrown) && 'syscall' in thrown && 'code' in thrown
 }
 
 let outcome: Addon | RpcError | undefined
@@ -37,13 +40,28 @@ function load(): Addon | RpcError {
   if (runtime !== undefined) return unavailable(`it needs Node.js, and this is ${runtime}`, 'Run Node.js')
   if (process.platform !== 'linux') return unavailable(`it needs Linux, and this is ${process.platform}`, 'Run Linux')
   const override = process.env.RDMA_RPC_ADDON
-  const path =
-    override ||
-    fileURLToPath(new URL(`../prebuilds/${process.platform}-${process.arch}/rdma_rpc.node`, import.meta.url))
-  const remedy = override
-    ? 'Correct or unset RDMA_RPC_ADDON'
-    : 'Build it with `npm run build` in a checkout of rdma-rpc (it needs g++, make, python3, libibverbs-dev and ' +
-      'librdmacm-dev) and install that'
+  if (override) return open(override, 'Correct or unset RDMA_RPC_ADDON')
+  const packages = findPackages()
+  if (packages === undefined) {
+    const remedy = 'Mark rdma-rpc as external in the bundler, and install it beside the bundle'
+    return unavailable("this program was bundled, and the package's own files are not with it", remedy)
+  }
+  return open(
+    join(packages, 'native/prebuilds', `${process.platform}-${process.arch}`, 'rdma_rpc.node'),
+    'Build it with `npm run build` in a checkout of rdma-rpc (it needs g++, make, python3, libibverbs-dev and ' +
+      'librdmacm-dev) and install that',
+  )
+}
+
+/** A user's bundler moves this code away from that folder, and may leave it no URL at all. */
+function findPackages(): string | undefined {
+  const url: string | undefined = import.meta.url
+  if (!url?.startsWith('file:')) return undefined
+  const packages = join(fileURLToPath(url), '../../..')
+  return existsSync(join(packages, '../entries/index.cjs')) ? packages : undefined
+}
+
+function open(path: string, remedy: string): Addon | RpcError {
   if (!existsSync(path)) return unavailable(`${path} does not exist`, remedy)
   try {
     const module = { exports: {} }

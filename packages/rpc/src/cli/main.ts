@@ -1,4 +1,3 @@
-#!/usr/bin/env node
 import { run } from './run.js'
 
 // A reader that has seen enough, such as `head`, is no failure.
@@ -7,4 +6,6 @@ process.stdout.on('error', (error: NodeJS.ErrnoException) => {
   process.exit(0)
 })
 
-process.exitCode = await run(process.argv.slice(2))
+void run(process.argv.slice(2)).then((exitCode) => {
+  process.exitCode = exitCode
+})

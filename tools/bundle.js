@@ -1,0 +1,51 @@
+// Joins the compiled packages into the few files that the tarball holds, since loading costs by the file.
+import { readFileSync, rmSync } from 'node:fs'
+import { isAbsolute, join } from 'node:path'
+import { rolldown } from 'rolldown'
+import { ROOT } from './setup/programs.js'
+
+const COMPILED = join(ROOT, 'packages/rpc/dist')
+/** As deep as the compiled files, so that their relative paths to the addon and the manifest hold here too. */
+const OUTPUT = join(ROOT, 'packages/rpc/bundle')
+
+/** @type {{ exports: Record<string, unknown> }} */
+const { exports } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'))
+const entries = Object.keys(exports).map((subpath) => subpath.slice('./'.length) || 'index')
+
+/**
+ * @param {'cjs' | 'esm'} format
+ * @param {string} extension
+ * @param {string[]} names
+ */
+async function write(format, extension, names) {
+  const build = await rolldown({
+    input: Object.fromEntries(names.map((name) => [name, join(COMPILED, `${name}.js`)])),
+    platform: 'node',
+    external: (id) => !(id.startsWith('.') || isAbsolute(id) || id.startsWith('@rdma-rpc/')),
+    preserveEntrySignatures: 'allow-extension',
+    onLog: (level, log, report) =>
+      report(level === 'warn' && log.code !== 'INEFFECTIVE_DYNAMIC_IMPORT' ? 'error' : level, log),
+  })
+  await build.write({
+    dir: OUTPUT,
+    format,
+    strict: true,
+    esModule: false,
+    comments: false,
+    entryFileNames: `[name].${extension}`,
+    chunkFileNames: `[name].${extension}`,
+    // One file holds the whole library. Opening another later could fail, as when descriptors have run out.
+    codeSplitting: { groups: [{ name: 'library', test: isLibrary }] },
+  })
+  await build.close()
+}
+
+/** @param {string} path */
+function isLibrary(path) {
+  return !path.startsWith(join(COMPILED, 'cli')) && !entries.some((name) => path === join(COMPILED, `${name}.js`))
+}
+
+rmSync(OUTPUT, { recursive: true, force: true })
+// Runtimes load CommonJS for `import` and `require` alike, so a process has one instance. Bundlers take ES modules.
+await write('cjs', 'cjs', [...entries, 'cli/main'])
+await write('esm', 'mjs', entries)
