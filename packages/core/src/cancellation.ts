@@ -47,8 +47,8 @@ export function msUntil(deadline: number): number {
 /** Watches an operation's signal, timeout and parent. It reports at most once, and never from the constructor. */
 export class Cancellation implements Expiring, Follower {
   readonly deadline: number
-  heapIndex = -1
-  private readonly allowedMs: number
+  watchIndex = -1
+  readonly allowedMs: number
   private ofSignal: Following | undefined
   private ofParent: Following | undefined
 

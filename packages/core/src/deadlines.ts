@@ -14,30 +14,37 @@ const neutralContext = new AsyncResource('rdma-rpc.deadlines')
 export interface Expiring {
   /** On the clock of `performance.now()`. It must not change while it is watched. */
   readonly deadline: number
-  /** Belongs to the heap, and is -1 outside it. */
-  heapIndex: number
+  /** Starts as -1, which means unwatched. From 0 up it is a place in the heap, and from -2 down in the recent ones. */
+  watchIndex: number
   expire(): void
 }
 
-/** All deadlines of a thread: a binary heap under one timer, which is set anew only for an earlier deadline. */
+/**
+ * All deadlines of a thread stand under one timer, which is set anew only for an earlier one. Most are unwatched long
+ * before it fires, so they wait unsorted in `recent`, and only then enter the heap.
+ */
+const recent: Expiring[] = []
 const heap: Expiring[] = []
 let timer: NodeJS.Timeout | undefined
 let timerDueAt = Infinity
 
 /** The process stays alive while any deadline is watched. */
 export function watchDeadline(entry: Expiring): void {
-  siftUp(entry, heap.length)
+  entry.watchIndex = -1 - recent.push(entry)
   if (entry.deadline < timerDueAt) setTimer(entry.deadline)
-  else if (heap.length === 1) timer?.ref()
+  else if (recent.length + heap.length === 1) timer?.ref()
 }
 
 export function unwatchDeadline(entry: Expiring): void {
-  const index = entry.heapIndex
-  if (index < 0) return
-  entry.heapIndex = -1
-  const last = heap.pop() as Expiring
-  if (last !== entry) siftUp(last, siftHoleDown(index, last.deadline))
-  else if (index === 0) timer?.unref()
+  const index = entry.watchIndex
+  if (index === -1) return
+  const last = (index < 0 ? recent : heap).pop() as Expiring
+  if (last !== entry && index < 0) {
+    recent[-2 - index] = last
+    last.watchIndex = index
+  } else if (last !== entry) siftUp(last, siftHoleDown(index, last.deadline))
+  entry.watchIndex = -1
+  if (recent.length + heap.length === 0) timer?.unref()
 }
 
 function setTimer(dueAt: number): void {
@@ -50,20 +57,22 @@ function setTimer(dueAt: number): void {
 function expireDue(): void {
   const now = performance.now()
   timer = undefined
+  // An entry that is watched meanwhile sets the timer itself.
   timerDueAt = Infinity
+  for (const entry of recent.splice(0)) siftUp(entry, heap.length)
   try {
     for (let first = heap[0]; first !== undefined && first.deadline <= now; first = heap[0]) {
       unwatchDeadline(first)
       first.expire()
     }
   } finally {
-    if (heap[0] !== undefined) setTimer(heap[0].deadline)
+    if (heap[0] !== undefined && heap[0].deadline < timerDueAt) setTimer(heap[0].deadline)
   }
 }
 
 function place(entry: Expiring, index: number): void {
   heap[index] = entry
-  entry.heapIndex = index
+  entry.watchIndex = index
 }
 
 function siftUp(entry: Expiring, start: number): void {

@@ -37,6 +37,10 @@ export class Callee {
     return this.running.calls + this.running.oneways > 0
   }
 
+  onBatch(): void {
+    this.running.onBatch()
+  }
+
   /** A call, or with id 0 a one-way message. */
   onCall(frame: Frame): void {
     const { running } = this

@@ -5,7 +5,7 @@ import { shorten, whyUnsendable } from '../encoding/faults.js'
 import type { MessageSource } from '../encoding/index.js'
 import { isMeantForPeer, publicCode } from '../support/nested-errors.js'
 import { capture, noBody, withoutBorrowing } from '../wire/encoded.js'
-import { encodePrefix, errorFields, Fields, readError } from '../wire/fields.js'
+import { asPrefix, encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type Checked, PayloadReader } from '../wire/payload-reader.js'
 import type { CallHost } from './host.js'
 
@@ -66,7 +66,7 @@ export function sendFailure(host: CallHost, callId: number, error: RpcError, spe
     }
     Object.assign(fields, { reason, encoding: declared.encoding.id })
   }
-  outbox.send(FrameType.error, 0, 0, callId, spec.output.encoding, data, encodePrefix(fields))
+  outbox.send(FrameType.error, 0, 0, callId, spec.output.encoding, data, asPrefix(encodeFields(fields)))
   outbox.flushSoon()
 }
 

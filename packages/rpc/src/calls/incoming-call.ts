@@ -1,4 +1,3 @@
-import { performance } from 'node:perf_hooks'
 import { isDeepStrictEqual } from 'node:util'
 import {
   type Expiring,
@@ -15,16 +14,16 @@ import type { Peer } from '../api/peer.js'
 import { bindToContext, forkContext, runListener } from '../support/callbacks.js'
 import { isThenable } from '../support/promises.js'
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
-import { type DeferredField, encodeFields, Fields } from '../wire/fields.js'
+import { encodeFields } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
 import type { Checked } from '../wire/payload-reader.js'
-import { maxWindowBytes } from '../wire/terms.js'
+import { CallPrefix } from './call-prefix.js'
 import { CallRecord } from './call-record.js'
 import { HandlerCallView } from './call-view.js'
 import { sendFailure, toPublicError, unexpectedFrame, unsendableOutput } from './failure.js'
 import { HandlerStreams } from './handler-streams.js'
 import type { CallHost } from './host.js'
-import { checkMetadataSize, copyMetadata, decodeMetadata, isMetadata } from './metadata.js'
+import { checkMetadataSize, copyMetadata } from './metadata.js'
 import type { ServedMethod } from './method-bindings.js'
 import type { Outcome } from './middleware.js'
 import type { RunningCall, RunningCalls } from './running-calls.js'
@@ -37,10 +36,9 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
   readonly id: number
   readonly view = new HandlerCallView(this)
   deadline = Infinity
-  heapIndex = -1
-  private timeoutMs = 0
+  watchIndex = -1
   private readonly host: CallHost
-  private deferredMetadata: DeferredField | undefined
+  private readonly prefix: CallPrefix | undefined
   private sentMetadata: Metadata | undefined
   private streams: HandlerStreams | undefined
   private input: Checked | Promise<Checked> | undefined
@@ -65,7 +63,11 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
     const { callId, flags } = frame as Frame
     this.id = callId
     this.host = running.host
-    const windowBytes = (flags & FrameFlag.options) === 0 ? undefined : this.readOptions(frame as Frame)
+    if ((flags & FrameFlag.options) !== 0) {
+      this.prefix = new CallPrefix(frame as Frame, this.host.terms.maxMetadataBytes)
+      if (this.prefix.timeoutMs > 0) this.deadline = running.arrivalTime + this.prefix.timeoutMs
+    }
+    const windowBytes = this.prefix?.streamWindowBytes
     running.count(this, 1)
     this.host.endpoint.counts.calls++
     if (spec.streamsInput || spec.streamsOutput) this.streams = new HandlerStreams(this, this.host, windowBytes)
@@ -83,8 +85,7 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
   }
 
   override readMetadata(): Metadata {
-    if (this.deferredMetadata !== undefined) this.metadata = decodeMetadata(this.deferredMetadata)
-    this.deferredMetadata = undefined
+    this.metadata ??= this.prefix?.takeMetadata()
     return super.readMetadata()
   }
 
@@ -196,7 +197,7 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
   }
 
   expire(): void {
-    this.abort(timedOut(`The call ${this.spec.name}`, this.timeoutMs))
+    this.abort(timedOut(`The call ${this.spec.name}`, (this.prefix as CallPrefix).timeoutMs))
   }
 
   /** Ends the call from this side while its handler may still run. */
@@ -207,23 +208,9 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
     this.end(error, true)
   }
 
-  /** Returns the window that the caller has chosen for the output, if any. */
-  private readOptions(frame: Frame): number | undefined {
-    const fields = Fields.takePrefix(frame, this.host.terms.maxMetadataBytes)
-    if (fields.has('metadata')) {
-      this.deferredMetadata = fields.deferTextMap('metadata')
-      if (this.deferredMetadata === undefined) this.metadata = fields.get('metadata', isMetadata)
-    }
-    if (fields.has('timeoutMs')) {
-      this.timeoutMs = Math.max(1, fields.integer('timeoutMs'))
-      this.deadline = performance.now() + this.timeoutMs
-    }
-    return fields.has('streamWindowBytes') ? fields.integer('streamWindowBytes', 1, maxWindowBytes) : undefined
-  }
-
   /** The frame's memory is about to be reused. From here on the peer, the timer and a close can reach the call. */
   private outliveFrame(): void {
-    this.deferredMetadata?.keep()
+    this.prefix?.outliveFrame()
     if (this.isOver || this.isListed) return
     this.frame = this.input === undefined ? this.frame?.copy() : undefined
     this.isListed = true

@@ -1,7 +1,7 @@
 import { types } from 'node:util'
-import { formatBytes, invalid, isRecord, protocolError, RpcError } from '@rdma-rpc/core'
+import { formatBytes, invalid, isRecord, RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
-import type { DeferredField, Fields } from '../wire/fields.js'
+import type { Fields } from '../wire/fields.js'
 
 export function isMetadata(candidate: unknown): candidate is Metadata {
   return isRecord(candidate) && Object.values(candidate).every(isMetadataValue)
@@ -35,14 +35,6 @@ export function checkMetadataSize(bytes: number, maxMetadataBytes: number, what:
   )
 }
 
-/** Nothing is built unless the field has the shape of metadata. */
 export function readMetadata(fields: Fields, key: string): Metadata {
-  const deferred = fields.deferTextMap(key)
-  return deferred === undefined ? fields.get(key, isMetadata) : decodeMetadata(deferred)
-}
-
-export function decodeMetadata(field: DeferredField): Metadata {
-  const metadata = field.decode()
-  if (!isMetadata(metadata)) throw protocolError('its metadata changed while it was read')
-  return metadata
+  return fields.get(key, isMetadata, true)
 }

@@ -2,7 +2,8 @@
 // the reader of the payload that it receives.
 import { type Frame, FrameType, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
 import type { MethodSpec, Signature } from '../contract/method-spec.js'
-import { encodeFields, encodePrefix, errorFields, Fields } from '../wire/fields.js'
+import { Encoded } from '../wire/encoded.js'
+import { asPrefix, encodeFields, errorFields, Fields } from '../wire/fields.js'
 import { PayloadReader } from '../wire/payload-reader.js'
 import type { CallHost } from './host.js'
 import type { Registry, Served } from './registry.js'
@@ -56,12 +57,14 @@ export interface ServedMethod extends Served {
 
 /** Why calls are not served, encoded once however many there are. */
 export class Refusal {
-  readonly fields: Uint8Array
+  readonly fields: Encoded
   /** Whether both ends have logged that it drops one-way messages. */
   wasReported = false
 
   constructor(readonly error: RpcError) {
-    this.fields = encodePrefix(errorFields(error.code, messageOf(error))).slice()
+    const prefix = asPrefix(encodeFields(errorFields(error.code, messageOf(error))))
+    // A copy, so that it does not keep a shared chunk alive.
+    this.fields = Encoded.of(prefix.parts.map((part) => part.slice()))
   }
 }
 

@@ -1,4 +1,4 @@
-import { Cancellation, type Frame, FrameFlag, FrameType, RpcError } from '@rdma-rpc/core'
+import { Cancellation, type Frame, FrameFlag, FrameType, msUntil, RpcError } from '@rdma-rpc/core'
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
@@ -10,7 +10,8 @@ import { capture, type Encoded, noBody } from '../wire/encoded.js'
 import { Fields } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
 import type { Checked, PayloadReader } from '../wire/payload-reader.js'
-import { checkCallOptions, encodeCallOptions } from './call-options.js'
+import { checkCallOptions } from './call-options.js'
+import { encodeCallPrefix } from './call-prefix.js'
 import { CallRecord } from './call-record.js'
 import { CallView } from './call-view.js'
 import type { Caller, OpenCall } from './caller.js'
@@ -30,6 +31,10 @@ export class OutgoingCall extends CallRecord implements OpenCall {
   private cancellation: Cancellation | undefined
   private onMetadata: ((reply: Metadata) => void) | undefined
   private hasReplyMetadata = false
+  /** By middleware, which may have put anything into it. */
+  private metadataWasRead = false
+  /** While the stub runs, the call has all of its time left, and sending it need not read the clock again. */
+  private isStarting = true
   private windowBytes: number | undefined
   private streams: CallerStreams | undefined
   private retries: Retries | undefined
@@ -78,7 +83,13 @@ export class OutgoingCall extends CallRecord implements OpenCall {
       if (this.ownView === undefined) this.fail(error)
       else this.abort(error as RpcError)
     }
+    this.isStarting = false
     return returned
+  }
+
+  override readMetadata(): Metadata {
+    this.metadataWasRead = true
+    return super.readMetadata()
   }
 
   async readInput(): Promise<unknown> {
@@ -203,10 +214,9 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     this.body ??= noBody
     this.peer = peer
     if (outbox.isOverLimit) throw outbox.overLimit()
-    // Only middleware can ask for the argument again, or have put something else into the metadata.
+    // Only middleware can ask for the argument again.
     if (this.ownView === undefined) this.argument = undefined
-    const metadata = this.ownView && this.metadata && copyMetadata(this.metadata, `The metadata of ${spec.name}`)
-    const prefix = encodeCallOptions(spec.name, terms, this.deadline, this.windowBytes, metadata ?? this.metadata)
+    const prefix = this.encodePrefix(terms.maxMetadataBytes)
     const flags = prefix === undefined ? 0 : FrameFlag.options
     const method = caller.methods.get(spec)
     if (spec.shape === 'oneway') {
@@ -232,7 +242,16 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     this.streams?.startSource()
   }
 
-  private sendOneway(caller: Caller, input: unknown, methodId: number, flags: number, prefix?: Uint8Array): void {
+  private encodePrefix(maxBytes: number): Encoded | undefined {
+    const { cancellation, windowBytes, metadata } = this
+    const { name } = this.spec
+    const timeoutMs = this.isStarting ? (cancellation?.allowedMs ?? Infinity) : msUntil(this.deadline)
+    if (timeoutMs === Infinity && windowBytes === undefined && metadata === undefined) return undefined
+    const checked = this.metadataWasRead ? copyMetadata(metadata, `The metadata of ${name}`) : metadata
+    return encodeCallPrefix(name, maxBytes, timeoutMs, windowBytes, checked)
+  }
+
+  private sendOneway(caller: Caller, input: unknown, methodId: number, flags: number, prefix?: Encoded): void {
     let queued: QueuedItem | undefined
     try {
       queued = caller.oneways.send(this.spec.input.encoding, input, methodId, flags, prefix)

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks'
 import { type Frame, IdTable, type RpcError } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { ReceiveWindow } from '../streams/receive-window.js'
@@ -26,9 +27,21 @@ export class RunningCalls {
   readonly onewayWindow: ReceiveWindow
   /** The last call that waits for its own validation or an earlier call's. */
   private lastTurn: Promise<unknown> | undefined
+  /** 0 until a call of the batch asks for it. */
+  private batchTime = 0
 
   constructor(readonly host: CallHost) {
     this.onewayWindow = new ReceiveWindow(host, 0)
+  }
+
+  /** When the batch that is being read arrived. Its calls share one reading of the clock. */
+  get arrivalTime(): number {
+    this.batchTime ||= performance.now()
+    return this.batchTime
+  }
+
+  onBatch(): void {
+    this.batchTime = 0
   }
 
   get isValidating(): boolean {

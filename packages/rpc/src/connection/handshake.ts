@@ -5,7 +5,7 @@ import { checkMetadataSize, copyMetadata, readMetadata } from '../calls/metadata
 import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose.js'
 import { forkContext } from '../support/callbacks.js'
 import { isMeantForPeer } from '../support/nested-errors.js'
-import { encodeFields, Fields, isNames } from '../wire/fields.js'
+import { encodeFields, Fields } from '../wire/fields.js'
 import { maxWindowBytes, ownFeatures } from '../wire/terms.js'
 import { type Health, readHealth } from './health.js'
 import type { Session } from './session.js'
@@ -63,7 +63,7 @@ function adoptTerms(session: Session, theirs: Fields): void {
   outbox.maxMessageBytes = Math.min(settings.maxMessageBytes, theirs.integer('maxMessageBytes', 1))
   outbox.maxDepth = Math.min(settings.maxDepth, theirs.integer('maxDepth', 1))
   source.maxDepth = settings.maxDepth
-  const features = theirs.has('features') ? theirs.get('features', isNames) : []
+  const features = theirs.has('features') ? theirs.names('features') : []
   session.terms = {
     maxMetadataBytes: Math.min(settings.maxMetadataBytes, theirs.integer('maxMetadataBytes', 1)),
     peerWindowBytes: theirs.integer('streamWindowBytes', 1, maxWindowBytes),

@@ -1,4 +1,4 @@
-import { type Fields, isNames } from '../wire/fields.js'
+import type { Fields } from '../wire/fields.js'
 
 /** What a server has said with `setServing`. */
 export interface Health {
@@ -11,7 +11,7 @@ export const healthy: Health = { serving: true, notServing: [] }
 export function readHealth(fields: Fields): Health {
   return {
     serving: fields.get('serving', (value) => typeof value === 'boolean'),
-    notServing: fields.get('notServing', isNames),
+    notServing: fields.names('notServing'),
   }
 }
 

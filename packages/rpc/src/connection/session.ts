@@ -131,6 +131,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
   onBatch(memory: ByteView, start: number, end: number): void {
     const { outbox } = this
     this.wasHeard = true
+    this.callee.onBatch()
     outbox.cork()
     try {
       this.inbox.read(memory, start, end)

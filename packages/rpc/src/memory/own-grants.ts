@@ -27,7 +27,7 @@ class OpenGrant implements Granted, Expiring {
   users = 0
   /** When the key is invalidated, if the peer has not answered a revocation. */
   deadline = Infinity
-  heapIndex = -1
+  watchIndex = -1
   private readonly withdrawn: Promise<void>
   private resolveWithdrawn!: () => void
 

@@ -1,5 +1,5 @@
 import { type Frame, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
-import { capture, type Encoder } from '../wire/encoded.js'
+import { capture, type Encoded, type Encoder } from '../wire/encoded.js'
 import { type Message, messageOverheadBytes } from '../wire/message.js'
 import type { StreamHost } from './host.js'
 
@@ -60,7 +60,7 @@ export class SendWindow {
   }
 
   /** Returns the item unless it has left. Throws if it cannot travel, or if too much waits already. */
-  send(encoder: Encoder, value: unknown, methodId = 0, flags = 0, prefix?: Uint8Array): QueuedItem | undefined {
+  send(encoder: Encoder, value: unknown, methodId = 0, flags = 0, prefix?: Encoded): QueuedItem | undefined {
     if (this.closedBy !== undefined) throw this.closedBy
     if (this.beforeFirstItem !== undefined) this.announce()
     if (!this.isReady) return this.park(encoder, value, methodId, flags, prefix)
@@ -121,7 +121,7 @@ export class SendWindow {
     value: unknown,
     methodId: number,
     flags: number,
-    prefix?: Uint8Array,
+    prefix?: Encoded,
   ): Message | undefined {
     const { outbox } = this.host
     const waiting = outbox.send(this.type, flags, methodId, this.callId, encoder, value, prefix)
@@ -132,7 +132,7 @@ export class SendWindow {
     return waiting
   }
 
-  private park(encoder: Encoder, value: unknown, methodId: number, flags: number, prefix?: Uint8Array): QueuedItem {
+  private park(encoder: Encoder, value: unknown, methodId: number, flags: number, prefix?: Encoded): QueuedItem {
     const { outbox } = this.host
     const body = capture(encoder, value, outbox.maxDepth)
     outbox.check(body)
@@ -140,7 +140,7 @@ export class SendWindow {
     if (outbox.isOverLimit) throw outbox.overLimit()
     const item = new QueuedItem()
     item.write = this.write.bind(this, encoder, body, methodId, flags, prefix)
-    this.charge(item, body.byteLength + (prefix?.length ?? 0) + messageOverheadBytes)
+    this.charge(item, body.byteLength + (prefix?.byteLength ?? 0) + messageOverheadBytes)
     this.parked.push(item)
     return item
   }

@@ -1,4 +1,4 @@
-import { ByteView, keepOutOfLogs, RpcError } from '@rdma-rpc/core'
+import { ByteView, keepOutOfLogs, noMemory, RpcError } from '@rdma-rpc/core'
 import { totalBytes } from '../encoding/binary.js'
 import { borrowAboveBytes, type Encoding, type MessageSink } from '../encoding/encoding.js'
 
@@ -19,45 +19,24 @@ export function foreignRegion(): RpcError {
 }
 
 const chunkBytes = 8192
+/** Up to here a loop copies faster than `set`, which needs a view. */
+const wordCopyBytes = 256
 
-/** Room for messages that cannot go straight into a link. Small ones share a chunk, which is written only once. */
-class Scratch {
-  private chunk = new ByteView(Buffer.allocUnsafeSlow(chunkBytes))
-  private used = 0
-  memory = this.chunk
-
-  reserve(bytes: number): number {
-    if (bytes > chunkBytes / 2) {
-      this.memory = new ByteView(Buffer.allocUnsafeSlow(bytes))
-      return 0
-    }
-    if (this.used + bytes > chunkBytes) {
-      this.chunk = new ByteView(Buffer.allocUnsafeSlow(chunkBytes))
-      this.used = 0
-    }
-    this.memory = this.chunk
-    return this.used
-  }
-
-  take(end: number): Uint8Array {
-    const { memory, used } = this
-    this.memory = this.chunk
-    if (memory !== this.chunk) return new Uint8Array(memory.bytes.buffer, 0, end)
-    this.used = end
-    return new Uint8Array(memory.bytes.buffer, used, end - used)
-  }
-}
-
-export const scratch = new Scratch()
+/** Small bodies share a chunk, each part of which is written only once. */
+let chunk = new ByteView(Buffer.allocUnsafeSlow(chunkBytes))
+let chunkUsed = 0
 
 export const noParts: readonly Uint8Array[] = []
 
 /** A message's body outside any send buffer. It is the sink of its own encoding, and never changes afterwards. */
 export class Encoded implements MessageSink {
-  parts = noParts
   byteLength = 0
   /** The outbox of the only connection on which it can travel, if it refers to a region. */
   home: object | undefined
+  /** A body that was written in one piece lies here, from `start` on. Any other is in `pieces`. */
+  memory = noMemory
+  private start = 0
+  private pieces: readonly Uint8Array[] | undefined
 
   constructor(readonly maxDepth = 0) {}
 
@@ -68,20 +47,51 @@ export class Encoded implements MessageSink {
     return encoded
   }
 
-  get memory(): ByteView {
-    return scratch.memory
+  get parts(): readonly Uint8Array[] {
+    return this.pieces ?? [new Uint8Array(this.memory.bytes.buffer, this.start, this.byteLength)]
+  }
+
+  /** False once a borrowed part has been detached. */
+  get isIntact(): boolean {
+    return this.pieces === undefined || totalBytes(this.pieces) === this.byteLength
+  }
+
+  /** Only while it `isIntact`. */
+  copyTo(target: ByteView, start: number): void {
+    const { byteLength } = this
+    if (this.pieces !== undefined || byteLength > wordCopyBytes) {
+      let at = start
+      for (const part of this.parts) {
+        if (part.length > 0) target.bytes.set(part, at)
+        at += part.length
+      }
+      return
+    }
+    const from = this.memory.view
+    const to = target.view
+    let done = 0
+    for (; done + 4 <= byteLength; done += 4) to.setInt32(start + done, from.getInt32(this.start + done, true), true)
+    for (; done < byteLength; done++) to.setUint8(start + done, from.getUint8(this.start + done))
   }
 
   reserve(bytes: number): number {
-    return scratch.reserve(bytes)
+    const isLarge = bytes > chunkBytes / 2
+    if (!isLarge && chunkUsed + bytes > chunkBytes) {
+      chunk = new ByteView(Buffer.allocUnsafeSlow(chunkBytes))
+      chunkUsed = 0
+    }
+    this.memory = isLarge ? new ByteView(Buffer.allocUnsafeSlow(bytes)) : chunk
+    this.start = isLarge ? 0 : chunkUsed
+    return this.start
   }
 
   commit(end: number): void {
-    this.commitParts([scratch.take(end)])
+    this.byteLength = end - this.start
+    if (this.memory === chunk) chunkUsed = end
   }
 
   commitParts(parts: readonly Uint8Array[]): void {
-    this.parts = parts
+    this.pieces = parts
     this.byteLength = totalBytes(parts)
   }
 

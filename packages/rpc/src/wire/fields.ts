@@ -1,141 +1,101 @@
-import { ByteView, type Code, codes, type Frame, isRecord, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
-import { totalBytes } from '../encoding/binary.js'
-import { type MessageSink, type MessageSource, valueEncoding } from '../encoding/index.js'
-import { capture, type Encoded, scratch } from './encoded.js'
-import { hasSideTable, isMap, isText, isTextEqual, membersOf } from './field-scan.js'
+import {
+  type ByteView,
+  type Code,
+  codes,
+  type Frame,
+  isRecord,
+  messageOf,
+  protocolError,
+  RpcError,
+} from '@rdma-rpc/core'
+import { type MessageSource, valueEncoding } from '../encoding/index.js'
+import { capture, Encoded } from './encoded.js'
+import { isMap, MapCursor } from './map-cursor.js'
 
 /** The most that the protocol's own part of a message may take. */
 export const maxFieldsBytes = 1024 * 1024
 
-const maxDepth = 16
+const sideTableMark = 0xc1
 const longestNumberBytes = 9
 const maxErrorLength = 16 * 1024
 
-function refuseRegion(): never {
-  throw new Error('a region cannot travel here')
+const source: MessageSource = {
+  maxDepth: 16,
+  regionAt() {
+    throw new Error('a region cannot travel here')
+  },
 }
-
-const source: MessageSource = { maxDepth, regionAt: refuseRegion }
 
 /** The protocol's own messages are MessagePack maps, whose unknown keys a receiver ignores. */
 export function encodeFields(fields: object): Encoded {
-  return capture(valueEncoding, fields, maxDepth)
+  return capture(valueEncoding, fields, source.maxDepth)
 }
 
-/** Frames the fields as it takes them: their length as a u32, the map, and zeros up to a multiple of 8. */
-class PrefixSink implements MessageSink {
-  readonly maxDepth = maxDepth
-  readonly referTo = refuseRegion
-  prefix: Uint8Array = new Uint8Array()
-  private start = 0
-
-  get memory(): ByteView {
-    return scratch.memory
-  }
-
-  reserve(bytes: number): number {
-    this.start = scratch.reserve(padded(4 + bytes))
-    return this.start + 4
-  }
-
-  commit(end: number): void {
-    const { view, bytes } = scratch.memory
-    const paddedEnd = this.start + padded(end - this.start)
-    view.setUint32(this.start, end - this.start - 4, true)
-    for (let at = end; at < paddedEnd; at++) bytes[at] = 0
-    this.prefix = scratch.take(paddedEnd)
-  }
-
-  commitParts(parts: Uint8Array[]): void {
-    let at = this.reserve(totalBytes(parts))
-    for (const part of parts) {
-      scratch.memory.bytes.set(part, at)
-      at += part.length
-    }
-    this.commit(at)
-  }
+/** Makes fields fit to go before a user's payload: their length as a u32, the map, and zeros up to a multiple of 8. */
+export function asPrefix(fields: Encoded): Encoded {
+  const prefix = new Encoded()
+  const start = prefix.reserve(prefixBytesFor(fields.byteLength))
+  fields.copyTo(prefix.memory, start + 4)
+  return commitPrefix(prefix, start, start + 4 + fields.byteLength)
 }
 
-const prefixSink = new PrefixSink()
-
-/** Encodes fields that go before a user's payload. */
-export function encodePrefix(fields: object): Uint8Array {
-  valueEncoding.encode(fields, prefixSink)
-  return prefixSink.prefix
-}
-
-/** The length of a prefix's fields, which is what limits count. */
-export function fieldsBytesOf(prefix: Uint8Array): number {
-  return (
-    (prefix[0] as number) | ((prefix[1] as number) << 8) | ((prefix[2] as number) << 16) | ((prefix[3] as number) << 24)
-  )
-}
-
-/** One field's bytes, known to be well formed, for a reader that may never need them. */
-export class DeferredField {
-  private kept: string | undefined
-
-  constructor(
-    private memory: ByteView | undefined,
-    private readonly start: number,
-    private readonly end: number,
-  ) {}
-
-  /** Call it before the frame's memory is reused. A string is the cheapest copy of a few bytes. */
-  keep(): void {
-    this.kept ??= this.memory?.bytes.toString('latin1', this.start, this.end)
-    this.memory = undefined
-  }
-
-  decode(): unknown {
-    if (this.memory !== undefined) return valueEncoding.decode(this.memory, this.start, this.end, false, source)
-    const bytes = Buffer.from(this.kept as string, 'latin1')
-    return valueEncoding.decode(new ByteView(bytes), 0, bytes.length, false, source)
-  }
+/** For a map that has been written from `start + 4` to `end`. */
+export function commitPrefix(prefix: Encoded, start: number, end: number): Encoded {
+  const { view, bytes } = prefix.memory
+  const paddedEnd = start + prefixBytesFor(end - start - 4)
+  view.setUint32(start, end - start - 4, true)
+  for (let at = end; at < paddedEnd; at++) bytes[at] = 0
+  prefix.commit(paddedEnd)
+  return prefix
 }
 
 /**
  * A peer's fields, valid for as long as their frame is. Only those that are asked for are built, so unknown ones cost
- * no heap. Each accessor throws a protocol error unless the field has the right type.
+ * no heap. Each accessor throws a protocol error unless the map is well formed and the field has the right type.
  */
 export class Fields {
   private readonly memory: ByteView
-  /** Where each key and each value starts, and then the end. */
-  private readonly offsets: readonly number[] = []
+  private readonly frameType: number
   /** A side table can only be read whole. */
   private readonly decoded: Record<string, unknown> | undefined
 
-  private constructor({ memory, type }: Frame, start: number, end: number, maxBytes: number) {
-    if (end - start > maxBytes) throw protocolError(`a frame of type ${type} is too long`)
+  private constructor(
+    { memory, type }: Frame,
+    private readonly start: number,
+    private readonly end: number,
+    maxBytes: number,
+  ) {
     this.memory = memory
-    try {
-      if (isMap(memory, start, end)) {
-        this.offsets = membersOf(memory, start, end, maxDepth)
-        return
-      }
-      const whole = hasSideTable(memory, start, end) && valueEncoding.decode(memory, start, end, false, source)
-      if (isRecord(whole)) this.decoded = whole
-    } catch (error) {
-      throw protocolError(`a frame of type ${type} is malformed (${messageOf(error)})`)
-    }
-    if (this.decoded === undefined) throw protocolError(`a frame of type ${type} holds no map`)
+    this.frameType = type
+    if (end - start > maxBytes) throw protocolError(`a frame of type ${type} is too long`)
+    if (isMap(memory, start, end)) return
+    const whole = start < end && memory.bytes[start] === sideTableMark && decodeField(memory, start, end)
+    if (!isRecord(whole)) throw protocolError(`a frame of type ${type} holds no map`)
+    this.decoded = whole
   }
 
   static of(frame: Frame): Fields {
     return new Fields(frame, frame.start, frame.end, maxFieldsBytes)
   }
 
-  /** Reads what `encodePrefix` wrote, and leaves the frame at the payload. */
+  /** Reads what `asPrefix` wrote, and leaves the frame at the payload. */
   static takePrefix(frame: Frame, maxBytes = maxFieldsBytes): Fields {
     const length = frame.length < 4 ? Infinity : frame.memory.view.getUint32(frame.start, true)
-    if (padded(4 + length) > frame.length) throw protocolError('the fields of a message are longer than the message')
-    const fields = new Fields(frame, frame.start + 4, frame.start + 4 + length, maxBytes)
-    frame.start += padded(4 + length)
-    return fields
+    const start = frame.start + 4
+    if (length > frame.length || prefixBytesFor(length) > frame.length) {
+      throw protocolError('the fields of a message are longer than the message')
+    }
+    frame.start += prefixBytesFor(length)
+    return new Fields(frame, start, start + length, maxBytes)
+  }
+
+  /** For a reader that takes all its fields in one pass. Undefined if they have a side table. */
+  cursor(): MapCursor | undefined {
+    return this.decoded === undefined ? new MapCursor(this.memory, this.start, this.end, source.maxDepth) : undefined
   }
 
   has(key: string): boolean {
-    return this.decoded === undefined ? this.find(key) >= 0 : this.decoded[key] !== undefined
+    return this.decoded === undefined ? this.find(key) !== undefined : this.decoded[key] !== undefined
   }
 
   text(key: string): string {
@@ -143,54 +103,63 @@ export class Fields {
   }
 
   integer(key: string, min = 0, max = Number.MAX_SAFE_INTEGER): number {
-    const value = this.decode(key, longestNumberBytes)
-    if (typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max) return value
-    throw wrongField(key)
+    const found = this.decoded === undefined ? this.find(key) : undefined
+    return found === undefined ? checkIntegerField(key, this.decoded?.[key], min, max) : integerAt(found, key, min, max)
   }
 
-  get<T>(key: string, fits: (value: unknown) => value is T): T {
-    const value = this.decode(key, maxFieldsBytes)
+  /** With `holdsOnlyText`, nothing is built unless it is a map or an array of strings. */
+  get<T>(key: string, fits: (value: unknown) => value is T, holdsOnlyText = false): T {
+    const found = this.decoded === undefined ? this.find(key) : undefined
+    if (holdsOnlyText && found?.holdsOnlyText === false) throw wrongField(key)
+    const value = narrowIntegers(
+      found ? decodeField(this.memory, found.valueStart, found.valueEnd) : this.decoded?.[key],
+    )
     if (!fits(value)) throw wrongField(key)
     return value
   }
 
-  /** For a map of strings, which nothing is built for yet. Undefined if it has been decoded already. */
-  deferTextMap(key: string): DeferredField | undefined {
-    if (this.decoded !== undefined) return undefined
-    const { memory, offsets } = this
-    const index = this.find(key)
-    const start = offsets[index] ?? 0
-    const end = offsets[index + 1] ?? 0
-    if (index < 0 || !isMap(memory, start, end)) throw wrongField(key)
-    const members = membersOf(memory, start, end, maxDepth)
-    for (let value = 1; value < members.length; value += 2) {
-      if (!isText(memory, members[value] as number)) throw wrongField(key)
-    }
-    return new DeferredField(memory, start, end)
+  names(key: string): string[] {
+    return this.get(key, (value) => Array.isArray(value) && value.every((name) => typeof name === 'string'), true)
   }
 
-  /** The index of the value's offset, or -1. Of a key that comes twice, the last counts. */
-  private find(key: string): number {
-    const { memory, offsets } = this
-    for (let index = offsets.length - 2; index > 0; index -= 2) {
-      if (isTextEqual(memory, offsets[index - 1] as number, offsets[index] as number, key)) return index
-    }
-    return -1
+  malformed(cause: unknown): RpcError {
+    if (cause instanceof RpcError) return cause
+    return protocolError(`a frame of type ${this.frameType} is malformed (${messageOf(cause)})`)
   }
 
-  private decode(key: string, maxBytes: number): unknown {
-    if (this.decoded !== undefined) return narrowIntegers(this.decoded[key])
-    const index = this.find(key)
-    if (index < 0) return undefined
-    const start = this.offsets[index] as number
-    const end = this.offsets[index + 1] as number
-    if (end - start > maxBytes) return undefined
+  /** It reads to the end, so that no part of a malformed map is used. Of a key that comes twice, the last counts. */
+  private find(key: string): FoundField | undefined {
+    let found: FoundField | undefined
     try {
-      return narrowIntegers(valueEncoding.decode(this.memory, start, end, false, source))
-    } catch (error) {
-      throw protocolError(`the field ${key} is malformed (${messageOf(error)})`)
+      for (const cursor = this.cursor() as MapCursor; cursor.next(); ) {
+        if (!cursor.keyIs(key)) continue
+        const { memory, valueStart, valueEnd, holdsOnlyText } = cursor
+        found = { memory, valueStart, valueEnd, holdsOnlyText }
+      }
+    } catch (cause) {
+      throw this.malformed(cause)
     }
+    return found
   }
+}
+
+type FoundField = Pick<MapCursor, 'memory' | 'valueStart' | 'valueEnd' | 'holdsOnlyText'>
+
+export function decodeField(memory: ByteView, start: number, end: number): unknown {
+  try {
+    return valueEncoding.decode(memory, start, end, false, source)
+  } catch (cause) {
+    throw protocolError(`its fields are malformed (${messageOf(cause)})`)
+  }
+}
+
+export function integerAt({ memory, valueStart, valueEnd }: FoundField, key: string, min: number, max: number): number {
+  if (valueEnd - valueStart > longestNumberBytes) throw wrongField(key)
+  return checkIntegerField(key, decodeField(memory, valueStart, valueEnd), min, max)
+}
+
+export function wrongField(key: string): RpcError {
+  return protocolError(`the field ${key} is missing or has the wrong type`)
 }
 
 /** The fields of an `error` or a `goodbye`. */
@@ -202,12 +171,10 @@ export function readError(fields: Fields): RpcError {
   return new RpcError(codes[fields.integer('code') - 1] ?? 'UNKNOWN', fields.text('message').slice(0, maxErrorLength))
 }
 
-export function isNames(value: unknown): value is string[] {
-  return Array.isArray(value) && value.every((name) => typeof name === 'string')
-}
-
-function wrongField(key: string): RpcError {
-  return protocolError(`the field ${key} is missing or has the wrong type`)
+function checkIntegerField(key: string, given: unknown, min: number, max: number): number {
+  const value = narrowIntegers(given)
+  if (typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max) return value
+  throw wrongField(key)
 }
 
 /** A peer's MessagePack library may write any integer in 64 bits, which decodes as a bigint. */
@@ -216,6 +183,6 @@ function narrowIntegers(value: unknown): unknown {
   return Array.isArray(value) ? value.map(narrowIntegers) : value
 }
 
-function padded(bytes: number): number {
-  return Math.ceil(bytes / 8) * 8
+function prefixBytesFor(fieldsBytes: number): number {
+  return (4 + fieldsBytes + 7) & ~7
 }

@@ -23,10 +23,10 @@ export class Message {
     readonly methodId: number,
     readonly callId: number,
     body: Encoded,
-    prefix: Uint8Array | undefined,
+    prefix: Encoded | undefined,
   ) {
-    this.parts = prefix === undefined ? body.parts : [prefix, ...body.parts]
-    this.byteLength = body.byteLength + (prefix?.length ?? 0)
+    this.parts = prefix === undefined ? body.parts : [...prefix.parts, ...body.parts]
+    this.byteLength = body.byteLength + (prefix?.byteLength ?? 0)
     this.remainingBytes = this.byteLength
   }
 

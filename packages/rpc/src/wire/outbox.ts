@@ -4,14 +4,14 @@ import {
   FrameType,
   formatBytes,
   frameHeaderBytes,
+  noMemory,
   RpcError,
   writeFrameHeader,
 } from '@rdma-rpc/core'
-import { totalBytes } from '../encoding/binary.js'
 import type { MessageSink } from '../encoding/encoding.js'
 import { valueEncoding } from '../encoding/index.js'
 import { Backlog } from './backlog.js'
-import { Encoded, type Encoder, foreignRegion, noBody, noParts, type Referable, scratch } from './encoded.js'
+import { Encoded, type Encoder, foreignRegion, noBody, type Referable } from './encoded.js'
 import { carriesPayload, Message } from './message.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
@@ -25,7 +25,7 @@ export interface OutboxOwner {
 
 /** Everything that a connection sends. A message is encoded straight into the link whenever it can go at once. */
 export class Outbox implements MessageSink {
-  memory: ByteView
+  memory: ByteView = noMemory
   /** The smaller of both ends' limits, once the handshake has told the peer's. */
   maxMessageBytes = 0
   maxDepth = 0
@@ -43,10 +43,10 @@ export class Outbox implements MessageSink {
   private corked = false
   private tickScheduled = false
   private turnScheduled = false
-  /** Where the encoding put the body: in the link from `start` (if not -1) to `end`, else in `parts`. */
-  private start = -1
+  /** Where the encoding put the body: in the link from `start` to `end`, or else `outside`. */
+  private start = 0
   private end = 0
-  private parts = noParts
+  private outside: Encoded | undefined
   /** The room that the value being encoded must leave before it. */
   private prefixBytes = 0
 
@@ -57,7 +57,6 @@ export class Outbox implements MessageSink {
   ) {
     this.backlog = new Backlog(link)
     this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes
-    this.memory = scratch.memory
   }
 
   get isEmpty(): boolean {
@@ -86,9 +85,9 @@ export class Outbox implements MessageSink {
     callId: number,
     encoder: Encoder,
     value: unknown,
-    prefix?: Uint8Array,
+    prefix?: Encoded,
   ): Message | undefined {
-    const prefixBytes = prefix === undefined ? 0 : prefix.length
+    const prefixBytes = prefix === undefined ? 0 : prefix.byteLength
     let body = value instanceof Encoded ? value : this.encode(encoder, value, prefixBytes)
     // Only now, as encoding can run a getter that makes a call of its own.
     const mustWait = this.backlog.holdsUp(type, callId)
@@ -99,11 +98,10 @@ export class Outbox implements MessageSink {
         return this.enqueue(new Message(type, flags, methodId, callId, body, prefix))
       }
     }
-    const { view, bytes } = this.memory
     const start = this.start - prefixBytes
-    if (prefix !== undefined) bytes.set(prefix, start)
+    prefix?.copyTo(this.memory, start)
     this.lastBytes = this.end - start
-    writeFrameHeader(view, start - frameHeaderBytes, this.lastBytes, type, flags, methodId, callId)
+    writeFrameHeader(this.memory.view, start - frameHeaderBytes, this.lastBytes, type, flags, methodId, callId)
     this.link.commit(this.end)
     return undefined
   }
@@ -172,23 +170,21 @@ export class Outbox implements MessageSink {
   }
 
   reserve(bytes: number): number {
+    this.outside = undefined
     if (this.reserveInLink(this.prefixBytes, bytes)) return this.start
-    const at = scratch.reserve(bytes)
-    this.start = -1
-    this.memory = scratch.memory
+    this.outside = new Encoded()
+    const at = this.outside.reserve(bytes)
+    this.memory = this.outside.memory
     return at
   }
 
   commit(end: number): void {
     this.end = end
-    if (this.start >= 0) return
-    this.parts = [scratch.take(end)]
-    this.memory = scratch.memory
+    this.outside?.commit(end)
   }
 
   commitParts(parts: Uint8Array[]): void {
-    this.start = -1
-    this.parts = parts
+    this.outside = Encoded.of(parts)
   }
 
   referTo(region: object): Uint8Array {
@@ -205,10 +201,11 @@ export class Outbox implements MessageSink {
     } finally {
       this.prefixBytes = outerPrefixBytes
     }
-    if (this.start >= 0) return undefined
-    const body = Encoded.of(this.parts)
-    this.parts = noParts
-    return body
+    const { outside } = this
+    if (outside === undefined) return undefined
+    this.outside = undefined
+    this.memory = noMemory
+    return outside
   }
 
   private takeFromLink(): Encoded {
@@ -216,14 +213,10 @@ export class Outbox implements MessageSink {
   }
 
   /** A body whose borrowed part was detached is left to the backlog, which fails it. */
-  private copyToLink({ parts, byteLength }: Encoded, prefixBytes: number): boolean {
-    if (byteLength !== totalBytes(parts) || !this.reserveInLink(prefixBytes, byteLength)) return false
-    let at = this.start
-    for (const part of parts) {
-      if (part.length > 0) this.memory.bytes.set(part, at)
-      at += part.length
-    }
-    this.end = at
+  private copyToLink(body: Encoded, prefixBytes: number): boolean {
+    if (!body.isIntact || !this.reserveInLink(prefixBytes, body.byteLength)) return false
+    body.copyTo(this.memory, this.start)
+    this.end = this.start + body.byteLength
     return true
   }
 
