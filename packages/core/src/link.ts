@@ -54,6 +54,15 @@ export interface RemoteKey {
   readonly rkey: number
 }
 
+export type Direction = 'read' | 'write'
+
+/** One range of a batch: `extent`, and as many bytes of the peer's from `offset` after `key`. */
+export interface Segment {
+  readonly key: RemoteKey
+  readonly offset: number
+  readonly extent: Extent
+}
+
 /** Undefined for work that was done within the call, as most is over shared memory. A failure is always a rejection. */
 export type MaybePromise = Promise<void> | undefined
 
@@ -80,6 +89,8 @@ export interface RemoteMemory {
   read(from: RemoteKey, into: Extent): MaybePromise
   /** Frames committed after this is done arrive after the bytes are visible. */
   write(to: RemoteKey, from: Extent): MaybePromise
+  /** Reads or writes several ranges, of `chunkBytes` at most together, for less than one call each would cost. */
+  transferBatch?(direction: Direction, segments: readonly Segment[]): MaybePromise
   /** Unsigned, 64 bits. Both resolve to the old value. */
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint>
   compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint>

@@ -43,6 +43,39 @@ inEachGrantMode((options) => {
     expect(sameBytes(bytesOf(remote), Buffer.concat(targets.map(bytesOf)))).toBe(true)
   })
 
+  test('a list of regions is taken in order, across grants and pools, whatever the spans are', async () => {
+    const other = await openPool()
+    const rows = scaled(3000, 40)
+    const { alloc, remote, region, owner, user } = await lendBlock(options, pattern(rows * 500, 1), 'rw', 8 * MiB)
+    const far = await other.alloc(pattern(300 * KiB, 2))
+    const { region: farRegion } = await owner.lend(far, 'rw')
+    const pick = (table, last) => [
+      ...range(rows).map((row) => table.subspan(((row * 7) % rows) * 500, row % 501)),
+      last,
+    ]
+    const [regions, spans] = [pick(region, farRegion), pick(remote, far)]
+    const expected = Buffer.concat(spans.map(bytesOf))
+    const targets = [await alloc(777), await other.alloc(5), await alloc(expected.length - 782)]
+    await user.peer.read(regions, targets)
+    expect(sameBytes(Buffer.concat(targets.map(bytesOf)), expected)).toBe(true)
+    const source = await alloc(pattern(expected.length, 3))
+    await user.peer.write(regions, source)
+    expect(sameBytes(Buffer.concat(spans.map(bytesOf)), bytesOf(source))).toBe(true)
+  })
+
+  test('one bad member fails a list of regions before any byte moves', async () => {
+    const { alloc, remote, region, owner, user } = await lendBlock(options, 8)
+    const readOnly = await owner.lend(await alloc(8), 'r')
+    const source = await alloc(pattern(16, 1))
+    await expect(user.peer.write([region, readOnly.region], source)).rejects.toEqual(failure('PERMISSION_DENIED'))
+    await expect(user.peer.write([region, source], source)).rejects.toEqual(failure('INVALID_ARGUMENT', /no region/))
+    await expect(user.peer.write([region, region, region], source)).rejects.toEqual(
+      failure('INVALID_ARGUMENT', /the regions have 24/),
+    )
+    expect([...bytesOf(remote)]).toEqual(Array(8).fill(0))
+    await user.peer.read([], [])
+  })
+
   test('any sequence of scattered transfers matches a model', { timeout: 0 }, async () => {
     const size = scaled(3 * MiB, 96 * KiB)
     const { alloc, remote, region, user } = await lendBlock(options, pattern(size, 1), 'rw', 2 * size)

@@ -3,7 +3,7 @@ import type { PeerCertificate, TLSSocket } from 'node:tls'
 import type { ByteView } from '../byte-view.js'
 import { longestTimerMs } from '../deadlines.js'
 import { messageOf, RpcError, toRpcError } from '../errors.js'
-import type { Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey } from '../link.js'
+import type { Direction, Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey, Segment } from '../link.js'
 import type { Access, Extent } from '../memory/extent.js'
 import { type RecordListener, RecordReader } from './record-reader.js'
 import { RecordWriter } from './record-writer.js'
@@ -77,6 +77,16 @@ export class TcpLink implements Link, SocketListener, RecordListener {
 
   write(to: RemoteKey, from: Extent): Promise<void> {
     return this.request({ type: RecordType.write, target: to, extent: from }) as Promise<undefined>
+  }
+
+  async transferBatch(direction: Direction, segments: readonly Segment[]): Promise<void> {
+    const outcomes = segments.map(({ key, offset, extent }) => {
+      const target = { addr: key.addr + BigInt(offset), rkey: key.rkey }
+      return this.requester.enqueue({ type: RecordType[direction], target, extent })
+    })
+    this.writer.pump()
+    // Not at the first refusal: the answers after it still land.
+    for (const outcome of await Promise.allSettled(outcomes)) if (outcome.status === 'rejected') throw outcome.reason
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {

@@ -9,14 +9,16 @@
 namespace rdma_rpc::shm {
 namespace {
 
+uint8_t* Locate(Napi::Env env, const Mapping& mapping, uint64_t offset, uint64_t length) {
+  if (offset > mapping.size() || length > mapping.size() - offset) {
+    throw Napi::RangeError::New(env, "the range is outside the peer's pool");
+  }
+  return mapping.data() + offset;
+}
+
 // The first two arguments are a mapping and an offset. JavaScript's share keeps the memory for the rest of the call.
 uint8_t* Locate(const Napi::CallbackInfo& info, size_t length) {
-  const std::shared_ptr<Mapping> mapping = Mapping::From(info[0]);
-  const uint64_t offset = ToUint64(info[1]);
-  if (offset > mapping->size() || length > mapping->size() - offset) {
-    throw Napi::RangeError::New(info.Env(), "the range is outside the peer's pool");
-  }
-  return mapping->data() + offset;
+  return Locate(info.Env(), *Mapping::From(info[0]), ToUint64(info[1]), length);
 }
 
 uint64_t* LocateWord(const Napi::CallbackInfo& info) {
@@ -47,6 +49,22 @@ void Write(const Napi::CallbackInfo& info) {
   if (from.ByteLength() > 0) std::memcpy(to, from.Data(), from.ByteLength());
 }
 
+// Takes two mappings, and three numbers for each range: its offset in the first, its offset in the second, its length.
+void CopyRanges(const Napi::CallbackInfo& info) {
+  const std::shared_ptr<Mapping> from = Mapping::From(info[0]);
+  const std::shared_ptr<Mapping> to = Mapping::From(info[1]);
+  const auto numbers = info[2].As<Napi::Float64Array>();
+  const auto whole = [](double number) { return number >= 0 && number < 0x1p53 ? uint64_t(number) : UINT64_MAX; };
+  const double* range = numbers.Data();
+  for (size_t left = numbers.ElementLength() / 3; left > 0; --left, range += 3) {
+    const uint64_t length = whole(range[2]);
+    const uint8_t* source = Locate(info.Env(), *from, whole(range[0]), length);
+    uint8_t* target = Locate(info.Env(), *to, whole(range[1]), length);
+    MapByReading(target, length);
+    std::memcpy(target, source, length);
+  }
+}
+
 Napi::Value FetchAdd(const Napi::CallbackInfo& info) {
   return Napi::BigInt::New(info.Env(), __atomic_fetch_add(LocateWord(info), ToUint64(info[2]), __ATOMIC_SEQ_CST));
 }
@@ -60,6 +78,7 @@ Napi::Value CompareSwap(const Napi::CallbackInfo& info) {
 const Module kModule([](Napi::Env, Napi::Object exports) {
   Export<Read>(exports, "mappingRead");
   Export<Write>(exports, "mappingWrite");
+  Export<CopyRanges>(exports, "mappingCopyRanges");
   Export<FetchAdd>(exports, "mappingFetchAdd");
   Export<CompareSwap>(exports, "mappingCompareSwap");
 });

@@ -39,6 +39,7 @@ export interface ShmBindings {
 
   mappingRead(mapping: MappingHandle, offset: bigint, into: Uint8Array): void
   mappingWrite(mapping: MappingHandle, offset: bigint, from: Uint8Array): void
+  mappingCopyRanges(from: MappingHandle, to: MappingHandle, ranges: Float64Array): void
   mappingFetchAdd(mapping: MappingHandle, offset: bigint, add: bigint): bigint
   mappingCompareSwap(mapping: MappingHandle, offset: bigint, expected: bigint, next: bigint): bigint
 }

@@ -1,7 +1,7 @@
 // A copy is synchronous, so a caller that awaits one after another would never leave the microtask queue. Once a slice
 // of time is spent, the operations of all the thread's links wait for the event loop, in order.
 import { performance } from 'node:perf_hooks'
-import { Queue } from '@rdma-rpc/core'
+import { type MaybePromise, Queue } from '@rdma-rpc/core'
 
 const sliceMs = 0.4
 let spentMs = 0
@@ -28,6 +28,17 @@ export function defer<Result>(operation: () => Result): Promise<Result> {
       }
     })
   })
+}
+
+/** Runs a copy, which charges its own time, now if the slice has room. */
+export function inSlice(copy: () => void): MaybePromise {
+  if (!sliceHasRoom()) return defer(copy)
+  try {
+    copy()
+    return undefined
+  } catch (error) {
+    return Promise.reject(error)
+  }
 }
 
 function runDeferred(): void {

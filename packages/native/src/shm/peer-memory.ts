@@ -1,23 +1,26 @@
 import { performance } from 'node:perf_hooks'
 import {
+  type Direction,
   type Extent,
   type LinkStats,
   type MaybePromise,
   protocolError,
   type RemoteKey,
   RpcError,
+  type Segment,
   toRpcError,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../addon.js'
-import type { MappingHandle, MemfdSlab } from '../memory/memfd-slab.js'
+import { type MappingHandle, MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
 import type { ControlSocket } from './control-socket.js'
-import { chargeSlice, defer, sliceHasRoom } from './copy-slices.js'
+import { chargeSlice, defer, inSlice, sliceHasRoom } from './copy-slices.js'
 import { maxPools } from './protocol.js'
 
-type Direction = 'read' | 'write'
-
 const unreachable = (error: unknown): RpcError => toRpcError(error, 'OUT_OF_RANGE', "Cannot reach the peer's memory")
+
+/** Filled and read within one call. */
+let ranges = new Float64Array()
 
 /** The peer's pools, mapped into this process. */
 export class PeerMemory {
@@ -52,13 +55,11 @@ export class PeerMemory {
   }
 
   copy(direction: Direction, key: RemoteKey, extent: Extent): MaybePromise {
-    if (!sliceHasRoom()) return defer(this.copyNow.bind(this, direction, key, extent))
-    try {
-      this.copyNow(direction, key, extent)
-      return undefined
-    } catch (error) {
-      return Promise.reject(error)
-    }
+    return inSlice(() => this.copyNow(direction, key, extent))
+  }
+
+  copyBatch(direction: Direction, segments: readonly Segment[]): MaybePromise {
+    return inSlice(() => this.copyBatchNow(direction, segments))
   }
 
   async atomic({ rkey }: RemoteKey, operation: (mapping: MappingHandle) => bigint): Promise<bigint> {
@@ -91,6 +92,38 @@ export class PeerMemory {
       } else {
         this.native.mappingWrite(mapping, addr, extent.bytes())
         this.stats.bytesSent += extent.byteLength
+      }
+    } catch (error) {
+      throw unreachable(error)
+    } finally {
+      chargeSlice(began)
+    }
+  }
+
+  /** One call into the addon for each run of segments between the same two pools. */
+  private copyBatchNow(direction: Direction, segments: readonly Segment[]): void {
+    const began = performance.now()
+    const isRead = direction === 'read'
+    if (ranges.length < 3 * segments.length) ranges = new Float64Array(3 * segments.length)
+    try {
+      for (let next = 0; next < segments.length; ) {
+        const { key, extent } = segments[next] as Segment
+        const { slab } = extent
+        if (!(slab instanceof MemfdSlab)) throw new Error('the span is heap memory')
+        let filled = 0
+        let bytes = 0
+        for (let last = key, base = Number(key.addr); next < segments.length; next++) {
+          const segment = segments[next] as Segment
+          if (segment.key.rkey !== key.rkey || segment.extent.slab !== slab) break
+          if (segment.key !== last) [last, base] = [segment.key, Number(segment.key.addr)]
+          ranges[filled++] = isRead ? base + segment.offset : segment.extent.offset
+          ranges[filled++] = isRead ? segment.extent.offset : base + segment.offset
+          ranges[filled++] = segment.extent.byteLength
+          bytes += segment.extent.byteLength
+        }
+        const [from, to] = isRead ? [this.find(key.rkey), slab] : [slab, this.find(key.rkey)]
+        this.native.mappingCopyRanges(from.mapping, to.mapping, ranges.subarray(0, filled))
+        this.stats[isRead ? 'bytesReceived' : 'bytesSent'] += bytes
       }
     } catch (error) {
       throw unreachable(error)

@@ -1,5 +1,6 @@
 import {
   ByteView,
+  type Direction,
   type Extent,
   type Link,
   type LinkGrant,
@@ -10,6 +11,7 @@ import {
   protocolError,
   type RemoteKey,
   RpcError,
+  type Segment,
 } from '@rdma-rpc/core'
 import type { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
@@ -121,6 +123,10 @@ export class ShmLink implements Link, PacketReceiver {
 
   write(to: RemoteKey, from: Extent): MaybePromise {
     return this.peerMemory.copy('write', to, from)
+  }
+
+  transferBatch(direction: Direction, segments: readonly Segment[]): MaybePromise {
+    return this.peerMemory.copyBatch(direction, segments)
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {

@@ -47,10 +47,18 @@ export interface Peer<Auth = unknown> {
   region<A extends Access>(name: string, access: A): RemoteRegion<A>
   /** Lets this peer, and no other, reach the span until the grant is revoked or its block released. */
   grant<A extends Access>(span: Span, access: A): Promise<Grant<A>>
-  /** The two sides must be of one length. */
-  read(from: ReadableRegion, into: Span | readonly Span[], options?: Cancellable): Promise<void>
+  /** Either side may be a list, which is taken in order. The two sides must be of one length. */
+  read(
+    from: ReadableRegion | readonly ReadableRegion[],
+    into: Span | readonly Span[],
+    options?: Cancellable,
+  ): Promise<void>
   /** Whatever is sent after this resolves reaches the peer after the bytes are visible to it. */
-  write(to: WritableRegion, from: Span | readonly Span[], options?: Cancellable): Promise<void>
+  write(
+    to: WritableRegion | readonly WritableRegion[],
+    from: Span | readonly Span[],
+    options?: Cancellable,
+  ): Promise<void>
   /** 64-bit atomics at an aligned offset. Both resolve to the old value. */
   fetchAdd(at: RemoteRegion<'rw'>, offset: number, add: bigint): Promise<bigint>
   compareSwap(at: RemoteRegion<'rw'>, offset: number, expected: bigint, next: bigint): Promise<bigint>

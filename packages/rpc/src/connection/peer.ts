@@ -75,11 +75,19 @@ export class SessionPeer implements Peer {
     return this.#session.grants.grant(span, access, 'The span to grant', surplus) as unknown as Promise<Grant<A>>
   }
 
-  read(from: ReadableRegion, into: Span | readonly Span[], options?: Cancellable): Promise<void> {
+  read(
+    from: ReadableRegion | readonly ReadableRegion[],
+    into: Span | readonly Span[],
+    options?: Cancellable,
+  ): Promise<void> {
     return transfer(this.#session.peerGrants, 'read', from, into, options)
   }
 
-  write(to: WritableRegion, from: Span | readonly Span[], options?: Cancellable): Promise<void> {
+  write(
+    to: WritableRegion | readonly WritableRegion[],
+    from: Span | readonly Span[],
+    options?: Cancellable,
+  ): Promise<void> {
     return transfer(this.#session.peerGrants, 'write', to, from, options)
   }
 

@@ -3,8 +3,6 @@ import { Queue, type RemoteMemory } from '@rdma-rpc/core'
 /** Small chunks never reach the bound on bytes. This many hide a round trip, and no link keeps more under way. */
 const maxChunks = 64
 
-export type Direction = 'read' | 'write'
-
 export interface ChunkSource {
   /** Starts its next chunk, if it still has one. Returns whether it wants another turn. */
   takeTurn(): boolean

@@ -1,5 +1,5 @@
-import { type Frame, FrameType, IdTable, protocolError, RpcError } from '@rdma-rpc/core'
-import { ChunkScheduler, type Direction } from './chunk-scheduler.js'
+import { type Direction, type Frame, FrameType, IdTable, protocolError, RpcError } from '@rdma-rpc/core'
+import { ChunkScheduler } from './chunk-scheduler.js'
 import { decodeGrant, maxGrants } from './grant-frames.js'
 import type { MemoryHost } from './host.js'
 import { allows, checkAccess, type Granted, Region } from './region.js'

@@ -9,7 +9,7 @@ export function checkTarget(host: MemoryHost, region: unknown, access: Access, v
   if (reach === undefined) {
     throw new RpcError(
       'INVALID_ARGUMENT',
-      `Cannot ${verb}: the first argument is no region. Get one from peer.region(), or from a grant that the peer sent.`,
+      `Cannot ${verb}: the first argument, or a member of it, is no region. Get one from peer.region(), or from a grant that the peer sent.`,
     )
   }
   if (reach.host !== host) throw foreignRegion()

@@ -1,28 +1,54 @@
-import { Cancellation, checkCancellable, type Extent, type Hold, holdSpan, RpcError, toRpcError } from '@rdma-rpc/core'
+import {
+  Cancellation,
+  checkCancellable,
+  type Direction,
+  type Hold,
+  holdSpan,
+  type MaybePromise,
+  RpcError,
+  type Segment,
+  toRpcError,
+} from '@rdma-rpc/core'
 import type { Cancellable } from '../api/calls.js'
 import { fromCall } from '../support/nested-errors.js'
-import type { ChunkScheduler, ChunkSource, Direction } from './chunk-scheduler.js'
+import type { ChunkScheduler, ChunkSource } from './chunk-scheduler.js'
+import { checkOpen } from './host.js'
 import type { PeerGrants } from './peer-grants.js'
-import { type Reach, revoked } from './region.js'
+import { type Granted, type Reach, revoked } from './region.js'
 import { checkTarget } from './target.js'
 
+/** Bounds the time that a batch of tiny ranges takes from the event loop. */
+const maxSegments = 1024
+
+interface GrantSegment extends Segment {
+  readonly key: Granted
+}
+
+/** Either side is one region or span, or a list of them. */
 export function transfer(
   grants: PeerGrants,
   direction: Direction,
-  region: unknown,
+  regions: unknown,
   spans: unknown,
   options: Cancellable | undefined,
 ): Promise<void> {
   return new Promise((resolve, reject) => {
     if (options !== undefined) checkCancellable(`${direction}()`, options)
-    const remote = checkTarget(grants.host, region, direction === 'read' ? 'r' : 'w', direction)
-    new Transfer(grants, direction, remote, resolve, reject).start(Array.isArray(spans) ? spans : [spans], options)
+    const access = direction === 'read' ? 'r' : 'w'
+    const remotes: Reach[] = []
+    for (const region of listOf(regions)) remotes.push(checkTarget(grants.host, region, access, direction))
+    checkOpen(grants.host, direction)
+    new Transfer(grants, direction, remotes, resolve, reject).start(listOf(spans), options)
   })
 }
 
+function listOf(given: unknown): readonly unknown[] {
+  return Array.isArray(given) ? given : [given]
+}
+
 /**
- * Moves a region to or from local spans, a chunk at each turn. A failure is reported at once, but chunks under way
- * cannot be stopped: the spans stay held, and the grant in use, until the link has finished the last of them.
+ * Moves regions to or from local spans, a chunk at each turn. A failure is reported at once, but chunks under way
+ * cannot be stopped: the spans stay held, and the grants in use, until the link has finished the last of them.
  */
 class Transfer implements ChunkSource {
   private readonly holds: Hold[] = []
@@ -30,19 +56,22 @@ class Transfer implements ChunkSource {
   private cancellation: Cancellation | undefined
   private hasFailed = false
   private chunksUnderWay = 0
-  /** Where the next chunk starts. */
+  private unstartedBytes = 0
+  /** Where the next chunk starts, on each side. */
   private spanIndex = 0
   private spanOffset = 0
-  private startedBytes = 0
+  private remoteIndex = 0
+  private remoteOffset = 0
 
   constructor(
     private readonly grants: PeerGrants,
     private readonly direction: Direction,
-    private readonly remote: Reach,
+    private readonly remotes: readonly Reach[],
     private readonly resolve: () => void,
     private readonly reject: (error: RpcError) => void,
   ) {
     this.scheduler = grants.schedulerFor(direction)
+    for (const { byteLength } of remotes) this.unstartedBytes += byteLength
   }
 
   start(spans: readonly unknown[], options: Cancellable | undefined): void {
@@ -63,65 +92,92 @@ class Transfer implements ChunkSource {
 
   takeTurn(): boolean {
     if (this.hasFailed) return false
-    if (this.remote.granted.isRevoked) this.fail(revoked())
-    else this.startChunk()
+    const unstartedBytes = this.unstartedBytes
+    const segments = this.cutChunk()
+    if (segments.some(isRevoked)) this.fail(revoked())
+    else {
+      const moving = this.post(segments)
+      if (moving === undefined) this.endIfDone()
+      else this.awaitChunk(moving, segments, unstartedBytes - this.unstartedBytes)
+    }
     return this.hasChunksLeft
   }
 
   private get hasChunksLeft(): boolean {
-    return !this.hasFailed && this.startedBytes < this.remote.byteLength
+    return !this.hasFailed && this.unstartedBytes > 0
   }
 
   private checkLengths(): void {
     const localBytes = this.holds.reduce((sum, hold) => sum + hold.extent.byteLength, 0)
-    const { byteLength } = this.remote
-    if (localBytes === byteLength) return
+    const remoteBytes = this.unstartedBytes
+    if (localBytes === remoteBytes) return
+    const theyHave = this.remotes.length === 1 ? 'the region has' : 'the regions have'
     throw new RpcError(
-      localBytes > byteLength ? 'OUT_OF_RANGE' : 'INVALID_ARGUMENT',
-      `Cannot ${this.direction} ${localBytes} bytes: the region has ${byteLength}. Use subspan() to give both sides one length.`,
+      localBytes > remoteBytes ? 'OUT_OF_RANGE' : 'INVALID_ARGUMENT',
+      `Cannot ${this.direction} ${localBytes} bytes: ${theyHave} ${remoteBytes}. Use subspan() to give both sides one length.`,
     )
   }
 
-  private startChunk(): void {
-    const { host, granted, offset } = this.remote
-    const key = { addr: granted.addr + BigInt(offset + this.startedBytes), rkey: granted.rkey }
-    const chunk = this.cutChunk(host.link.chunkBytes)
-    const moving = this.direction === 'read' ? host.link.read(key, chunk) : host.link.write(key, chunk)
-    if (moving === undefined) this.endIfDone()
-    else this.awaitChunk(moving, chunk.byteLength)
+  private cutChunk(): GrantSegment[] {
+    const { link } = this.grants.host
+    const most = link.transferBatch === undefined ? 1 : maxSegments
+    const segments = [this.cutSegment(link.chunkBytes)]
+    let roomBytes = link.chunkBytes - (segments[0] as Segment).extent.byteLength
+    while (roomBytes > 0 && this.unstartedBytes > 0 && segments.length < most) {
+      const segment = this.cutSegment(roomBytes)
+      roomBytes -= segment.extent.byteLength
+      segments.push(segment)
+    }
+    return segments
   }
 
-  private awaitChunk(moving: Promise<void>, byteLength: number): void {
-    this.chunksUnderWay++
-    this.scheduler.onChunkStarted(byteLength)
-    this.grants.enter(this.remote.granted)
-    moving.then(
-      () => this.onChunkEnded(byteLength),
-      (error) => {
-        this.fail(error)
-        this.onChunkEnded(byteLength)
-      },
-    )
-  }
-
-  private cutChunk(maxBytes: number): Extent {
+  /** The longest range that is contiguous on both sides. */
+  private cutSegment(maxBytes: number): GrantSegment {
     let { extent } = this.holds[this.spanIndex] as Hold
     while (this.spanOffset === extent.byteLength) {
       extent = (this.holds[++this.spanIndex] as Hold).extent
       this.spanOffset = 0
     }
-    const bytes = Math.min(extent.byteLength - this.spanOffset, maxBytes)
-    const chunk = bytes === extent.byteLength ? extent : extent.slice(this.spanOffset, bytes)
+    let remote = this.remotes[this.remoteIndex] as Reach
+    while (this.remoteOffset === remote.byteLength) {
+      remote = this.remotes[++this.remoteIndex] as Reach
+      this.remoteOffset = 0
+    }
+    const bytes = Math.min(extent.byteLength - this.spanOffset, remote.byteLength - this.remoteOffset, maxBytes)
+    if (bytes < extent.byteLength) extent = extent.slice(this.spanOffset, bytes)
+    const segment = { key: remote.granted, offset: remote.offset + this.remoteOffset, extent }
     this.spanOffset += bytes
-    this.startedBytes += bytes
-    return chunk
+    this.remoteOffset += bytes
+    this.unstartedBytes -= bytes
+    return segment
   }
 
-  private onChunkEnded(bytes: number): void {
+  private post(segments: readonly Segment[]): MaybePromise {
+    const { link } = this.grants.host
+    if (segments.length > 1) return link.transferBatch?.(this.direction, segments)
+    const { key, offset, extent } = segments[0] as Segment
+    const at = { addr: key.addr + BigInt(offset), rkey: key.rkey }
+    return this.direction === 'read' ? link.read(at, extent) : link.write(at, extent)
+  }
+
+  private awaitChunk(moving: Promise<void>, segments: readonly GrantSegment[], bytes: number): void {
+    this.chunksUnderWay++
+    this.scheduler.onChunkStarted(bytes)
+    for (const { key } of segments) this.grants.enter(key)
+    moving.then(
+      () => this.onChunkEnded(segments, bytes),
+      (error) => {
+        this.fail(error)
+        this.onChunkEnded(segments, bytes)
+      },
+    )
+  }
+
+  private onChunkEnded(segments: readonly GrantSegment[], bytes: number): void {
     this.chunksUnderWay--
     // The next chunks start first, so that a closing connection does not look idle between two.
     this.scheduler.onChunkEnded(bytes)
-    this.grants.leave(this.remote.granted)
+    for (const { key } of segments) this.grants.leave(key)
     this.endIfDone()
   }
 
@@ -140,4 +196,8 @@ class Transfer implements ChunkSource {
     for (const hold of this.holds) hold.end()
     this.resolve()
   }
+}
+
+function isRevoked({ key }: GrantSegment): boolean {
+  return key.isRevoked
 }
