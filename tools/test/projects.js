@@ -24,10 +24,10 @@ const COMPATIBILITY = 'test/compatibility/**/*.test.js'
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
 const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,processes,sizes}',
-  'endpoints/{balancing,keepalive,reconnect,restarts}',
+  'endpoints/{backoff,balancing,keepalive,reconnect,restarts}',
   'memory/{transfers-delayed,transfers-ended}',
   'streams/{cancellation,flow-control,interleavings}',
-  'survival/survival',
+  'survival/{default-logger,descriptors,survival}',
 ].map((names) => `test/conformance/${names}.test.js`)
 const CARD_TESTS = 'test/cards/*.test.js'
 const LINK_CONTRACT = 'packages/native/src/rdma/contract.verbs.test.js'

@@ -1,5 +1,7 @@
 // Prints the code that a caller gets from a failing handler, on a server whose logger is missing or broken.
+import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
+import { closeSync, openSync } from 'node:fs'
 import { createServer } from 'rdma-rpc'
 import { endpointOptions, freeAddress } from '../../support/link.js'
 import { contract, dial, handlers } from './pair.fixture.js'
@@ -15,7 +17,22 @@ const server = createServer(endpointOptions({ logger: scenario === 'rejecting' ?
 server.add(contract(), { ...handlers(), echo: () => Promise.reject(thrown) })
 const connection = await dial(await server.listen(freeAddress()))
 const { echo } = connection.client(contract())
-const codes = [await echo().catch(({ code }) => code), await echo().catch(({ code }) => code)]
+const codeOfCall = () => echo().catch(({ code }) => code)
+const taken = scenario === 'descriptors' ? takeAllDescriptors() : []
+const codes = [await codeOfCall()]
+for (const descriptor of taken) closeSync(descriptor)
+codes.push(await codeOfCall())
 await connection.close()
 await server.close()
 console.log(...codes)
+
+function takeAllDescriptors() {
+  execFileSync('prlimit', ['--nofile=256', `--pid=${process.pid}`])
+  const opened = []
+  try {
+    while (opened.length < 256) opened.push(openSync('/dev/null'))
+  } catch {
+    // The limit is reached.
+  }
+  return opened
+}

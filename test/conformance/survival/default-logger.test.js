@@ -20,6 +20,14 @@ test.each([
   expect(linesOf(outcome)).toMatchObject([line, line])
 })
 
+test('the default logger writes its first line without a free descriptor, and loads pino later', async () => {
+  const outcome = await runProgram(program, ['descriptors'])
+  expect(outcome).toMatchObject(survived)
+  const line = { level: 50, name: 'rdma-rpc', msg: 'A handler failed.', err: { message: 'The disk is gone.' } }
+  const failures = linesOf(outcome).filter(({ level }) => level === 50)
+  expect(failures).toMatchObject([line, { ...line, err: { stack: expect.any(String) } }])
+})
+
 test("the default logger reports a user's logger that rejects", async () => {
   const outcome = await runProgram(program, ['rejecting'])
   expect(outcome).toMatchObject(survived)

@@ -5,7 +5,7 @@ import type { MethodSpec } from '../contract/method-spec.js'
 import type { QueuedItem } from '../streams/send-window.js'
 import { bindToContext, runListener } from '../support/callbacks.js'
 import { fromCall } from '../support/nested-errors.js'
-import { keepResolvers, resolvers } from '../support/promises.js'
+import { keepResolvers, rejectNextTurn, resolvers } from '../support/promises.js'
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
 import { Fields } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
@@ -19,7 +19,7 @@ import { CallerStreams } from './caller-streams.js'
 import { connectionLost, decodeFailure, unexpectedFrame, unsendable } from './failure.js'
 import { copyMetadata, readMetadata } from './metadata.js'
 import type { Outcome } from './middleware.js'
-import { Retries } from './retries.js'
+import { mayPassWithTime, Retries } from './retries.js'
 import type { Router } from './router.js'
 
 /** A call of any kind on its caller's side, from top to bottom: options, middleware, attempts, answer. */
@@ -196,10 +196,13 @@ export class OutgoingCall extends CallRecord implements OpenCall {
       }
     } catch (error) {
       this.endAttempt(error as RpcError)
-      this.takeOutcome()?.fail(error)
+      this.body ??= noBody
+      if (mayPassWithTime(error)) this.attemptAfter(rejectNextTurn(error))
+      else this.takeOutcome()?.fail(error)
     }
   }
 
+  /** A pause that rejects ends the call. */
   private attemptAfter(pause: Promise<void>): void {
     pause.then(
       () => this.attempt(),

@@ -1,10 +1,16 @@
-import type { RpcError } from '@rdma-rpc/core'
+import { RpcError } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { rejectNextTurn } from '../support/promises.js'
 import type { Router } from './router.js'
 
 const firstRetryPauseMs = 25
 const firstReconnectWaitMs = 1000
 const longestWaitMs = 5000
+
+/** Whether a call that could not be sent may succeed once the event loop has reconnected, or emptied a queue. */
+export function mayPassWithTime(error: unknown): boolean {
+  return error instanceof RpcError && (error.code === 'UNAVAILABLE' || error.code === 'RESOURCE_EXHAUSTED')
+}
 
 /** Decides whether one call is tried again, and when. Each promise resolves once the next attempt is due. */
 export class Retries {
@@ -19,7 +25,9 @@ export class Retries {
 
   /** Throws if the call is not to wait. */
   afterNoConnection(): Promise<void> {
+    const recheckMs = this.router.recheck?.() ?? 0
     if (this.waitsForReady) return this.wait(Infinity, true)
+    if (recheckMs > 0) return this.wait(recheckMs, true)
     if (this.failures++ >= this.router.retries) throw this.router.unavailable(this.spec)
     return this.wait(this.backoff(firstReconnectWaitMs), true)
   }
@@ -30,7 +38,9 @@ export class Retries {
     const isSafe = code === 'UNAVAILABLE' ? neverRan || spec.idempotent : neverRan && code === 'RESOURCE_EXHAUSTED'
     if (!isSafe || this.failures++ >= router.retries) return undefined
     if (!hasLostConnection) return this.wait(this.backoff(firstRetryPauseMs), false)
-    return router.pick(spec) === undefined ? this.wait(this.backoff(firstReconnectWaitMs), true) : Promise.resolve()
+    if (router.pick(spec) !== undefined) return Promise.resolve()
+    router.recheck?.()
+    return this.wait(this.backoff(firstReconnectWaitMs), true)
   }
 
   /** The promise of a wait under way never settles. */
@@ -50,7 +60,9 @@ export class Retries {
         resolve()
       }
       const stopWatching = endsWithConnection ? this.router.whenChanged(end) : undefined
-      if (endsWithConnection && stopWatching === undefined) throw this.router.unavailable(this.spec)
+      if (endsWithConnection && stopWatching === undefined) {
+        return resolve(rejectNextTurn(this.router.unavailable(this.spec)))
+      }
       const timer = limitMs === Infinity ? undefined : setTimeout(end, limitMs)
       this.stopWaiting = () => {
         clearTimeout(timer)

@@ -11,6 +11,8 @@ export interface Router {
   readonly balances: boolean
   /** `home` is the outbox of a region that the call carries: its connection is chosen if it is one of this router's. */
   pick(spec: MethodSpec, home?: object): Caller | undefined
+  /** For when `pick` has nothing: looks for servers that have come back. Returns how long a call should wait for that. */
+  recheck?(): number
   /** Why `pick` has nothing. */
   unavailable(spec: MethodSpec): RpcError
   /**

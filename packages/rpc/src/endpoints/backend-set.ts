@@ -11,6 +11,9 @@ import { checkSettings } from './settings.js'
 
 const routineCodes: readonly Code[] = ['UNAVAILABLE', 'DEADLINE_EXCEEDED', 'CANCELLED']
 
+/** The longest that calls wait to learn whether a server has come back. A host that is gone does not answer at all. */
+const recheckLimitMs = 2000
+
 /** The servers of one client connection: one for a single address, and any number behind a balancer. */
 export class BackendSet implements BackendOwner {
   readonly endpoint: Endpoint
@@ -30,6 +33,9 @@ export class BackendSet implements BackendOwner {
   private readonly backends = new Map<string, Backend>()
   private wanted: ReadonlyMap<string, Target> = new Map()
   private readonly waiters = new Set<() => void>()
+  /** The server that last stopped serving, until `recheck` has acted on it. */
+  private loss: { readonly backend: Backend; readonly at: number } | undefined
+  private recheckEndsAt = 0
   /** The sessions whose frames wait until `connect` has resolved. Undefined from then on. */
   private held: Session[] | undefined = []
 
@@ -88,11 +94,36 @@ export class BackendSet implements BackendOwner {
     session.handshakeInbox.forward()
   }
 
-  onChanged(backend: Backend): void {
+  onSessionChanged(backend: Backend): void {
+    const at = performance.now()
+    // Otherwise servers that drop their clients at once would end each other's back-off.
+    if (at - backend.connectedAt >= (this.reconnect?.minMs ?? Infinity)) this.loss = { backend, at }
     this.refresh()
-    if (backend.session !== undefined || this.isClosed) return
+    if (backend.session === undefined && !this.isClosed) this.onTrouble?.()
+  }
+
+  onAttemptFailed(backend: Backend): void {
+    this.refresh()
+    if (this.isClosed) return
     this.onTrouble?.()
     this.warnOnce(backend)
+  }
+
+  /**
+   * In a rolling restart a server goes once another is back, which may still be in its back-off here. So after each
+   * loss the others are tried once, without a pause. Returns how long that may still take.
+   */
+  recheck(): number {
+    const { loss } = this
+    if (loss !== undefined) {
+      this.loss = undefined
+      this.recheckEndsAt = performance.now() + recheckLimitMs
+      for (const backend of this.backends.values()) {
+        if (backend !== loss.backend && backend.attemptedAt < loss.at) backend.hurry()
+      }
+    }
+    const leftMs = this.recheckEndsAt - performance.now()
+    return leftMs > 0 && [...this.backends.values()].some(({ isHurrying }) => isHurrying) ? leftMs : 0
   }
 
   whenChanged(listener: () => void): (() => void) | undefined {

@@ -13,9 +13,13 @@ export interface BackendOwner {
   readonly dialler: Dialler
   readonly reconnect: ReconnectSettings | undefined
   onConnected(session: Session): void
-  /** Its session has gone, or changed its health, or an attempt has failed. */
-  onChanged(backend: Backend): void
+  /** Its session has gone, or changed its health. */
+  onSessionChanged(backend: Backend): void
+  onAttemptFailed(backend: Backend): void
 }
+
+/** A session that ends sooner counts towards the back-off, as a failed attempt does. */
+const shortSessionMs = 1000
 
 /** Keeps a client connected to one address. */
 export class Backend {
@@ -28,7 +32,14 @@ export class Backend {
   /** The attempts that have failed since its last session, and whether a warning has told of them. */
   failures = 0
   wasReported = false
+  /** When its latest attempt began, and when its latest session opened, by `performance.now()`. */
+  attemptedAt = 0
+  connectedAt = 0
+  /** Whether an attempt that `hurry` asked for is still to end. */
+  isHurrying = false
+  private shortSessions = 0
   private readonly stopper = new AbortController()
+  /** Set during the pause between two attempts. */
   private timer: NodeJS.Timeout | undefined
 
   constructor(
@@ -40,19 +51,32 @@ export class Backend {
   async connect(): Promise<void> {
     const { endpoint, dialler } = this.owner
     const { signal } = this.stopper
+    const isHurried = this.isHurrying
+    this.timer = undefined
+    this.attemptedAt = performance.now()
     try {
       const session = await dialler.dial(this.target, signal)
       if (signal.aborted) return await session.close(0)
       endpoint.open(session)
       this.adopt(session)
     } catch (thrown) {
-      if (!signal.aborted) this.onFailure(thrown)
+      if (!signal.aborted) this.onFailure(thrown, isHurried)
     }
+  }
+
+  /** Makes its next attempt without a pause: now, or as soon as the one under way has failed. */
+  hurry(): void {
+    if (this.session !== undefined || this.hasGivenUp) return
+    this.isHurrying = true
+    if (this.timer === undefined) return
+    clearTimeout(this.timer)
+    void this.connect()
   }
 
   /** Makes no more attempts. Whoever stops it closes its session. */
   stop(): void {
     this.hasGivenUp = true
+    this.isHurrying = false
     this.stopper.abort()
     clearTimeout(this.timer)
   }
@@ -62,21 +86,25 @@ export class Backend {
     this.problem = undefined
     this.failures = 0
     this.wasReported = false
+    this.isHurrying = false
+    this.connectedAt = performance.now()
     const watch = (): void => {
       if (!session.takesCalls) {
         session.watchers.delete(watch)
         this.session = undefined
         this.problem =
           session.closedBy ?? new RpcError('UNAVAILABLE', `The connection to ${session.address} is closing.`)
+        this.shortSessions = performance.now() - this.connectedAt < shortSessionMs ? this.shortSessions + 1 : 0
         this.scheduleAttempt()
       }
-      this.owner.onChanged(this)
+      this.owner.onSessionChanged(this)
     }
     session.watchers.add(watch)
     this.owner.onConnected(session)
   }
 
-  private onFailure(thrown: unknown): void {
+  private onFailure(thrown: unknown, wasHurried: boolean): void {
+    if (wasHurried) this.isHurrying = false
     const address = formatAddress(this.target.address)
     this.problem = toRpcError(thrown, 'UNAVAILABLE', `Cannot connect to ${address}`)
     this.owner.endpoint.settings.logger.debug(
@@ -85,15 +113,16 @@ export class Backend {
     )
     this.failures++
     this.scheduleAttempt()
-    this.owner.onChanged(this)
+    this.owner.onAttemptFailed(this)
   }
 
   /** The jitter keeps the clients of a restarted server from coming back all at once. */
   private scheduleAttempt(): void {
     const { reconnect } = this.owner
-    if (reconnect === undefined) this.hasGivenUp = true
+    if (reconnect === undefined) this.stop()
     if (reconnect === undefined || this.hasGivenUp) return
-    const pauseMs = Math.min(reconnect.minMs * 2 ** this.failures, reconnect.maxMs)
+    const doublings = this.failures + Math.max(0, this.shortSessions - 1)
+    const pauseMs = this.isHurrying ? 0 : Math.min(reconnect.minMs * 2 ** doublings, reconnect.maxMs)
     this.timer = setTimeout(() => void this.connect(), pauseMs * (0.5 + Math.random() / 2))
   }
 }

@@ -2,6 +2,7 @@ import { Cancellation, checkObject, invalid, parseAddress, RpcError } from '@rdm
 import type { BalanceOptions, Connection, ConnectOptions } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
 import { checkChoice, checkMs } from '../support/checks.js'
+import { rejectNextTurn } from '../support/promises.js'
 import { BackendSet } from './backend-set.js'
 import { ClientConnection, SingleConnection } from './connection.js'
 import type { Target } from './dialler.js'
@@ -74,7 +75,7 @@ async function reachFirst(
     })
   } catch (error) {
     void backends.close(0)
-    throw error
+    return rejectNextTurn(error)
   } finally {
     cancellation?.stop()
     cancellation = undefined

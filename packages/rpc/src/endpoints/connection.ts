@@ -8,6 +8,7 @@ import type { Router } from '../calls/router.js'
 import { graceOf } from '../connection/drain.js'
 import type { Session } from '../connection/session.js'
 import type { Service } from '../contract/contract.js'
+import { rejectNextTurn } from '../support/promises.js'
 import type { BackendSet } from './backend-set.js'
 import type { Resolver } from './resolver.js'
 import { SingleRouter } from './routers.js'
@@ -69,6 +70,11 @@ export class SingleConnection extends ClientConnection implements Peer {
     return (this.#backends.latest as Session).peer
   }
 
+  /** Without a session the operation fails at once, and the reconnect needs the event loop. */
+  #failingLater<T>(operation: Promise<T>): Promise<T> {
+    return this.#backends.ready.length > 0 ? operation : operation.catch(rejectNextTurn)
+  }
+
   get address(): string {
     return this.#peer.address
   }
@@ -90,22 +96,22 @@ export class SingleConnection extends ClientConnection implements Peer {
   }
 
   grant<A extends Access>(span: Span, access: A, ...surplus: []): Promise<Grant<A>> {
-    return this.#peer.grant(span, access, ...surplus)
+    return this.#failingLater(this.#peer.grant(span, access, ...surplus))
   }
 
   read(from: ReadableRegion, into: Span | readonly Span[], options?: Cancellable): Promise<void> {
-    return this.#peer.read(from, into, options)
+    return this.#failingLater(this.#peer.read(from, into, options))
   }
 
   write(to: WritableRegion, from: Span | readonly Span[], options?: Cancellable): Promise<void> {
-    return this.#peer.write(to, from, options)
+    return this.#failingLater(this.#peer.write(to, from, options))
   }
 
   fetchAdd(at: RemoteRegion<'rw'>, offset: number, add: bigint, ...surplus: []): Promise<bigint> {
-    return this.#peer.fetchAdd(at, offset, add, ...surplus)
+    return this.#failingLater(this.#peer.fetchAdd(at, offset, add, ...surplus))
   }
 
   compareSwap(at: RemoteRegion<'rw'>, offset: number, expected: bigint, next: bigint, ...surplus: []): Promise<bigint> {
-    return this.#peer.compareSwap(at, offset, expected, next, ...surplus)
+    return this.#failingLater(this.#peer.compareSwap(at, offset, expected, next, ...surplus))
   }
 }

@@ -13,7 +13,7 @@ import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
 import { forkContext, runListener } from '../support/callbacks.js'
 import { checkChoice } from '../support/checks.js'
-import { pinnedPoolBytes } from './links.js'
+import { pinnedPoolBytes } from '../support/native.js'
 import { reflection } from './reflection.js'
 import type { Settings } from './settings.js'
 

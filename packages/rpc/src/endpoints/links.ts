@@ -10,16 +10,8 @@ import {
   type ListenOptions,
   listenTcp,
 } from '@rdma-rpc/core'
-
-type Native = typeof import('@rdma-rpc/native')
-
-let native: Native | undefined
-
-/** A program that uses only TCP never loads the addon. */
-async function loadNative(): Promise<Native> {
-  native ??= await import('@rdma-rpc/native')
-  return native
-}
+import { loadNative } from '../support/native.js'
+import { rejectNextTurn } from '../support/promises.js'
 
 /** For `auto://` this is its TCP link. */
 export async function dialLink(address: Address, options: DialOptions, tls?: ConnectionOptions): Promise<Link> {
@@ -32,8 +24,8 @@ export async function dialLink(address: Address, options: DialOptions, tls?: Con
 /** For `auto://` this is its TCP listener. */
 export async function listenLink(address: Address, options: ListenOptions, tls?: TlsOptions): Promise<LinkListener> {
   checkEncryptable(address, tls)
-  if (address.scheme === 'shm') return (await loadNative()).listenShm(address.name, options)
-  if (address.scheme === 'rdma') return (await loadNative()).listenRdma(address, options)
+  if (address.scheme === 'shm') return (await loadNative()).listenShm(address.name, options).catch(rejectNextTurn)
+  if (address.scheme === 'rdma') return (await loadNative()).listenRdma(address, options).catch(rejectNextTurn)
   return listenTcp(address, { ...options, tls })
 }
 
@@ -42,8 +34,4 @@ export function checkEncryptable(address: Address, tls: object | undefined): voi
   throw invalid(
     `Cannot use tls with ${formatAddress(address)}: ${address.scheme}:// is never encrypted. Use tcp://, or leave tls out.`,
   )
-}
-
-export function pinnedPoolBytes(): number {
-  return native?.pinnedPoolBytes() ?? 0
 }

@@ -44,6 +44,10 @@ export class Balancer extends SingleRouter {
     super(backends)
   }
 
+  recheck(): number {
+    return this.backends.recheck()
+  }
+
   /** Among equally busy servers, least-busy takes turns too. */
   override pick(spec: MethodSpec, home?: object): Caller | undefined {
     const { ready } = this.backends

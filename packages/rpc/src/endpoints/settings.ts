@@ -1,8 +1,8 @@
-import { checkInteger, checkOptionNames, checkRdmaOptions, invalid, type Logger, longestTimerMs } from '@rdma-rpc/core'
+import { checkInteger, checkOptionNames, checkRdmaOptions, invalid, longestTimerMs } from '@rdma-rpc/core'
 import type { EndpointOptions } from '../api/endpoints.js'
 import type { KeepaliveSettings } from '../connection/keepalive.js'
 import type { ConnectionSettings, Limits } from '../connection/settings.js'
-import { defaultLogger, guardLevel } from '../default-logger.js'
+import { guardLogger } from '../logging/guard.js'
 import { checkExposed } from '../memory/expose.js'
 import { checkChoice, checkMs } from '../support/checks.js'
 import { maxWindowBytes } from '../wire/terms.js'
@@ -51,7 +51,7 @@ export function checkSettings(options: EndpointOptions): Settings {
     poll: checkChoice('poll', poll, ['adaptive', 'busy', 'event']),
     rdma: { ...rdma },
     keepalive: keepalive === false ? undefined : checkKeepalive(keepalive),
-    logger: logger === undefined ? defaultLogger : guardLogger(logger),
+    logger: guardLogger(logger),
   }
 }
 
@@ -62,12 +62,4 @@ function checkKeepalive(options: Exclude<EndpointOptions['keepalive'], false | u
     intervalMs: checkMs('keepalive.intervalMs', intervalMs),
     timeoutMs: checkMs('keepalive.timeoutMs', timeoutMs),
   }
-}
-
-function guardLogger(logger: Logger): Logger {
-  const guard = (level: keyof Logger): Logger['warn'] => {
-    if (typeof logger?.[level] !== 'function') throw invalid(`logger needs a ${level} method, as a pino logger has.`)
-    return guardLevel(logger, level)
-  }
-  return { debug: guard('debug'), info: guard('info'), warn: guard('warn'), error: guard('error') }
 }

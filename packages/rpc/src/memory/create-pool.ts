@@ -11,7 +11,8 @@ import {
   RpcError,
 } from '@rdma-rpc/core'
 import type { Pool } from '../api/pool.js'
-import { defaultLogger, guardLevel } from '../default-logger.js'
+import { guardLevel } from '../logging/guard.js'
+import { loadNative } from '../support/native.js'
 
 export interface PoolOptions {
   /** The pool's size. Memory becomes resident as it is touched, or all at once when a device registers it. */
@@ -27,11 +28,11 @@ export interface PoolOptions {
 /** One pool serves every connection and transport of its thread. Without the addon it serves tcp:// from the heap. */
 export async function createPool(options: PoolOptions): Promise<Pool> {
   checkOptions(options)
-  return new BlockPool(await createMemory(options), { warn: guardLevel(options.logger ?? defaultLogger, 'warn') })
+  return new BlockPool(await createMemory(options), { warn: guardLevel(options.logger, 'warn') })
 }
 
 async function createMemory({ bytes, hugePages, numaNode }: PoolOptions): Promise<PoolMemory> {
-  const native = await import('@rdma-rpc/native')
+  const native = await loadNative()
   const problem = native.addonProblem()
   if (problem === undefined) return native.createPoolSlab(bytes, { hugePages, numaNode })
   if (numaNode === undefined) return new HeapMemory(bytes)

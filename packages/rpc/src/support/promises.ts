@@ -1,3 +1,5 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
+
 /** For a promise that its receiver need not await. Whoever does still sees its rejection. */
 export function handled<T>(promise: Promise<T>): Promise<T> {
   promise.catch(ignore)
@@ -5,6 +7,15 @@ export function handled<T>(promise: Promise<T>): Promise<T> {
 }
 
 function ignore(): void {}
+
+/**
+ * For a failure that took no I/O, and that only the event loop can mend. A program that tries again at once would
+ * otherwise never leave the microtask queue.
+ */
+export async function rejectNextTurn(error: unknown): Promise<never> {
+  await nextTurn()
+  throw error
+}
 
 export function isThenable(candidate: unknown): candidate is PromiseLike<unknown> {
   return typeof (candidate as PromiseLike<unknown> | null | undefined)?.then === 'function'
