@@ -145,6 +145,10 @@ test('- reads standard input: whole for one value, by the line for a stream', as
   expect((await call('double', ['-'], { input: '1\n\n2\n' })).json).toEqual([2, 4])
 })
 
+test('lines as Windows saves them, with a byte order mark, give the same result', async () => {
+  expect((await call('double', ['-'], { input: '\uFEFF1\r\n\r\n2\r\n' })).json).toEqual([2, 4])
+})
+
 test.each(['sum', 'double'])('a bad line fails %s', async (name) => {
   const result = await call(name, ['-'], { input: '1\noops\n' })
   expect(result).toMatchObject({ code: 2, stderr: expect.stringContaining('not JSON') })

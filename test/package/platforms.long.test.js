@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { startGuest } from '../../tools/lab/index.js'
-import { prepareNode } from '../../tools/setup/node-versions.js'
+import { prepareNode } from '../../tools/setup/runtimes.js'
 import { localAddresses, succeededOn, useProject } from './project.fixture.js'
 
 const project = useProject()

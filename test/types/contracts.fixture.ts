@@ -8,6 +8,7 @@ import {
   channel,
   connect,
   createServer,
+  type Handler,
   type Handlers,
   isError,
   type Middleware,
@@ -20,6 +21,7 @@ import {
   topic,
   value,
 } from 'rdma-rpc'
+import { testClient } from 'rdma-rpc/testing'
 import * as valibot from 'valibot'
 import { expectTypeOf } from 'vitest'
 import { z } from 'zod'
@@ -148,4 +150,19 @@ export function definitions(): void {
   topic<number>().subscribe({ onLag: 'conflate' })
   // @ts-expect-error The message has the wrong type.
   topic<number>().publish('text')
+}
+
+export function handlersApart(): void {
+  const price: Handler<typeof shop, 'price', { id: number }> = ({ item }, call) => {
+    if (item === '') throw call.error('soldOut', 'for good')
+    return call.peer.auth.id
+  }
+  expectTypeOf(testClient(shop, { price }, { auth: { id: 1 } })).toExtend<Client<typeof shop>>()
+  testClient(shop, { measure: (count) => 'x'.repeat(count) })
+  // @ts-expect-error The handler needs another kind of auth.
+  testClient(shop, { price }, { auth: 'ada' })
+  // @ts-expect-error The result has the wrong type.
+  testClient(shop, { price: () => 'free' })
+  // @ts-expect-error There is no such method.
+  expectTypeOf<Handler<typeof shop, 'prize'>>()
 }

@@ -9,9 +9,10 @@ export interface HostPort {
 export type NetworkAddress = HostPort & { readonly scheme: 'rdma' | 'tcp' | 'auto' }
 export type Address = NetworkAddress | { readonly scheme: 'shm'; readonly name: string }
 
-const networkForm = /^(rdma|tcp|auto):\/\/(?:\[([^\]]+)\]|([\w.-]+)):(\d{1,5})$/
-const shmForm = /^shm:\/\/([\w.-]{1,80})$/
+const networkForm = /^(rdma|tcp|auto):\/\/(?:\[([^\]]+)\]|([\w.-]+)):(\d{1,5})$/i
+const shmForm = /^shm:\/\/([\w.-]{1,80})$/i
 
+/** As in any URL, the scheme's letter case does not matter. That of a shared-memory name does. */
 export function parseAddress(text: unknown): Address {
   if (typeof text !== 'string') throw malformed(`of type ${typeof text}`, 'it is not a string')
   const name = shmForm.exec(text)?.[1]
@@ -22,7 +23,7 @@ export function parseAddress(text: unknown): Address {
   if (host === undefined) throw malformed(quoted, diagnose(text))
   if (bracketed !== undefined && !isIPv6(bracketed)) throw malformed(quoted, 'brackets hold an IPv6 address only')
   if (Number(port) > 65535) throw malformed(quoted, 'the port is above 65535')
-  return { scheme: scheme as NetworkAddress['scheme'], host, port: Number(port) }
+  return { scheme: scheme?.toLowerCase() as NetworkAddress['scheme'], host, port: Number(port) }
 }
 
 export function formatAddress(address: Address): string {
@@ -36,8 +37,8 @@ export function isLoopback(ip: string): boolean {
 }
 
 function diagnose(text: string): string {
-  if (text.startsWith('shm://')) return 'the name must be 1 to 80 letters, digits, dots, dashes or underscores'
-  if (!/^(rdma|tcp|auto):\/\//.test(text)) return 'its scheme is missing or unknown'
+  if (/^shm:\/\//i.test(text)) return 'the name must be 1 to 80 letters, digits, dots, dashes or underscores'
+  if (!/^(rdma|tcp|auto):\/\//i.test(text)) return 'its scheme is missing or unknown'
   if (!/:\d+$/.test(text)) return 'it does not end in a port'
   return 'the host or port is not valid (an IPv6 address needs brackets)'
 }

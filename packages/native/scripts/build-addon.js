@@ -1,4 +1,5 @@
 // Builds the addon into prebuilds/, or with RDMA_RPC_SANITIZE=1 into build/sanitize/rdma_rpc.node.
+// An argument names another architecture, for which CC, CXX and LINK must name a cross-compiler.
 import { spawnSync } from 'node:child_process'
 import fs from 'node:fs'
 import { createRequire } from 'node:module'
@@ -8,9 +9,10 @@ import { fileURLToPath } from 'node:url'
 
 const root = fileURLToPath(new URL('..', import.meta.url))
 const sanitize = process.env.RDMA_RPC_SANITIZE === '1'
+const [arch = process.arch] = process.argv.slice(2)
 // node-gyp always writes to ./build, so each variant has a folder of its own with links to the sources.
-const workDir = path.join(root, 'build', sanitize ? 'sanitize' : 'release')
-const outputDir = sanitize ? workDir : path.join(root, 'prebuilds', `${process.platform}-${process.arch}`)
+const workDir = path.join(root, 'build', sanitize ? 'sanitize' : arch === process.arch ? 'release' : arch)
+const outputDir = sanitize ? workDir : path.join(root, 'prebuilds', `${process.platform}-${arch}`)
 
 /** @param {string[]} args */
 function nodeGyp(...args) {
@@ -38,7 +40,7 @@ function configureIfChanged() {
   fs.writeFileSync(path.join(workDir, 'binding.gyp'), gyp)
   fs.rmSync(path.join(workDir, 'addon'), { force: true })
   fs.symlinkSync('../../addon', path.join(workDir, 'addon'))
-  nodeGyp('configure', ...headerOptions())
+  nodeGyp('configure', `--arch=${arch}`, ...headerOptions())
   fs.writeFileSync(stamp, inputs)
 }
 

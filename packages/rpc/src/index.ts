@@ -9,13 +9,23 @@ export type {
   Cancellable,
   Channel,
   Client,
+  Handler,
   Handlers,
   Metadata,
   Middleware,
   MiddlewareCall,
   Stream,
 } from './api/calls.js'
-export type { Connection, ConnectOptions, Exposed, Server, ServerOptions, Stats } from './api/endpoints.js'
+export type {
+  Connection,
+  ConnectOptions,
+  Exposed,
+  RpcConnection,
+  RpcServer,
+  Server,
+  ServerOptions,
+  Stats,
+} from './api/endpoints.js'
 export type { Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from './api/peer.js'
 export type { Pool } from './api/pool.js'
 export type { ChannelMethod, Method, OnewayMethod, Service, Streamed } from './contract/contract.js'
@@ -24,6 +34,7 @@ export type { Codec, Payload } from './encoding/index.js'
 export { bytes, struct, value } from './encoding/index.js'
 export { connect } from './endpoints/connect.js'
 export { createServer } from './endpoints/server.js'
+export { httpStatus } from './http-status.js'
 export { createPool } from './memory/create-pool.js'
 export { isRegion } from './memory/region.js'
 export { type Topic, topic } from './streams/topic.js'

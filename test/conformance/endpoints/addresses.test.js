@@ -70,3 +70,10 @@ test('a program exits by itself once it has closed its endpoints, whatever they 
   const result = await runProgram(new URL('./exits.fixture.js', import.meta.url))
   expect(result).toEqual({ code: 0, signal: null, stdout: 'closed\n', stderr: '' })
 })
+
+test("a scheme's letter case does not matter", async () => {
+  const inCapitals = (address) => address.replace(link, link.toUpperCase())
+  const server = await localServer({}, inCapitals(freeAddress()))
+  expect(server.address.startsWith(`${link}://`)).toBe(true)
+  expect((await dial(inCapitals(server.address))).transport).toBe(link)
+})

@@ -1,7 +1,7 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel'
 import { bytes, method, RpcError, service, value } from 'rdma-rpc'
 import { expect, onTestFinished, test } from 'vitest'
-import { deferred, failureOf, link, localPair, range } from '../../support/index.js'
+import { deferred, dial, failureOf, link, localPair, localServer, range } from '../../support/index.js'
 import { eagerly, nextEvent } from './endpoints.fixture.js'
 
 const meter = service('meter', {
@@ -85,4 +85,17 @@ test('diagnostics channels report each connection on both ends', async () => {
   await server.close()
   expect(events.map(({ name }) => name)).toEqual(range(4).map((index) => `connection:${index < 2 ? 'open' : 'close'}`))
   expect(events.filter((event) => event.peer === peer)).toHaveLength(2)
+})
+
+test('off() removes a listener from one event, and leaves the others', async () => {
+  const heard = []
+  const [removed, kept] = ['removed', 'kept'].map((name) => () => heard.push(name))
+  const server = await localServer()
+  server.on('connection', removed).on('connection', removed).on('connection', kept).on('disconnect', removed)
+  expect(server.off('connection', removed)).toBe(server)
+  const connection = await dial(server.address)
+  await expect.poll(() => heard).toEqual(['kept'])
+  await connection.on('disconnect', kept).off('disconnect', kept).close()
+  await expect.poll(() => heard).toEqual(['kept', 'removed'])
+  expect(() => server.off('disconnect')).toThrow('must be a function')
 })

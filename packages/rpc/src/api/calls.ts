@@ -93,6 +93,9 @@ export type Handlers<S extends Service, Auth = unknown> = {
         : never
 }
 
+/** The handler of one method, for a service whose handlers lie in several files. */
+export type Handler<S extends Service, K extends keyof S['methods'], Auth = unknown> = Handlers<S, Auth>[K]
+
 /** A call as middleware gets it: with the payloads that are not streamed. */
 export interface MiddlewareCall extends CallInfo {
   /**

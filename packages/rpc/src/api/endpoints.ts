@@ -80,6 +80,12 @@ export interface Server<Auth = undefined> extends AsyncDisposable {
   close(options?: CloseOptions): Promise<void>
 }
 
+/** What `createServer` gives. A `Server` has less, for a test's double to implement. */
+export interface RpcServer<Auth = undefined> extends Server<Auth> {
+  /** Removes a listener, however often it was added. */
+  off(event: 'connection' | 'disconnect', listener: (peer: Peer<Auth>) => void): this
+}
+
 /** `signal` and `timeoutMs` (default 20,000) bound the first connect; `timeoutMs` bounds each reconnect too. */
 export interface ConnectOptions extends EndpointOptions, Pick<Cancellable, 'signal' | 'timeoutMs'> {
   /** A function is asked again at every reconnect. */
@@ -107,4 +113,10 @@ export interface Connection extends AsyncDisposable {
   on(event: 'connect' | 'disconnect', listener: (peer: Peer) => void): this
   stats(): Stats
   close(options?: CloseOptions): Promise<void>
+}
+
+/** What `connect` gives. A `Connection` has less, for a test's double to implement. */
+export interface RpcConnection extends Connection {
+  /** Removes a listener, however often it was added. */
+  off(event: 'connect' | 'disconnect', listener: (peer: Peer) => void): this
 }

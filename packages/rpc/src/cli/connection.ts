@@ -84,7 +84,8 @@ function tlsOf(given: Arguments): ConnectionOptions | undefined {
 
 function readText(flag: string, path: string): string {
   try {
-    return readFileSync(path, 'utf8')
+    // Unlike Node's own decoding, this drops a byte order mark.
+    return new TextDecoder().decode(readFileSync(path))
   } catch (cause) {
     throw new UsageError(`Cannot read the file of --${flag}: ${messageOf(cause)}.`)
   }

@@ -1,11 +1,11 @@
 import { messageOf, RpcError } from '@rdma-rpc/core'
 import { UsageError } from './command.js'
 
-/** As `JSON.parse`, but it refuses a number that would silently become another. */
+/** As `JSON.parse`, but it refuses a number that would silently become another, and takes a byte order mark. */
 export function parseJson(source: string): unknown {
   let json: unknown
   try {
-    json = JSON.parse(source)
+    json = JSON.parse(source.replace(/^\uFEFF/, ''))
   } catch (cause) {
     throw new UsageError(`The input is not JSON: ${messageOf(cause)}. A string needs quotes of its own, as in '"hi"'.`)
   }

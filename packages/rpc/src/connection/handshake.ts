@@ -1,4 +1,4 @@
-import { type Frame, FrameType, protocolError, RpcError, toRpcError } from '@rdma-rpc/core'
+import { ByteView, Frame, FrameType, protocolError, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { ConnectOptions, ServerOptions } from '../api/endpoints.js'
 import { checkMetadataSize, copyMetadata, readMetadata } from '../calls/metadata.js'
@@ -50,6 +50,17 @@ export async function admit(
 export async function welcome(session: Session, regions: RegionNames, health: Health): Promise<void> {
   session.outbox.post(FrameType.welcome, 0, encodeFields({ ...termsOf(session), ...health, regions }))
   nameRegions(session, Fields.of(await session.handshakeInbox.take(FrameType.ready)))
+}
+
+/** Takes the handshake's place, at once, for two ends in one thread. */
+export function agreeInProcess(first: Session, second: Session): void {
+  const adoptFrom = (other: Session, session: Session): void => {
+    const bytes = Buffer.concat(encodeFields(termsOf(other)).parts)
+    adoptTerms(session, Fields.of(Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })))
+    session.handshakeInbox.trust()
+  }
+  adoptFrom(first, second)
+  adoptFrom(second, first)
 }
 
 function termsOf({ settings }: Session): object {

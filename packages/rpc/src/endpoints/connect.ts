@@ -1,5 +1,5 @@
 import { Cancellation, checkObject, invalid, parseAddress, RpcError } from '@rdma-rpc/core'
-import type { BalanceOptions, Connection, ConnectOptions } from '../api/endpoints.js'
+import type { BalanceOptions, ConnectOptions, RpcConnection } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
 import { checkChoice, checkMs } from '../support/checks.js'
 import { rejectNextTurn } from '../support/promises.js'
@@ -15,10 +15,10 @@ import { Balancer } from './routers.js'
 const minWaitForOthersMs = 1000
 
 /** As a `Peer` it stands for the current connection. */
-export function connect(address: string, options?: ConnectOptions): Promise<Connection & Peer>
+export function connect(address: string, options?: ConnectOptions): Promise<RpcConnection & Peer>
 /** Balances over every address that the names resolve to. For one server's memory use `peers()` or `region.peer`. */
-export function connect(addresses: string[], options?: BalanceOptions): Promise<Connection>
-export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<Connection> {
+export function connect(addresses: string[], options?: BalanceOptions): Promise<RpcConnection>
+export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<RpcConnection> {
   checkConnectOptionNames(options)
   const backends = new BackendSet(options)
   const { signal, balance = 'round-robin', resolveIntervalMs = 10_000 } = options

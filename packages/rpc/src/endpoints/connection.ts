@@ -1,7 +1,7 @@
 import type { PeerCertificate } from 'node:tls'
 import type { Access, Span, Transport } from '@rdma-rpc/core'
 import type { Cancellable, Client, Handlers } from '../api/calls.js'
-import type { Connection, Stats } from '../api/endpoints.js'
+import type { RpcConnection, Stats } from '../api/endpoints.js'
 import type { CloseOptions, Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from '../api/peer.js'
 import { createClient } from '../calls/client.js'
 import type { Router } from '../calls/router.js'
@@ -13,7 +13,7 @@ import type { BackendSet } from './backend-set.js'
 import type { Resolver } from './resolver.js'
 import { SingleRouter } from './routers.js'
 
-export class ClientConnection implements Connection {
+export class ClientConnection implements RpcConnection {
   readonly #backends: BackendSet
   readonly #router: Router
   readonly #resolver: Resolver | undefined
@@ -39,6 +39,11 @@ export class ClientConnection implements Connection {
 
   on(event: 'connect' | 'disconnect', listener: (peer: Peer) => void): this {
     this.#backends.endpoint.on(event, listener)
+    return this
+  }
+
+  off(event: 'connect' | 'disconnect', listener: (peer: Peer) => void): this {
+    this.#backends.endpoint.off(event, listener)
     return this
   }
 

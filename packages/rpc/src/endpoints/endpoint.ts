@@ -23,6 +23,7 @@ const connectionClose = channel('rdma-rpc:connection:close')
 /** Kept for the services of later releases. */
 const reservedPrefix = 'rdma-rpc.'
 
+type Listener = (peer: Peer<never>) => void
 type Traffic = Omit<LinkStats, 'pinnedBytes'>
 
 /** What a server and a client's connection have in common: services, open sessions, events and counts. */
@@ -32,7 +33,7 @@ export class Endpoint implements SessionOwner {
   readonly counts = new CallCounts()
   readonly orphans = new OrphanedHandlers()
   readonly sessions = new Set<Session>()
-  private readonly events = new EventEmitter<string>()
+  private readonly events = new EventEmitter<Record<string, Listener>>()
   private readonly keepalive: Keepalive | undefined
   private readonly endedTraffic: Traffic = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0 }
 
@@ -54,13 +55,14 @@ export class Endpoint implements SessionOwner {
     this.registry.add(service, handlers)
   }
 
-  on(event: string, listener: (peer: never) => void): void {
-    checkChoice('The event', event, [this.openEvent, 'disconnect'])
-    if (typeof listener !== 'function') throw invalid(`The listener for '${event}' must be a function.`)
-    this.events.on(event, (peer: Peer) => {
-      const run = (): void => forkContext().runInAsyncScope(() => listener(peer as never))
-      runListener(this.settings.logger, `A listener for '${event}'`, run)
-    })
+  on(event: string, listener: Listener): void {
+    this.checkListener(event, listener)
+    this.events.on(event, listener)
+  }
+
+  off(event: string, listener: Listener): void {
+    this.checkListener(event, listener)
+    this.events.off(event, listener)
   }
 
   /** For a session whose handshake has just succeeded. Throws if it has ended meanwhile. */
@@ -75,7 +77,7 @@ export class Endpoint implements SessionOwner {
   }
 
   announce({ peer }: Session): void {
-    this.events.emit(this.openEvent, peer)
+    this.emit(this.openEvent, peer)
   }
 
   onSessionEnded(session: Session): void {
@@ -85,7 +87,7 @@ export class Endpoint implements SessionOwner {
     this.keepalive?.forget(session)
     this.settings.logger.debug({ peer: peer.address, reason: error?.message }, 'A connection has ended.')
     connectionClose.publish({ peer, error })
-    this.events.emit('disconnect', peer)
+    this.emit('disconnect', peer)
   }
 
   stats(): Stats {
@@ -100,6 +102,18 @@ export class Endpoint implements SessionOwner {
     if (pinnedBytes > 0) pinnedBytes += pinnedPoolBytes()
     const connections = this.sessions.size
     return { connections, activeCalls: calls - endedCalls, calls, failedCalls, ...traffic, pinnedBytes }
+  }
+
+  private checkListener(event: string, listener: Listener): void {
+    checkChoice('The event', event, [this.openEvent, 'disconnect'])
+    if (typeof listener !== 'function') throw invalid(`The listener for '${event}' must be a function.`)
+  }
+
+  private emit(event: string, peer: Peer): void {
+    for (const listener of this.events.listeners(event)) {
+      const run = (): void => forkContext().runInAsyncScope(() => listener(peer as Peer<never>))
+      runListener(this.settings.logger, `A listener for '${event}'`, run)
+    }
   }
 }
 

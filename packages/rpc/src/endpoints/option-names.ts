@@ -1,7 +1,7 @@
 import { checkOptionNames, invalid, type OptionNames } from '@rdma-rpc/core'
 import type { BalanceOptions, EndpointOptions, ServerOptions } from '../api/endpoints.js'
 
-const ofBoth: OptionNames<EndpointOptions> = {
+export const endpointOptionNames: OptionNames<EndpointOptions> = {
   expose: true,
   use: true,
   logger: true,
@@ -19,7 +19,7 @@ const ofBoth: OptionNames<EndpointOptions> = {
 }
 
 const ofServer: OptionNames<ServerOptions> = {
-  ...ofBoth,
+  ...endpointOptionNames,
   authenticate: true,
   tls: true,
   reflection: true,
@@ -29,7 +29,7 @@ const ofServer: OptionNames<ServerOptions> = {
 }
 
 const ofClient: OptionNames<BalanceOptions> = {
-  ...ofBoth,
+  ...endpointOptionNames,
   signal: true,
   timeoutMs: true,
   credentials: true,

@@ -11,7 +11,7 @@ import {
   refuseSurplus,
 } from '@rdma-rpc/core'
 import type { Handlers } from '../api/calls.js'
-import type { EndpointOptions, Server, ServerOptions, Stats } from '../api/endpoints.js'
+import type { EndpointOptions, RpcServer, ServerOptions, Stats } from '../api/endpoints.js'
 import type { CloseOptions, Peer } from '../api/peer.js'
 import { graceOf } from '../connection/drain.js'
 import type { Service } from '../contract/contract.js'
@@ -25,12 +25,12 @@ import { checkServerOptionNames } from './option-names.js'
 import { addReflection } from './reflection.js'
 import { checkSettings } from './settings.js'
 
-export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}): Server<Auth> {
+export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}): RpcServer<Auth> {
   checkServerOptionNames(options as ServerOptions<unknown>)
-  return new RpcServer(options)
+  return new ListeningServer(options)
 }
 
-class RpcServer<Auth> implements Server<Auth> {
+class ListeningServer<Auth> implements RpcServer<Auth> {
   readonly #endpoint: Endpoint
   readonly #handshakes: Handshakes
   readonly #tls: TlsOptions | undefined
@@ -82,6 +82,11 @@ class RpcServer<Auth> implements Server<Auth> {
 
   on(event: 'connection' | 'disconnect', listener: (peer: Peer<Auth>) => void): this {
     this.#endpoint.on(event, listener)
+    return this
+  }
+
+  off(event: 'connection' | 'disconnect', listener: (peer: Peer<Auth>) => void): this {
+    this.#endpoint.off(event, listener)
     return this
   }
 

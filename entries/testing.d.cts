@@ -1,0 +1,1 @@
+export * from '../packages/rpc/dist/testing.js'
