@@ -1,8 +1,8 @@
-import { performance } from 'node:perf_hooks'
 import { type Expiring, unwatchDeadline, watchDeadline } from './deadlines.js'
 import { invalid, RpcError } from './errors.js'
 import { type Follower, type Following, followSignal } from './followers.js'
 import { checkOptionNames, isRecord, type OptionNames } from './options.js'
+import { performance } from './timers.js'
 
 /** The key under which a call lets its children follow its cancellation without an AbortSignal. */
 export const followCancellation = Symbol('followCancellation')

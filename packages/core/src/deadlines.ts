@@ -1,12 +1,8 @@
 import { AsyncResource } from 'node:async_hooks'
-import { performance } from 'node:perf_hooks'
-import timers from 'node:timers'
+import { clearTimeout, performance, setTimeout } from './timers.js'
 
 /** Node fires a longer timer at once. */
 export const longestTimerMs = 2 ** 31 - 1
-
-/** Taken now: a timer that a test has faked and then dropped would stop every later deadline of the thread. */
-const { setTimeout, clearTimeout } = timers
 
 /** The timer serves everyone, so it must not carry the async context of whoever happens to start it. */
 const neutralContext = new AsyncResource('rdma-rpc.deadlines')

@@ -14,7 +14,7 @@ import {
   type TracerProvider,
   trace,
 } from '@opentelemetry/api'
-import { type Code, checkOptionNames, RpcError } from '@rdma-rpc/core'
+import { type Code, checkOptionNames, performance, RpcError } from '@rdma-rpc/core'
 import type { CallInfo, Metadata, Middleware } from './api/calls.js'
 import type { Peer } from './api/peer.js'
 import { publicCode } from './support/nested-errors.js'

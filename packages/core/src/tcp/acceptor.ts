@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net'
 import { formatAddress } from '../address.js'
 import type { Admission, ListenOptions } from '../link.js'
+import { clearTimeout, setTimeout } from '../timers.js'
 import { encodePreamble, readPreamble, Verdict, version } from './preamble.js'
 import { SocketReader, withOnread } from './socket-reader.js'
 import { TcpLink } from './tcp-link.js'

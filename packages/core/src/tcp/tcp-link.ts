@@ -1,10 +1,10 @@
-import { setImmediate } from 'node:timers'
 import type { PeerCertificate, TLSSocket } from 'node:tls'
 import type { ByteView } from '../byte-view.js'
 import { longestTimerMs } from '../deadlines.js'
 import { messageOf, RpcError, toRpcError } from '../errors.js'
 import type { Direction, Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey, Segment } from '../link.js'
 import type { Access, Extent } from '../memory/extent.js'
+import { clearTimeout, nextTick, setImmediate, setTimeout } from '../timers.js'
 import { type RecordListener, RecordReader } from './record-reader.js'
 import { RecordWriter } from './record-writer.js'
 import { maxBatchBytes, maxChunkBytes, RecordType } from './records.js'
@@ -47,7 +47,7 @@ export class TcpLink implements Link, SocketListener, RecordListener {
   start(receiver: LinkReceiver): void {
     if (this.closed !== undefined) return
     this.receiver = receiver
-    process.nextTick(this.resume)
+    nextTick(this.resume)
   }
 
   get sendMemory(): ByteView {

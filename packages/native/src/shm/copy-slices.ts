@@ -1,7 +1,6 @@
 // A copy is synchronous, so a caller that awaits one after another would never leave the microtask queue. Once a slice
 // of time is spent, the operations of all the thread's links wait for the event loop, in order.
-import { performance } from 'node:perf_hooks'
-import { type MaybePromise, Queue } from '@rdma-rpc/core'
+import { type MaybePromise, performance, Queue, setImmediate } from '@rdma-rpc/core'
 
 const sliceMs = 0.4
 let spentMs = 0

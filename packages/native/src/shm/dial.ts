@@ -1,5 +1,12 @@
-import { setTimeout as sleep } from 'node:timers/promises'
-import { type DialOptions, isOutOfDescriptors, type Link, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
+import {
+  type DialOptions,
+  isOutOfDescriptors,
+  type Link,
+  messageOf,
+  protocolError,
+  RpcError,
+  sleep,
+} from '@rdma-rpc/core'
 import { isSystemError } from '../addon.js'
 import { bindings } from './bindings.js'
 import { ControlSocket } from './control-socket.js'

@@ -1,11 +1,13 @@
 import {
   type Admission,
+  clearTimeout,
   isOutOfDescriptors,
   type LinkListener,
   type ListenOptions,
   messageOf,
   RpcError,
   ShortageWarning,
+  setTimeout,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../addon.js'
 import { MemfdSlab } from '../memory/memfd-slab.js'

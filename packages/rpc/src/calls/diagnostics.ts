@@ -1,4 +1,5 @@
 import { channel } from 'node:diagnostics_channel'
+import { performance } from '@rdma-rpc/core'
 import type { Middleware } from '../api/calls.js'
 
 const callStart = channel('rdma-rpc:call:start')

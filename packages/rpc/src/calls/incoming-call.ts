@@ -4,6 +4,7 @@ import {
   type Frame,
   FrameFlag,
   FrameType,
+  queueMicrotask,
   RpcError,
   timedOut,
   unwatchDeadline,

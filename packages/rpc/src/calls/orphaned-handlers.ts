@@ -1,4 +1,4 @@
-import { RpcError } from '@rdma-rpc/core'
+import { clearTimeout, performance, RpcError, setTimeout } from '@rdma-rpc/core'
 import type { RunningCall } from './running-calls.js'
 
 /** An endpoint's one-way messages whose handlers still run after their connection has ended. */

@@ -1,4 +1,4 @@
-import { RpcError } from '@rdma-rpc/core'
+import { clearTimeout, RpcError, setTimeout } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { rejectNextTurn } from '../support/promises.js'
 import type { Router } from './router.js'

@@ -1,5 +1,4 @@
-import { performance } from 'node:perf_hooks'
-import { type Frame, IdTable, type RpcError } from '@rdma-rpc/core'
+import { type Frame, IdTable, performance, type RpcError } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { ReceiveWindow } from '../streams/receive-window.js'
 import type { CallHost } from './host.js'

@@ -1,4 +1,4 @@
-import { FrameType, RpcError } from '@rdma-rpc/core'
+import { clearTimeout, FrameType, performance, RpcError, setTimeout } from '@rdma-rpc/core'
 import type { Peer } from '../api/peer.js'
 import { serves } from '../connection/health.js'
 import { type PeerSession, SessionPeer } from '../connection/peer.js'

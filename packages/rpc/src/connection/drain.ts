@@ -1,4 +1,14 @@
-import { checkOptionNames, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
+import {
+  checkOptionNames,
+  clearImmediate,
+  clearTimeout,
+  FrameType,
+  performance,
+  protocolError,
+  RpcError,
+  setImmediate,
+  setTimeout,
+} from '@rdma-rpc/core'
 import type { CloseOptions } from '../api/peer.js'
 import { checkMs } from '../support/checks.js'
 import type { Outbox } from '../wire/outbox.js'

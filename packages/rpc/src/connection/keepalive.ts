@@ -1,4 +1,4 @@
-import { FrameType, type Logger, RpcError } from '@rdma-rpc/core'
+import { clearInterval, FrameType, type Logger, RpcError, setInterval } from '@rdma-rpc/core'
 import type { Outbox } from '../wire/outbox.js'
 
 export interface Watched {

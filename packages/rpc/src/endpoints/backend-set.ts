@@ -1,4 +1,13 @@
-import { type Code, checkInteger, checkOptionNames, formatAddress, invalid, RpcError } from '@rdma-rpc/core'
+import {
+  type Code,
+  checkInteger,
+  checkOptionNames,
+  formatAddress,
+  invalid,
+  performance,
+  RpcError,
+  setImmediate,
+} from '@rdma-rpc/core'
 import type { ConnectOptions } from '../api/endpoints.js'
 import { copyMetadata } from '../calls/metadata.js'
 import type { Session } from '../connection/session.js'

@@ -1,4 +1,4 @@
-import { formatAddress, RpcError, toRpcError } from '@rdma-rpc/core'
+import { clearTimeout, formatAddress, performance, RpcError, setTimeout, toRpcError } from '@rdma-rpc/core'
 import type { Session } from '../connection/session.js'
 import type { Dialler, Target } from './dialler.js'
 import type { Endpoint } from './endpoint.js'

@@ -1,4 +1,13 @@
-import { Cancellation, checkObject, invalid, parseAddress, RpcError } from '@rdma-rpc/core'
+import {
+  Cancellation,
+  checkObject,
+  clearTimeout,
+  invalid,
+  parseAddress,
+  performance,
+  RpcError,
+  setTimeout,
+} from '@rdma-rpc/core'
 import type { BalanceOptions, ConnectOptions, RpcConnection } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
 import { checkChoice, checkMs } from '../support/checks.js'

@@ -1,4 +1,15 @@
-import { type Admission, checkInteger, FrameType, invalid, type Link, RpcError, toRpcError } from '@rdma-rpc/core'
+import {
+  type Admission,
+  checkInteger,
+  clearTimeout,
+  FrameType,
+  invalid,
+  type Link,
+  performance,
+  RpcError,
+  setTimeout,
+  toRpcError,
+} from '@rdma-rpc/core'
 import type { ServerOptions } from '../api/endpoints.js'
 import { admit, welcome } from '../connection/handshake.js'
 import { type Health, healthy } from '../connection/health.js'

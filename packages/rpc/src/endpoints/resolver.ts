@@ -1,7 +1,7 @@
 import dns from 'node:dns/promises'
 import { isIP } from 'node:net'
 import type { ConnectionOptions } from 'node:tls'
-import { type Address, formatAddress, messageOf, RpcError } from '@rdma-rpc/core'
+import { type Address, clearTimeout, formatAddress, messageOf, performance, RpcError, setTimeout } from '@rdma-rpc/core'
 import type { Target } from './dialler.js'
 
 /** However many servers are lost at once, the names are not resolved more often than this. */

@@ -1,5 +1,4 @@
-import { setImmediate as nextTurn } from 'node:timers/promises'
-import { keepOutOfLogs, type RpcError } from '@rdma-rpc/core'
+import { keepOutOfLogs, nextTurn, queueMicrotask, type RpcError } from '@rdma-rpc/core'
 import type { Encoding } from '../encoding/index.js'
 import { capture, type Encoded } from '../wire/encoded.js'
 import type { QueuedItem, SendWindow } from './send-window.js'

@@ -1,4 +1,4 @@
-import { type Frame, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
+import { type Frame, protocolError, Queue, queueMicrotask, type RpcError } from '@rdma-rpc/core'
 import { capture, type Encoded, type Encoder } from '../wire/encoded.js'
 import { type Message, messageOverheadBytes } from '../wire/message.js'
 import type { StreamHost } from './host.js'

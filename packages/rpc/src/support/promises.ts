@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from 'node:timers/promises'
+import { nextTurn } from '@rdma-rpc/core'
 
 /** For a promise that its receiver need not await. Whoever does still sees its rejection. */
 export function handled<T>(promise: Promise<T>): Promise<T> {

@@ -4,8 +4,10 @@ import {
   FrameType,
   formatBytes,
   frameHeaderBytes,
+  nextTick,
   noMemory,
   RpcError,
+  setImmediate,
   writeFrameHeader,
 } from '@rdma-rpc/core'
 import type { MessageSink } from '../encoding/encoding.js'
@@ -248,7 +250,7 @@ export class Outbox implements MessageSink {
   private scheduleTick(): void {
     if (this.tickScheduled) return
     this.tickScheduled = true
-    process.nextTick(Outbox.onTick, this)
+    nextTick(Outbox.onTick, this)
   }
 
   private static onTick(outbox: Outbox): void {

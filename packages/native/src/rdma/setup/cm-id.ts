@@ -1,3 +1,4 @@
+import { clearTimeout, setTimeout } from '@rdma-rpc/core'
 import {
   type EventChannelHandle,
   type IdHandle,
