@@ -1,10 +1,20 @@
-import { bytes, channel, method, oneway, service, stream, struct, value } from 'rdma-rpc'
+import { bytes, channel, dict, list, method, oneOf, oneway, optional, service, stream, struct, value } from 'rdma-rpc'
 import { beforeEach, expect, test } from 'vitest'
 import { z } from 'zod'
 import { collect, localServer, range } from '../support/index.js'
 import { rdmaRpc } from './command.fixture.js'
 
 const row = struct({ id: 'u64', delta: 'i8', score: 'f64', blob: 'bytes', counts: 'u32[]', weights: 'f32[]' })
+const orders = list(
+  struct({
+    at: 'date',
+    note: optional('string'),
+    state: oneOf('open', 'paid'),
+    totals: dict('i64'),
+    payment: oneOf({ card: 'bytes', other: value() }),
+    ids: 'u64[]',
+  }),
+)
 const text = { id: 'text', encode: (word) => Buffer.from(word), decode: (data) => Buffer.from(data).toString() }
 const demo = service('team/demo', {
   echo: method(value(), value(), { idempotent: true }),
@@ -20,6 +30,7 @@ const demo = service('team/demo', {
   note: oneway(value()),
   hang: method(value(), value()),
   tenant: method(value(), value()),
+  orders: method(orders, orders),
 })
 
 let server
@@ -52,6 +63,7 @@ beforeEach(async () => {
     note: (input) => void received.push(input),
     hang: () => new Promise(() => {}),
     tenant: (_, call) => call.metadata.tenant,
+    orders: (input) => input,
   })
 })
 
@@ -69,6 +81,10 @@ test('list shows each method with its payloads, and describes them as JSON', asy
       'team/demo/take(value<zod>) -> value  [throws SHORT]',
       'team/demo/double(stream value) -> stream value  [channel]',
       'team/demo/note(value)  [oneway]',
+      expect.stringContaining(
+        'orders(list({ at: date, note: optional(string), state: oneOf("open", "paid"), totals: dict(i64), ' +
+          'payment: oneOf({ card: bytes, other: value }), ids: u64[] }))',
+      ),
     ]),
   )
   const [{ services }] = (await rdmaRpc(['list', '--json', server.address])).json
@@ -166,4 +182,29 @@ test("an error's code, reason and data are printed, and its code sets the exit c
   expect((await call('hang', ['--timeout', '1500'])).code).toBe(68)
   expect(await call('nope')).toMatchObject({ code: 76, stderr: expect.stringContaining('It has echo, rich') })
   expect((await call('echo', ['1', '2'])).code).toBe(2)
+})
+
+const anOrder = {
+  at: '2030-01-31T00:00:00.000Z',
+  note: null,
+  state: 'paid',
+  totals: { tea: '-9007199254740993' },
+  payment: { case: 'card', value: 'AQL/' },
+  ids: ['18446744073709551615'],
+}
+
+test('nested records get their types, however a date is spelt, and the output is valid input', async () => {
+  const spellings = ['2030-01-31', '2030-01-31t01:00+01:00', '2030-01-30 19:00:00.000000 -0500']
+  const sent = [anOrder, ...spellings.map((at) => ({ ...anOrder, at, note: undefined }))]
+  expect(await call('orders', [JSON.stringify(sent)])).toMatchObject({ code: 0, json: [sent.map(() => anOrder)] })
+})
+
+test.each([
+  [{ at: '2030-01-31T12:00' }, 'value[0].at must be a day'],
+  [{ at: '2030-02-30' }, 'value[0].at must be a day'],
+  [{ state: 'lost' }, 'value[0].state: it must be one of'],
+  [{ ids: [-1] }, 'value[0].ids must be an array of numbers that each fit u64'],
+])('%j in a nested record is refused with its path', async (change, hint) => {
+  const result = await call('orders', [JSON.stringify([{ ...anOrder, ...change }])])
+  expect(result).toMatchObject({ code: 67, stderr: expect.stringContaining(hint) })
 })

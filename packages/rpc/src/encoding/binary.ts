@@ -4,6 +4,7 @@ export interface ArrayKind<V> {
   new (length: number): V
   new (buffer: ArrayBufferLike, byteOffset: number, length: number): V
   readonly BYTES_PER_ELEMENT: number
+  readonly prototype: unknown
 }
 
 /** Up to here a loop beats creating a view and calling into the runtime. */

@@ -16,8 +16,8 @@ export interface Codec<In, Out = In> {
 }
 
 export interface BuiltInEncoding extends Encoding {
-  /** A struct's field names and types, in their order on the wire. */
-  readonly fields?: readonly (readonly [name: string, type: string])[]
+  /** A flat struct's field names and types, in their order on the wire. */
+  readonly fields?: readonly (readonly [name: string, type: string])[] | undefined
 }
 
 const builtIn = new WeakMap<object, BuiltInEncoding>()
@@ -40,6 +40,10 @@ export function codecOf<T>(encoding: BuiltInEncoding): Codec<T> {
   })
   builtIn.set(codec, encoding)
   return codec
+}
+
+export function builtInEncodingOf(candidate: unknown): BuiltInEncoding | undefined {
+  return builtIn.get(candidate as object)
 }
 
 export function encodingOf(codec: Codec<unknown>): BuiltInEncoding {
@@ -75,10 +79,13 @@ function noRegions(): never {
   throw new RpcError('INVALID_ARGUMENT', 'A region can travel only on its connection.')
 }
 
-const standaloneSource: MessageSource = { maxDepth: 1, regionAt: noRegions }
+/** As an endpoint's by default. */
+const maxDepth = 128
+
+const standaloneSource: MessageSource = { maxDepth, regionAt: noRegions }
 
 class StandaloneSink implements MessageSink {
-  readonly maxDepth = 1
+  readonly maxDepth = maxDepth
   readonly referTo = noRegions
   memory = noMemory
   message: Uint8Array = noMemory.bytes

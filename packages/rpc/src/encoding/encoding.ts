@@ -6,6 +6,9 @@ export const borrowAboveBytes = 64 * 1024
 /** The size of a region's reference within a message. */
 export const regionReferenceBytes = 24
 
+/** A schema as it is told to a peer. */
+export type Description = readonly (string | number)[]
+
 /** How one kind of payload becomes the bytes of a message, and back. */
 export interface Encoding {
   /** Both ends must agree on it. It is compared once for each method and connection. */
@@ -20,6 +23,13 @@ export interface Encoding {
    * ArrayBuffer that holds this message alone, and `start` is a multiple of 8. Throws on malformed bytes.
    */
   decode(memory: ByteView, start: number, end: number, owned: boolean, source: MessageSource): unknown
+  /** Only a schema has one. */
+  readonly description?: Description | undefined
+  /**
+   * Returns an encoding that decodes what the described schema encodes, as values of this one, and has that schema's id.
+   * Throws an RpcError that names the first field in which the two cannot be reconciled.
+   */
+  adaptTo?(description: unknown): Encoding
 }
 
 export interface MessageSink {

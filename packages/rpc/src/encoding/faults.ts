@@ -15,6 +15,11 @@ export function cannotSend(path: readonly PropertyKey[], why: string): RpcError 
   return new RpcError('INVALID_ARGUMENT', `${cannotSendOpening}${formatPath(path)}: ${why}`)
 }
 
+/** For a value that its schema does not take. `expects` completes "it must be …". */
+export function misfit(path: readonly PropertyKey[], expects: string, given: unknown): RpcError {
+  return cannotSend(path, `it must be ${expects}, not ${describeValue(given)}.`)
+}
+
 /** The message of a failure to encode, for a sentence that has already said that something cannot be sent. */
 export function whyUnsendable(cause: unknown): string {
   const message = messageOf(cause)
@@ -22,6 +27,9 @@ export function whyUnsendable(cause: unknown): string {
 }
 
 const stepsAtEachEnd = 8
+
+/** The step to every item of a list or a dict. */
+export const anyIndex = Symbol('any index')
 
 /** A path as JavaScript would spell it, such as `value.users[3]["first name"]`. Its length is bounded. */
 export function formatPath(path: readonly PropertyKey[]): string {
@@ -31,6 +39,7 @@ export function formatPath(path: readonly PropertyKey[]): string {
 }
 
 function formatStep(step: PropertyKey): string {
+  if (step === anyIndex) return '[]'
   if (typeof step !== 'string') return `[${shorten(String(step), 40)}]`
   return /^[A-Za-z_$][\w$]{0,39}$/.test(step) ? `.${step}` : `[${JSON.stringify(shorten(step, 40))}]`
 }

@@ -8,7 +8,7 @@ import {
   describeIssues,
   describePayload,
   resolvePayload,
-  struct,
+  structOf as struct,
   value,
   valueEncoding,
 } from './index.js'

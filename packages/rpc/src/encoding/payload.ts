@@ -1,7 +1,7 @@
 import { RpcError, refuseSurplus } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import { type BuiltInEncoding, type Codec, encodingOf } from './codec.js'
-import type { Encoding } from './encoding.js'
+import type { Description, Encoding } from './encoding.js'
 import { describeValue } from './faults.js'
 import { valueEncoding } from './msgpack/value-encoding.js'
 
@@ -35,8 +35,10 @@ export interface ResolvedPayload {
 
 export interface PayloadDescription {
   encoding: string
-  /** A struct's fields, in their order on the wire. */
+  /** A flat struct's fields, in their order on the wire. */
   fields?: { name: string; type: string }[]
+  /** The description of any other schema. */
+  schema?: Description
   /** The library of the schema that validates the payload. */
   vendor?: string
 }
@@ -71,10 +73,11 @@ export function resolvePayload(payload: unknown, what: string): ResolvedPayload 
 
 export function describePayload(payload: Payload): PayloadDescription {
   const { encoding, schema } = resolvePayload(payload, 'A payload')
-  const { fields } = encoding as BuiltInEncoding
+  const { fields, description } = encoding as BuiltInEncoding
   return {
     encoding: encoding.id,
     ...(fields && { fields: fields.map(([name, type]) => ({ name, type })) }),
+    ...(!fields && description && { schema: description }),
     ...(schema && { vendor: String(schema['~standard'].vendor) }),
   }
 }

@@ -24,6 +24,12 @@ export class RecordBuilder {
   }
 }
 
+export function recordOf(keys: readonly string[], values: readonly unknown[]): object {
+  const builder = new RecordBuilder()
+  for (let index = 0; index < keys.length; index++) builder.set(keys[index] as string, values[index])
+  return builder.record
+}
+
 /** Whether a plain assignment will do for the key. */
 export function isOrdinaryKey(key: string): boolean {
   return key.length <= maxHashedLength && !startsWithDigit(key) && !(key in Object.prototype)

@@ -48,18 +48,25 @@ function topBits(count: number): number {
   return count <= 0 ? 0 : 0x808080 >> (24 - 8 * count)
 }
 
-// One call with a fixed number of arguments is the only way to a flat string without the runtime or a temporary array.
-// biome-ignore format: a table reads best with one row a line
 function readAscii(view: DataView, at: number, length: number): string | undefined {
-  const w = view.getInt32(at, true), x = view.getInt32(at + 4, true)
-  const y = view.getInt32(at + 8, true), z = view.getInt32(at + 12, true)
+  const w = view.getInt32(at, true)
+  const x = view.getInt32(at + 4, true)
+  const y = view.getInt32(at + 8, true)
+  const z = view.getInt32(at + 12, true)
   if ((w & topBits(length)) | (x & topBits(length - 4)) | (y & topBits(length - 8)) | (z & topBits(length - 12))) {
     return undefined
   }
-  const a = w & 127, b = (w >> 8) & 127, c = (w >> 16) & 127, d = (w >> 24) & 127
-  const e = x & 127, f = (x >> 8) & 127, g = (x >> 16) & 127, h = (x >> 24) & 127
-  const i = y & 127, j = (y >> 8) & 127, k = (y >> 16) & 127, l = (y >> 24) & 127
-  const m = z & 127, n = (z >> 8) & 127, o = (z >> 16) & 127, p = (z >> 24) & 127
+  return latin1Of(w, x, y, z, length)
+}
+
+/** The first `length` bytes of four little-endian words. */
+// One call with a fixed number of arguments is the only way to a flat string without the runtime or a temporary array.
+// biome-ignore format: a table reads best with one row a line
+export function latin1Of(w: number, x: number, y: number, z: number, length: number): string {
+  const a = w & 255, b = (w >> 8) & 255, c = (w >> 16) & 255, d = (w >> 24) & 255
+  const e = x & 255, f = (x >> 8) & 255, g = (x >> 16) & 255, h = (x >> 24) & 255
+  const i = y & 255, j = (y >> 8) & 255, k = (y >> 16) & 255, l = (y >> 24) & 255
+  const m = z & 255, n = (z >> 8) & 255, o = (z >> 16) & 255, p = (z >> 24) & 255
   switch (length) {
     case 0: return ''
     case 1: return fromCodes(a)

@@ -48,7 +48,7 @@ export const typedArrays = typedArrayNames.map((name): ArrayKind<object> | undef
 /** The kinds of this realm's views, by prototype. */
 export const viewKinds = new Map<unknown, number>([[Buffer.prototype, Kind.buffer]])
 for (const [index, array] of typedArrays.entries()) {
-  if (array) viewKinds.set(Reflect.get(array, 'prototype'), Kind.firstTypedArray + index)
+  if (array) viewKinds.set(array.prototype, Kind.firstTypedArray + index)
 }
 
 /** A kind, or for a container its kind followed by pairs of a key and that child's patch. */

@@ -26,9 +26,18 @@ export interface SplitValue {
   readonly binaries: BinaryWriter
 }
 
+export type PathMapping = (path: readonly PropertyKey[]) => readonly PropertyKey[]
+
+/** For a value that stands for parts of another. */
+export interface SplitOptions {
+  readonly maxDepth: number
+  /** Gives the path that an error shows. */
+  readonly locate?: PathMapping | undefined
+}
+
 /** The one walk that parts a value into plain data and the rest, or refuses it. */
-export function split(value: unknown, sink: MessageSink): SplitValue {
-  const walk = new Walk(sink)
+export function split(value: unknown, sink: MessageSink, options: SplitOptions = sink): SplitValue {
+  const walk = new Walk(sink, options)
   const body = walk.visit(value)
   return { body, patch: walk.patch, binaries: walk.binaries }
 }
@@ -44,7 +53,10 @@ class Walk {
   private values = 3
   private objects = 1
 
-  constructor(private readonly sink: MessageSink) {}
+  constructor(
+    private readonly sink: MessageSink,
+    private readonly options: SplitOptions,
+  ) {}
 
   visit(value: unknown): unknown {
     this.patch = undefined
@@ -128,7 +140,7 @@ class Walk {
 
   private enter(container: object, values: number): number {
     const level = this.ancestors.length
-    if (level >= this.sink.maxDepth) throw this.tooDeep(container)
+    if (level >= this.options.maxDepth) throw this.tooDeep(container)
     this.count(values)
     this.ancestors.push(container)
     return level
@@ -189,14 +201,19 @@ class Walk {
     for (const [level, container] of chain.entries()) {
       const first = chain.indexOf(container)
       if (first === level) continue
-      const target = formatPath(this.steps.slice(0, first))
-      return cannotSend(this.steps.slice(0, level), `it refers back to ${target}, and a cycle cannot travel.`)
+      const target = formatPath(this.pathTo(first))
+      return cannotSend(this.pathTo(level), `it refers back to ${target}, and a cycle cannot travel.`)
     }
     return undefined
   }
 
   private refuse(why: string): RpcError {
-    return cannotSend(this.steps.slice(0, this.ancestors.length), why)
+    return cannotSend(this.pathTo(this.ancestors.length), why)
+  }
+
+  private pathTo(level: number): readonly PropertyKey[] {
+    const path = this.steps.slice(0, level)
+    return this.options.locate?.(path) ?? path
   }
 }
 

@@ -1,5 +1,4 @@
 import assert from 'node:assert'
-import { execFileSync } from 'node:child_process'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
 import { borrowAboveBytes } from '../encoding.js'
@@ -16,37 +15,15 @@ import {
   source,
   TestSink,
 } from '../wire.fixture.js'
-import { generatedCoder } from './generated-coder.js'
-import { interpretedCoder } from './interpreted-coder.js'
-import { layOut } from './layout.js'
-import { struct } from './struct.js'
+import { structOf as struct } from './builders.js'
+import { leaves } from './leaves.js'
+import { coders, names, flatValues as valuesOf } from './schemas.fixture.js'
 
-const whole = (min, max) => fc.integer({ min, max })
-const valuesOf = {
-  bool: fc.boolean(),
-  u8: whole(0, 255),
-  u16: whole(0, 65535),
-  u32: whole(0, 2 ** 32 - 1),
-  i8: whole(-128, 127),
-  i16: whole(-32768, 32767),
-  i32: fc.integer(),
-  u64: fc.bigInt({ min: 0n, max: 2n ** 64n - 1n }),
-  i64: fc.bigInt({ min: -(2n ** 63n), max: 2n ** 63n - 1n }),
-  f32: fc.float(),
-  f64: fc.double(),
-  string: fc.oneof(
-    fc.string({ maxLength: 60, size: 'max' }),
-    fc.string({ unit: 'binary', maxLength: 150, size: 'max' }),
-    fc.tuple(fc.string({ maxLength: 33, size: 'max' }), fc.constantFrom('é', '\ufeff')).map((parts) => parts.join('')),
-  ),
-  bytes: fc.uint8Array({ maxLength: 120, size: 'max' }),
-  'u32[]': fc.uint32Array(),
-  'i32[]': fc.int32Array().map((array) => array.subarray(1)),
-  'f32[]': fc.float32Array(),
-  'f64[]': fc.float64Array(),
-}
-const codeLikeNames = ['__proto__', 'constructor', '"]);throw 1;//', '`', '\n', '\u2028', '', '0', 'value0', '\ud800']
-const names = fc.oneof(fc.string(), fc.constantFrom(...codeLikeNames))
+const { generated: generatedCoder, interpreted: interpretedCoder } = coders
+const layOut = (fields) => ({
+  kind: 'struct',
+  members: fields.map(([name, type]) => ({ name, type: leaves.get(type) })),
+})
 const cases = fc
   .uniqueArray(fc.tuple(names, fc.constantFrom(...Object.keys(valuesOf))), { selector: ([name]) => name })
   .chain((fields) =>
@@ -187,16 +164,7 @@ describe('struct()', () => {
 
   it('refuses an unknown type, and lists the known ones', () => {
     expect(() => struct({ a: 'toString' })).toThrow(/"a" has the type "toString"\. Use one of bool, u8/)
-    expect(() => struct({ a: { b: 'u8' } })).toThrow(/value\(\) for data that nests/)
+    expect(() => struct({ a: { b: 'u8' } })).toThrow(/has the type an object\. Use .* or struct\(\)/)
     expect(() => struct(['u8'])).toThrow(/takes an object such as/)
-  })
-
-  it('works where code may not be generated', () => {
-    const program = `
-      import { struct } from ${JSON.stringify(new URL('../../../dist/encoding/index.js', import.meta.url))}
-      const codec = struct({ id: 'u32', key: 'string' })
-      console.log(JSON.stringify(codec.decode(codec.encode({ id: 1, key: 'k' }))))`
-    const flags = ['--disallow-code-generation-from-strings', '--input-type=module']
-    expect(JSON.parse(execFileSync(process.execPath, flags, { input: program }))).toEqual({ id: 1, key: 'k' })
   })
 })

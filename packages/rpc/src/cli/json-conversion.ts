@@ -1,0 +1,102 @@
+// Turns JSON into the values of a schema. What needs no conversion is left for the schema itself to check.
+import { isRecord, RpcError } from '@rdma-rpc/core'
+import { formatPath, formatType, type StructType, type Type } from '../encoding/index.js'
+
+type Path = readonly PropertyKey[]
+
+/** `what` names the payload in an error. */
+export function fromJson(type: Type, json: unknown, what: string, path: Path = []): unknown {
+  const child = (inner: Type, member: unknown, step: PropertyKey) => fromJson(inner, member, what, [...path, step])
+  const place = () => (path.length === 0 ? what : `${what}: ${formatPath(path)}`)
+  switch (type.kind) {
+    case 'optional':
+      return json === null || json === undefined ? undefined : fromJson(type.item, json, what, path)
+    case 'list':
+      return Array.isArray(json) ? json.map((item, index) => child(type.item, item, index)) : json
+    case 'dict':
+      if (!isRecord(json)) return json
+      return Object.fromEntries(Object.entries(json).map(([key, item]) => [key, child(type.item, item, key)]))
+    case 'struct': {
+      const given = fieldsOf(type, json, place)
+      return Object.fromEntries(type.members.map(({ name, type }) => [name, child(type, given.get(name), name)]))
+    }
+    case 'union': {
+      if (!isRecord(json) || Object.keys(json).some((key) => key !== 'case' && key !== 'value')) {
+        throw misfit(place(), 'an object with exactly a case and a value')
+      }
+      const chosen = type.members.find(({ name }) => name === json.case)
+      return chosen === undefined ? json : { case: chosen.name, value: child(chosen.type, json.value, 'value') }
+    }
+    case 'scalar':
+      return scalarFromJson(type.name, json, place)
+    case 'side':
+      if (type.name === 'bytes') return bytesFromJson(json, place())
+      return type.array === undefined ? json : arrayFromJson(type.name, new type.array(lengthOf(json)), json, place)
+    default:
+      return json
+  }
+}
+
+export function bytesFromJson(json: unknown, what: string): Uint8Array {
+  if (typeof json === 'string') {
+    const bytes = Buffer.from(json, 'base64')
+    // Node skips whatever is not base64, so only a round trip shows that nothing was dropped.
+    const urlSafe = json.replaceAll('+', '-').replaceAll('/', '_')
+    if (bytes.toString('base64url') === urlSafe.replace(/={1,2}$/, '')) return bytes
+  }
+  throw misfit(what, 'a string in base64, such as "aGk="')
+}
+
+function fieldsOf(type: StructType, json: unknown, place: () => string): Map<string, unknown> {
+  const given = new Map(isRecord(json) ? Object.entries(json) : [])
+  const known = type.members.filter(({ name }) => given.has(name))
+  const isComplete = type.members.every(({ name, type }) => given.has(name) || type.kind === 'optional')
+  if (isRecord(json) && isComplete && known.length === given.size) return given
+  throw misfit(place(), `an object with exactly the fields ${formatType(type)}`)
+}
+
+function scalarFromJson(type: string, json: unknown, place: () => string): unknown {
+  if (type === 'date') return dateFromJson(json, place)
+  if (type.startsWith('f')) return json === 'NaN' || json === 'Infinity' || json === '-Infinity' ? Number(json) : json
+  if (!type.endsWith('64')) return json
+  if (Number.isSafeInteger(json) || (typeof json === 'string' && /^-?\d+$/.test(json))) return BigInt(json as string)
+  throw misfit(place(), 'a whole number, in quotes if it is beyond 2^53')
+}
+
+const isoDate =
+  /^(\d{4}-\d\d-\d\d|[+-]\d{6}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d{1,3}0*)?)?) ?(Z|[+-]\d\d:?\d\d))?$/
+
+/** A time without a zone would mean another moment on each host. */
+function dateFromJson(json: unknown, place: () => string): Date {
+  const [, day, time = '00:00', zone = 'Z'] =
+    isoDate.exec(typeof json === 'string' ? json.trim().toUpperCase() : '') ?? []
+  const date = new Date(`${day}T${time}${zone}`)
+  // V8 takes the 30th of February for a day in March.
+  if (!Number.isNaN(date.getTime()) && new Date(`${day}T00:00Z`).toJSON()?.startsWith(day as string)) return date
+  throw misfit(
+    place(),
+    'a day such as "2030-01-31", or a time with its zone, to the millisecond: "2030-01-31T12:00:00Z"',
+  )
+}
+
+function lengthOf(json: unknown): number {
+  return Array.isArray(json) ? json.length : 0
+}
+
+/** A typed array wraps or clamps what it cannot hold, so each element is read back. */
+function arrayFromJson(type: string, target: ArrayBufferView, json: unknown, place: () => string): ArrayBufferView {
+  const element = type.slice(0, -2)
+  const array = target as unknown as unknown[]
+  const fits = (given: unknown, index: number): boolean => {
+    const item = scalarFromJson(element, given, () => `${place()}[${index}]`)
+    if (typeof item !== typeof array[index]) return false
+    array[index] = item
+    return element.startsWith('f') ? Number.isFinite(array[index]) === Number.isFinite(item) : array[index] === item
+  }
+  if (Array.isArray(json) && json.every(fits)) return target
+  throw misfit(place(), `an array of numbers that each fit ${element}`)
+}
+
+function misfit(what: string, expected: string): RpcError {
+  return new RpcError('INVALID_ARGUMENT', `${what} must be ${expected}.`)
+}

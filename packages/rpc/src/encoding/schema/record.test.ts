@@ -1,0 +1,201 @@
+import assert from 'node:assert'
+import fc from 'fast-check'
+import { describe, expect, it } from 'vitest'
+import { z } from 'zod'
+import { maxObjects } from '../allowance.js'
+import { bytes } from '../bytes.js'
+import { encodingOf } from '../codec.js'
+import { assertProportionate, retainedBy } from '../cost.fixture.js'
+import { borrowAboveBytes } from '../encoding.js'
+import { value } from '../payload.js'
+import {
+  damaged,
+  decode,
+  decodeOwned,
+  detach,
+  encode,
+  outcome,
+  roundTrip,
+  runs,
+  shifting,
+  source,
+  TestRegion,
+  TestSink,
+} from '../wire.fixture.js'
+import { textWindowBytes } from './cursors.js'
+import { coders, dict, list, oneOf, optional, struct, typedValues, typeOf } from './schemas.fixture.js'
+
+const order = struct({
+  id: 'u64',
+  placedAt: 'date',
+  state: oneOf('open', 'paid'),
+  lines: list(struct({ price: 'f64', extra: value(), data: optional(bytes()) })),
+  notes: dict('string'),
+  payment: oneOf({ card: struct({ number: 'string' }), cash: struct({}) }),
+  at: optional('region'),
+})
+const line = { price: 1, extra: undefined, data: undefined }
+const anOrder = {
+  id: 1n,
+  placedAt: new Date(5),
+  state: 'open',
+  lines: [line],
+  notes: {},
+  payment: { case: 'cash', value: {} },
+  at: undefined,
+}
+
+describe.each(Object.entries(coders))('the %s coder', (_, create) => {
+  const coderOf = (schema) => create(typeOf(schema))
+
+  it('returns every value of every schema as it went, whatever the names are', () => {
+    fc.assert(
+      fc.property(typedValues, fc.nat(40), ({ type, value }, after) => {
+        const coder = create(type)
+        assert.deepStrictEqual(decode(coder, encode(coder, value), after), value)
+      }),
+      runs(600),
+    )
+  })
+
+  it('carries text of every length and width, across its windows and as its buffer grows', () => {
+    const lengths = [0, 1, 12, 13, 64, 65, 126, 127, 128, textWindowBytes - 1, textWindowBytes, 20_000]
+    const texts = lengths.flatMap((length) => ['', 'é', '山', '😀'].map((last) => 'x'.repeat(length) + last))
+    const many = [
+      ...texts,
+      ...Array.from({ length: 30_000 }, (_, index) => `${index % 7 ? 'n' : '名'}${index ** 3}`),
+      ...texts,
+    ]
+    assert.deepStrictEqual(roundTrip(coderOf(list('string')), many), many)
+  })
+
+  it.each([
+    [{ id: 1 }, 'value[1].id: it must be a bigint from 0 to 2^64 - 1, not 1.'],
+    [{ placedAt: '2030-01-01' }, 'value[1].placedAt: it must be a Date, not a string.'],
+    [{ state: 'Open' }, 'value[1].state: it must be one of "open", "paid", not another string.'],
+    [{ lines: [line, line, { price: '1' }] }, 'value[1].lines[2].price: it must be a number, not a string.'],
+    [{ lines: [null] }, 'value[1].lines[0]: a struct takes an object, not null.'],
+    [{ lines: new Set() }, 'value[1].lines: it must be an array, not an instance of Set.'],
+    [{ lines: new Array(2 ** 30) }, 'value[1].lines: a message holds at most'],
+    [{ lines: [{ price: 1, extra: { greet() {} } }] }, 'value[1].lines[0].extra.greet: it is a function'],
+    [{ lines: [{ price: 1, data: detach(new Uint8Array(1)) }] }, 'value[1].lines[0].data: it must be a Uint8Array'],
+    [{ lines: [{ price: 1, data: null }] }, 'value[1].lines[0].data: it must be a Uint8Array'],
+    [{ notes: new Map() }, 'value[1].notes: it must be a plain object, not an instance of Map.'],
+    [{ notes: { 'a b': 'half \ud83d' } }, 'value[1].notes["a b"]: it must be a string without lone surrogates'],
+    [{ notes: { '\ud83d': '' } }, 'value[1].notes["\\ud83d"]: its key must be a string without lone surrogates'],
+    [{ payment: 'cash' }, 'value[1].payment: it must be an object with a case and a value'],
+    [{ payment: { case: 'toString' } }, 'value[1].payment.case: it must be one of "card", "cash"'],
+    [{ payment: { case: 'card', value: {} } }, 'value[1].payment.value.number: it must be a string'],
+    [{ at: {} }, 'value[1].at: it must be a region'],
+    [{ at: new TestRegion(-1) }, 'value[1].at: The region is revoked.'],
+  ])('refuses a misfit with its path (%#)', (change, text) => {
+    const sink = new TestSink()
+    expect(() => coderOf(list(order)).encode([anOrder, { ...anOrder, ...change }], sink)).toThrow(`Cannot send ${text}`)
+    expect(sink.reserved).toBeUndefined()
+  })
+
+  it('lets a getter send a message of its own', () => {
+    const coder = coderOf(list(struct({ text: 'string' })))
+    const nested = Object.defineProperty({}, 'text', { get: () => roundTrip(coder, [{ text: 'inner' }])[0].text })
+    expect(roundTrip(coder, [{ text: 'first' }, nested])).toEqual([{ text: 'first' }, { text: 'inner' }])
+  })
+
+  it('borrows a large array at any depth, leaves it in an owned message, and takes a Buffer for bytes', () => {
+    const coder = coderOf(list(struct({ name: 'bytes', large: 'f64[]' })))
+    const large = new Float64Array(borrowAboveBytes / 8 + 1).fill(0.5)
+    const sink = new TestSink()
+    coder.encode([{ name: Buffer.from('a'), large }], sink)
+    expect(sink.parts.map((part) => part.buffer === large.buffer)).toEqual([false, true])
+    const { value, buffer } = decodeOwned(coder, sink.message)
+    assert.deepStrictEqual(value, [{ name: Uint8Array.of(97), large }])
+    expect(value[0].large.buffer).toBe(buffer)
+  })
+
+  it('gives each value a default of its own', () => {
+    const coder = coderOf(
+      list(struct({ limit: optional('f32', 0.1), tags: optional(dict(list('date')), { a: [new Date(1)] }) })),
+    )
+    const [first, second] = roundTrip(coder, [{}, { limit: 0 }])
+    first.tags.a[0].setTime(2)
+    expect([first.limit, second]).toEqual([Math.fround(0.1), { limit: 0, tags: { a: [new Date(1)] } }])
+  })
+
+  it('keeps no large message alive through a short string', () => {
+    const coder = coderOf(list('string'))
+    const message = encode(
+      coder,
+      Array.from({ length: 200_000 }, (_, index) => `${index % 2 ? '名' : 'n'} of some length ${index}`),
+    )
+    expect(retainedBy(() => decode(coder, message).slice(1000, 1002))).toBeLessThan(message.length / 20)
+  })
+
+  it('keeps the integer keys of a dict, and of a struct, sparse', () => {
+    for (const item of [dict('u8'), struct({ 1023: 'u8' })]) {
+      const coder = coderOf(list(item))
+      const message = encode(coder, new Array(5000).fill({ 1023: 1 }))
+      expect(retainedBy(() => decode(coder, message))).toBeLessThan(5000 * 400)
+    }
+  })
+
+  it('refuses lists that each announce the rest of the message', () => {
+    const message = Buffer.alloc(100_000)
+    message.writeUInt32LE(message.length)
+    for (const at of [4, 9, 14]) message.writeUInt32LE(90_000, message.writeUInt8(0xff, at))
+    expect(() => decode(coderOf(list(list(list('u8')))), message)).toThrow(/ends within a value/)
+  })
+
+  it('survives bytes that change while it reads them', () => {
+    const changes = fc.array(fc.tuple(fc.nat(), fc.nat(255)), { minLength: 1 })
+    fc.assert(
+      fc.property(typedValues, changes, ({ type, value }, edits) => {
+        const coder = create(type)
+        const message = encode(coder, value)
+        const result = outcome(() => coder.decode(shifting(message, edits), 0, message.length, false, source))
+        if ('code' in result) assert.match(result.code, /^(INVALID_ARGUMENT|RESOURCE_EXHAUSTED)$/)
+        assert.deepStrictEqual(decode(coder, message), value)
+      }),
+      runs(300),
+    )
+  })
+})
+
+it('both coders write the same bytes, and agree on damaged ones, which cost little', () => {
+  const withDamage = typedValues.chain(({ type, value }) =>
+    damaged(fc.constant(encode(coders.interpreted(type), value))).map((message) => ({ type, value, message })),
+  )
+  fc.assert(
+    fc.property(withDamage, ({ type, value, message }) => {
+      const [generated, interpreted] = [coders.generated(type), coders.interpreted(type)]
+      assert.deepStrictEqual(encode(generated, value), encode(interpreted, value))
+      const [ours, theirs] = [generated, interpreted].map((coder) => outcome(() => decode(coder, message)))
+      // Invalid dates are never equal, so the values are compared by their bytes.
+      const comparable = (result) => ('code' in result ? result : outcome(() => encode(interpreted, result.value)))
+      assert.deepStrictEqual(comparable(ours), comparable(theirs))
+      assertProportionate(generated, message)
+    }),
+    runs(800),
+  )
+})
+
+it('a message of too many records is refused', () => {
+  const message = Buffer.alloc(9 + maxObjects, 0)
+  message.writeUInt32LE(maxObjects, message.writeUInt8(0xff, message.writeUInt32LE(message.length)))
+  expect(() => decode(encodingOf(list(struct({}))), message)).toThrow(/too many values/)
+})
+
+it.each([
+  [() => list('text'), /The item of list\(\) has the type "text"\. Use one of bool/],
+  [() => struct({ a: z.string() }), /Standard Schema can only be a whole payload/],
+  [() => dict({ id: 'own', encode() {}, decode() {} }), /The item of dict\(\) has the type an object/],
+  [() => optional(optional('u8')), /not optional itself/],
+  [() => optional(list('u8'), [256]), /default of optional\(\) does not fit: value\[0\]: it must be a whole number/],
+  [() => oneOf(), /takes names/],
+  [() => oneOf({}), /takes names/],
+  [() => oneOf(['a', 'b']), /takes names/],
+  [() => oneOf(struct({ a: 'u8' })), /takes names/],
+  [() => oneOf('a', 'b', 'a'), /the case "a" twice/],
+  [() => Array.from({ length: 33 }).reduce((item) => list(item), 'u8'), /too large\. A schema nests at most 32 deep/],
+  [() => Array.from({ length: 20 }).reduce((a) => struct({ a, b: a }), 'u8'), /too large/],
+])('a wrong definition is refused (%#)', (define, text) => {
+  expect(define).toThrow(expect.objectContaining({ code: 'INVALID_ARGUMENT', message: expect.stringMatching(text) }))
+})
