@@ -1,5 +1,8 @@
 import { closeSync, openSync } from 'node:fs'
 import { devNull } from 'node:os'
+import { RpcError } from './errors.js'
+
+const causeAndRemedy = 'too many files are open. Raise the limit with `ulimit -n`.'
 
 /** Whether a system call failed at the limit on open files, of the process or of the system. */
 export function isOutOfDescriptors(error: unknown): boolean {
@@ -20,6 +23,10 @@ export function lacksDescriptors(count = 1): boolean {
   }
 }
 
+export function noDescriptorsToLoad(what: string): RpcError {
+  return new RpcError('RESOURCE_EXHAUSTED', `Cannot load ${what}: ${causeAndRemedy}`)
+}
+
 /** Warns once for each shortage, however often it is noticed. */
 export class ShortageWarning {
   private isShort = false
@@ -27,9 +34,7 @@ export class ShortageWarning {
   constructor(private readonly warn: (message: string) => void) {}
 
   update(isShort: boolean): void {
-    if (isShort && !this.isShort) {
-      this.warn('Cannot accept connections: too many files are open. Raise the limit with `ulimit -n`.')
-    }
+    if (isShort && !this.isShort) this.warn(`Cannot accept connections: ${causeAndRemedy}`)
     this.isShort = isShort
   }
 }

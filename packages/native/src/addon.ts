@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { types } from 'node:util'
-import { messageOf, RpcError } from '@rdma-rpc/core'
+import { lacksDescriptors, messageOf, noDescriptorsToLoad, RpcError } from '@rdma-rpc/core'
 
 /** The addon's exports. Each part declares the functions that it uses: `loadAddon<ShmBindings>()`. */
 export type Addon = object
@@ -23,13 +23,15 @@ let outcome: Addon | RpcError | undefined
 
 /** Throws UNAVAILABLE, with the remedy, where there is no usable addon. */
 export function loadAddon<Bindings extends Addon = Addon>(): Bindings {
-  outcome ??= load()
-  if (outcome instanceof RpcError) throw outcome
+  const problem = addonProblem()
+  if (problem !== undefined) throw problem
   return outcome as Bindings
 }
 
 /** Why `loadAddon` would throw, if it would. */
 export function addonProblem(): RpcError | undefined {
+  // A shortage passes, so it is not kept as the outcome.
+  if (outcome === undefined && lacksDescriptors()) return noDescriptorsToLoad('the addon of rdma-rpc')
   outcome ??= load()
   return outcome instanceof RpcError ? outcome : undefined
 }

@@ -1,8 +1,7 @@
 // Prints the code that a caller gets from a failing handler, on a server whose logger is missing or broken.
-import { execFileSync } from 'node:child_process'
 import { once } from 'node:events'
-import { closeSync, openSync } from 'node:fs'
 import { createServer } from 'rdma-rpc'
+import { takeAllDescriptors } from '../../support/descriptors.js'
 import { endpointOptions, freeAddress } from '../../support/link.js'
 import { contract, dial, handlers } from './pair.fixture.js'
 
@@ -18,21 +17,10 @@ server.add(contract(), { ...handlers(), echo: () => Promise.reject(thrown) })
 const connection = await dial(await server.listen(freeAddress()))
 const { echo } = connection.client(contract())
 const codeOfCall = () => echo().catch(({ code }) => code)
-const taken = scenario === 'descriptors' ? takeAllDescriptors() : []
+const giveBack = scenario === 'descriptors' ? takeAllDescriptors() : undefined
 const codes = [await codeOfCall()]
-for (const descriptor of taken) closeSync(descriptor)
+giveBack?.()
 codes.push(await codeOfCall())
 await connection.close()
 await server.close()
 console.log(...codes)
-
-function takeAllDescriptors() {
-  execFileSync('prlimit', ['--nofile=256', `--pid=${process.pid}`])
-  const opened = []
-  try {
-    while (opened.length < 256) opened.push(openSync('/dev/null'))
-  } catch {
-    // The limit is reached.
-  }
-  return opened
-}

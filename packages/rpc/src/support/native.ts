@@ -1,4 +1,4 @@
-import { lacksDescriptors, RpcError } from '@rdma-rpc/core'
+import { lacksDescriptors, noDescriptorsToLoad } from '@rdma-rpc/core'
 
 type Native = typeof import('@rdma-rpc/native')
 
@@ -11,10 +11,7 @@ let loaded: Native | undefined
 /** A program that uses only TCP and no pool never loads the addon. */
 export async function loadNative(): Promise<Native> {
   // Node.js remembers a failed import for good, so a passing shortage must not make one fail.
-  if (loading === undefined && lacksDescriptors(descriptorsToLoad)) {
-    const message = 'Cannot load the addon of rdma-rpc: too many files are open. Raise the limit with `ulimit -n`.'
-    throw new RpcError('RESOURCE_EXHAUSTED', message)
-  }
+  if (loading === undefined && lacksDescriptors(descriptorsToLoad)) throw noDescriptorsToLoad('the addon of rdma-rpc')
   loading ??= import('@rdma-rpc/native')
   loaded = await loading
   return loaded
