@@ -8,8 +8,8 @@ const jobs = service('jobs', {
   note: oneway(value()),
   feed: method(stream(value()), value()),
 })
-const burst = scaled(4000, 1000)
-const mostInOneTurn = 400
+const burst = scaled(4000, 1500)
+const mostInOneTurn = 600
 
 /** Counts the jobs in each turn of the event loop. A slower machine does fewer in one, never more. */
 function turnCounter() {

@@ -16,6 +16,8 @@ const readBytes = 3 * 1024 * 1024
 /** Reads a socket for one listener at a time. Between two it loses nothing, and pauses the socket once it holds bytes. */
 export class SocketReader {
   readonly socket: Socket
+  /** Whether the bytes being reported are known to be the last of this turn: libuv reads on only after a full read. */
+  isLastOfTurn = false
   private listener: SocketListener | undefined
   private readonly kept: Uint8Array[] = []
   private ended: { error: Error | undefined } | undefined
@@ -25,7 +27,9 @@ export class SocketReader {
     readMemory ??= new ByteView(Buffer.allocUnsafeSlow(readBytes))
     const memory = readMemory
     const callback = (count: number): boolean => {
+      this.isLastOfTurn = count < readBytes
       this.receive(memory, count)
+      this.isLastOfTurn = false
       return true
     }
     this.socket = open({ buffer: memory.bytes, callback })

@@ -124,6 +124,7 @@ export class TcpLink implements Link, SocketListener, RecordListener {
       budget.startClock()
       while (at < end && !budget.isSpent) at = this.reader.read(memory, at, end)
       this.writer.pump()
+      if (at === end && this.input.isLastOfTurn) budget.renew()
       if (!budget.isSpent || this.closed !== undefined) return
       this.input.detach(memory.bytes.subarray(at, end))
       setImmediate(this.resume)

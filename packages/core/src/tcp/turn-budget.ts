@@ -3,12 +3,12 @@ import { frameHeaderBytes } from '../frame.js'
 import { performance } from '../timers.js'
 
 /** Frames are counted as well as time, because an async handler does its work after the delivery has returned. */
-const framesPerTurn = 128
+const framesPerTurn = 192
 const msPerTurn = 4
 
 /**
  * How much one connection may deliver before the event loop gets a turn. One read can hold a hundred thousand calls,
- * and other connections must not wait for them all. Turns are not observed: the budget is renewed when the link yields.
+ * and other connections must not wait for them all.
  */
 export class TurnBudget {
   private frames = 0
