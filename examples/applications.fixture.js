@@ -46,10 +46,10 @@ export function testApplications(freeAddress) {
     expect(client).toContain('Id 10000 is unknown')
   })
 
-  test('tensor arrives whole, with a last step shorter than the others', async () => {
-    const { client, server } = await runExample('tensor', [freeAddress()], ['10'])
-    expect(client).toMatch(/█{40} 100% of 10 MiB\nBoth ends have the CRC-32 [0-9a-f]{8}/)
-    expect(server).toContain(`Received layer.0.weight [2560 × 1024], ending in ${(2560 * 1024 - 1) % 65_521}`)
+  test('tensor arrives whole in each way, and comes back scaled', async () => {
+    const { client } = await runExample('tensor', [freeAddress()], ['2'])
+    expect(client).toMatch(/A typed array: .* ms\nA span: .* ms\nA moved block, there and back: .* ms/)
+    expect(client).toContain(`The last value is ${2 * ((512 * 1024 - 1) % 65_521)}`)
   })
 
   test('market-data skips quotes for its slow subscriber only', async () => {

@@ -1,13 +1,8 @@
-import { method, type ReadableRegion, service, stream, struct, value } from 'rdma-rpc'
-
-export interface Offer {
-  name: string
-  shape: number[]
-  /** The tensor's floats stay in the sender's memory, and only this reference travels in the call. */
-  region: ReadableRegion
-}
+import { method, type Span, service, value } from 'rdma-rpc'
 
 export const Tensors = service('Tensors', {
-  /** The receiver pulls the tensor, and reports how much it has and the CRC-32 of that much. */
-  send: method(value<Offer>(), stream(struct({ receivedBytes: 'f64', checksum: 'u32' }))),
+  /** Each answers with the CRC-32 of what it got. */
+  checkArray: method(value<Float32Array>(), value<number>()),
+  checkSpan: method(value<Span>(), value<number>()),
+  scale: method(value<{ tensor: Span; factor: number }>(), value<Span>()),
 })

@@ -1,29 +1,18 @@
 import { crc32 } from 'node:zlib'
-import { createPool, createServer } from 'rdma-rpc'
+import { createPool, createServer, move } from 'rdma-rpc'
 import { Tensors } from './contract.js'
 
-const MiB = 2 ** 20
-const STEP_BYTES = 4 * MiB
+// Spans arrive in this pool. While it is full they wait, which holds senders back.
+const pool = await createPool({ bytes: Number(process.argv[3] ?? 256) * 2 ** 20 })
 
-const pool = await createPool({ bytes: Number(process.argv[3] ?? 256) * MiB })
-
-const server = createServer().add(Tensors, {
-  async *send({ name, shape, region }, call) {
-    // While the pool is full this waits, which holds senders back. `parent` ends the wait if the sender gives up.
-    const block = await pool.alloc(region.byteLength, { zero: false, parent: call })
-    try {
-      let checksum = 0
-      for (let offset = 0; offset < region.byteLength; offset += STEP_BYTES) {
-        const length = Math.min(STEP_BYTES, region.byteLength - offset)
-        const part = block.subspan(offset, length)
-        await call.peer.read(region.subspan(offset, length), part, { parent: call })
-        checksum = crc32(part.view(Uint8Array), checksum)
-        yield { receivedBytes: offset + length, checksum }
-      }
-      console.log(`Received ${name} [${shape.join(' × ')}], ending in ${block.view(Float32Array).at(-1)}`)
-    } finally {
-      block.release()
-    }
+const server = createServer({ pool }).add(Tensors, {
+  checkArray: (floats) => crc32(floats),
+  // The block is released when the call is over.
+  checkSpan: (block) => crc32(block.view(Uint8Array)),
+  scale({ tensor, factor }) {
+    const floats = tensor.view(Float32Array)
+    for (let index = 0; index < floats.length; index++) floats[index] = (floats[index] as number) * factor
+    return move(tensor)
   },
 })
 console.log('Listening on', await server.listen(process.argv[2] ?? 'shm://tensor'))

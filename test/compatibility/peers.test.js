@@ -1,9 +1,9 @@
-import { createServer } from 'rdma-rpc'
+import { createPool, createServer, move } from 'rdma-rpc'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { RELEASE_ROOT } from '../../tools/setup/last-release.js'
 import { endpointOptions, freeAddress, useServer } from '../support/index.js'
 import { checks, runCheck } from './checks.fixture.js'
-import { TOKEN } from './contract.fixture.js'
+import { mixed, TOKEN } from './contract.fixture.js'
 import { lastRelease, releaseUrl } from './last-release.js'
 import { serve } from './server.fixture.js'
 
@@ -22,6 +22,17 @@ test('the other process runs the last release, with its own addon', async () => 
 
 describe('a client of this build and a server of the last release', () => {
   test.each(names)('%s', (name) => runCheck(name, old.server.address))
+
+  test('a span fails its call alone, with an error that says why', async () => {
+    const pool = await createPool({ bytes: 64 })
+    const client = old.connection.client(mixed)
+    await expect(client.value(move(await pool.alloc(64)))).rejects.toMatchObject({
+      code: 'UNIMPLEMENTED',
+      message: expect.stringContaining('a release that takes none'),
+    })
+    expect([await client.value(1), pool.stats().usedBytes]).toEqual([1, 0])
+    await pool.close()
+  })
 })
 
 describe('a client of the last release and a server of this build', () => {

@@ -3,6 +3,7 @@
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { connect, createServer } from 'node:net'
+import { Packr } from 'msgpackr'
 import { createPool } from 'rdma-rpc'
 import { expect, it, onTestFinished } from 'vitest'
 import { converse, richValue, serve } from './conversation.fixture.js'
@@ -36,6 +37,15 @@ async function* piecesOf(socket) {
   }
 }
 
+/** The recording is of version 1 alone, whose peers ignore the features that a later release announces. */
+function withoutFeatures(frame) {
+  const packr = new Packr({ useRecords: false, variableMapSize: true })
+  const { features: _, ...fields } = packr.unpack(frame.subarray(12))
+  const older = Buffer.concat([frame.subarray(0, 12), packr.pack(fields)])
+  older.writeUInt32LE(older.length - 12)
+  return older
+}
+
 async function play(role, socket) {
   const pieces = piecesOf(socket.setNoDelay(true))
   for (const { from, title, hex } of steps) {
@@ -44,7 +54,9 @@ async function play(role, socket) {
       const record = Buffer.from(Uint32Array.of(1 | (bytes.length << 8)).buffer)
       socket.write(title.includes('preamble') ? bytes : Buffer.concat([record, bytes]))
     } else {
-      expect((await pieces.next()).value?.toString('hex'), title).toMatch(new RegExp(`^${hex}$`))
+      const { value: piece } = await pieces.next()
+      const recorded = /hello|welcome/.test(title) ? withoutFeatures(piece) : piece
+      expect(recorded?.toString('hex'), title).toMatch(new RegExp(`^${hex}$`))
     }
   }
   socket.end()

@@ -1,13 +1,13 @@
 // A peer written from docs/protocol/frames.md, on a bare link. It shares no code with the sessions that it tests.
 import { randomUUID } from 'node:crypto'
-import { dialTcp, listenTcp, parseAddress } from '@rdma-rpc/core'
+import { dialTcp, holdSpan, listenTcp, parseAddress } from '@rdma-rpc/core'
 import { dialShm, listenShm } from '@rdma-rpc/native'
 import { Packr } from 'msgpackr'
 
 // biome-ignore format: a table
 export const Type = {
   call: 1, reply: 2, error: 3, cancel: 4, metadata: 5, accept: 6, item: 7, end: 8, stop: 9, oneway: 10,
-  credit: 16, bind: 17, grant: 18, revoke: 19, revoked: 20,
+  credit: 16, bind: 17, grant: 18, revoke: 19, revoked: 20, spans: 21, taken: 22, declined: 23, withdraw: 24,
   hello: 32, welcome: 33, ready: 34, probe: 35, offer: 36, ping: 37, pong: 38, health: 39,
   drain: 40, drained: 41, goodbye: 42, begin: 64, more: 65, abort: 66,
 }
@@ -80,9 +80,9 @@ export class RawPeer {
   }
 
   /** Dials and shakes hands. */
-  static async connect(address) {
+  static async connect(address, fields) {
     const peer = await RawPeer.dial(address)
-    await peer.send(hello())
+    await peer.send(hello(fields))
     await peer.next(Type.welcome)
     await peer.send(frame(Type.ready, { body: pack({ regions: [] }) }))
     return peer
@@ -104,6 +104,13 @@ export class RawPeer {
       this.#link.commit(at + piece.length)
     }
     this.#link.flush()
+  }
+
+  /** Resolves to the body of a `grant` frame for the span. */
+  async grant(span) {
+    const { extent } = holdSpan(span, 'The span')
+    const { addr, rkey } = await this.#link.grant(extent, 'r')
+    return grantBody({ addr, rkey, length: BigInt(extent.byteLength), access: 1 })
   }
 
   /** Takes the first frame of a type, or gives undefined if the link ends without one. */

@@ -25,7 +25,7 @@ const COMPATIBILITY = 'test/compatibility/**/*.test.js'
 const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,processes,sizes}',
   'endpoints/{backoff,balancing,keepalive,reconnect,restarts}',
-  'memory/{transfers-delayed,transfers-ended}',
+  'memory/{spans-ended,transfers-delayed,transfers-ended}',
   'streams/{cancellation,flow-control,interleavings}',
   'survival/{default-logger,descriptors,survival}',
 ].map((names) => `test/conformance/${names}.test.js`)

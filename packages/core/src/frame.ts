@@ -1,4 +1,5 @@
 import { ByteView, noMemory } from './byte-view.js'
+import type { MessageBlocks } from './memory/message-blocks.js'
 
 /** Little-endian: u32 length of the body, u8 type, u8 flags, u16 method id, u32 call id. */
 export const frameHeaderBytes = 12
@@ -21,6 +22,10 @@ export const FrameType = {
   grant: 18,
   revoke: 19,
   revoked: 20,
+  spans: 21,
+  taken: 22,
+  declined: 23,
+  withdraw: 24,
 
   hello: 32,
   welcome: 33,
@@ -49,6 +54,8 @@ export const FrameFlag = {
   neverRan: 1,
   /** On a cancel: the caller's deadline passed. */
   deadline: 1,
+  /** On a frame with a payload: it has the spans that were last taken for its call. */
+  spans: 2,
 } as const
 
 export function writeFrameHeader(
@@ -76,6 +83,7 @@ export class Frame {
   end = 0
   /** Whether `memory` holds this frame alone, and is the receiver's to keep. */
   owned = false
+  blocks: MessageBlocks | undefined
 
   get length(): number {
     return this.end - this.start

@@ -3,6 +3,7 @@ import type { ByteView } from './byte-view.js'
 import type { RpcError } from './errors.js'
 import type { Logger } from './logger.js'
 import type { Access, Extent } from './memory/extent.js'
+import type { ForeignMemory } from './memory/pool-memory.js'
 
 export type Transport = 'rdma' | 'shm' | 'tcp'
 
@@ -84,6 +85,8 @@ export interface RemoteMemory {
   readonly chunkBytes: number
   /** How many whole chunks in one direction keep the link busy without starving its messages. */
   readonly chunksInFlight: number
+  /** Only where both ends can use the same memory. */
+  readonly handover?: Handover
   /** 'rw' allows atomics too. The key is usable by the time a frame committed after this is done arrives. */
   grant(extent: Extent, access: Access): LinkGrant | Promise<LinkGrant>
   read(from: RemoteKey, into: Extent): MaybePromise
@@ -94,6 +97,14 @@ export interface RemoteMemory {
   /** Unsigned, 64 bits. Both resolve to the old value. */
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint>
   compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint>
+}
+
+/** Passes memory from one end to the other without a copy. */
+export interface Handover {
+  /** A grant that the peer may keep beyond the end of the link. Until it lets go or exits, `withdraw(false)` waits. */
+  give(extent: Extent): LinkGrant | Promise<LinkGrant>
+  /** What the peer has given. It outlives the link, the peer and its pool. Throws if it cannot be mapped. */
+  keep(key: RemoteKey, byteLength: number, onRelease: () => void): ForeignMemory
 }
 
 export interface LinkStats {

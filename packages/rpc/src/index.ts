@@ -1,11 +1,12 @@
 export type { Access, Block, Code, Span, Transport } from '@rdma-rpc/core'
-export { RpcError } from '@rdma-rpc/core'
+export { isSpan, RpcError } from '@rdma-rpc/core'
 // The inferred type of a contract mentions it, and under pnpm a user's declarations cannot reach its own package.
 export type { StandardSchemaV1 } from '@standard-schema/spec'
 export type {
   Call,
   CallInfo,
   CallOptions,
+  CallWithBlocks,
   Cancellable,
   Channel,
   Client,
@@ -36,6 +37,7 @@ export { connect } from './endpoints/connect.js'
 export { createServer } from './endpoints/server.js'
 export { httpStatus } from './http-status.js'
 export { createPool } from './memory/create-pool.js'
+export { move } from './memory/move.js'
 export { isRegion } from './memory/region.js'
 export { dict, type Infer, type InferInput, list, oneOf, optional, struct } from './schemas.js'
 export { type Topic, topic } from './streams/topic.js'

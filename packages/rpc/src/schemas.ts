@@ -1,5 +1,5 @@
 // The schema language, with its types. They mention regions, which the encodings below do not know.
-import { refuseSurplus } from '@rdma-rpc/core'
+import { type Block, refuseSurplus, type Span } from '@rdma-rpc/core'
 import type { RemoteRegion } from './api/peer.js'
 import {
   type Codec,
@@ -40,6 +40,7 @@ interface FieldTypes {
   'f32[]': Float32Array
   'f64[]': Float64Array
   region: RemoteRegion
+  span: Block
 }
 
 /** A type's name, another schema, `value()` or `bytes()`. */
@@ -49,7 +50,7 @@ type Field = keyof FieldTypes | Payload
 export type Infer<F> = F extends keyof FieldTypes ? FieldTypes[F] : Received<F>
 
 /** What the sender of a payload or a field passes. */
-export type InferInput<F> = F extends keyof FieldTypes ? FieldTypes[F] : Sent<F>
+export type InferInput<F> = F extends 'span' ? Span : F extends keyof FieldTypes ? FieldTypes[F] : Sent<F>
 
 /** A key may be left out if its value may be undefined. */
 type WithOptionalKeys<T> = {
@@ -59,7 +60,7 @@ type WithOptionalKeys<T> = {
   : never
 
 /** Named fields, in code that is generated for them: the fastest payload. A value that does not fit is refused. */
-export function struct<const F extends Record<string, keyof FieldTypes>>(
+export function struct<const F extends Record<string, Exclude<keyof FieldTypes, 'span'>>>(
   fields: F,
   ...surplus: []
 ): Codec<{ -readonly [K in keyof F]: FieldTypes[F[K]] }>

@@ -44,8 +44,9 @@ class BlockExtent implements Extent {
     private readonly start: number,
     readonly byteLength: number,
   ) {
-    this.slab = contents.lease.owner.slab
-    this.offset = contents.lease.range.offset + start
+    const { owner, range, foreign } = contents.lease
+    this.slab = (foreign ?? owner).slab
+    this.offset = (foreign ?? range).offset + start
   }
 
   slice(offset: number, byteLength: number): Extent {
@@ -144,6 +145,11 @@ export function holdSpan(span: unknown, what: string, onRelease?: () => void, on
   )
 }
 
-export function isSpan(candidate: unknown): boolean {
+/** For schemas, as in `z.custom<Span>(isSpan)`. */
+export function isSpan(candidate: unknown): candidate is Span {
   return candidate instanceof PoolSpan
+}
+
+export function isBlock(candidate: unknown): candidate is Block {
+  return candidate instanceof PoolBlock
 }

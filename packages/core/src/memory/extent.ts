@@ -1,3 +1,5 @@
+import type { Block } from './types.js'
+
 export type Access = 'r' | 'w' | 'rw'
 
 /** The memory is freed only once a promise that it returns has settled. */
@@ -25,6 +27,10 @@ export interface Extent {
 /** Keeps a block's memory from being reused, whatever becomes of the block. */
 export interface Hold {
   readonly extent: Extent
+  /** Whether the block is released, and nothing but this hold reaches its memory. */
+  readonly isSole: boolean
+  /** If it is sole, ends the hold and returns a new block that has the same memory. */
+  toBlock(): Block | undefined
   /** Call it once nothing can touch the memory. Further calls do nothing. */
   end(): void
 }

@@ -1,15 +1,22 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { formatBytes } from '../errors.js'
 import type { Logger } from '../logger.js'
-import { BlockContents } from './block.js'
+import { BlockContents, PoolBlock } from './block.js'
 import { Lease, type LeaseOwner } from './lease.js'
-import type { PoolMemory } from './pool-memory.js'
-import { RangeAllocator } from './range-allocator.js'
+import type { BlockMemory, ForeignMemory, PoolMemory } from './pool-memory.js'
+import { type Range, RangeAllocator } from './range-allocator.js'
+import type { Block } from './types.js'
 
 export interface Allocation {
   readonly contents: BlockContents
   /** How many bytes at the start of the block an earlier block may have written. */
   readonly staleBytes: number
+}
+
+export interface Wanted {
+  readonly byteLength: number
+  /** The block takes it over. */
+  readonly foreign: ForeignMemory | undefined
 }
 
 /** A few milliseconds' work, if each has a view to detach. */
@@ -41,27 +48,49 @@ export class LeaseTable implements LeaseOwner {
   take(bytes: number): Allocation | undefined {
     const range = this.ranges.take(bytes)
     if (range === undefined) return undefined
-    const lease = new Lease(this, range, bytes)
-    let contents: BlockContents
+    const staleBytes = this.slab.recycles ? Math.min(bytes, Math.max(0, this.unusedFrom - range.offset)) : 0
     try {
-      contents = new BlockContents(lease, this.slab.memoryFor(range.offset, bytes))
+      return { contents: this.lease(range, bytes, this.slab.memoryFor(range.offset, bytes)), staleBytes }
     } catch (error) {
       this.ranges.give(range)
       throw error
     }
-    this.leases.add(lease)
-    this.forgotten.register(contents, lease, lease)
-    this.peakBytes = Math.max(this.peakBytes, this.usedBytes)
-    const staleBytes = this.slab.recycles ? Math.min(bytes, Math.max(0, this.unusedFrom - range.offset)) : 0
-    this.unusedFrom = Math.max(this.unusedFrom, range.offset + range.size)
-    return { contents, staleBytes }
+  }
+
+  /** All of them, not zeroed, if that leaves a free range of `spareBytes`. Otherwise none. */
+  takeAll(wanted: readonly Wanted[], spareBytes: number): BlockContents[] | undefined {
+    const ranges: Range[] = []
+    let memories: BlockMemory[] | undefined
+    try {
+      for (const { byteLength } of wanted) {
+        const range = this.ranges.take(byteLength)
+        if (range === undefined) return undefined
+        ranges.push(range)
+      }
+      if (spareBytes > 0 && !this.ranges.hasRoom(spareBytes)) return undefined
+      memories = wanted.map(
+        ({ byteLength, foreign }, index) =>
+          foreign?.memory ?? this.slab.memoryFor((ranges[index] as Range).offset, byteLength),
+      )
+    } finally {
+      if (memories === undefined) for (const range of ranges) this.ranges.give(range)
+    }
+    return wanted.map(({ byteLength, foreign }, index) =>
+      this.lease(ranges[index] as Range, byteLength, memories[index] as BlockMemory, foreign),
+    )
   }
 
   reclaim(lease: Lease): void {
-    this.leases.delete(lease)
-    this.forgotten.unregister(lease)
+    this.forget(lease)
     this.ranges.give(lease.range)
+    lease.foreign?.release()
     this.onRoom()
+  }
+
+  renew(lease: Lease): Block {
+    const { range, byteLength } = lease
+    this.forget(lease)
+    return new PoolBlock(this.lease(range, byteLength, this.slab.memoryFor(range.offset, byteLength)))
   }
 
   countHolds(change: 1 | -1): void {
@@ -80,6 +109,21 @@ export class LeaseTable implements LeaseOwner {
       if (this.holds === 0) resolve()
       else this.onLastHoldEnded = resolve
     })
+  }
+
+  private lease(range: Range, bytes: number, memory: BlockMemory, foreign?: ForeignMemory): BlockContents {
+    const lease = new Lease(this, range, bytes, foreign)
+    const contents = new BlockContents(lease, memory)
+    this.leases.add(lease)
+    this.forgotten.register(contents, lease, lease)
+    this.peakBytes = Math.max(this.peakBytes, this.usedBytes)
+    if (foreign === undefined) this.unusedFrom = Math.max(this.unusedFrom, range.offset + range.size)
+    return contents
+  }
+
+  private forget(lease: Lease): void {
+    this.leases.delete(lease)
+    this.forgotten.unregister(lease)
   }
 
   private releaseForgotten(lease: Lease): void {

@@ -1,7 +1,9 @@
 import { RpcError } from '../errors.js'
 import { IdTable } from '../id-table.js'
 import type { Extent, Hold, Slab } from './extent.js'
+import type { ForeignMemory } from './pool-memory.js'
 import type { Range } from './range-allocator.js'
+import type { Block } from './types.js'
 
 /** What a lease needs of its pool. */
 export interface LeaseOwner {
@@ -9,6 +11,8 @@ export interface LeaseOwner {
   /** Called with 1 when a hold begins, and with -1 when it ends. */
   countHolds(change: 1 | -1): void
   reclaim(lease: Lease): void
+  /** In place of `reclaim`: a new block gets the lease's range, as it is. */
+  renew(lease: Lease): Block
 }
 
 /** Holds the ArrayBuffer that user code has of a block. */
@@ -26,6 +30,14 @@ class OpenHold implements Hold {
     readonly onPoolClose: (() => void) | undefined,
   ) {}
 
+  get isSole(): boolean {
+    return this.lease.isLeftTo(this.id)
+  }
+
+  toBlock(): Block | undefined {
+    return this.isSole ? this.lease.renew(this.id) : undefined
+  }
+
   end(): void {
     this.lease.endHold(this.id)
   }
@@ -36,6 +48,8 @@ class OpenHold implements Hold {
  * reaches it. It refers to the block only through open holds, so that a forgotten block can be collected.
  */
 export class Lease {
+  /** Set while the block counts as a call's input. It runs at the release. */
+  stopCounting: (() => void) | undefined
   private releasedBy: 'release' | 'close' | undefined
   private holds: IdTable<OpenHold> | undefined
   private nextHoldId = 0
@@ -46,6 +60,8 @@ export class Lease {
     readonly owner: LeaseOwner,
     readonly range: Range,
     readonly byteLength: number,
+    /** With this the range only counts against the pool, and is never touched. */
+    readonly foreign?: ForeignMemory,
   ) {}
 
   get released(): boolean {
@@ -73,6 +89,18 @@ export class Lease {
     this.owner.countHolds(-1)
   }
 
+  isLeftTo(holdId: number): boolean {
+    const { holds } = this
+    return this.released && this.userBufferOwner === undefined && holds?.size === 1 && holds.get(holdId) !== undefined
+  }
+
+  renew(holdId: number): Block {
+    this.reclaimed = true
+    const block = this.owner.renew(this)
+    this.endHold(holdId)
+    return block
+  }
+
   trackUserBuffer(owner: UserBufferOwner): void {
     this.userBufferOwner = new WeakRef(owner)
   }
@@ -89,6 +117,7 @@ export class Lease {
     if (this.userBufferOwner?.deref()?.detachUserBuffer()) this.userBufferOwner = undefined
     this.tellHolders('onRelease')
     this.reclaimIfUnused()
+    this.stopCounting?.()
   }
 
   closeWithPool(): void {

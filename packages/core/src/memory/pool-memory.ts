@@ -19,6 +19,15 @@ export interface BlockMemory {
   detachUserBuffer(buffer: ArrayBuffer): boolean
 }
 
+/** A range of another process's pool, which a block has in place of memory of its own. */
+export interface ForeignMemory {
+  readonly slab: Slab
+  readonly offset: number
+  readonly memory: BlockMemory
+  /** Call it once, when nothing can touch the range any more. */
+  release(): void
+}
+
 /** The listeners of `Slab.onClose`. */
 export class CloseListeners {
   private readonly entries = new Set<{ listener: CloseListener }>()

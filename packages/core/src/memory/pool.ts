@@ -6,6 +6,7 @@ import type { Logger } from '../logger.js'
 import { checkFlag, checkOptionNames } from '../options.js'
 import { holdSpan, PoolBlock } from './block.js'
 import { type Allocation, LeaseTable } from './lease-table.js'
+import { PoolIntake } from './pool-intake.js'
 import type { PoolMemory } from './pool-memory.js'
 import type { Block } from './types.js'
 
@@ -23,10 +24,18 @@ interface Request {
   failed: boolean
 }
 
+const intakes = new WeakMap<object, PoolIntake>()
+
+/** Undefined for anything but a pool. */
+export function intakeOf(pool: unknown): PoolIntake | undefined {
+  return intakes.get(pool as object)
+}
+
 /** The public `Pool`. It serves allocations strictly in order, so that small ones cannot starve a large one. */
 export class BlockPool {
   readonly #memory: PoolMemory
   readonly #leases: LeaseTable
+  readonly #intake: PoolIntake
   readonly #waiting = new Set<Request>()
   #waits = 0
   #closing: Promise<void> | undefined
@@ -36,6 +45,8 @@ export class BlockPool {
   constructor(memory: PoolMemory, logger: Pick<Logger, 'warn'>) {
     this.#memory = memory
     this.#leases = new LeaseTable(memory, logger, () => this.#serveWaiting())
+    this.#intake = new PoolIntake(this.#leases, () => this.#waiting.size > 0)
+    intakes.set(this, this.#intake)
   }
 
   alloc(bytes: number, options?: CancelOptions & { zero?: boolean }): Promise<Block> {
@@ -89,7 +100,7 @@ export class BlockPool {
 
   stats(): { bytes: number; usedBytes: number; peakBytes: number; waits: number } {
     const { usedBytes, peakBytes } = this.#leases
-    return { bytes: this.#memory.byteLength, usedBytes, peakBytes, waits: this.#waits }
+    return { bytes: this.#memory.byteLength, usedBytes, peakBytes, waits: this.#waits + this.#intake.waits }
   }
 
   close(): Promise<void> {
@@ -105,6 +116,7 @@ export class BlockPool {
     this.#closed = true
     for (const request of this.#waiting) request.reject(poolClosed('allocate from'))
     this.#waiting.clear()
+    this.#intake.close()
     await this.#leases.releaseAll()
     await this.#memory.close()
   }
@@ -122,11 +134,14 @@ export class BlockPool {
   }
 
   #serveWaiting(): void {
-    if (this.#waiting.size === 0) return
-    for (const request of this.#waiting) {
-      if (!this.#serve(request)) return
-      this.#waiting.delete(request)
+    this.#intake.serveResults()
+    if (this.#waiting.size > 0) {
+      for (const request of this.#waiting) {
+        if (!this.#serve(request)) return
+        this.#waiting.delete(request)
+      }
     }
+    this.#intake.serveInputs()
   }
 
   /** Returns false if there is no room yet. */

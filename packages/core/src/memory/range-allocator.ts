@@ -1,6 +1,10 @@
 /** A cache line, and enough for every typed array and for atomics. */
 const blockAlignment = 64
 
+export function alignedSize(bytes: number): number {
+  return Math.ceil(bytes / blockAlignment) * blockAlignment
+}
+
 export interface Range {
   readonly offset: number
   readonly size: number
@@ -27,10 +31,14 @@ export class RangeAllocator {
     if (free === undefined) return undefined
     this.remove(free)
     // Only the last range of all can be shorter than the rounded size.
-    const size = Math.min(free.size, Math.ceil(bytes / blockAlignment) * blockAlignment)
+    const size = Math.min(free.size, alignedSize(bytes))
     if (size < free.size) this.insert({ offset: free.offset + size, size: free.size - size })
     this.usedBytes += size
     return { offset: free.offset, size }
+  }
+
+  hasRoom(bytes: number): boolean {
+    return this.find(bytes) !== undefined
   }
 
   give({ offset, size }: Range): void {

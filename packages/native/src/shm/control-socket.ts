@@ -9,7 +9,9 @@ export interface PacketReceiver {
   /** May throw, for a packet that breaks the protocol. */
   onPacket(packet: Packet): void
   onFault(error: RpcError): void
-  /** The peer has promised to touch no shared memory again, or is dead. The socket has closed itself. */
+  /** Whether it has more to send after the peer's end, and closes the socket itself. */
+  readonly needsSocket?: boolean
+  /** The peer has promised to touch no shared memory again, or is dead. The socket has closed, unless it is needed. */
   onEnd(): void
 }
 
@@ -28,6 +30,7 @@ export class ControlSocket {
   private readonly native = bindings()
   private readonly outbox = new Queue<Outgoing>()
   private closed = false
+  private peerHasEnded = false
 
   constructor(readonly handle: SocketHandle) {
     this.native.socketSetListener(handle, () => {
@@ -53,27 +56,29 @@ export class ControlSocket {
 
   /** Hands the receiver up to `limit` of the packets that have arrived. */
   receive(limit: number): void {
-    for (let count = 0; count < limit && !this.closed; count++) {
+    for (let count = 0; count < limit && !this.closed && !this.peerHasEnded; count++) {
       const bytes = this.native.socketReceive(this.handle)
       if (bytes === undefined) return
       if (bytes.length > 0) {
         this.dispatch(bytes)
       } else {
-        this.close()
+        this.peerHasEnded = true
+        if (this.receiver?.needsSocket === true) this.watch()
+        else this.close()
         this.receiver?.onEnd()
       }
     }
   }
 
-  /** Maps the memory that came with the packet that is being handled. */
-  mapAttachment(byteLength: number): MemfdSlab {
+  /** Maps the memory that came with the packet that is being handled. Only with its descriptor can it be passed on. */
+  mapAttachment(byteLength: number, keepsDescriptor = false): MemfdSlab {
     const fd = this.native.socketTakeAttachment(this.handle)
     if (fd < 0) {
       const why = 'its descriptor did not arrive, as happens at the limit on open files'
       throw new RpcError('RESOURCE_EXHAUSTED', `Cannot map the peer's memory: ${why}. Raise it with \`ulimit -n\`.`)
     }
     const slab = MemfdSlab.adopt(fd, byteLength)
-    slab.closeDescriptor()
+    if (!keepsDescriptor) slab.closeDescriptor()
     return slab
   }
 
@@ -113,12 +118,16 @@ export class ControlSocket {
       }
       this.outbox.shift()
     }
-    this.native.socketWatch(this.handle, true, this.outbox.length > 0)
+    this.watch()
   }
 
   private dropQueued(): void {
     for (const { resolve } of this.outbox.takeAll()) resolve()
-    this.native.socketWatch(this.handle, true, false)
+    this.watch()
+  }
+
+  private watch(): void {
+    this.native.socketWatch(this.handle, !this.peerHasEnded, this.outbox.length > 0)
   }
 }
 

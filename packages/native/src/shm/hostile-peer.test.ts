@@ -162,7 +162,8 @@ test('a peer that scribbles over the rings and the socket loses only its link', 
       await turn()
     }
     hangUp()
-    expect(['INTERNAL', 'UNAVAILABLE']).toContain((await closed).code)
+    // A pool that comes without its descriptor looks like a lack of them.
+    expect(['INTERNAL', 'UNAVAILABLE', 'RESOURCE_EXHAUSTED']).toContain((await closed).code)
     expect(strayBatches).toBe(0)
     free()
   })

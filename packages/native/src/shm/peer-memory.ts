@@ -2,6 +2,7 @@ import { performance } from 'node:perf_hooks'
 import {
   type Direction,
   type Extent,
+  type ForeignMemory,
   type LinkStats,
   type MaybePromise,
   protocolError,
@@ -15,6 +16,7 @@ import { type MappingHandle, MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
 import type { ControlSocket } from './control-socket.js'
 import { chargeSlice, defer, inSlice, sliceHasRoom } from './copy-slices.js'
+import type { KeptBlocks } from './kept-blocks.js'
 import { maxPools } from './protocol.js'
 
 const unreachable = (error: unknown): RpcError => toRpcError(error, 'OUT_OF_RANGE', "Cannot reach the peer's memory")
@@ -32,15 +34,16 @@ export class PeerMemory {
   constructor(
     private readonly socket: ControlSocket,
     private readonly stats: LinkStats,
+    private readonly kept: KeptBlocks,
   ) {}
 
   /** For the packet that is being handled. */
-  add(id: number, byteLength: number): void {
+  add(id: number, byteLength: number, isForGifts: boolean): void {
     if (this.refusal !== undefined) return
     if (this.pools.has(id)) throw protocolError(`it passed pool ${id} twice`)
     if (this.pools.size >= maxPools) throw protocolError(`it passed more than ${maxPools} pools`)
     try {
-      this.pools.set(id, this.socket.mapAttachment(byteLength))
+      this.pools.set(id, this.socket.mapAttachment(byteLength, isForGifts))
     } catch (error) {
       // Any other failure ends the link, so that the next link is passed the pool again.
       if (!(error instanceof RpcError && isSystemError(error.cause))) throw error
@@ -51,7 +54,11 @@ export class PeerMemory {
   remove(id: number): void {
     const pool = this.pools.get(id)
     this.pools.delete(id)
-    if (!(pool instanceof RpcError)) void pool?.close()
+    if (pool instanceof MemfdSlab) this.kept.closeOnceUnused(pool)
+  }
+
+  keep({ rkey, addr }: RemoteKey, byteLength: number, onRelease: () => void): ForeignMemory {
+    return this.kept.add(rkey, this.find(rkey), Number(addr), byteLength, onRelease)
   }
 
   copy(direction: Direction, key: RemoteKey, extent: Extent): MaybePromise {

@@ -12,7 +12,7 @@ test.each([
 })
 
 test('a packet of a later kind is ignored', () => {
-  expect(decodePacket(Buffer.alloc(16, 5))).toBeUndefined()
+  expect(decodePacket(Buffer.alloc(16, 9))).toBeUndefined()
 })
 
 test('the socket and the memory have the name and size that version 1 specifies', () => {

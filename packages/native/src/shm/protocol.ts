@@ -15,11 +15,23 @@ export const outgoingRingOffset = (isListener: boolean): number => stateBytes + 
 export type Packet =
   | { readonly kind: 'welcome'; readonly version: number }
   | { readonly kind: 'refusal'; readonly reason: string }
-  | { readonly kind: 'pool'; readonly id: number; readonly byteLength: number }
+  | { readonly kind: 'pool' | 'giftPool'; readonly id: number; readonly byteLength: number }
   | { readonly kind: 'poolClosed'; readonly id: number }
+  | { readonly kind: 'kept' | 'returned'; readonly id: number; readonly offset: number }
+  | { readonly kind: 'leaving' }
 
 /** A kind's number is its index. Doorbells are sent and received in the addon. */
-const kinds = ['doorbell', 'welcome', 'refusal', 'pool', 'poolClosed'] as const
+const kinds = [
+  'doorbell',
+  'welcome',
+  'refusal',
+  'pool',
+  'poolClosed',
+  'giftPool',
+  'kept',
+  'leaving',
+  'returned',
+] as const
 const headerBytes = 16
 const maxPacketBytes = 1024
 
@@ -27,8 +39,10 @@ export function encodePacket(packet: Packet): Buffer {
   const bytes = Buffer.alloc(packet.kind === 'refusal' ? maxPacketBytes : headerBytes)
   bytes[0] = kinds.indexOf(packet.kind)
   if (packet.kind === 'refusal') return bytes.subarray(0, headerBytes + bytes.write(packet.reason, headerBytes))
+  if (packet.kind === 'leaving') return bytes
   bytes.writeUInt32LE(packet.kind === 'welcome' ? packet.version : packet.id, 4)
-  if (packet.kind === 'pool') bytes.writeBigUInt64LE(BigInt(packet.byteLength), 8)
+  if ('byteLength' in packet) bytes.writeBigUInt64LE(BigInt(packet.byteLength), 8)
+  if ('offset' in packet) bytes.writeBigUInt64LE(BigInt(packet.offset), 8)
   return bytes
 }
 
@@ -43,9 +57,15 @@ export function decodePacket(bytes: Buffer): Packet | undefined {
     case 'refusal':
       return { kind, reason: bytes.toString('utf8', headerBytes) }
     case 'pool':
+    case 'giftPool':
       return { kind, id: number, byteLength: Number(bytes.readBigUInt64LE(8)) }
     case 'poolClosed':
       return { kind, id: number }
+    case 'kept':
+    case 'returned':
+      return { kind, id: number, offset: Number(bytes.readBigUInt64LE(8)) }
+    case 'leaving':
+      return { kind }
     default:
       return undefined
   }

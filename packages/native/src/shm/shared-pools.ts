@@ -47,30 +47,58 @@ class SharedGrant implements LinkGrant {
  */
 export class SharedPools {
   private readonly pools = new Map<Slab, SharedPool>()
+  /** Passed a second time, for blocks that are given away, as the peer keeps the descriptors of these alone. */
+  private readonly giftPools = new Map<Slab, SharedPool>()
   /** The grants that the peer may still use. */
   private readonly open = new IdTable<SharedGrant>()
+  /** The open grants by their place, once the peer has begun to name those that it keeps. */
+  private places: Map<string, Place> | undefined
+  private peerHasLeft = false
   private nextGrantId = 0
   private nextPoolId = 1
   private refusal: RpcError | undefined
-  private onNoneOpen: (() => void) | undefined
 
-  constructor(private readonly socket: ControlSocket) {}
+  constructor(
+    private readonly socket: ControlSocket,
+    /** `isEmpty` or `isSettled` may have turned true. */
+    private readonly onChange: () => void,
+  ) {}
 
-  grant(extent: Extent): LinkGrant | Promise<LinkGrant> {
-    const pool = this.pools.get(extent.slab)
-    return pool?.isSent ? this.openGrant(pool, extent) : this.shareAndGrant(extent)
+  get isEmpty(): boolean {
+    return this.open.size === 0
+  }
+
+  /** Whether the peer can touch nothing but the blocks that it keeps. */
+  get isSettled(): boolean {
+    return this.isEmpty || this.peerHasLeft
+  }
+
+  grant(extent: Extent, isGift: boolean): LinkGrant | Promise<LinkGrant> {
+    const pools = isGift ? this.giftPools : this.pools
+    const pool = pools.get(extent.slab)
+    return pool?.isSent ? this.openGrant(pool, extent) : this.shareAndGrant(extent, pools)
   }
 
   /** Later grants fail with `error`. */
   stop(error: RpcError): void {
     this.refusal ??= error
-    for (const slab of this.pools.keys()) this.forget(slab)
+    for (const pools of [this.pools, this.giftPools]) for (const slab of pools.keys()) forget(slab, pools)
   }
 
-  /** Calls back once the peer can touch none of this end's memory, which may be at once. */
-  whenNoneOpen(listener: () => void): void {
-    if (this.open.size === 0) listener()
-    else this.onNoneOpen = listener
+  /** A block that went back and forth can have several grants, and be kept more than once. */
+  countKept(poolId: number, offset: number, change: 1 | -1): void {
+    this.places ??= placesOf(this.open.all())
+    const place = this.places.get(`${poolId} ${offset}`)
+    if (place === undefined) return
+    place.keepers += change
+    if (place.keepers === 0) for (const grant of place.grants) this.end(grant)
+  }
+
+  /** Ends all grants but those that the peer keeps. */
+  onPeerLeaving(): void {
+    this.peerHasLeft = true
+    for (const grant of this.open.all()) if (!this.places?.get(placeOf(grant))?.keepers) this.end(grant)
+    this.onChange()
   }
 
   onPeerEnd(): void {
@@ -79,12 +107,12 @@ export class SharedPools {
 
   end(grant: SharedGrant): void {
     grant.onEnded()
-    if (this.open.delete(grant.id) && this.open.size === 0) this.onNoneOpen?.()
+    if (this.open.delete(grant.id) && this.isEmpty) this.onChange()
   }
 
-  private async shareAndGrant(extent: Extent): Promise<LinkGrant> {
+  private async shareAndGrant(extent: Extent, pools: Map<Slab, SharedPool>): Promise<LinkGrant> {
     if (this.refusal !== undefined) throw this.refusal
-    const pool = this.pools.get(extent.slab) ?? this.share(extent.slab)
+    const pool = pools.get(extent.slab) ?? this.share(extent.slab, pools)
     await pool.sent
     if (this.refusal !== undefined) throw this.refusal
     pool.isSent = true
@@ -97,32 +125,52 @@ export class SharedPools {
     return grant
   }
 
-  private share(slab: Slab): SharedPool {
+  private share(slab: Slab, pools: Map<Slab, SharedPool>): SharedPool {
     if (!(slab instanceof MemfdSlab)) {
       throw new RpcError('FAILED_PRECONDITION', 'Cannot grant heap memory over shm://. Take the block from a pool.')
     }
-    if (this.pools.size >= maxPools) {
+    if (this.pools.size + this.giftPools.size >= maxPools) {
       const remedy = 'Use fewer and larger pools, or close some.'
       throw new RpcError('RESOURCE_EXHAUSTED', `Cannot share more than ${maxPools} pools with one peer. ${remedy}`)
     }
     const id = this.nextPoolId++
-    const sent = this.socket.send({ kind: 'pool', id, byteLength: slab.byteLength }, slab).catch((cause: unknown) => {
-      this.forget(slab)
+    const kind = pools === this.giftPools ? 'giftPool' : 'pool'
+    const sent = this.socket.send({ kind, id, byteLength: slab.byteLength }, slab).catch((cause: unknown) => {
+      forget(slab, pools)
       const message = `Cannot pass a pool to the peer (${messageOf(cause)}). Raise \`ulimit -n\`, or free some memory.`
       throw new RpcError('RESOURCE_EXHAUSTED', message, { cause })
     })
     const stopWatching = slab.onClose(() => {
-      this.pools.delete(slab)
+      pools.delete(slab)
       // If this is lost, the peer keeps its mapping until the link closes.
       this.socket.send({ kind: 'poolClosed', id }).catch(() => {})
     })
     const pool = { id, sent, isSent: false, stopWatching }
-    this.pools.set(slab, pool)
+    pools.set(slab, pool)
     return pool
   }
+}
 
-  private forget(slab: Slab): void {
-    this.pools.get(slab)?.stopWatching()
-    this.pools.delete(slab)
+function forget(slab: Slab, pools: Map<Slab, SharedPool>): void {
+  pools.get(slab)?.stopWatching()
+  pools.delete(slab)
+}
+
+interface Place {
+  readonly grants: SharedGrant[]
+  keepers: number
+}
+
+function placeOf({ rkey, addr }: SharedGrant): string {
+  return `${rkey} ${addr}`
+}
+
+function placesOf(grants: readonly SharedGrant[]): Map<string, Place> {
+  const places = new Map<string, Place>()
+  for (const grant of grants) {
+    const place = places.get(placeOf(grant)) ?? { grants: [], keepers: 0 }
+    place.grants.push(grant)
+    places.set(placeOf(grant), place)
   }
+  return places
 }

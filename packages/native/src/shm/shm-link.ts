@@ -2,6 +2,7 @@ import {
   ByteView,
   type Direction,
   type Extent,
+  type Handover,
   type Link,
   type LinkGrant,
   type LinkReceiver,
@@ -16,6 +17,7 @@ import {
 import type { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
 import type { ControlSocket, PacketReceiver } from './control-socket.js'
+import { KeptBlocks } from './kept-blocks.js'
 import { PeerMemory } from './peer-memory.js'
 import { maxBatchBytes, outgoingRingOffset, type Packet, ringBytes } from './protocol.js'
 import { SharedPools } from './shared-pools.js'
@@ -48,12 +50,17 @@ export class ShmLink implements Link, PacketReceiver {
   readonly sendMemory: ByteView
   readonly chunkBytes = 2 ** 20
   readonly chunksInFlight = 2
+  readonly handover: Handover = {
+    give: (extent) => this.grants.grant(extent, true),
+    keep: (key, byteLength, onRelease) => this.peerMemory.keep(key, byteLength, onRelease),
+  }
 
   private readonly native = bindings()
   private readonly socket: ControlSocket
   private readonly memory: MemfdSlab
   private readonly inbox: ByteView
   private readonly grants: SharedPools
+  private readonly kept: KeptBlocks
   private readonly peerMemory: PeerMemory
   private readonly channel: number
   /** The open batch is from `batchStart` to `cursor`, and may grow to `limit`. */
@@ -67,6 +74,7 @@ export class ShmLink implements Link, PacketReceiver {
   private failure: RpcError | undefined
   private sending = true
   private closing: Promise<void> | undefined
+  private onSettled: (() => void) | undefined
 
   constructor({ address, socket, memory, isListener, poll }: ShmLinkParts) {
     this.address = address
@@ -74,11 +82,16 @@ export class ShmLink implements Link, PacketReceiver {
     this.memory = memory
     this.inbox = sharedInbox ??= new ByteView(Buffer.allocUnsafeSlow(maxBatchBytes))
     this.sendMemory = new ByteView(memory.bytes(outgoingRingOffset(isListener), ringBytes))
-    this.grants = new SharedPools(socket)
-    this.peerMemory = new PeerMemory(socket, this.counters)
+    this.grants = new SharedPools(socket, () => this.continueClosing())
+    this.kept = new KeptBlocks(socket)
+    this.peerMemory = new PeerMemory(socket, this.counters, this.kept)
     this.channel = this.native.channelOpen(socket.handle, memory.mapping, isListener, poll, window, this.inbox.bytes)
     this.openBatch()
     socket.receiver = this
+  }
+
+  get needsSocket(): boolean {
+    return !this.kept.isEmpty
   }
 
   start(receiver: LinkReceiver): void {
@@ -114,7 +127,7 @@ export class ShmLink implements Link, PacketReceiver {
   }
 
   grant(extent: Extent): LinkGrant | Promise<LinkGrant> {
-    return this.grants.grant(extent)
+    return this.grants.grant(extent, false)
   }
 
   read(from: RemoteKey, into: Extent): MaybePromise {
@@ -154,9 +167,15 @@ export class ShmLink implements Link, PacketReceiver {
   }
 
   onPacket(packet: Packet): void {
-    if (packet.kind === 'pool') this.peerMemory.add(packet.id, packet.byteLength)
-    else if (packet.kind === 'poolClosed') this.peerMemory.remove(packet.id)
-    else throw protocolError(`it sent a ${packet.kind} on an open link`)
+    const { kind } = packet
+    if (kind === 'pool' || kind === 'giftPool') this.peerMemory.add(packet.id, packet.byteLength, kind === 'giftPool')
+    else if (kind === 'poolClosed') this.peerMemory.remove(packet.id)
+    else if (kind === 'kept') this.grants.countKept(packet.id, packet.offset, 1)
+    else if (kind === 'returned') this.grants.countKept(packet.id, packet.offset, -1)
+    else if (kind === 'leaving') {
+      this.onFault(this.peerClosed())
+      this.grants.onPeerLeaving()
+    } else throw protocolError(`it sent a ${kind} on an open link`)
   }
 
   onFault(error: RpcError): void {
@@ -168,10 +187,12 @@ export class ShmLink implements Link, PacketReceiver {
   }
 
   onEnd(): void {
-    this.onFault(
-      new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection, or its process ended.`),
-    )
+    this.onFault(this.peerClosed())
     this.grants.onPeerEnd()
+  }
+
+  private peerClosed(): RpcError {
+    return new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection, or its process ended.`)
   }
 
   private deliver(length: number): void {
@@ -224,13 +245,28 @@ export class ShmLink implements Link, PacketReceiver {
     return new Promise((resolve) => {
       const linger = setTimeout(resolve, Math.min(lingerMs, maxKeepAliveMs))
       const keepAlive = setTimeout(() => this.socket.unref(), maxKeepAliveMs)
-      this.socket.shutdown()
-      this.grants.whenNoneOpen(() => {
+      this.onSettled = () => {
         clearTimeout(linger)
         clearTimeout(keepAlive)
-        this.socket.close()
+        this.socket.unref()
         resolve()
-      })
+      }
+      const shutDown = (): void => {
+        this.socket.shutdown()
+        this.continueClosing()
+      }
+      if (this.kept.isEmpty) shutDown()
+      else {
+        this.kept.leave(shutDown)
+        this.continueClosing()
+      }
     })
+  }
+
+  /** Blocks that have changed hands keep the socket open, but neither `close` nor the process waits for them. */
+  private continueClosing(): void {
+    if (this.onSettled === undefined || !this.grants.isSettled) return
+    this.onSettled()
+    if (this.grants.isEmpty && this.kept.isEmpty) this.socket.close()
   }
 }

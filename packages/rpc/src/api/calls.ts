@@ -1,6 +1,6 @@
-import type { Code, RpcError } from '@rdma-rpc/core'
+import type { Block, Code, RpcError } from '@rdma-rpc/core'
 import type { ChannelMethod, Errors, Method, OnewayMethod, Service, Streamed } from '../contract/contract.js'
-import type { Received, Sent } from '../encoding/index.js'
+import type { Received, Sent, SpansIn } from '../encoding/index.js'
 // biome-ignore lint/suspicious/noImportCycles: the public types name each other: a call has a peer, which makes calls
 import type { Peer } from './peer.js'
 
@@ -69,9 +69,20 @@ export interface Call<E extends Errors = NoErrors, Auth = unknown> extends CallI
   readonly peer: Peer<Auth>
   /** Runs once the call is over and nothing borrows its result: the place to release a block. */
   onEnd(listener: () => void): void
+  /** Takes over a block of the input, which is then not released with the call. Returns it. */
+  keep?(block: Block): Block
   /** `code` defaults to FAILED_PRECONDITION. */
   error<K extends keyof E & string>(reason: K, data: Sent<E[K]>, code?: Code): RpcError
 }
+
+/** The call of a method whose input holds spans. */
+export interface CallWithBlocks<E extends Errors = NoErrors, Auth = unknown> extends Call<E, Auth> {
+  keep(block: Block): Block
+}
+
+type CallFor<I, E extends Errors, Auth> = [SpansIn<Received<I extends Streamed<infer P> ? P : I>>] extends [never]
+  ? Call<E, Auth>
+  : CallWithBlocks<E, Auth>
 
 export type Client<S extends Service> = {
   readonly [K in keyof S['methods']]: S['methods'][K] extends Method<infer I, infer O>
@@ -85,11 +96,11 @@ export type Client<S extends Service> = {
 
 export type Handlers<S extends Service, Auth = unknown> = {
   [K in keyof S['methods']]: S['methods'][K] extends Method<infer I, infer O, infer E>
-    ? (input: Take<I>, call: Call<E, Auth>) => Awaitable<Give<O>>
+    ? (input: Take<I>, call: CallFor<I, E, Auth>) => Awaitable<Give<O>>
     : S['methods'][K] extends OnewayMethod<infer I>
-      ? (input: Received<I>, call: Call<NoErrors, Auth>) => Awaitable<void>
+      ? (input: Received<I>, call: CallFor<I, NoErrors, Auth>) => Awaitable<void>
       : S['methods'][K] extends ChannelMethod<infer I, infer O>
-        ? (channel: Channel<Sent<O>, Received<I>>, call: Call<NoErrors, Auth>) => Awaitable<void>
+        ? (channel: Channel<Sent<O>, Received<I>>, call: CallFor<I, NoErrors, Auth>) => Awaitable<void>
         : never
 }
 

@@ -3,6 +3,7 @@ import type { Access, Logger, PollMode, RdmaOptions, Span } from '@rdma-rpc/core
 import type { Service } from '../contract/contract.js'
 import type { Awaitable, Cancellable, Client, Handlers, Metadata, Middleware, MiddlewareCall } from './calls.js'
 import type { CloseOptions, Peer } from './peer.js'
+import type { Pool } from './pool.js'
 
 export type Exposed = Record<string, { span: Span; access: Access }>
 
@@ -26,6 +27,8 @@ export interface Stats {
 export interface EndpointOptions<Auth = unknown> {
   /** Regions whose address and rkey each peer receives during connect, after authentication. */
   expose?: Exposed | ((peer: Peer<Auth>) => Awaitable<Exposed>)
+  /** Where the spans that peers send arrive, as blocks. Without it a call that brings one fails. */
+  pool?: Pool
   /** Runs around every call that this endpoint makes or serves, outermost first. */
   use?: Middleware<MiddlewareCall>[]
   /** A pino logger fits. Default: warnings and errors on standard error. */

@@ -1,7 +1,8 @@
 import type { AsyncResource } from 'node:async_hooks'
-import { type Follower, Followers, type Following, invalid, type RpcError } from '@rdma-rpc/core'
+import { type Follower, Followers, type Following, invalid, type MessageBlocks, type RpcError } from '@rdma-rpc/core'
 import type { Metadata, MiddlewareCall } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
+import type { Moves } from '../memory/move.js'
 import { forkContext } from '../support/callbacks.js'
 import type { ChainedCall, Outcome } from './middleware.js'
 
@@ -14,6 +15,10 @@ export abstract class CallRecord implements ChainedCall {
   declare cancelledBy: RpcError | undefined
   declare metadata: Metadata | undefined
   declare replyMetadata: Metadata | undefined
+  /** What came with the single input or output that this side receives. */
+  declare blocks: MessageBlocks | undefined
+  /** What was moved in the one that it sends. */
+  declare protected moves: Moves | undefined
   declare protected output: unknown
   /** Who hears of the core's end: the innermost middleware, or else this record. Set while the core runs. */
   declare protected outcome: Outcome | undefined
@@ -27,6 +32,8 @@ export abstract class CallRecord implements ChainedCall {
     this.cancelledBy = undefined
     this.metadata = undefined
     this.replyMetadata = undefined
+    this.blocks = undefined
+    this.moves = undefined
     this.output = undefined
     this.outcome = undefined
     this.followers = undefined

@@ -1,8 +1,18 @@
 import { type InspectOptions, inspect } from 'node:util'
-import { type Code, type Follower, type Following, followCancellation, msUntil, RpcError } from '@rdma-rpc/core'
+import {
+  type Block,
+  type Code,
+  type Follower,
+  type Following,
+  followCancellation,
+  msUntil,
+  type PoolIntake,
+  RpcError,
+} from '@rdma-rpc/core'
 import type { Call, CallInfo, Metadata, MiddlewareCall } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import { declareError, type Errors } from '../contract/contract.js'
+import { keepBlock } from '../memory/incoming-spans.js'
 import type { CallRecord } from './call-record.js'
 
 export interface ViewedCall extends CallRecord {
@@ -79,6 +89,7 @@ export class CallView implements MiddlewareCall {
 
 export interface ViewedIncomingCall extends ViewedCall {
   readonly peer: Peer
+  readonly host: { readonly settings: { readonly intake: PoolIntake | undefined } }
   onEnd(listener: () => void): void
 }
 
@@ -100,6 +111,10 @@ export class HandlerCallView extends CallView implements Call<Errors> {
 
   get onEnd(): (listener: () => void) => void {
     return (listener) => this.#call.onEnd(listener)
+  }
+
+  get keep(): (block: Block) => Block {
+    return (block) => keepBlock(block, this.#call.blocks, this.#call.host.settings.intake)
   }
 
   get error(): (reason: string, data: unknown, code?: Code) => RpcError {

@@ -46,7 +46,7 @@ export class Callee {
     const { running } = this
     const { callId } = frame
     const method = this.methods.get(frame.methodId)
-    const cost = callId === 0 ? running.onewayWindow.arrive(frame.length) : 0
+    const cost = callId === 0 ? running.onewayWindow.arrive(frame) : 0
     if (method instanceof Refusal) {
       this.refuse(method, callId, cost)
       return

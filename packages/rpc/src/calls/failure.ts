@@ -3,6 +3,7 @@ import { declareError } from '../contract/contract.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { shorten, whyUnsendable } from '../encoding/faults.js'
 import type { MessageSource } from '../encoding/index.js'
+import { claimMoves } from '../memory/move.js'
 import { isMeantForPeer, publicCode } from '../support/nested-errors.js'
 import { capture, noBody, withoutBorrowing } from '../wire/encoded.js'
 import { asPrefix, encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
@@ -57,6 +58,7 @@ export function sendFailure(host: CallHost, callId: number, error: RpcError, spe
   const fields = errorFields(code, messageOf(error))
   let data = noBody
   if (declared !== undefined) {
+    claimMoves(error.data)?.discard()
     try {
       data = withoutBorrowing(capture(declared.encoding, error.data, outbox.maxDepth))
       outbox.check(data)

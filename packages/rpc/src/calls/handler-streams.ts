@@ -1,5 +1,6 @@
 import { type Frame, FrameType, type RpcError } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { claimMoves, type Moves } from '../memory/move.js'
 import { ChannelStream } from '../streams/channel-stream.js'
 import { ItemSender } from '../streams/item-sender.js'
 import { ItemStream, type StreamOwner } from '../streams/item-stream.js'
@@ -23,6 +24,8 @@ export class HandlerStreams implements StreamOwner {
   private items: ItemStream | undefined
   private readonly sender: ItemSender | undefined
   private isAccepted = false
+  /** Of a source that is an array or the like, and so may never be read to its end. */
+  private moves: Moves | undefined
 
   constructor(
     private readonly call: StreamedCall,
@@ -86,6 +89,12 @@ export class HandlerStreams implements StreamOwner {
     this.sender?.window.close(error)
   }
 
+  /** The call is over, and its handler has finished. */
+  releaseUnread(): void {
+    this.items?.releaseUnread()
+    this.moves?.discard()
+  }
+
   abort(error: RpcError): void {
     this.call.abort(error)
   }
@@ -120,6 +129,7 @@ export class HandlerStreams implements StreamOwner {
   private stream(result: unknown, sender: ItemSender): Promise<void> {
     const { call, host } = this
     let source: Source
+    this.moves = claimMoves(result)
     try {
       source = checkSource(result, 'It')
     } catch (cause) {

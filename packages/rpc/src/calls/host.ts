@@ -1,4 +1,4 @@
-import type { Logger } from '@rdma-rpc/core'
+import type { Logger, PoolIntake } from '@rdma-rpc/core'
 import type { Peer } from '../api/peer.js'
 import type { MessageSource } from '../encoding/index.js'
 import type { StreamHost } from '../streams/host.js'
@@ -26,6 +26,7 @@ export interface CallEndpoint {
 /** What a call uses of its connection. */
 export interface CallHost extends StreamHost {
   readonly endpoint: CallEndpoint
+  readonly settings: StreamHost['settings'] & { readonly intake: PoolIntake | undefined }
   readonly peer: Peer
   readonly address: string
   readonly logger: Logger

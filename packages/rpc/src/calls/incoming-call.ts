@@ -12,6 +12,7 @@ import {
 } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
+import { claimMoves } from '../memory/move.js'
 import { bindToContext, forkContext, runListener } from '../support/callbacks.js'
 import { isThenable } from '../support/promises.js'
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
@@ -38,7 +39,7 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
   readonly view = new HandlerCallView(this)
   deadline = Infinity
   watchIndex = -1
-  private readonly host: CallHost
+  readonly host: CallHost
   private readonly prefix: CallPrefix | undefined
   private sentMetadata: Metadata | undefined
   private streams: HandlerStreams | undefined
@@ -69,6 +70,7 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
       if (this.prefix.timeoutMs > 0) this.deadline = running.arrivalTime + this.prefix.timeoutMs
     }
     const windowBytes = this.prefix?.streamWindowBytes
+    this.blocks = frame?.blocks?.claim()
     running.count(this, 1)
     this.host.endpoint.counts.calls++
     if (spec.streamsInput || spec.streamsOutput) this.streams = new HandlerStreams(this, this.host, windowBytes)
@@ -104,6 +106,7 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
   }
 
   override writeOutput(output: unknown): void {
+    this.moves = claimMoves(output)?.and(this.moves) ?? this.moves
     super.writeOutput(output)
     this.captured = undefined
   }
@@ -289,6 +292,7 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
 
   private onResult(result: unknown): void {
     const { spec, host } = this
+    this.moves = claimMoves(result)?.and(this.moves) ?? this.moves
     this.onHandlerSettled()
     const outcome = this.takeOutcome()
     if (outcome === undefined) return
@@ -341,6 +345,9 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
   /** The call is over, and its handler has finished. */
   private release(): void {
     if (this.id === 0) this.running.onewayWindow.consume(this.cost)
+    this.blocks?.release()
+    this.moves?.discard()
+    this.streams?.releaseUnread()
   }
 
   private hasEnded(): RpcError {

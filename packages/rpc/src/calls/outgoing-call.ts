@@ -2,6 +2,7 @@ import { Cancellation, type Frame, FrameFlag, FrameType, msUntil, RpcError } fro
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { claimMoves } from '../memory/move.js'
 import type { QueuedItem } from '../streams/send-window.js'
 import { bindToContext, runListener } from '../support/callbacks.js'
 import { fromCall } from '../support/nested-errors.js'
@@ -72,6 +73,7 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     if (spec.streamsInput || spec.streamsOutput) this.streams = new CallerStreams(this, settings.logger)
     const returned = spec.streamsOutput && spec.shape !== 'channel' ? this.streams?.output : this.createPromise()
     counts.calls++
+    this.moves = claimMoves(this.argument)
     try {
       this.streams?.takeSource(this.argument)
       if (spec.streamsInput) this.body = noBody
@@ -141,6 +143,7 @@ export class OutgoingCall extends CallRecord implements OpenCall {
 
   fail(thrown: unknown): void {
     if (!this.end(true)) return
+    this.blocks?.release()
     // Middleware can throw while the call is still under way.
     const outcome = this.takeOutcome()
     if (outcome !== undefined) {
@@ -287,6 +290,7 @@ export class OutgoingCall extends CallRecord implements OpenCall {
 
   private onReply(frame: Frame): void {
     this.endAttempt(undefined)
+    if (!this.spec.streamsOutput) this.blocks = frame.blocks?.claim()
     const result = this.spec.streamsOutput ? noResult : (this.reader as PayloadReader).read(frame)
     if (result instanceof Promise) result.then((checked) => this.onAnswer(checked))
     else this.onAnswer(result)
@@ -307,6 +311,7 @@ export class OutgoingCall extends CallRecord implements OpenCall {
   private onAnswer(answer: Checked): void {
     if (this.onMetadata !== undefined && !this.hasReplyMetadata && this.outcome !== undefined) this.onReplyMetadata({})
     const outcome = this.takeOutcome()
+    if (answer.error !== undefined) this.blocks?.release()
     if (answer.error !== undefined) outcome?.fail(answer.error)
     else if (outcome !== undefined) {
       this.output = answer.value
@@ -324,8 +329,8 @@ export class OutgoingCall extends CallRecord implements OpenCall {
 
   /** Returns whether another attempt follows. A region is valid on its own connection only. */
   private retry(error: RpcError, neverRan: boolean, hasLostConnection: boolean): boolean {
-    if (this.outcome === undefined || this.body?.home !== undefined || this.streams?.isRepeatable === false)
-      return false
+    const isSpent = this.streams?.isRepeatable === false || this.moves?.haveLeft === true
+    if (this.outcome === undefined || this.body?.home !== undefined || isSpent) return false
     this.retries ??= new Retries(this.router, this.spec, false)
     const pause = this.retries.afterFailure(error, neverRan, hasLostConnection)
     if (pause !== undefined) this.attemptAfter(pause)
@@ -366,6 +371,7 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     this.router.endpoint.counts.end(failed)
     this.cancellation?.stop()
     this.streams?.close()
+    this.moves?.discard()
     return true
   }
 

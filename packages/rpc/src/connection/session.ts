@@ -1,6 +1,7 @@
 import {
   type ByteView,
   type Frame,
+  FrameFlag,
   FrameType,
   firstOptionalFrameType,
   keepOutOfLogs,
@@ -9,16 +10,20 @@ import {
   type Logger,
   protocolError,
   RpcError,
+  type Span,
   toRpcError,
 } from '@rdma-rpc/core'
 import { Callee, type ServingEndpoint } from '../calls/callee.js'
 import { Caller } from '../calls/caller.js'
+import { IncomingSpans } from '../memory/incoming-spans.js'
+import { OutgoingSpans } from '../memory/outgoing-spans.js'
 import { OwnGrants } from '../memory/own-grants.js'
 import { PeerGrants } from '../memory/peer-grants.js'
 import { readRegion } from '../memory/region.js'
 import { BufferBudget } from '../streams/host.js'
 import { encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type FrameHandler, Inbox } from '../wire/inbox.js'
+import { carriesPayload, type Message } from '../wire/message.js'
 import { Outbox, type OutboxOwner } from '../wire/outbox.js'
 import { noTerms, type Terms } from '../wire/terms.js'
 import { Drain } from './drain.js'
@@ -75,6 +80,8 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
   onPong: ((id: number) => void) | undefined
   closedBy: RpcError | undefined
   private drain: Drain | undefined
+  private outgoingSpans: OutgoingSpans | undefined
+  private incomingSpans: IncomingSpans | undefined
   private resolveClosed!: (done: Promise<void>) => void
 
   constructor(
@@ -152,7 +159,9 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
   onFrame(frame: Frame): void {
     const { type, callId } = frame
     const isOurs = (callId & 1) === this.sideBit
-    if (type === FrameType.call) {
+    if ((frame.flags & FrameFlag.spans) !== 0 && carriesPayload(type) && this.terms.features.has('spans')) {
+      this.onSpanFrame(frame)
+    } else if (type === FrameType.call) {
       if (isOurs || callId < 2) throw protocolError(`it may not open a call with the id ${callId}`)
       this.callee.onCall(frame)
     } else if (type === FrameType.oneway) {
@@ -162,6 +171,16 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     else if (callId === 0) this.caller.onOnewayFrame(frame)
     else if (isOurs) this.caller.onFrame(frame)
     else this.callee.onFrame(frame)
+  }
+
+  offerSpans(message: Message, spans: readonly Span[]): void {
+    this.outgoingSpans ??= new OutgoingSpans(this.grants)
+    this.outgoingSpans.offer(message, spans)
+  }
+
+  roleOf(callId: number): 'input' | 'result' | undefined {
+    if (callId === 0 || (callId & 1) !== this.sideBit) return 'input'
+    return this.caller.calls.get(callId) === undefined ? undefined : 'result'
   }
 
   /** What reading the peer's frames threw. */
@@ -210,9 +229,20 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     else if (type === FrameType.drain) this.beginDrain().onPeerClosing()
     else if (type === FrameType.drained && this.drain !== undefined) this.drain.onPeerDrained()
     else if (type === FrameType.goodbye) this.onGoodbye(readError(Fields.of(frame)))
-    else if (type < firstOptionalFrameType) {
+    else if (type >= FrameType.spans && type <= FrameType.withdraw && this.terms.features.has('spans')) {
+      this.onSpanFrame(frame)
+    } else if (type < firstOptionalFrameType) {
       throw protocolError(`a frame of type ${type} is not expected here`)
     }
+  }
+
+  private onSpanFrame(frame: Frame): void {
+    const { type } = frame
+    this.incomingSpans ??= new IncomingSpans(this)
+    if (type === FrameType.taken || type === FrameType.declined) this.outgoingSpans?.onAnswer(frame)
+    else if (type === FrameType.spans) this.incomingSpans.onOffer(frame)
+    else if (type === FrameType.withdraw) this.incomingSpans.onWithdraw(frame.callId)
+    else this.incomingSpans.deliver(frame)
   }
 
   private onHealth(health: Health): void {
@@ -248,6 +278,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     // Routers first, so that nothing which a failing call sets off is sent here.
     this.notify()
     this.grants.close()
+    this.incomingSpans?.close()
     this.caller.close(error)
     this.callee.close(error, isOurChoice)
     this.endpoint.onSessionEnded(this)

@@ -1,4 +1,4 @@
-import type { LinkOptions } from '@rdma-rpc/core'
+import type { LinkOptions, PoolIntake } from '@rdma-rpc/core'
 import type { EndpointOptions } from '../api/endpoints.js'
 
 export type Limits = Required<
@@ -17,5 +17,7 @@ export type Limits = Required<
 
 /** The options that a connection uses, checked and with their defaults. */
 export interface ConnectionSettings extends Readonly<Limits>, LinkOptions {
+  /** Of the option `pool`. */
+  readonly intake: PoolIntake | undefined
   readonly expose: NonNullable<EndpointOptions['expose']>
 }

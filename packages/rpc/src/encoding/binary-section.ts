@@ -1,6 +1,6 @@
 // Binary values and regions follow the head of a message. Every encoding hands them to these two classes, which alone
 // decide what is copied, borrowed or shared.
-import type { ByteView } from '@rdma-rpc/core'
+import { type Block, type ByteView, invalid, type Span } from '@rdma-rpc/core'
 import { type ArrayKind, copyBytes, paddingAfter, rangeOf, totalBytes } from './binary.js'
 import { borrowAboveBytes, type MessageSink, type MessageSource, regionReferenceBytes } from './encoding.js'
 import { cannotSend, malformed } from './faults.js'
@@ -14,6 +14,7 @@ export class BinaryWriter {
   private readonly alignments: number[] = []
   private pieceBytes = 0
   private borrows = false
+  private spans: Span[] | undefined
 
   /** The piece starts at a multiple of `alignment`, at most 8, within the message. Returns its length. */
   add(piece: Uint8Array, alignment: number): number {
@@ -27,6 +28,15 @@ export class BinaryWriter {
 
   addRegion(region: object, alignment: number, sink: MessageSink): number {
     return this.add(sink.referTo(region), alignment)
+  }
+
+  /** It adds no bytes to the message. Returns its length. */
+  addSpan(span: Span, sink: MessageSink): number {
+    if (sink.attachSpans === undefined) throw invalid('a span can travel only in a call.')
+    if (span.byteLength === 0) throw invalid('it is an empty span, and a block has at least one byte.')
+    this.spans ??= []
+    this.spans.push(span)
+    return span.byteLength
   }
 
   /** Sends `head` and the pieces as one message. All is copied now, but for pieces over `borrowAboveBytes`. */
@@ -45,8 +55,9 @@ export class BinaryWriter {
       if (piece.length > 0) parts.push(piece)
       length += padding + piece.length
     }
-    if (this.borrows) sink.commitParts(joinCopied(parts, head.length))
+    if (this.borrows || this.spans !== undefined) sink.commitParts(joinCopied(parts, head.length))
     else copyInto(sink, parts, length)
+    if (this.spans !== undefined) sink.attachSpans?.(this.spans)
   }
 }
 
@@ -116,6 +127,12 @@ export class BinaryReader {
   region(length: number, alignment: number): object {
     if (length !== regionReferenceBytes) throw badPiece()
     return this.source.regionAt(this.memory, this.take(length, alignment))
+  }
+
+  block(length: number): Block {
+    const block = this.source.nextBlock?.()
+    if (block?.byteLength !== length) throw malformed('it names a span that did not come with it')
+    return block
   }
 
   finish(): void {

@@ -60,7 +60,7 @@ export function copyRange(from: ByteView, start: number, length: number, to: Byt
   for (; done < length; done++) target.setUint8(at + done, source.getUint8(start + done))
 }
 
-export function totalBytes(parts: readonly Uint8Array[]): number {
+export function totalBytes(parts: readonly { readonly byteLength: number }[]): number {
   let total = 0
   for (const part of parts) total += part.byteLength
   return total

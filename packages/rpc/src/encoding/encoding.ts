@@ -1,4 +1,4 @@
-import type { ByteView } from '@rdma-rpc/core'
+import type { Block, ByteView, Span } from '@rdma-rpc/core'
 
 /** A binary value larger than this is borrowed from the user, not copied. */
 export const borrowAboveBytes = 64 * 1024
@@ -42,6 +42,8 @@ export interface MessageSink {
   commit(end: number): void
   /** Takes a message in pieces. Those up to `borrowAboveBytes` must never change again; larger ones are borrowed. */
   commitParts(parts: Uint8Array[]): void
+  /** After `commitParts`: the message's spans, in the order in which it names them. Missing where none can travel. */
+  attachSpans?(spans: readonly Span[]): void
   /** Returns `regionReferenceBytes` that stand for a region. Throws if it cannot travel on this connection. */
   referTo(region: object): Uint8Array
 }
@@ -50,6 +52,8 @@ export interface MessageSource {
   readonly maxDepth: number
   /** Turns the `regionReferenceBytes` at `offset` into a region. */
   regionAt(memory: ByteView, offset: number): object
+  /** The next of the blocks that the message's spans have become. */
+  nextBlock?(): Block | undefined
 }
 
 /** Regions extend this class, so that an encoding can tell one without knowing the memory layer. */

@@ -4,6 +4,7 @@ import { type BuiltInEncoding, type Codec, encodingOf } from './codec.js'
 import type { Description, Encoding } from './encoding.js'
 import { describeValue } from './faults.js'
 import { valueEncoding } from './msgpack/value-encoding.js'
+import type { Arrived, SpansIn, WithBlocks } from './span-types.js'
 
 export type { Codec }
 
@@ -20,9 +21,11 @@ export type Sent<P> = P extends StandardSchemaV1
     ? In
     : never
 
-/** What the receiver of a payload gets. */
+/** What the receiver of a payload gets. A library's schema has one type for a span on both ends, unlike `value()`. */
 export type Received<P> = P extends StandardSchemaV1
-  ? StandardSchemaV1.InferOutput<P>
+  ? keyof P extends '~standard'
+    ? StandardSchemaV1.InferOutput<P>
+    : Arrived<StandardSchemaV1.InferOutput<P>>
   : P extends Codec<never, infer Out>
     ? Out
     : never
@@ -49,8 +52,12 @@ const anyValue: StandardSchemaV1 = Object.freeze({
 
 /** MessagePack, typed at compile time only. */
 export function value(): StandardSchemaV1<void>
+// An overload, so that `T` stays `T` in generic code, where no conditional type would resolve.
+export function value<T>(
+  ...onlyWithSpans: [SpansIn<T>] extends [never] ? [never] : []
+): StandardSchemaV1<T, WithBlocks<T>>
 export function value<T>(): StandardSchemaV1<T>
-export function value(...surplus: []): StandardSchemaV1 {
+export function value(...surplus: never[]): StandardSchemaV1 {
   refuseSurplus('value()', surplus, 'It validates nothing: use the schema itself as the payload')
   return anyValue
 }

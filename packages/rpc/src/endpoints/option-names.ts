@@ -3,6 +3,7 @@ import type { BalanceOptions, EndpointOptions, ServerOptions } from '../api/endp
 
 export const endpointOptionNames: OptionNames<EndpointOptions> = {
   expose: true,
+  pool: true,
   use: true,
   logger: true,
   maxMessageBytes: true,

@@ -1,4 +1,4 @@
-import { checkInteger, checkOptionNames, checkRdmaOptions, invalid, longestTimerMs } from '@rdma-rpc/core'
+import { checkInteger, checkOptionNames, checkRdmaOptions, intakeOf, invalid, longestTimerMs } from '@rdma-rpc/core'
 import type { EndpointOptions } from '../api/endpoints.js'
 import type { KeepaliveSettings } from '../connection/keepalive.js'
 import type { ConnectionSettings, Limits } from '../connection/settings.js'
@@ -42,10 +42,15 @@ export function checkSettings(options: EndpointOptions): Settings {
   if (!Array.isArray(use) || !use.every((middleware) => typeof middleware === 'function')) {
     throw invalid('use must be an array of middleware functions.')
   }
+  const intake = intakeOf(options.pool)
+  if (options.pool !== undefined && intake === undefined) {
+    throw invalid('pool must be a pool, as in { pool: await createPool({ bytes }) }.')
+  }
   // On every link, so that a mistake does not wait for the first host with a card.
   checkRdmaOptions(rdma)
   return {
     ...limits,
+    intake,
     expose: typeof expose === 'function' ? expose : checkExposed(expose),
     use: [...use],
     poll: checkChoice('poll', poll, ['adaptive', 'busy', 'event']),

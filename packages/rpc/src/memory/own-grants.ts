@@ -1,6 +1,7 @@
 import { performance } from 'node:perf_hooks'
 import {
   type Access,
+  type Block,
   type Expiring,
   FrameType,
   type Hold,
@@ -17,8 +18,14 @@ import { grantEncoder, maxGrants } from './grant-frames.js'
 import { checkOpen, type MemoryHost } from './host.js'
 import { checkAccess, type Granted, Region } from './region.js'
 
+interface GrantTerms {
+  isWanted(): boolean
+  /** The peer may keep a gift, so it is never ended by force. */
+  readonly kind?: 'gift' | undefined
+}
+
 /** Memory that the peer has been told of. Its block is held until the link says that the peer cannot touch it. */
-class OpenGrant implements Granted, Expiring {
+export class OpenGrant implements Granted, Expiring {
   readonly isOurs = true
   readonly addr: bigint
   readonly rkey: number
@@ -28,6 +35,7 @@ class OpenGrant implements Granted, Expiring {
   /** When the key is invalidated, if the peer has not answered a revocation. */
   deadline = Infinity
   watchIndex = -1
+  private isWithdrawn = false
   private readonly withdrawn: Promise<void>
   private resolveWithdrawn!: () => void
 
@@ -36,7 +44,8 @@ class OpenGrant implements Granted, Expiring {
     readonly id: number,
     readonly access: Access,
     private readonly key: LinkGrant,
-    private readonly hold: Hold,
+    readonly hold: Hold,
+    readonly kind: GrantTerms['kind'],
   ) {
     this.addr = key.addr
     this.rkey = key.rkey
@@ -49,16 +58,27 @@ class OpenGrant implements Granted, Expiring {
   /** It asks first, because a peer that touches an invalid key loses its queue pair. */
   revoke(): Promise<void> {
     if (this.isRevoked) return this.withdrawn
-    const { outbox, settings } = this.host
     this.isRevoked = true
-    outbox.postNow(FrameType.revoke, this.id)
-    this.deadline = performance.now() + settings.revokeTimeoutMs
-    watchDeadline(this)
+    this.host.outbox.postNow(FrameType.revoke, this.id)
+    this.expectAcknowledgement()
     return this.withdrawn
+  }
+
+  /** The peer acknowledges an offered span unasked. Returns the id. */
+  markOffered(): number {
+    this.isRevoked = true
+    return this.id
+  }
+
+  expectAcknowledgement(): void {
+    if (this.kind !== undefined || this.isWithdrawn) return
+    this.deadline = performance.now() + this.host.settings.revokeTimeoutMs
+    watchDeadline(this)
   }
 
   withdraw(peerStopped: boolean): void {
     this.isRevoked = true
+    this.isWithdrawn = true
     unwatchDeadline(this)
     const withdrawing = this.key.withdraw(peerStopped)
     if (withdrawing === undefined) this.onWithdrawn()
@@ -114,41 +134,54 @@ export class OwnGrants {
     refuseSurplus('grant()', surplus, 'A grant lasts until revoke()')
     checkAccess(access, "A grant's access")
     checkOpen(host, 'grant memory')
-    if (this.open.size + this.opening >= maxGrants) {
-      throw new RpcError(
-        'RESOURCE_EXHAUSTED',
-        `The connection has its limit of ${maxGrants} grants. Revoke some first.`,
-      )
-    }
     let grant: OpenGrant | undefined
     let wasReleased = false
     const hold = holdSpan(span, what, () => {
       wasReleased = true
       void grant?.revoke()
     })
+    if (hold.extent.byteLength === 0) {
+      hold.end()
+      throw new RpcError('INVALID_ARGUMENT', `${what} is empty. Grant at least one byte.`)
+    }
+    grant = await this.grantHeld(hold, access, { isWanted: () => !wasReleased })
+    if (grant !== undefined && !wasReleased) return new GrantedRegion(host, grant)
+    void grant?.revoke()
+    throw new RpcError('FAILED_PRECONDITION', `${what} was released while it was being granted.`)
+  }
+
+  /** Takes the hold over, whatever the outcome. Resolves to nothing if the grant is unwanted by the time it is made. */
+  async grantHeld(hold: Hold, access: Access, { isWanted, kind }: GrantTerms): Promise<OpenGrant | undefined> {
+    const { host } = this
+    const { link } = host
     let key: LinkGrant
-    this.opening++
     try {
-      if (hold.extent.byteLength === 0)
-        throw new RpcError('INVALID_ARGUMENT', `${what} is empty. Grant at least one byte.`)
+      if (++this.opening + this.open.size > maxGrants) throw tooManyGrants()
+      checkOpen(host, 'grant memory')
       // Awaited even if it is there at once, so that a release meanwhile has one outcome on every link.
-      key = await host.link.grant(hold.extent, access)
+      key = await (kind === 'gift' && link.handover ? link.handover.give(hold.extent) : link.grant(hold.extent, access))
     } catch (error) {
       hold.end()
       throw error
     } finally {
       this.opening--
     }
-    grant = new OpenGrant(host, this.open.nextId(), access, key, hold)
-    if (wasReleased || host.closedBy !== undefined) {
+    const grant = new OpenGrant(host, this.open.nextId(), access, key, hold, kind)
+    if (host.closedBy !== undefined || !isWanted()) {
       grant.withdraw(true)
       checkOpen(host, 'grant memory')
-      throw new RpcError('FAILED_PRECONDITION', `${what} was released while it was being granted.`)
+      return undefined
     }
     this.open.add(grant)
     // It needs no flush: the peer can use it only after a message that names it.
     host.outbox.send(FrameType.grant, 0, 0, grant.id, grantEncoder, grant)
-    return new GrantedRegion(host, grant)
+    return grant
+  }
+
+  /** A gift that the peer moves back, as a block again. Undefined if its pool has closed. */
+  takeBack(id: number): Block | undefined {
+    const grant = this.open.get(id)
+    return grant?.kind === 'gift' ? grant.hold.toBlock() : undefined
   }
 
   onRevoked(id: number): void {
@@ -164,4 +197,9 @@ export class OwnGrants {
       grant.withdraw(false)
     }
   }
+}
+
+function tooManyGrants(): RpcError {
+  const limit = `The connection has its limit of ${maxGrants} grants, spans under way and moved blocks`
+  return new RpcError('RESOURCE_EXHAUSTED', `${limit}. Revoke some first.`)
 }

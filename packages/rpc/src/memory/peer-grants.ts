@@ -35,6 +35,24 @@ export class PeerGrants {
     if (granted.users === 0) this.acknowledge(granted)
   }
 
+  /** It stays open until `finishOffered`, but unlike a transfer it does not hold up a graceful close. */
+  claimOffered(id: number): Granted {
+    const granted = this.open.get(id)
+    if (granted === undefined || granted.isRevoked || granted.isOffered || granted.byteLength === 0) {
+      throw protocolError('it offered a span without a grant of its own')
+    }
+    granted.isOffered = true
+    granted.users++
+    return granted
+  }
+
+  finishOffered(granted: Granted): void {
+    granted.isRevoked = true
+    if (--granted.users > 0) return
+    this.open.delete(granted.id)
+    this.host.outbox.post(FrameType.revoked, granted.id)
+  }
+
   /** A grant that is gone was revoked during the handshake. */
   nameExposed(name: string, id: number): void {
     this.exposed.set(name, this.open.get(id))
@@ -54,7 +72,7 @@ export class PeerGrants {
       const message = `The region ${quoted} is exposed with the access '${granted.access}', not '${access}'.`
       throw new RpcError('PERMISSION_DENIED', message)
     }
-    return new Region({ host, granted, access, offset: 0, byteLength: granted.byteLength })
+    return Region.whole(host, granted, access)
   }
 
   schedulerFor(direction: Direction): ChunkScheduler {

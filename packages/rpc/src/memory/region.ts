@@ -15,6 +15,8 @@ export interface Granted extends RemoteKey {
   isRevoked: boolean
   /** How many of this end's operations may still touch it. */
   users: number
+  /** Whether the peer has offered it as a span, so that it ends without a revocation. */
+  isOffered?: boolean
 }
 
 export interface GrantTable {
@@ -53,6 +55,10 @@ export class Region extends TravelsByReference implements Referable {
   constructor(reach: Reach) {
     super()
     this.#reach = reach
+  }
+
+  static whole(host: MemoryHost, granted: Granted, access: Access): Region {
+    return new Region({ host, granted, access, offset: 0, byteLength: granted.byteLength })
   }
 
   static reachOf(candidate: unknown): Reach | undefined {

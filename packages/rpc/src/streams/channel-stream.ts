@@ -1,5 +1,6 @@
 import { RpcError } from '@rdma-rpc/core'
 import type { Channel } from '../api/calls.js'
+import { claimMoves } from '../memory/move.js'
 import { handled } from '../support/promises.js'
 import type { ItemSender } from './item-sender.js'
 import { ItemStream } from './item-stream.js'
@@ -22,7 +23,7 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
   }
 
   send(message: unknown): Promise<void> {
-    if (this.ended !== undefined) return Promise.reject(afterEnd())
+    if (this.ended !== undefined) return Promise.reject(afterEnd(message))
     try {
       const leaving = this.sender.send(message)
       return leaving === undefined ? sent : handled(leaving)
@@ -32,7 +33,7 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
   }
 
   trySend(message: unknown): boolean {
-    if (this.ended !== undefined) throw afterEnd()
+    if (this.ended !== undefined) throw afterEnd(message)
     return this.sender.trySend(message)
   }
 
@@ -49,6 +50,7 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
   }
 }
 
-function afterEnd(): RpcError {
+function afterEnd(message: unknown): RpcError {
+  claimMoves(message)?.discard()
   return new RpcError('FAILED_PRECONDITION', 'Cannot send on a channel after its end().')
 }

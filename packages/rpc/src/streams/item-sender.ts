@@ -1,5 +1,6 @@
-import { keepOutOfLogs, nextTurn, queueMicrotask, type RpcError } from '@rdma-rpc/core'
+import { invalid, keepOutOfLogs, nextTurn, queueMicrotask, type RpcError } from '@rdma-rpc/core'
 import type { Encoding } from '../encoding/index.js'
+import { claimMoves, Move, type Moves } from '../memory/move.js'
 import { capture, type Encoded } from '../wire/encoded.js'
 import type { QueuedItem, SendWindow } from './send-window.js'
 
@@ -26,9 +27,11 @@ export class ItemSender {
 
   /** Goes after what waits already. Returns a promise unless the item has left, and the next may follow. */
   send(value: unknown): Promise<void> | undefined {
+    const moves = claimMoves(value)
     try {
-      return this.follow(this.window.send(this.encoding, value)) ?? this.pauseAfterBurst()
+      return this.follow(this.window.send(this.encoding, value), moves) ?? this.pauseAfterBurst()
     } catch (cause) {
+      moves?.discard()
       throw this.window.closedBy ?? this.refuse(cause)
     }
   }
@@ -36,9 +39,16 @@ export class ItemSender {
   /** Sends only if nothing makes it wait. Nobody learns when the item has left, so it borrows nothing. */
   trySend(value: unknown): boolean {
     if (!this.window.isReady) return false
+    const moves = claimMoves(value)
     try {
-      this.window.send(this.encoding, value)?.message?.stopBorrowing()
+      const queued = this.window.send(this.encoding, value)
+      const spans = queued?.message?.spans
+      if (spans?.every(Move.of) === false) throw invalid('trySend() cannot borrow a span. Use send(), or move().')
+      queued?.message?.stopBorrowing()
+      // A refusal of its spans ends the call, which is how the user learns of it.
+      if (spans !== undefined) this.follow(queued, moves)?.catch(() => {})
     } catch (cause) {
+      moves?.discard()
       throw this.refuse(cause)
     }
     return true
@@ -73,13 +83,17 @@ export class ItemSender {
     return nextTurn()
   }
 
-  private follow(queued: QueuedItem | undefined): Promise<void> | undefined {
-    if (queued === undefined) return undefined
+  private follow(queued: QueuedItem | undefined, moves: Moves | undefined): Promise<void> | undefined {
+    if (queued === undefined) {
+      moves?.discard()
+      return undefined
+    }
     return new Promise((resolve, reject) => {
       queued.listener = (error) => {
+        moves?.discard()
         if (error === undefined) resolve()
         // A lost connection closes the window next, with the error that names the call.
-        else if (error.code !== 'INVALID_ARGUMENT') queueMicrotask(() => reject(this.window.closedBy ?? error))
+        else if (this.window.hasLostConnection) queueMicrotask(() => reject(this.window.closedBy ?? error))
         else reject(this.window.closedBy ?? this.refuse(error))
       }
     })

@@ -1,5 +1,5 @@
-import { type Frame, protocolError, Queue, type RpcError } from '@rdma-rpc/core'
-import type { PayloadReader } from '../wire/payload-reader.js'
+import { type Frame, type MessageBlocks, protocolError, Queue, RpcError } from '@rdma-rpc/core'
+import type { Checked, PayloadReader } from '../wire/payload-reader.js'
 import type { StreamHost } from './host.js'
 import { PullStream } from './pull-stream.js'
 import { ReceiveWindow } from './receive-window.js'
@@ -17,6 +17,9 @@ export class ItemStream extends PullStream<unknown> {
   readonly #owner: StreamOwner
   private readonly items = new Queue<unknown>()
   private readonly costs = new Queue<number>()
+  /** By the buffered item that has them. */
+  private blocks: Map<unknown, MessageBlocks> | undefined
+  private takenBlocks: MessageBlocks | undefined
   private bufferedBytes = 0
   /** Of the connection's budget: the window, or what is buffered where a large item has passed it. */
   private chargedBytes = 0
@@ -34,7 +37,7 @@ export class ItemStream extends PullStream<unknown> {
     if (!host.budget.take(window.size)) throw host.budget.exhausted()
     this.chargedBytes = window.size
     this.#wire = { host, window, reader }
-    if (reader.validates) this.check = (item) => reader.validate(item)
+    if (reader.validates) this.check = (item) => releasingIfInvalid(reader.validate(item), this.takenBlocks)
   }
 
   /** What is buffered is the user's from here on. */
@@ -49,13 +52,17 @@ export class ItemStream extends PullStream<unknown> {
     if (this.#wire === undefined) return
     if (this.sawEnd) throw protocolError('it sent an item after the end of its stream')
     const { host, window, reader } = this.#wire
-    const cost = window.arrive(frame.length)
+    const cost = window.arrive(frame)
     if (this.ending !== undefined) return
     if (this.bufferedBytes + cost > this.chargedBytes && !this.chargeExcess(host, window, cost)) return
     const item = reader.decode(frame)
     if (item.error !== undefined) {
       this.finish({ error: item.error, isBadItem: true })
       return
+    }
+    if (frame.blocks !== undefined) {
+      this.blocks ??= new Map()
+      this.blocks.set(item.value, frame.blocks.claim())
     }
     this.items.push(item.value)
     this.costs.push(cost)
@@ -74,6 +81,11 @@ export class ItemStream extends PullStream<unknown> {
     else this.finish({ error })
   }
 
+  /** For a consumer that has finished. Items without blocks are left to whoever it has passed the stream to. */
+  releaseUnread(): void {
+    if (this.blocks?.size) this.cut(new RpcError('FAILED_PRECONDITION', 'The call has ended, and released its blocks.'))
+  }
+
   protected get buffered(): number {
     return this.items.length
   }
@@ -90,13 +102,18 @@ export class ItemStream extends PullStream<unknown> {
         this.chargedBytes -= excess
       }
     }
-    return this.items.shift()
+    const item = this.items.shift()
+    this.takenBlocks = this.blocks?.get(item)
+    this.blocks?.delete(item)
+    return item
   }
 
   protected discard(): void {
     this.items.takeAll()
     this.costs.takeAll()
     this.bufferedBytes = 0
+    for (const blocks of this.blocks?.values() ?? []) blocks.release()
+    this.blocks = undefined
   }
 
   protected onAbandoned(error: RpcError | undefined): void {
@@ -114,4 +131,14 @@ export class ItemStream extends PullStream<unknown> {
     }
     return true
   }
+}
+
+function releasingIfInvalid(
+  checked: Checked | Promise<Checked>,
+  blocks: MessageBlocks | undefined,
+): Checked | Promise<Checked> {
+  if (blocks === undefined) return checked
+  if (checked instanceof Promise) return checked.then((result) => releasingIfInvalid(result, blocks))
+  if (checked.error !== undefined) blocks.release()
+  return checked
 }

@@ -1,4 +1,4 @@
-import { FrameType, protocolError } from '@rdma-rpc/core'
+import { type Frame, FrameType, protocolError } from '@rdma-rpc/core'
 import { fixedSize } from '../wire/encoded.js'
 import type { StreamHost } from './host.js'
 import { itemOverheadBytes } from './send-window.js'
@@ -21,10 +21,11 @@ export class ReceiveWindow {
   }
 
   /** Returns the item's cost, to be passed to `consume`. */
-  arrive(bytes: number): number {
+  arrive({ length, blocks }: Frame): number {
     if (this.credit <= 0) throw protocolError('it sent more than the window of a stream allows')
-    this.credit -= bytes + itemOverheadBytes
-    return bytes + itemOverheadBytes
+    const cost = length + itemOverheadBytes + (blocks === undefined ? 0 : blocks.creditBytes)
+    this.credit -= cost
+    return cost
   }
 
   /** Credit returns by halves: a sender that has none left is owed more than half, so it never waits for good. */

@@ -55,6 +55,10 @@ export class SendWindow {
     return this.inOutbox === undefined && this.parked.length === 0
   }
 
+  get hasLostConnection(): boolean {
+    return this.host.closedBy !== undefined
+  }
+
   get maxDepth(): number {
     return this.host.outbox.maxDepth
   }
@@ -160,7 +164,7 @@ export class SendWindow {
   private onSettled(item: QueuedItem, hasLeft: boolean, error: RpcError | undefined): void {
     this.inOutbox = undefined
     // The peer never sees a message that was given up, so it will return no credit for it.
-    if (!hasLeft) this.credit += (item.message as Message).byteLength + itemOverheadBytes
+    if (!hasLeft) this.credit += (item.message as Message).creditBytes + itemOverheadBytes
     item.listener?.(error)
     this.advance()
   }

@@ -1,4 +1,4 @@
-import { ByteView, keepOutOfLogs, noMemory, RpcError } from '@rdma-rpc/core'
+import { ByteView, keepOutOfLogs, noMemory, RpcError, type Span } from '@rdma-rpc/core'
 import { totalBytes } from '../encoding/binary.js'
 import { borrowAboveBytes, type Encoding, type MessageSink } from '../encoding/encoding.js'
 
@@ -33,6 +33,8 @@ export class Encoded implements MessageSink {
   byteLength = 0
   /** The outbox of the only connection on which it can travel, if it refers to a region. */
   home: object | undefined
+  /** They travel beside the body. */
+  spans: readonly Span[] | undefined
   /** A body that was written in one piece lies here, from `start` on. Any other is in `pieces`. */
   memory = noMemory
   private start = 0
@@ -95,6 +97,10 @@ export class Encoded implements MessageSink {
     this.byteLength = totalBytes(parts)
   }
 
+  attachSpans(spans: readonly Span[]): void {
+    this.spans = spans
+  }
+
   referTo(region: object): Uint8Array {
     this.home ??= (region as Referable).home
     if (this.home !== (region as Referable).home) throw foreignRegion()
@@ -115,6 +121,12 @@ export function capture(encoder: Encoder, value: unknown, maxDepth: number): Enc
 
 /** For senders that cannot tell the user when the borrowing ends. */
 export function withoutBorrowing(encoded: Encoded): Encoded {
+  if (encoded.spans !== undefined) {
+    throw new RpcError(
+      'INVALID_ARGUMENT',
+      "A span cannot travel in an error's data or a topic's message. Send a view of it.",
+    )
+  }
   if (encoded.byteLength <= borrowAboveBytes) return encoded
   return Encoded.of(copyBorrowed(encoded.parts), encoded.home)
 }

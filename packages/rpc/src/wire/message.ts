@@ -1,18 +1,34 @@
-import { FrameType, keepOutOfLogs, type RpcError } from '@rdma-rpc/core'
+import { FrameType, keepOutOfLogs, type RpcError, type Span } from '@rdma-rpc/core'
+import { totalBytes } from '../encoding/binary.js'
 import { copyBorrowed, type Encoded, noParts } from './encoded.js'
 
 /** Roughly the heap that a waiting message takes beside its body, so that empty ones are bounded too. */
 export const messageOverheadBytes = 256
 
+/** Enough to fill any usual window, and little enough for a credit frame. */
+const maxSpanCredit = 2 ** 26
+
+/** What a message's spans add to its cost in a stream's window. */
+export function creditForSpans(spans: readonly Span[]): number {
+  return Math.min(totalBytes(spans), maxSpanCredit)
+}
+
 /** A message that waits for its turn, or is partly sent. */
 export class Message {
   /** Called once: when the last byte is in the link, or with the reason why it never will be. Not after `drop`. */
   onSettled: ((error: RpcError | undefined) => void) | undefined
+  /** Called once, when it is sent or given up, before `onSettled`. */
+  onRetired: (() => void) | undefined
+  /** Set while its spans are on their way. Whoever clears it, or drops the message meanwhile, resumes the outbox. */
+  isHeldBack = false
   state: 'waiting' | 'sent' | 'dropped' = 'waiting'
   /** The receiver's reassembly slot, from the first fragment on. */
   slot = -1
   remainingBytes: number
   readonly byteLength: number
+  /** What it costs in a stream's window. */
+  readonly creditBytes: number
+  readonly spans: readonly Span[] | undefined
   private parts: readonly Uint8Array[]
   private partIndex = 0
   private partOffset = 0
@@ -28,6 +44,8 @@ export class Message {
     this.parts = prefix === undefined ? body.parts : [...prefix.parts, ...body.parts]
     this.byteLength = body.byteLength + (prefix?.byteLength ?? 0)
     this.remainingBytes = this.byteLength
+    this.spans = body.spans
+    this.creditBytes = this.byteLength + (body.spans === undefined ? 0 : creditForSpans(body.spans))
   }
 
   get heldBytes(): number {
@@ -41,9 +59,12 @@ export class Message {
 
   /** Nothing more is read from the body, so whatever it borrowed is the user's again. */
   drop(): void {
+    const { onRetired } = this
     if (this.state === 'waiting') this.state = 'dropped'
-    this.onSettled = undefined
+    this.onSettled = this.onRetired = undefined
+    this.isHeldBack = false
     this.parts = noParts
+    onRetired?.()
   }
 
   settle(error: RpcError | undefined): void {

@@ -1,12 +1,14 @@
 import {
   type ByteView,
   type FrameBatchSender,
+  FrameFlag,
   FrameType,
   formatBytes,
   frameHeaderBytes,
   nextTick,
   noMemory,
   RpcError,
+  type Span,
   setImmediate,
   writeFrameHeader,
 } from '@rdma-rpc/core'
@@ -15,11 +17,15 @@ import { valueEncoding } from '../encoding/index.js'
 import { Backlog } from './backlog.js'
 import { Encoded, type Encoder, foreignRegion, noBody, type Referable } from './encoded.js'
 import { carriesPayload, Message } from './message.js'
+import type { Terms } from './terms.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
 const maxExcessMessages = 1 << 18
 
 export interface OutboxOwner {
+  readonly terms: Terms
+  /** Holds the message back until the peer has taken its spans. */
+  offerSpans(message: Message, spans: readonly Span[]): void
   /** The backlog has emptied. */
   noteProgress(): void
   abort(error: RpcError): void
@@ -31,7 +37,7 @@ export class Outbox implements MessageSink {
   /** The smaller of both ends' limits, once the handshake has told the peer's. */
   maxMessageBytes = 0
   maxDepth = 0
-  /** The length of the body of the latest `send`, with its prefix. */
+  /** What the latest `send` costs in a stream's window: its body, prefix and spans. */
   lastBytes = 0
   /** What waits in send windows, and counts as unsent too. */
   parkedBytes = 0
@@ -96,6 +102,11 @@ export class Outbox implements MessageSink {
     if (body === undefined && (mustWait || this.end - this.start > this.maxMessageBytes)) body = this.takeFromLink()
     if (body !== undefined) {
       if (carriesPayload(type)) this.check(body)
+      if (body.spans !== undefined) {
+        const message = this.enqueue(new Message(type, flags | FrameFlag.spans, methodId, callId, body, prefix))
+        if (message !== undefined) this.owner.offerSpans(message, body.spans)
+        return message
+      }
       if (mustWait || !this.copyToLink(body, prefixBytes)) {
         return this.enqueue(new Message(type, flags, methodId, callId, body, prefix))
       }
@@ -123,6 +134,7 @@ export class Outbox implements MessageSink {
   /** Throws unless a user's captured value may travel on this connection. */
   check(body: Encoded): void {
     if (body.home !== undefined && body.home !== this) throw foreignRegion()
+    if (body.spans !== undefined && !this.owner.terms.features.has('spans')) throw takesNoSpans()
     if (body.byteLength <= this.maxMessageBytes) return
     throw new RpcError(
       'RESOURCE_EXHAUSTED',
@@ -162,6 +174,13 @@ export class Outbox implements MessageSink {
     this.pump()
   }
 
+  /** What a call's waiting message waited for has happened. */
+  resume(callId: number): void {
+    if (!this.backlog.resume(callId) || this.state !== 'open') return
+    this.direct = false
+    this.scheduleTick()
+  }
+
   /** The farewell passes the backlog, and is left out if the link has no room for it. */
   close(error: RpcError, farewell: Encoded | undefined): void {
     this.direct = true
@@ -187,6 +206,10 @@ export class Outbox implements MessageSink {
 
   commitParts(parts: Uint8Array[]): void {
     this.outside = Encoded.of(parts)
+  }
+
+  attachSpans(spans: readonly Span[]): void {
+    this.outside?.attachSpans(spans)
   }
 
   referTo(region: object): Uint8Array {
@@ -237,7 +260,7 @@ export class Outbox implements MessageSink {
   }
 
   private enqueue(message: Message): Message | undefined {
-    this.lastBytes = message.byteLength
+    this.lastBytes = message.creditBytes
     if (this.state === 'closed') return undefined
     this.direct = false
     this.backlog.add(message)
@@ -278,4 +301,9 @@ export class Outbox implements MessageSink {
       this.pump()
     })
   }
+}
+
+function takesNoSpans(): RpcError {
+  const remedy = 'Upgrade it, or send a view of the span, or a region from peer.grant().'
+  return new RpcError('UNIMPLEMENTED', `It holds a span, and the peer is of a release that takes none. ${remedy}`)
 }

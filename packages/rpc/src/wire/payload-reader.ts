@@ -1,4 +1,4 @@
-import { type Code, type Frame, messageOf, RpcError } from '@rdma-rpc/core'
+import { type Block, type Code, type Frame, messageOf, RpcError } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import type { PayloadSpec } from '../contract/method-spec.js'
 import { describeIssues, type Encoding, type MessageSource } from '../encoding/index.js'
@@ -33,7 +33,10 @@ export class PayloadReader {
 
   decode(frame: Frame): Checked {
     try {
-      const value = this.encoding.decode(frame.memory, frame.start, frame.end, frame.owned, this.source)
+      const value =
+        frame.blocks === undefined
+          ? this.encoding.decode(frame.memory, frame.start, frame.end, frame.owned, this.source)
+          : this.decodeWith(frame, frame.blocks.list)
       return { value, error: undefined }
     } catch (cause) {
       const code = cause instanceof RpcError && cause.code === 'RESOURCE_EXHAUSTED' ? cause.code : this.code
@@ -57,5 +60,12 @@ export class PayloadReader {
     } catch (cause) {
       return broke(cause)
     }
+  }
+
+  private decodeWith({ memory, start, end, owned }: Frame, blocks: readonly Block[]): unknown {
+    let taken = 0
+    const value = this.encoding.decode(memory, start, end, owned, { ...this.source, nextBlock: () => blocks[taken++] })
+    if (taken < blocks.length) throw new Error('it has more spans than its payload names.')
+    return value
   }
 }

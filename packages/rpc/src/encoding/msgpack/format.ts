@@ -23,6 +23,7 @@ export const Kind = {
   arrayBuffer: 11,
   dataView: 12,
   buffer: 13,
+  span: 14,
   firstTypedArray: 16,
 } as const
 

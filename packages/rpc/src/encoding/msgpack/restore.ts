@@ -45,6 +45,7 @@ export class Restorer {
   private binary(kind: number, length: number): unknown {
     const { binaries } = this
     if (kind === Kind.region) return binaries.region(length, sideAlignment)
+    if (kind === Kind.span) return binaries.block(length)
     if (kind === Kind.utf16) return binaries.utf16(length, sideAlignment)
     if (kind === Kind.arrayBuffer) return binaries.arrayBuffer(length, sideAlignment)
     if (kind === Kind.buffer || kind === Kind.dataView) {

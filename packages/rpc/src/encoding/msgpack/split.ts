@@ -76,7 +76,7 @@ class Walk {
     if (prototype === Object.prototype && !Array.isArray(value)) return this.record(value)
     if (prototype === Array.prototype && Array.isArray(value)) return this.list(value, Kind.asItIs, value)
     if (prototype === null) return this.list(value, Kind.bareObject, Object.entries(value).flat())
-    if (value instanceof TravelsByReference) return this.region(value)
+    if (value instanceof TravelsByReference || isSpan(value)) return this.reference(value)
     if (ArrayBuffer.isView(value)) {
       const kind = viewKinds.get(prototype) ?? viewKindByName(value)
       if (kind !== undefined) return this.view(kind, value)
@@ -91,7 +91,6 @@ class Walk {
     }
     if (name === 'Array' && Array.isArray(value)) return this.list(value, Kind.asItIs, value)
     if (name === 'Object' && Object.getPrototypeOf(prototype) === null) return this.record(value)
-    if (isSpan(value)) throw this.refuse('it is pool memory. Send a view of it, or a region from peer.grant().')
     throw this.refuse(`it is ${describeValue(value)}, which would not arrive as one. Send plain data, or use a codec.`)
   }
 
@@ -182,9 +181,10 @@ class Walk {
     return this.binary(kind, new Uint8Array(buffer, view.byteOffset, view.byteLength))
   }
 
-  private region(region: object): unknown {
+  private reference(target: object): unknown {
     try {
-      return this.standIn(Kind.region, this.binaries.addRegion(region, sideAlignment, this.sink))
+      if (isSpan(target)) return this.standIn(Kind.span, this.binaries.addSpan(target, this.sink))
+      return this.standIn(Kind.region, this.binaries.addRegion(target, sideAlignment, this.sink))
     } catch (thrown) {
       if (!(thrown instanceof RpcError)) throw thrown
       throw new RpcError(thrown.code, this.refuse(thrown.message).message, { cause: thrown })

@@ -1,6 +1,7 @@
 /// <reference lib="es2024.string" />
 // The types that a schema names by a string.
 import { types } from 'node:util'
+import { isSpan } from '@rdma-rpc/core'
 import { type ArrayKind, isDetached } from '../binary.js'
 import { TravelsByReference } from '../encoding.js'
 
@@ -196,6 +197,7 @@ const otherLeaves: readonly Leaf[] = [
     (view, at) => new Date(view.getFloat64(at, true)),
   ),
   { kind: 'side', name: 'region', expects: 'a region', accepts: (value) => value instanceof TravelsByReference },
+  { kind: 'side', name: 'span', expects: 'a span of a pool', accepts: isSpan },
   anySideType('value'),
 ]
 

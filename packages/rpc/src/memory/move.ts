@@ -1,0 +1,119 @@
+import { type Block, type Hold, holdSpan, invalid, isBlock, refuseSurplus } from '@rdma-rpc/core'
+
+const moves = new WeakMap<object, Move>()
+const forgotten = new FinalizationRegistry<Move>((move) => move.discard())
+/** Usually 0, since a block is moved in the very expression that sends it. Only then does nothing look for moves. */
+let unclaimedCount = 0
+
+/**
+ * The memory of a block that its user has given up. The call or stream that is handed it claims it, and discards it at
+ * its own end unless an offer has taken it by then.
+ */
+export class Move {
+  state: 'unclaimed' | 'claimed' | 'taken' | 'discarded' = 'unclaimed'
+  onPoolClose = (): void => this.discard()
+  readonly hold: Hold
+
+  constructor(block: Block) {
+    this.hold = holdSpan(block, 'The block to move', undefined, this.tellOfPoolClose.bind(this))
+    unclaimedCount++
+  }
+
+  static of(span: object): Move | undefined {
+    return moves.get(span)
+  }
+
+  /** Returns false if the memory is gone. Otherwise the caller ends the hold. */
+  take(): boolean {
+    return this.become('taken')
+  }
+
+  claim(): boolean {
+    return this.state === 'unclaimed' && this.become('claimed')
+  }
+
+  discard(): void {
+    if (this.become('discarded')) this.hold.end()
+  }
+
+  private become(state: Move['state']): boolean {
+    if (this.state === 'taken' || this.state === 'discarded') return false
+    if (this.state === 'unclaimed') unclaimedCount--
+    // An offer outlives the block's object, which is all that the collector watches.
+    if (state !== 'claimed') forgotten.unregister(this)
+    this.state = state
+    return true
+  }
+
+  private tellOfPoolClose(): void {
+    this.onPoolClose()
+  }
+}
+
+/**
+ * Gives a block away: put the result in a payload. The block is released at once, even if the call then fails, and its
+ * bytes go to the receiver. Over shm:// they are not copied.
+ */
+export function move(block: Block, ...surplus: []): Block {
+  refuseSurplus('move()', surplus, 'Move each block by itself')
+  if (!isBlock(block)) throw invalid('move() takes a whole block from a pool. Send a subspan as it is.')
+  const moved = new Move(block)
+  moves.set(block, moved)
+  forgotten.register(block, moved, moved)
+  block.release()
+  return block
+}
+
+/** The moved blocks in a payload. */
+export class Moves {
+  constructor(private readonly list: readonly Move[]) {}
+
+  /** Whether the payload can never be sent again. */
+  get haveLeft(): boolean {
+    return this.list.some(({ state }) => state !== 'claimed')
+  }
+
+  discard(): void {
+    for (const moved of this.list) moved.discard()
+  }
+
+  and(more: Moves | undefined): Moves {
+    return more === undefined ? this : new Moves([...this.list, ...more.list])
+  }
+}
+
+/** Call it before anything can fail, since even a payload that is never encoded must not keep its memory. */
+export function claimMoves(payload: unknown): Moves | undefined {
+  return unclaimedCount === 0 ? undefined : findMoves(payload)
+}
+
+function findMoves(payload: unknown): Moves | undefined {
+  const found: Move[] = []
+  // A Set's iterator also visits what is added meanwhile.
+  const objects = new Set<object>()
+  const visit = (value: unknown): void => {
+    if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value)) return
+    const moved = moves.get(value)
+    if (moved === undefined) objects.add(value)
+    else if (moved.claim()) found.push(moved)
+  }
+  visit(payload)
+  try {
+    for (const object of objects) {
+      if (unclaimedCount === 0) break
+      forEachChild(object, visit)
+    }
+  } catch {
+    // A proxy has thrown. The encoding reports that.
+  }
+  return found.length === 0 ? undefined : new Moves(found)
+}
+
+/** Runs no getter, and looks into nothing that cannot travel. */
+function forEachChild(object: object, visit: (child: unknown) => void): void {
+  if (Array.isArray(object) || object instanceof Set) object.forEach(visit)
+  else if (object instanceof Map) for (const entry of object) entry.forEach(visit)
+  else if (Object.getPrototypeOf(Object.getPrototypeOf(object) ?? Object.prototype) === null) {
+    for (const key of Object.keys(object)) visit(Object.getOwnPropertyDescriptor(object, key)?.value)
+  }
+}
