@@ -10,6 +10,8 @@ const jobs = service('jobs', {
 })
 const burst = scaled(4000, 1500)
 const mostInOneTurn = 600
+/** An RDMA link delivers all that its peer had credit for, so there the bound follows this option. */
+const both = { rdma: { queueDepth: 4 } }
 
 /** Counts the jobs in each turn of the event loop. A slower machine does fewer in one, never more. */
 function turnCounter() {
@@ -42,7 +44,7 @@ test.each([
   ['items', (client) => [client.feed(range(burst))]],
 ])("one client's burst of %s is served in order, and leaves turns for other clients", async (_, send) => {
   const seen = turnCounter()
-  const { client } = await localPair(jobs, handlersFor(seen))
+  const { client } = await localPair(jobs, handlersFor(seen), { both })
   await Promise.all([...send(client), seen.allDone])
   expect(seen.done).toEqual(range(burst))
   expect(seen.most).toBeLessThan(mostInOneTurn)
