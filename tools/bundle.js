@@ -23,8 +23,8 @@ async function write(format, extension, names) {
     platform: 'node',
     external: (id) => !(id.startsWith('.') || isAbsolute(id) || id.startsWith('@rdma-rpc/')),
     preserveEntrySignatures: 'allow-extension',
-    onLog: (level, log, report) =>
-      report(level === 'warn' && log.code !== 'INEFFECTIVE_DYNAMIC_IMPORT' ? 'error' : level, log),
+    checks: { ineffectiveDynamicImport: false },
+    onLog: (level, log, report) => report(level === 'warn' ? 'error' : level, log),
   })
   await build.write({
     dir: OUTPUT,

@@ -1,7 +1,7 @@
 import { execFile, spawn } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
 import { once } from 'node:events'
-import { cpSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
@@ -46,13 +46,19 @@ export function useProject() {
     run: (program, args, env) => run(program, args, folder, env),
 
     /** Packs what is built: the build that `npm pack` would start rewrites files under the other tests. */
-    async installTarball() {
+    async installTarball(...otherPackages) {
       await run('npm', ['pack', '--ignore-scripts', '--pack-destination', scratch], ROOT)
       project.tarball = join(
         scratch,
         readdirSync(scratch).find((name) => name.endsWith('.tgz')),
       )
-      await project.run('npm', [...NPM_INSTALL, '--ignore-scripts', project.tarball])
+      await project.run('npm', [...NPM_INSTALL, '--ignore-scripts', project.tarball, ...otherPackages])
+    },
+
+    /** Until the test ends. */
+    moveAside(path) {
+      renameSync(path, `${path}.aside`)
+      onTestFinished(() => renameSync(`${path}.aside`, path))
     },
 
     async roundTrips(program, addresses, node = process.execPath) {
@@ -60,8 +66,12 @@ export function useProject() {
     },
 
     /** Resolves to the address of a server that runs until the test ends. */
-    async serve(address, node = process.execPath) {
-      const server = spawn(node, ['serve.mjs', address], { cwd: folder, env: USERS_ENV, stdio: ['ignore', 'pipe', 2] })
+    async serve(address, node = process.execPath, flags = []) {
+      const server = spawn(node, [...flags, 'serve.mjs', address], {
+        cwd: folder,
+        env: USERS_ENV,
+        stdio: ['ignore', 'pipe', 2],
+      })
       onTestFinished(() => void server.kill())
       const [bound] = await once(createInterface({ input: server.stdout }), 'line')
       return bound

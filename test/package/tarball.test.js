@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
+import { mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { localAddresses, ROOT, succeededOn, useProject } from './project.fixture.js'
@@ -11,7 +11,7 @@ const tool = (name, ...args) => project.run(join(ROOT, 'node_modules/.bin', name
 
 beforeAll(() => project.installTarball(), SLOW.timeout)
 
-test.each(['import.mjs', 'require.cjs'])('%s calls and reads on every local link', async (program) => {
+test.each(['import.mjs', 'require.cjs', 'frozen.mjs'])('%s calls and reads on every local link', async (program) => {
   expect(await project.roundTrips(program, localAddresses())).toEqual(['tcp', 'shm', 'shm'].map(succeededOn))
 })
 
@@ -36,8 +36,7 @@ test.each([
   ['not a library', (path) => writeFileSync(path, 'built for another machine')],
 ])('with an addon that is %s, tcp works and the others say how to build it', async (_, replace) => {
   const addon = join(project.installed, ADDON)
-  renameSync(addon, `${addon}.aside`)
-  onTestFinished(() => renameSync(`${addon}.aside`, addon))
+  project.moveAside(addon)
   replace(addon)
   const refusal = { code: 'UNAVAILABLE', message: expect.stringContaining('npm run build') }
 

@@ -26,9 +26,10 @@ export class SocketReader {
   constructor(open: (onread: OnReadOpts) => Socket) {
     readMemory ??= new ByteView(Buffer.allocUnsafeSlow(readBytes))
     const memory = readMemory
-    const callback = (count: number): boolean => {
-      this.isLastOfTurn = count < readBytes
-      this.receive(memory, count)
+    const callback = (count: number, buffer: Uint8Array): boolean => {
+      this.isLastOfTurn = count < buffer.length
+      // Bun reads into a buffer of its own.
+      this.receive(buffer === memory.bytes ? memory : new ByteView(buffer), count)
       this.isLastOfTurn = false
       return true
     }
