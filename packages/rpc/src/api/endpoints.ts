@@ -101,6 +101,8 @@ export interface ConnectOptions extends EndpointOptions, Pick<Cancellable, 'sign
 }
 
 export interface BalanceOptions extends ConnectOptions {
+  /** How many to open to each address, up to 1,024. Default 1. */
+  connections?: number
   /** Default 'round-robin'. */
   balance?: 'round-robin' | 'least-busy'
   /** How often the names are resolved again. A lost server leads to that too. Default 10,000. */

@@ -13,19 +13,43 @@ import type { Session } from './session.js'
 /** The latest version of the protocol that this build speaks. A connection uses the lower of its two ends'. */
 const protocolVersion = 1
 
-/** The dialling end: hello, the server's grants and welcome, then its own grants and ready. */
-export async function greet(session: Session, credentials: ConnectOptions['credentials']): Promise<void> {
+/**
+ * The dialling end: hello, the server's grants and welcome, then its own grants and ready. If it may be sent on to
+ * another worker, and is, it returns that offer instead.
+ */
+export async function greet(
+  session: Session,
+  credentials: ConnectOptions['credentials'],
+  mayBeSentOn: boolean,
+): Promise<Fields | undefined> {
   const { handshakeInbox, outbox } = session
   handshakeInbox.trust()
-  const hello = { ...termsOf(session), credentials: await handshakeInbox.unlessClosed(obtain(session, credentials)) }
+  const terms = termsOf(
+    session,
+    ownFeatures.filter((name) => mayBeSentOn || name !== 'redirect'),
+  )
+  const hello = { ...terms, credentials: await handshakeInbox.unlessClosed(obtain(session, credentials)) }
   outbox.post(FrameType.hello, 0, encodeFields(hello))
-  const welcome = Fields.of(await handshakeInbox.take(FrameType.welcome))
+  const answer = await handshakeInbox.take(FrameType.welcome, ...(mayBeSentOn ? [FrameType.offer] : []))
+  const welcome = Fields.of(answer)
+  if (answer.type === FrameType.offer) return welcome
   if (welcome.integer('version', 1) > protocolVersion) throw protocolError('it chose a version that was not offered')
   adoptTerms(session, welcome)
   nameRegions(session, welcome)
   session.health = readHealth(welcome)
+  session.peerIsWorker = saysWorker(welcome)
   const regions = await handshakeInbox.unlessClosed(expose(session))
   outbox.post(FrameType.ready, 0, encodeFields({ regions }))
+  return undefined
+}
+
+/** Whether a welcome or an offer comes from a worker of a cluster. */
+export function saysWorker(fields: Fields): boolean {
+  return fields.has('worker') && fields.get('worker', (value) => typeof value === 'boolean')
+}
+
+export function followsRedirects(hello: Frame): boolean {
+  return featuresIn(Fields.of(hello)).includes('redirect')
 }
 
 /** The listening end, up to its welcome. Nothing is granted or told before `authenticate` has accepted the client. */
@@ -47,15 +71,20 @@ export async function admit(
 }
 
 /** The rest of the listening end. The welcome is sent before this returns. */
-export async function welcome(session: Session, regions: RegionNames, health: Health): Promise<void> {
-  session.outbox.post(FrameType.welcome, 0, encodeFields({ ...termsOf(session), ...health, regions }))
+export async function welcome(
+  session: Session,
+  regions: RegionNames,
+  state: Health & { worker?: true },
+): Promise<void> {
+  const terms = termsOf(session, [...session.terms.features])
+  session.outbox.post(FrameType.welcome, 0, encodeFields({ ...terms, ...state, regions }))
   nameRegions(session, Fields.of(await session.handshakeInbox.take(FrameType.ready)))
 }
 
 /** Takes the handshake's place, at once, for two ends in one thread. */
 export function agreeInProcess(first: Session, second: Session): void {
   const adoptFrom = (other: Session, session: Session): void => {
-    const bytes = Buffer.concat(encodeFields(termsOf(other)).parts)
+    const bytes = Buffer.concat(encodeFields(termsOf(other, ownFeatures)).parts)
     adoptTerms(session, Fields.of(Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })))
     session.handshakeInbox.trust()
   }
@@ -63,10 +92,14 @@ export function agreeInProcess(first: Session, second: Session): void {
   adoptFrom(second, first)
 }
 
-function termsOf({ settings }: Session): object {
+function termsOf({ settings }: Session, features: readonly string[]): object {
   const { maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes } = settings
   const terms = { version: protocolVersion, maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes }
-  return ownFeatures.length === 0 ? terms : { ...terms, features: ownFeatures }
+  return features.length === 0 ? terms : { ...terms, features }
+}
+
+function featuresIn(theirs: Fields): string[] {
+  return theirs.has('features') ? theirs.names('features') : []
 }
 
 function adoptTerms(session: Session, theirs: Fields): void {
@@ -74,7 +107,7 @@ function adoptTerms(session: Session, theirs: Fields): void {
   outbox.maxMessageBytes = Math.min(settings.maxMessageBytes, theirs.integer('maxMessageBytes', 1))
   outbox.maxDepth = Math.min(settings.maxDepth, theirs.integer('maxDepth', 1))
   source.maxDepth = settings.maxDepth
-  const features = theirs.has('features') ? theirs.names('features') : []
+  const features = featuresIn(theirs)
   session.terms = {
     maxMetadataBytes: Math.min(settings.maxMetadataBytes, theirs.integer('maxMetadataBytes', 1)),
     peerWindowBytes: theirs.integer('streamWindowBytes', 1, maxWindowBytes),

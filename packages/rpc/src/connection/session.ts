@@ -72,6 +72,8 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
   terms: Terms = noTerms
   auth: unknown
   health: Health = healthy
+  /** Whether the server is a worker of a cluster, so that others serve its address when it goes. */
+  peerIsWorker = false
   /** Whether the handshake has succeeded. It stays true after the close. */
   hasOpened = false
   /** Whether this end may open calls: after the handshake, and until either end begins to close. */

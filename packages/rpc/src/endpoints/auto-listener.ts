@@ -1,30 +1,23 @@
-import { randomBytes } from 'node:crypto'
 import type { TlsOptions } from 'node:tls'
 import {
   type Address,
   formatAddress,
   type LinkListener,
-  type ListenOptions,
   messageOf,
   type NetworkAddress,
   parseAddress,
 } from '@rdma-rpc/core'
 import { listenLink } from './links.js'
-
-/** The faster links of an `auto://` listener. It is told before authentication, so it holds no secret. */
-export interface Offer {
-  shm?: string
-  rdmaPort?: number
-}
+import { type ListenOptionsFor, type Offer, offerOf, privateAddress } from './offer.js'
 
 /** Listens on TCP and, without `tls`, on every other link that works here. */
 export async function listenAuto(
   address: NetworkAddress,
-  optionsFor: (offer: Offer) => ListenOptions,
+  optionsFor: ListenOptionsFor,
   tls: TlsOptions | undefined,
 ): Promise<LinkListener> {
   const offer: Offer = {}
-  const options = optionsFor(offer)
+  const options = optionsFor({ offer })
   const listeners: LinkListener[] = []
   const close = async (): Promise<void> => void (await Promise.all(listeners.map((listener) => listener.close())))
   const listen = async (at: Address): Promise<Address> => {
@@ -40,11 +33,9 @@ export async function listenAuto(
     })
 
   // TCP comes last, so that no client sees half an offer. RDMA takes a port of its own: iWARP cannot share TCP's.
-  if (tls === undefined) {
-    const name = `auto-${randomBytes(16).toString('hex')}`
-    if (await listenIfPossible({ scheme: 'shm', name })) offer.shm = name
-    const rdma = await listenIfPossible({ scheme: 'rdma', host: address.host, port: 0 })
-    if (rdma !== undefined) offer.rdmaPort = (rdma as NetworkAddress).port
+  for (const scheme of tls === undefined ? (['shm', 'rdma'] as const) : []) {
+    const bound = await listenIfPossible(privateAddress(scheme, address.host))
+    if (bound !== undefined) Object.assign(offer, offerOf(bound))
   }
   try {
     const { port } = (await listen(address)) as NetworkAddress

@@ -8,7 +8,7 @@ import {
   RpcError,
   setImmediate,
 } from '@rdma-rpc/core'
-import type { ConnectOptions } from '../api/endpoints.js'
+import type { BalanceOptions } from '../api/endpoints.js'
 import { copyMetadata } from '../calls/metadata.js'
 import type { Session } from '../connection/session.js'
 import type { MethodSpec } from '../contract/method-spec.js'
@@ -39,6 +39,7 @@ export class BackendSet implements BackendOwner {
   onTrouble: (() => void) | undefined
   /** Whether servers may still be added. */
   mayGrow = false
+  private readonly connectionsEach: number
   private readonly backends = new Map<string, Backend>()
   private wanted: ReadonlyMap<string, Target> = new Map()
   private readonly waiters = new Set<() => void>()
@@ -48,9 +49,10 @@ export class BackendSet implements BackendOwner {
   /** The sessions whose frames wait until `connect` has resolved. Undefined from then on. */
   private held: Session[] | undefined = []
 
-  constructor(options: ConnectOptions) {
+  constructor(options: BalanceOptions) {
     this.endpoint = new Endpoint(checkSettings(options), 'connect')
-    const { credentials = {}, reconnect = {}, retries = 0, timeoutMs = 20_000 } = options
+    const { credentials = {}, reconnect = {}, retries = 0, timeoutMs = 20_000, connections = 1 } = options
+    this.connectionsEach = checkInteger('connections', connections, 1, 1024)
     this.timeoutMs = timeoutMs === Infinity ? timeoutMs : checkMs('timeoutMs', timeoutMs, 0)
     this.retries = checkInteger('retries', retries, 0)
     this.reconnect =
@@ -61,20 +63,31 @@ export class BackendSet implements BackendOwner {
     this.dialler = new Dialler(this.endpoint, checked, this.timeoutMs)
   }
 
+  /** One for each address. */
   get problems(): RpcError[] {
-    return [...this.backends.values()].flatMap(({ problem }) => problem ?? [])
+    const byTarget = new Map<Target, RpcError>()
+    for (const { target, problem } of this.backends.values()) if (problem !== undefined) byTarget.set(target, problem)
+    return [...byTarget.values()]
   }
 
   /** Connects to the new targets, and lets the calls on dropped ones finish. Returns the first attempts. */
   setTargets(targets: readonly Target[]): Promise<void>[] {
     if (this.isClosed) return []
-    const wanted = new Map(targets.map((target) => [formatAddress(target.address), target]))
+    const wanted = new Map<string, Target>()
+    for (const target of targets) {
+      for (let copy = 0; copy < this.connectionsEach; copy++)
+        wanted.set(`${formatAddress(target.address)} ${copy}`, target)
+    }
     const attempts: Promise<void>[] = []
+    // One after another to each address, or a cluster's primary would give most to the worker that is quickest.
+    const latestAttempts = new Map<Target, Promise<void>>()
     for (const [key, target] of wanted) {
       if (this.backends.has(key)) continue
       const backend = new Backend(target, this)
       this.backends.set(key, backend)
-      attempts.push(backend.connect())
+      const attempt = latestAttempts.get(target)?.then(() => backend.connect()) ?? backend.connect()
+      latestAttempts.set(target, attempt)
+      attempts.push(attempt)
     }
     this.wanted = wanted
     this.dropUnwanted()
@@ -120,7 +133,8 @@ export class BackendSet implements BackendOwner {
 
   /**
    * In a rolling restart a server goes once another is back, which may still be in its back-off here. So after each
-   * loss the others are tried once, without a pause. Returns how long that may still take.
+   * loss the others are tried once, without a pause. Returns how long that may still take, or the move to another
+   * worker of a cluster.
    */
   recheck(): number {
     const { loss } = this
@@ -131,6 +145,7 @@ export class BackendSet implements BackendOwner {
         if (backend !== loss.backend && backend.attemptedAt < loss.at) backend.hurry()
       }
     }
+    if ([...this.backends.values()].some(({ isMoving }) => isMoving)) return recheckLimitMs
     const leftMs = this.recheckEndsAt - performance.now()
     return leftMs > 0 && [...this.backends.values()].some(({ isHurrying }) => isHurrying) ? leftMs : 0
   }

@@ -21,6 +21,10 @@ export interface BackendOwner {
 /** A session that ends sooner counts towards the back-off, as a failed attempt does. */
 const shortSessionMs = 1000
 
+/** When a cluster's worker goes, another is there at once, or as soon as it has taken the address over. */
+const firstMovePauseMs = 4
+const moveLimitMs = 1000
+
 /** Keeps a client connected to one address. */
 export class Backend {
   /** Set while it takes calls. */
@@ -37,6 +41,9 @@ export class Backend {
   connectedAt = 0
   /** Whether an attempt that `hurry` asked for is still to end. */
   isHurrying = false
+  /** Whether it has lost a worker of a cluster, and expects to reach another soon. */
+  isMoving = false
+  private lostAt = 0
   private shortSessions = 0
   private readonly stopper = new AbortController()
   /** Set during the pause between two attempts. */
@@ -77,6 +84,7 @@ export class Backend {
   stop(): void {
     this.hasGivenUp = true
     this.isHurrying = false
+    this.isMoving = false
     this.stopper.abort()
     clearTimeout(this.timer)
   }
@@ -87,6 +95,7 @@ export class Backend {
     this.failures = 0
     this.wasReported = false
     this.isHurrying = false
+    this.isMoving = false
     this.connectedAt = performance.now()
     const watch = (): void => {
       if (!session.takesCalls) {
@@ -94,7 +103,9 @@ export class Backend {
         this.session = undefined
         this.problem =
           session.closedBy ?? new RpcError('UNAVAILABLE', `The connection to ${session.address} is closing.`)
-        this.shortSessions = performance.now() - this.connectedAt < shortSessionMs ? this.shortSessions + 1 : 0
+        this.lostAt = performance.now()
+        this.isMoving = session.peerIsWorker && !this.hasGivenUp
+        this.shortSessions = this.lostAt - this.connectedAt < shortSessionMs ? this.shortSessions + 1 : 0
         this.scheduleAttempt()
       }
       this.owner.onSessionChanged(this)
@@ -112,6 +123,7 @@ export class Backend {
       'An attempt to connect failed.',
     )
     this.failures++
+    if (this.problem.code !== 'UNAVAILABLE') this.isMoving = false
     this.scheduleAttempt()
     this.owner.onAttemptFailed(this)
   }
@@ -122,7 +134,10 @@ export class Backend {
     if (reconnect === undefined) this.stop()
     if (reconnect === undefined || this.hasGivenUp) return
     const doublings = this.failures + Math.max(0, this.shortSessions - 1)
-    const pauseMs = this.isHurrying ? 0 : Math.min(reconnect.minMs * 2 ** doublings, reconnect.maxMs)
+    const movePauseMs = firstMovePauseMs * 2 ** doublings
+    if (Math.max(movePauseMs, this.attemptedAt - this.lostAt) > moveLimitMs) this.isMoving = false
+    const backoffMs = this.isMoving ? movePauseMs : reconnect.minMs * 2 ** doublings
+    const pauseMs = this.isHurrying ? 0 : Math.min(backoffMs, reconnect.maxMs)
     this.timer = setTimeout(() => void this.connect(), pauseMs * (0.5 + Math.random() / 2))
   }
 }

@@ -24,7 +24,12 @@ import { Balancer } from './routers.js'
 const minWaitForOthersMs = 1000
 
 /** As a `Peer` it stands for the current connection. */
-export function connect(address: string, options?: ConnectOptions): Promise<RpcConnection & Peer>
+export function connect(
+  address: string,
+  options?: ConnectOptions & { connections?: undefined },
+): Promise<RpcConnection & Peer>
+/** Balances over several `connections` to one address, as to reach every worker of a cluster. */
+export function connect(address: string, options: BalanceOptions): Promise<RpcConnection>
 /** Balances over every address that the names resolve to. For one server's memory use `peers()` or `region.peer`. */
 export function connect(addresses: string[], options?: BalanceOptions): Promise<RpcConnection>
 export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<RpcConnection> {
@@ -40,7 +45,8 @@ export async function connect(where: string | string[], options: BalanceOptions 
 
   if (!Array.isArray(where)) {
     await reachFirst(backends, what, signal, async () => addresses.map((address) => ({ address, tls })))
-    return new SingleConnection(backends)
+    if (options.connections === undefined) return new SingleConnection(backends)
+    return new ClientConnection(backends, new Balancer(backends, policy))
   }
   if (addresses.length === 0) throw invalid('connect() needs at least one address.')
   const balancer = new Balancer(backends, policy)

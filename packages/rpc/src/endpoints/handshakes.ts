@@ -2,6 +2,7 @@ import {
   type Admission,
   checkInteger,
   clearTimeout,
+  type Frame,
   FrameType,
   invalid,
   type Link,
@@ -11,13 +12,14 @@ import {
   toRpcError,
 } from '@rdma-rpc/core'
 import type { ServerOptions } from '../api/endpoints.js'
-import { admit, welcome } from '../connection/handshake.js'
+import { admit, followsRedirects, welcome } from '../connection/handshake.js'
 import { type Health, healthy } from '../connection/health.js'
 import { Session } from '../connection/session.js'
 import { checkMs } from '../support/checks.js'
 import { encodeFields } from '../wire/fields.js'
-import type { Offer } from './auto-listener.js'
+import { isClusterWorker } from './cluster/worker.js'
 import type { Endpoint } from './endpoint.js'
+import type { Entrance } from './offer.js'
 
 /** Strangers must not be able to fill the log. */
 const warningIntervalMs = 60_000
@@ -59,7 +61,7 @@ export class Handshakes {
     return [...this.endpoint.sessions, ...this.welcomed]
   }
 
-  admit(offer: Offer): Admission | string {
+  admit(entrance: Entrance): Admission | string {
     if (this.endpoint.sessions.size + this.places >= this.maxConnections) {
       return this.turnAway(`${this.maxConnections} connections (maxConnections)`)
     }
@@ -67,7 +69,7 @@ export class Handshakes {
     this.places++
     const deadline = performance.now() + this.timeoutMs
     return {
-      fill: (link) => void this.receive(link, offer, deadline),
+      fill: (link) => void this.receive(link, entrance, deadline),
       giveUp: () => void this.places--,
     }
   }
@@ -86,12 +88,12 @@ export class Handshakes {
     return `it has its limit of ${limit}`
   }
 
-  private async receive(link: Link, offer: Offer, deadline: number): Promise<void> {
+  private async receive(link: Link, entrance: Entrance, deadline: number): Promise<void> {
     const { endpoint } = this
     const session = new Session(link, endpoint, 1)
     const timer = setTimeout(() => session.abort(this.tooSlow()), Math.max(0, deadline - performance.now()))
     try {
-      await this.shakeHands(session, offer)
+      await this.shakeHands(session, entrance)
       if (!session.isClosed) endpoint.open(session)
     } catch (thrown) {
       const error = toRpcError(thrown, 'INTERNAL', 'The handshake failed')
@@ -108,25 +110,38 @@ export class Handshakes {
     session.handshakeInbox.forward()
   }
 
-  private async shakeHands(session: Session, offer: Offer): Promise<void> {
+  private async shakeHands(session: Session, entrance: Entrance): Promise<void> {
     if (this.isClosed) throw closing()
     this.greeted.add(session)
-    const first = await session.handshakeInbox.take(FrameType.hello, FrameType.probe)
-    if (first.type === FrameType.probe) {
-      // The client comes back on the link that it chooses, and must find its place free.
-      session.outbox.post(FrameType.offer, 0, encodeFields(offer))
-      session.leave()
-      return
-    }
-    const regions = await admit(session, first, this.authenticate)
+    const hello = await this.awaitHello(session, entrance)
+    if (hello === undefined) return session.leave()
+    const regions = await admit(session, hello, this.authenticate)
     this.greeted.delete(session)
     this.welcomed.add(session)
-    await welcome(session, regions, this.health)
+    await welcome(session, regions, { ...this.health, ...workerField() })
+  }
+
+  /** Undefined for a client that has been sent on. It comes back on another link, and must find its place free. */
+  private async awaitHello({ handshakeInbox, outbox }: Session, entrance: Entrance): Promise<Frame | undefined> {
+    const first = await handshakeInbox.take(FrameType.hello, FrameType.probe)
+    if (first.type === FrameType.probe) {
+      outbox.post(FrameType.offer, 0, encodeFields({ ...entrance.offer, ...workerField() }))
+      // Clients that took a second turn at the primary to fall back to TCP would all skip every other worker.
+      return isClusterWorker() ? handshakeInbox.take(FrameType.hello) : undefined
+    }
+    const other = entrance.nextWorker !== undefined && followsRedirects(first) ? entrance.nextWorker() : undefined
+    if (other === undefined) return first
+    outbox.post(FrameType.offer, 0, encodeFields(other))
+    return undefined
   }
 
   private tooSlow(): RpcError {
     return new RpcError('DEADLINE_EXCEEDED', `The handshake took over ${this.timeoutMs} ms (handshakeTimeoutMs).`)
   }
+}
+
+function workerField(): { worker?: true } {
+  return isClusterWorker() ? { worker: true } : {}
 }
 
 function closing(): RpcError {

@@ -37,6 +37,7 @@ const ofClient: OptionNames<BalanceOptions> = {
   tls: true,
   reconnect: true,
   retries: true,
+  connections: true,
   balance: true,
   resolveIntervalMs: true,
 }

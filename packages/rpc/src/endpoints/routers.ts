@@ -22,6 +22,10 @@ export class SingleRouter implements Router {
     return this.backends.ready[0]?.caller
   }
 
+  recheck(): number {
+    return this.backends.recheck()
+  }
+
   unavailable(spec: MethodSpec): RpcError {
     return this.backends.unavailable(spec)
   }
@@ -42,10 +46,6 @@ export class Balancer extends SingleRouter {
     private readonly policy: 'round-robin' | 'least-busy',
   ) {
     super(backends)
-  }
-
-  recheck(): number {
-    return this.backends.recheck()
   }
 
   /** Among equally busy servers, least-busy takes turns too. */

@@ -1,5 +1,6 @@
 import type { TlsOptions } from 'node:tls'
 import {
+  type Address,
   checkFlag,
   checkObject,
   FrameType,
@@ -17,10 +18,13 @@ import { graceOf } from '../connection/drain.js'
 import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
 import { encodeFields } from '../wire/fields.js'
-import { listenAuto, type Offer } from './auto-listener.js'
+import { listenAuto } from './auto-listener.js'
+import { listenShared } from './cluster/shared-listener.js'
+import { isClusterWorker, whenWorkerRetires } from './cluster/worker.js'
 import { Endpoint } from './endpoint.js'
 import { Handshakes } from './handshakes.js'
-import { listenLink } from './links.js'
+import { checkEncryptable, listenLink } from './links.js'
+import type { Entrance } from './offer.js'
 import { checkServerOptionNames } from './option-names.js'
 import { addReflection } from './reflection.js'
 import { checkSettings } from './settings.js'
@@ -36,6 +40,7 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
   readonly #tls: TlsOptions | undefined
   /** Those that are still starting, too. One that fails to start leaves undefined. */
   readonly #listeners = new Set<Promise<LinkListener | undefined>>()
+  #unwatchWorker: (() => void) | undefined
   #closed: Promise<unknown> | undefined
 
   constructor(options: ServerOptions<Auth>) {
@@ -55,10 +60,10 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     refuseSurplus('listen()', surplus, 'Give options such as tls to createServer()')
     const address = parseAddress(text)
     this.#checkOpen(text)
-    const starting =
-      address.scheme === 'auto'
-        ? listenAuto(address, (offer) => this.#listenOptions(offer), this.#tls)
-        : listenLink(address, this.#listenOptions({}), this.#tls)
+    checkEncryptable(address, this.#tls)
+    // As `worker.disconnect()` closes an HTTP server, so that the worker exits when its running calls have ended.
+    if (isClusterWorker()) this.#unwatchWorker ??= whenWorkerRetires(() => void this.close({ graceMs: Infinity }))
+    const starting = this.#startListener(address)
     const settled: Promise<LinkListener | undefined> = starting.catch(() => void this.#listeners.delete(settled))
     this.#listeners.add(settled)
     const listener = await starting
@@ -96,6 +101,7 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
 
   async close(options?: CloseOptions): Promise<void> {
     const graceMs = graceOf(options)
+    this.#unwatchWorker?.()
     const listeners = [...this.#listeners].map(async (starting) => (await starting)?.close())
     this.#listeners.clear()
     this.#handshakes.close()
@@ -108,14 +114,23 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     return this.close()
   }
 
-  #listenOptions(offer: Offer): ListenOptions {
+  /** Node.js itself shares a TCP port among the workers of a cluster. */
+  #startListener(address: Address): Promise<LinkListener> {
+    const optionsFor = (entrance: Entrance): ListenOptions => this.#listenOptions(entrance)
+    const { scheme } = address
+    if (scheme === 'auto') return listenAuto(address, optionsFor, this.#tls)
+    if (scheme !== 'tcp' && isClusterWorker()) return listenShared(address, scheme, optionsFor)
+    return listenLink(address, optionsFor({}), this.#tls)
+  }
+
+  #listenOptions(entrance: Entrance): ListenOptions {
     const { logger, poll, rdma } = this.#endpoint.settings
     return {
       logger,
       poll,
       rdma,
       setupTimeoutMs: this.#handshakes.timeoutMs,
-      admit: () => this.#handshakes.admit(offer),
+      admit: () => this.#handshakes.admit(entrance),
     }
   }
 

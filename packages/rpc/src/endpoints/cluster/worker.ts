@@ -1,0 +1,17 @@
+import cluster from 'node:cluster'
+import { clearInterval, setInterval } from '@rdma-rpc/core'
+
+const disconnectCheckMs = 100
+
+export function isClusterWorker(): boolean {
+  return cluster.isWorker
+}
+
+/**
+ * Calls back once `worker.disconnect()` has been called, here or in the primary. Returns how to stop watching.
+ * The 'disconnect' event would not do: it waits for the very TLS connections that the callback is to close.
+ */
+export function whenWorkerRetires(retire: () => void): () => void {
+  const timer = setInterval(() => cluster.worker?.exitedAfterDisconnect && retire(), disconnectCheckMs).unref()
+  return () => clearInterval(timer)
+}

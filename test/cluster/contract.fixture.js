@@ -1,0 +1,3 @@
+import { method, service, value } from 'rdma-rpc'
+
+export const workers = service('workers', { id: method(value(), value()) })
