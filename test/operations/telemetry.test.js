@@ -169,9 +169,11 @@ test('durations go to the given providers, in seconds and by method and status',
 
   expect([traces.exporter.getFinishedSpans().length, exporter.getFinishedSpans().length]).toEqual([6, 0])
   const recorded = await meters.read()
-  expect(Object.keys(recorded).sort()).toEqual(['rpc.client.call.duration', 'rpc.server.call.duration'])
   const identity = { 'rpc.system.name': 'rdma-rpc', 'rpc.method': 'shop.stock/take' }
-  for (const { descriptor, dataPoints } of Object.values(recorded)) {
+  for (const { descriptor, dataPoints } of [
+    recorded['rpc.client.call.duration'],
+    recorded['rpc.server.call.duration'],
+  ]) {
     expect(descriptor.unit).toBe('s')
     expect(dataPoints.map(({ attributes, value }) => [attributes, value.count])).toEqual([
       [{ ...identity, 'rpc.status_code': 'OK' }, 2],
@@ -180,6 +182,19 @@ test('durations go to the given providers, in seconds and by method and status',
     expect(dataPoints[0].value.min).toBeGreaterThan(0.015)
     expect(dataPoints[0].value.sum).toBeLessThan(elapsedSeconds)
   }
+})
+
+test("a server's load is measured, from before its first call", async () => {
+  const meters = metering()
+  const use = [telemetry({ meterProvider: meters.provider })]
+  const take = () => new Promise(() => {})
+  const { server, client } = await localPair(stock, { take }, { server: { use, maxMemoryBytes: 2 ** 20 } })
+  const read = async (name) => (await meters.read())[`rdma_rpc.server.${name}`].dataPoints[0].value
+  const names = ['calls.shed', 'queue.delay', 'memory.usage', 'memory.limit']
+  expect(await Promise.all(names.map(read))).toEqual([0, 0, 0, 2 ** 20])
+  client.take('x'.repeat(10_000)).catch(() => {})
+  await expect.poll(() => read('memory.usage')).toBeGreaterThan(10_000)
+  expect(await read('memory.usage')).toBe(server.stats().memoryBytes)
 })
 
 test('a global meter provider that is registered after the middleware was made is used', async () => {

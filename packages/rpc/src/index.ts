@@ -25,6 +25,7 @@ export type {
   RpcServer,
   Server,
   ServerOptions,
+  ServerStats,
   Stats,
 } from './api/endpoints.js'
 export type { Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from './api/peer.js'

@@ -17,7 +17,9 @@ import {
 import { type Code, checkOptionNames, performance, RpcError } from '@rdma-rpc/core'
 import type { CallInfo, Metadata, Middleware } from './api/calls.js'
 import type { Peer } from './api/peer.js'
+import { LoadMetrics } from './otel-load.js'
 import { publicCode } from './support/nested-errors.js'
+import { type ServerWatcher, watchServer } from './support/server-watcher.js'
 
 /** Each defaults to the one that is registered globally. */
 export interface TelemetryOptions {
@@ -60,9 +62,16 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
   checkOptionNames('telemetry()', options, { tracerProvider: true, meterProvider: true, propagator: true })
   const tracer = (options.tracerProvider ?? trace).getTracer(scope)
   const propagator = options.propagator ?? propagation
-  const durations = durationsOf(options.meterProvider)
+  const load = new LoadMetrics()
+  const durations = durationsOf(options.meterProvider, load)
+  const watcher: ServerWatcher = {
+    [watchServer](stats) {
+      durations()
+      return load.watch(stats)
+    },
+  }
 
-  return async (call, next) => {
+  const middleware: Middleware = async (call, next) => {
     const isCaller = call.side === 'caller'
     // What is active when a call arrives belongs to whatever opened the connection, so it is not the parent.
     const parent = isCaller ? context.active() : propagator.extract(ROOT_CONTEXT, call.metadata, carrier)
@@ -87,10 +96,11 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
       span.end()
     }
   }
+  return Object.assign(middleware, watcher)
 }
 
 /** Unlike a tracer, a meter does not follow a global provider that is registered later, so ask at each call. */
-function durationsOf(given: MeterProvider | undefined): () => Record<CallInfo['side'], Histogram> {
+function durationsOf(given: MeterProvider | undefined, load: LoadMetrics): () => Record<CallInfo['side'], Histogram> {
   let current: { provider: MeterProvider; caller: Histogram; handler: Histogram } | undefined
   return () => {
     const provider = given ?? metrics.getMeterProvider()
@@ -99,6 +109,7 @@ function durationsOf(given: MeterProvider | undefined): () => Record<CallInfo['s
         provider
           .getMeter(scope)
           .createHistogram(name, { description, unit: 's', advice: { explicitBucketBoundaries: bucketSeconds } })
+      load.register(provider.getMeter(scope))
       current = {
         provider,
         caller: create('rpc.client.call.duration', 'The duration of outgoing calls.'),

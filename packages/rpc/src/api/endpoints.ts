@@ -24,6 +24,19 @@ export interface Stats {
   pinnedBytes: number
 }
 
+/** All but `shedCalls` are current. */
+export interface ServerStats extends Stats {
+  /** Refused because they would have missed their deadline. They count as failed too. */
+  shedCalls: number
+  /** Calls that have arrived, and wait for their turn to start. */
+  queuedCalls: number
+  /** How long the oldest of those has waited. */
+  queueDelayMs: number
+  /** What counts against `maxMemoryBytes`. */
+  memoryBytes: number
+  maxMemoryBytes: number
+}
+
 export interface EndpointOptions<Auth = unknown> {
   /** Regions whose address and rkey each peer receives during connect, after authentication. */
   expose?: Exposed | ((peer: Peer<Auth>) => Awaitable<Exposed>)
@@ -69,6 +82,10 @@ export interface ServerOptions<Auth = undefined> extends EndpointOptions<Auth> {
   maxHandshakes?: number
   /** Includes `authenticate` and `expose`. Default 20,000. */
   handshakeTimeoutMs?: number
+  /** Refuses calls that would miss their deadline for want of capacity, with RESOURCE_EXHAUSTED. Default true. */
+  shedLoad?: boolean
+  /** What the server holds for all its clients. Default: half the memory of the machine or container. May be Infinity. */
+  maxMemoryBytes?: number
 }
 
 export interface Server<Auth = undefined> extends AsyncDisposable {
@@ -85,6 +102,7 @@ export interface Server<Auth = undefined> extends AsyncDisposable {
 
 /** What `createServer` gives. A `Server` has less, for a test's double to implement. */
 export interface RpcServer<Auth = undefined> extends Server<Auth> {
+  stats(): ServerStats
   /** Removes a listener, however often it was added. */
   off(event: 'connection' | 'disconnect', listener: (peer: Peer<Auth>) => void): this
 }

@@ -57,6 +57,11 @@ export abstract class CallRecord implements ChainedCall {
     return this.ownSignal
   }
 
+  /** Whether anything listens for its cancellation, and so may stop early. */
+  get isFollowed(): boolean {
+    return this.followers !== undefined
+  }
+
   /** Returns the error if the call is cancelled already. */
   follow(follower: Follower): RpcError | Following {
     if (this.cancelledBy !== undefined) return this.cancelledBy

@@ -1,18 +1,23 @@
-import { type Frame, FrameFlag, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
-import { valueEncoding } from '../encoding/index.js'
-import { noBody } from '../wire/encoded.js'
+import { type Frame, protocolError, RpcError } from '@rdma-rpc/core'
+import { CallQueue } from '../load/call-queue.js'
+import type { Dispatcher } from '../load/dispatcher.js'
 import type { CallEndpoint, CallHost } from './host.js'
 import { IncomingCall } from './incoming-call.js'
-import { PeerBindings, Refusal } from './method-bindings.js'
+import { PeerBindings } from './method-bindings.js'
 import type { OrphanedHandlers } from './orphaned-handlers.js'
+import { Refusal } from './refusal.js'
 import type { Registry } from './registry.js'
 import { RunningCalls } from './running-calls.js'
 
 /** Without a bound on handlers that outlive their calls, cancelling would get around the limit on calls. */
 const maxAbandonedHandlers = 65_536
+/** Roughly the heap that a waiting call takes beside its input, without streams and with them. */
+const callHeapBytes = 1536
+const streamHeapBytes = 6144
 
 export interface ServingEndpoint extends CallEndpoint {
   readonly registry: Registry
+  readonly dispatcher: Dispatcher
   readonly orphans: OrphanedHandlers
 }
 
@@ -23,10 +28,14 @@ export interface CalleeHost extends CallHost {
   readonly peerHasDrained: boolean
 }
 
+type Limit = 'closing' | 'memory' | 'unsent' | 'calls' | 'abandoned'
+
 /** The serving half of a connection: it admits or refuses each call. */
 export class Callee {
   readonly methods: PeerBindings
   private readonly running: RunningCalls
+  private readonly queue = new CallQueue()
+  private readonly refusals: Partial<Record<Limit, Refusal>> = {}
 
   constructor(private readonly host: CalleeHost) {
     this.methods = new PeerBindings(host, host.endpoint.registry)
@@ -43,20 +52,36 @@ export class Callee {
 
   /** A call, or with id 0 a one-way message. */
   onCall(frame: Frame): void {
-    const { running } = this
-    const { callId } = frame
+    const { running, queue } = this
+    const { dispatcher } = this.host.endpoint
+    const { callId, length } = frame
     const method = this.methods.get(frame.methodId)
-    const cost = callId === 0 ? running.onewayWindow.arrive(frame) : 0
     if (method instanceof Refusal) {
-      this.refuse(method, callId, cost)
+      this.refuse(frame, method)
       return
     }
-    if ((method.spec.shape === 'oneway') !== (callId === 0)) {
-      throw protocolError(`it mistook the kind of ${method.spec.name}`)
+    const { spec } = method
+    if ((spec.shape === 'oneway') !== (callId === 0)) throw protocolError(`it mistook the kind of ${spec.name}`)
+    if (running.calls > 0 && running.callsById.get(callId) !== undefined) {
+      throw protocolError(`it used the call id ${callId} twice`)
     }
-    const objection = callId === 0 ? undefined : this.objectionTo(callId)
-    if (objection === undefined) new IncomingCall(running, method, frame, cost).start()
-    else this.refuse(new Refusal(objection), callId, cost)
+    const heldBytes = length + (spec.streamsInput || spec.streamsOutput ? streamHeapBytes : callHeapBytes)
+    let limit = this.limitReached(callId, heldBytes)
+    // Calls that only wait for their turn must not be the reason for a refusal. Starting one can close the connection.
+    while (limit !== undefined && dispatcher.startOldest(queue)) {
+      limit = this.limitReached(callId, heldBytes)
+      if (limit !== 'calls') break
+    }
+    if (limit !== undefined) this.refuse(frame, this.refusalFor(limit))
+    else {
+      const credit = callId === 0 ? running.onewayWindow.arrive(frame) : 0
+      dispatcher.dispatch(new IncomingCall(running, method, frame, credit, heldBytes), queue, running)
+    }
+  }
+
+  /** For a call whose input the memory budget had no room for. */
+  onTooLarge(frame: Frame): void {
+    this.refuse(frame, this.refusalFor('memory'))
   }
 
   /** Frames of a call that has ended here are still on their way, so an unknown id is no fault. */
@@ -64,10 +89,15 @@ export class Callee {
     this.running.callsById.get(frame.callId)?.onFrame(frame)
   }
 
+  abort(callId: number, error: RpcError): void {
+    this.running.callsById.get(callId)?.abort(error)
+  }
+
   /** A one-way message is not its sender's to take back, so its handler outlives a connection that the peer ended. */
   close(error: RpcError, abortsOneways: boolean): void {
     const { onewayWindow, callsById, listedOneways } = this.running
     onewayWindow.close()
+    this.methods.close()
     for (const call of callsById.all()) call.onConnectionLost(error)
     for (const call of [...listedOneways]) {
       if (abortsOneways) call.onConnectionLost(error)
@@ -75,34 +105,43 @@ export class Callee {
     }
   }
 
-  private objectionTo(callId: number): RpcError | undefined {
-    const { settings, outbox, peerHasDrained } = this.host
-    const { calls, callsById, abandonedHandlers } = this.running
-    if (calls > 0 && callsById.get(callId) !== undefined) throw protocolError(`it used the call id ${callId} twice`)
-    if (peerHasDrained) return new RpcError('UNAVAILABLE', 'The peer is closing, and takes no new calls.')
-    if (outbox.isOverLimit) return outbox.overLimit()
-    if (calls >= settings.maxCallsPerConnection) {
-      return new RpcError(
-        'RESOURCE_EXHAUSTED',
-        `The peer runs its limit of ${settings.maxCallsPerConnection} calls on this connection. Make fewer at once, or raise its maxCallsPerConnection.`,
-      )
-    }
-    if (abandonedHandlers < maxAbandonedHandlers) return undefined
-    return new RpcError('RESOURCE_EXHAUSTED', 'The peer still runs too many handlers of calls that were cancelled.')
+  /** A one-way message has been sent with credit, and cannot be tried again, so little refuses it. */
+  private limitReached(callId: number, heldBytes: number): Limit | undefined {
+    const { settings, outbox, account, peerHasDrained, closedBy } = this.host
+    if (closedBy !== undefined) return 'closing'
+    if (callId === 0) return account.accepts(heldBytes) ? undefined : 'memory'
+    if (peerHasDrained) return 'closing'
+    if (!account.admits(heldBytes)) return 'memory'
+    if (outbox.isOverLimit) return 'unsent'
+    if (this.running.calls >= settings.maxCallsPerConnection) return 'calls'
+    return this.running.abandonedHandlers >= maxAbandonedHandlers ? 'abandoned' : undefined
   }
 
-  /** Nobody waits for a one-way message, so its refusal is logged on both ends, once for each method. */
-  private refuse(refusal: Refusal, callId: number, cost: number): void {
-    const { endpoint, outbox, logger, address } = this.host
-    endpoint.counts.calls++
-    endpoint.counts.end(true)
-    if (callId === 0) {
-      this.running.onewayWindow.consume(cost)
-      if (refusal.wasReported) return
-      refusal.wasReported = true
-      logger.warn({ peer: address, err: refusal.error }, 'Dropping the one-way messages of a method.')
-    }
-    outbox.send(FrameType.error, FrameFlag.neverRan, 0, callId, valueEncoding, noBody, refusal.fields)
-    outbox.flushSoon()
+  private refusalFor(limit: Limit): Refusal {
+    this.refusals[limit] ??= new Refusal(this.describe(limit))
+    return this.refusals[limit]
+  }
+
+  private describe(limit: Limit): RpcError {
+    const { settings, outbox, account } = this.host
+    if (limit === 'closing') return new RpcError('UNAVAILABLE', 'The peer is closing, and takes no new calls.')
+    if (limit === 'memory') return account.budget.exhausted()
+    if (limit === 'unsent') return outbox.overLimit()
+    return new RpcError(
+      'RESOURCE_EXHAUSTED',
+      limit === 'abandoned'
+        ? 'The peer still runs too many handlers of calls that were cancelled.'
+        : `The peer runs its limit of ${settings.maxCallsPerConnection} calls on this connection. Make fewer at once, or raise its maxCallsPerConnection.`,
+    )
+  }
+
+  private refuse(frame: Frame, refusal: Refusal): void {
+    const { callId } = frame
+    const { counts } = this.host.endpoint
+    const { onewayWindow } = this.running
+    if (callId === 0) onewayWindow.consume(onewayWindow.arrive(frame))
+    counts.calls++
+    counts.end(true)
+    refusal.send(this.host, callId)
   }
 }

@@ -87,6 +87,7 @@ export class CallerStreams implements StreamOwner {
   /** The attempt is over. */
   detach(error: RpcError | undefined): void {
     this.output?.detach()
+    this.output?.stopCounting()
     this.sender?.window.close(fromCall(error) ?? this.inputUnwanted())
   }
 

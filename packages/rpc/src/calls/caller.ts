@@ -9,6 +9,7 @@ export interface OpenCall {
   readonly id: number
   onFrame(frame: Frame): void
   onConnectionLost(error: RpcError): void
+  abort(error: RpcError): void
 }
 
 /** The calling half of a connection. */

@@ -90,9 +90,10 @@ export class HandlerStreams implements StreamOwner {
   }
 
   /** The call is over, and its handler has finished. */
-  releaseUnread(): void {
+  release(): void {
     this.items?.releaseUnread()
     this.moves?.discard()
+    this.items?.stopCounting()
   }
 
   abort(error: RpcError): void {

@@ -1,22 +1,12 @@
-import { isDeepStrictEqual } from 'node:util'
-import {
-  type Expiring,
-  type Frame,
-  FrameFlag,
-  FrameType,
-  queueMicrotask,
-  RpcError,
-  timedOut,
-  unwatchDeadline,
-  watchDeadline,
-} from '@rdma-rpc/core'
+import { type Frame, FrameFlag, FrameType, performance, queueMicrotask, RpcError, timedOut } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
+import type { ArrivedCall, QueuePlace } from '../load/call-queue.js'
+import type { CallStart } from '../load/latency-model.js'
 import { claimMoves } from '../memory/move.js'
 import { bindToContext, forkContext, runListener } from '../support/callbacks.js'
 import { isThenable } from '../support/promises.js'
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
-import { encodeFields } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
 import type { Checked } from '../wire/payload-reader.js'
 import { CallPrefix } from './call-prefix.js'
@@ -25,20 +15,21 @@ import { HandlerCallView } from './call-view.js'
 import { sendFailure, toPublicError, unexpectedFrame, unsendableOutput } from './failure.js'
 import { HandlerStreams } from './handler-streams.js'
 import type { CallHost } from './host.js'
-import { checkMetadataSize, copyMetadata } from './metadata.js'
+import { sendReplyMetadata } from './metadata.js'
 import type { ServedMethod } from './method-bindings.js'
 import type { Outcome } from './middleware.js'
 import type { RunningCall, RunningCalls } from './running-calls.js'
 
 /**
- * A call of any kind on its handler's side, from top to bottom: frame, middleware, decoding, handler, reply. One that
- * is answered before the next frame is read enters no table and no timer. A one-way message has id 0, and no answer.
+ * A call of any kind on its handler's side, from top to bottom: frame, middleware, decoding, handler, reply. A one-way
+ * message has id 0, and no answer.
  */
-export class IncomingCall extends CallRecord implements RunningCall, Expiring {
+export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall {
   readonly id: number
   readonly view = new HandlerCallView(this)
   deadline = Infinity
   watchIndex = -1
+  isListed = false
   readonly host: CallHost
   private readonly prefix: CallPrefix | undefined
   private sentMetadata: Metadata | undefined
@@ -48,17 +39,19 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
   private captured: Encoded | undefined
   private waitingReply: Message | undefined
   private endListeners: (() => void)[] | undefined
-  private isListed = false
+  private place: QueuePlace | undefined
+  private callStart: CallStart | undefined
   private handlerIsPending = false
 
   /** Throws a protocol error, having counted nothing, if the options are malformed. */
   constructor(
     private readonly running: RunningCalls,
-    private readonly method: ServedMethod,
+    readonly method: ServedMethod,
     /** Undefined once the input is decoded. */
     private frame: Frame | undefined,
     /** Of a one-way message, in its window. */
-    private readonly cost: number,
+    private readonly credit: number,
+    readonly heldBytes: number,
   ) {
     super(method.spec)
     const { spec } = method
@@ -71,8 +64,7 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
     }
     const windowBytes = this.prefix?.streamWindowBytes
     this.blocks = frame?.blocks?.claim()
-    running.count(this, 1)
-    this.host.endpoint.counts.calls++
+    running.onArrived(this)
     if (spec.streamsInput || spec.streamsOutput) this.streams = new HandlerStreams(this, this.host, windowBytes)
     if (spec.streamsInput) this.input = this.streams?.openInput(method.input)
   }
@@ -81,10 +73,31 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
     return this.host.peer
   }
 
+  get timeoutMs(): number {
+    return this.prefix?.timeoutMs || Infinity
+  }
+
+  waitIn(place: QueuePlace): void {
+    this.place = place
+    this.outliveFrame()
+  }
+
   start(): void {
     const { middleware } = this.host.endpoint
     forkContext().runInAsyncScope(middleware.run, middleware, this)
+    // How long a stream lasts is up to its peer, and says nothing about load.
+    if (!this.isOver && this.streams === undefined) {
+      const isTimed = this.deadline !== Infinity
+      const time = !isTimed ? Infinity : this.place === undefined ? this.running.arrivalTime : performance.now()
+      this.callStart = this.method.latency.begin(time)
+    }
     this.outliveFrame()
+  }
+
+  shed(): void {
+    const refusal = this.running.overloaded
+    refusal.send(this.host, this.id)
+    this.end(refusal.error, true)
   }
 
   override readMetadata(): Metadata {
@@ -167,16 +180,10 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
     this.end(error, this.outcome !== undefined)
   }
 
-  /** Sends the whole of the reply's metadata, if it has changed since the last time. Throws if it cannot travel. */
+  /** Throws if it cannot travel. */
   sendMetadata(): void {
-    if (this.replyMetadata === undefined || isDeepStrictEqual(this.replyMetadata, this.sentMetadata ?? {})) return
-    const { outbox, terms } = this.host
-    const what = `The reply metadata of ${this.spec.name}`
-    const metadata = copyMetadata(this.replyMetadata, what)
-    const body = encodeFields({ metadata })
-    checkMetadataSize(body.byteLength, terms.maxMetadataBytes, what)
-    outbox.post(FrameType.metadata, this.id, body)
-    this.sentMetadata = metadata
+    if (this.replyMetadata === undefined) return
+    this.sentMetadata = sendReplyMetadata(this.host, this, this.replyMetadata, this.sentMetadata)
   }
 
   onEnd(listener: () => void): void {
@@ -212,15 +219,12 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
     this.end(error, true)
   }
 
-  /** The frame's memory is about to be reused. From here on the peer, the timer and a close can reach the call. */
+  /** The frame's memory is about to be reused. */
   private outliveFrame(): void {
     this.prefix?.outliveFrame()
-    if (this.isOver || this.isListed) return
+    if (this.isListed || this.isOver) return
     this.frame = this.input === undefined ? this.frame?.copy() : undefined
-    this.isListed = true
     this.running.list(this)
-    if (this.deadline !== Infinity) watchDeadline(this)
-    if (this.host.closedBy !== undefined) this.onConnectionLost(this.host.closedBy)
   }
 
   private decodeOnce(): Checked | Promise<Checked> {
@@ -228,20 +232,10 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
     if (this.input === undefined) {
       this.frame = undefined
       this.input = frame === undefined ? { error: this.cancelledBy ?? this.hasEnded() } : this.method.input.read(frame)
-      if (this.input instanceof Promise) this.input = this.awaitTurn(this.input)
+      if (this.input instanceof Promise) this.input = running.inTurn(this, this.input)
     }
-    if (running.isValidating && !(this.input instanceof Promise)) this.input = this.awaitTurn(this.input)
+    if (running.isValidating && !(this.input instanceof Promise)) this.input = running.inTurn(this, this.input)
     return this.input
-  }
-
-  /** A call that is cancelled gives up its turn, however long its schema takes. */
-  private awaitTurn(input: Checked | Promise<Checked>): Promise<Checked> {
-    return this.running.inTurn(
-      new Promise((resolve) => {
-        this.follow({ onCancelled: (error) => resolve({ error: error as RpcError }) })
-        Promise.resolve(input).then(resolve)
-      }),
-    )
   }
 
   private runHandler(input: Checked): void {
@@ -281,7 +275,7 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
     this.handlerIsPending = false
     if (!this.isOver) return
     this.running.abandonedHandlers--
-    this.release()
+    this.release(this.isFollowed)
   }
 
   private onHandlerFailed(thrown: unknown): void {
@@ -320,19 +314,14 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
 
   private end(error: RpcError | undefined, isCancelled: boolean): void {
     if (this.isOver) return
-    const { running, host } = this
+    const { running } = this
     this.isOver = true
     this.frame = undefined
     this.waitingReply?.drop()
-    running.count(this, -1)
-    if (this.isListed) {
-      running.unlist(this)
-      unwatchDeadline(this)
-    }
+    this.place?.leave()
+    running.onEnded(this, error !== undefined)
     if (this.handlerIsPending) running.abandonedHandlers++
-    else this.release()
-    host.endpoint.counts.end(error !== undefined)
-    host.noteProgress()
+    else this.release(isCancelled)
     this.streams?.close(error ?? this.hasEnded())
     if (isCancelled) {
       // `next` does not wait for the handler of a call that has been cancelled.
@@ -343,11 +332,12 @@ export class IncomingCall extends CallRecord implements RunningCall, Expiring {
   }
 
   /** The call is over, and its handler has finished. */
-  private release(): void {
-    if (this.id === 0) this.running.onewayWindow.consume(this.cost)
+  private release(wasCutShort: boolean): void {
+    this.running.onReleased(this, this.credit)
+    this.streams?.release()
+    if (this.callStart !== undefined) this.method.latency.end(this.callStart, wasCutShort)
     this.blocks?.release()
     this.moves?.discard()
-    this.streams?.releaseUnread()
   }
 
   private hasEnded(): RpcError {

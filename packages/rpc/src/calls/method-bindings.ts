@@ -1,17 +1,21 @@
 // A `bind` frame gives a method an id on one connection. These two tables are where each end keeps that binding, with
 // the reader of the payload that it receives.
-import { type Frame, FrameType, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
+import { type Frame, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
 import type { MethodSpec, Signature } from '../contract/method-spec.js'
-import { Encoded } from '../wire/encoded.js'
-import { asPrefix, encodeFields, errorFields, Fields } from '../wire/fields.js'
+import { encodeFields, Fields } from '../wire/fields.js'
 import { PayloadReader } from '../wire/payload-reader.js'
 import type { CallHost } from './host.js'
+import { Refusal } from './refusal.js'
 import type { Registry, Served } from './registry.js'
 
 const maxMethodIds = 2 ** 16
 /** A service's name, a slash and a method's name. */
 const maxNameLength = 513
 const maxBindingBytes = 16 * 1024 * 1024
+/** Roughly the heap that a binding takes beside its text. */
+const bindingHeapBytes = 512
+/** What an ordinary client's bindings take is part of a connection's fixed cost, and not of the memory budget. */
+const uncountedBytes = 256 * 1024
 
 export interface CalledMethod {
   readonly spec: MethodSpec
@@ -55,19 +59,6 @@ export interface ServedMethod extends Served {
   readonly input: PayloadReader
 }
 
-/** Why calls are not served, encoded once however many there are. */
-export class Refusal {
-  readonly fields: Encoded
-  /** Whether both ends have logged that it drops one-way messages. */
-  wasReported = false
-
-  constructor(readonly error: RpcError) {
-    const prefix = asPrefix(encodeFields(errorFields(error.code, messageOf(error))))
-    // A copy, so that it does not keep a shared chunk alive.
-    this.fields = Encoded.of(prefix.parts.map((part) => part.slice()))
-  }
-}
-
 interface PeerBinding {
   readonly signature: Signature
   resolved: ServedMethod | Refusal | undefined
@@ -79,6 +70,7 @@ interface PeerBinding {
 export class PeerBindings {
   private readonly bindings: PeerBinding[] = []
   private bindingBytes = 0
+  private countedBytes = 0
 
   constructor(
     private readonly host: CallHost,
@@ -95,6 +87,17 @@ export class PeerBindings {
     }
     const signature = { name, shape: fields.text('shape'), input: fields.text('input'), output: fields.text('output') }
     this.bindings.push({ signature, resolved: undefined, services: -1 })
+    const { account } = this.host
+    const moreBytes = this.bindingBytes + this.bindings.length * bindingHeapBytes - uncountedBytes - this.countedBytes
+    if (moreBytes <= 0) return
+    if (!account.accepts(moreBytes)) throw account.budget.exhausted()
+    account.add(moreBytes)
+    this.countedBytes += moreBytes
+  }
+
+  close(): void {
+    this.host.account.add(-this.countedBytes)
+    this.bindings.length = 0
   }
 
   get(methodId: number): ServedMethod | Refusal {

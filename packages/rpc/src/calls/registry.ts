@@ -2,10 +2,14 @@ import { RpcError } from '@rdma-rpc/core'
 import type { Service } from '../contract/contract.js'
 import { compileService, type MethodSpec, type Signature } from '../contract/method-spec.js'
 import { shorten } from '../encoding/faults.js'
+import { MethodCost } from '../load/cost-meter.js'
+import { LatencyModel } from '../load/latency-model.js'
 
 export interface Served {
   readonly spec: MethodSpec
   readonly handler: (input: unknown, call: object) => unknown
+  readonly cost: MethodCost
+  readonly latency: LatencyModel
 }
 
 /** The services that an endpoint serves. */
@@ -44,6 +48,6 @@ export class Registry {
     if (typeof handler !== 'function' || handler === Reflect.get(Object.prototype, spec.key)) {
       throw new RpcError('INVALID_ARGUMENT', `The handlers of ${spec.service} lack a function named ${spec.key}.`)
     }
-    return { spec, handler: handler.bind(handlers) }
+    return { spec, handler: handler.bind(handlers), cost: new MethodCost(), latency: new LatencyModel() }
   }
 }

@@ -1,25 +1,39 @@
-import { type Frame, IdTable, performance, type RpcError } from '@rdma-rpc/core'
+import {
+  type Expiring,
+  type Follower,
+  type Frame,
+  IdTable,
+  performance,
+  RpcError,
+  unwatchDeadline,
+  watchDeadline,
+} from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { ReceiveWindow } from '../streams/receive-window.js'
+import type { Checked } from '../wire/payload-reader.js'
 import type { CallHost } from './host.js'
+import { Refusal } from './refusal.js'
 
-export interface RunningCall {
+export interface RunningCall extends Expiring {
   /** 0 for a one-way message. */
   readonly id: number
   readonly spec: MethodSpec
+  readonly heldBytes: number
+  /** Whether it has outlasted the reading of its frame. One that does not enters no table, timer or budget. */
+  isListed: boolean
+  follow(follower: Follower): unknown
   onFrame(frame: Frame): void
   onConnectionLost(error: RpcError): void
   abort(error: RpcError): void
   onEnd(listener: () => void): void
 }
 
-/** The calls that one connection is serving. */
+/** The calls that one connection is serving, those that wait for their start included. */
 export class RunningCalls {
   calls = 0
   oneways = 0
   /** Handlers that run on after their call has ended. */
   abandonedHandlers = 0
-  /** These two hold only what outlasts the reading of its frame. */
   readonly callsById = new IdTable<RunningCall>(1)
   readonly listedOneways = new Set<RunningCall>()
   /** It opens as the handlers of one-way messages finish. */
@@ -28,6 +42,7 @@ export class RunningCalls {
   private lastTurn: Promise<unknown> | undefined
   /** 0 until a call of the batch asks for it. */
   private batchTime = 0
+  private shedding: Refusal | undefined
 
   constructor(readonly host: CallHost) {
     this.onewayWindow = new ReceiveWindow(host, 0)
@@ -39,17 +54,34 @@ export class RunningCalls {
     return this.batchTime
   }
 
-  onBatch(): void {
-    this.batchTime = 0
-  }
-
   get isValidating(): boolean {
     return this.lastTurn !== undefined
   }
 
-  /** Resolves to `input` after the inputs before it, so that handlers start in the order of their calls. */
-  inTurn<T>(input: Promise<T>): Promise<T> {
-    const turn = this.lastTurn === undefined ? input : this.lastTurn.then(() => input)
+  get overloaded(): Refusal {
+    this.shedding ??= new Refusal(
+      new RpcError(
+        'RESOURCE_EXHAUSTED',
+        'The server is overloaded, and shed the call because it would have missed its deadline. No handler saw it.',
+      ),
+    )
+    return this.shedding
+  }
+
+  onBatch(): void {
+    this.batchTime = 0
+  }
+
+  /**
+   * Resolves to `input` after the inputs before it, so that handlers start in the order of their calls. A call that is
+   * cancelled gives up its turn, however long its schema takes.
+   */
+  inTurn(call: RunningCall, input: Checked | Promise<Checked>): Promise<Checked> {
+    const ready = new Promise<Checked>((resolve) => {
+      call.follow({ onCancelled: (error) => resolve({ error: error as RpcError }) })
+      Promise.resolve(input).then(resolve)
+    })
+    const turn = this.lastTurn === undefined ? ready : this.lastTurn.then(() => ready)
     this.lastTurn = turn
     turn.then(() => {
       if (this.lastTurn === turn) this.lastTurn = undefined
@@ -57,18 +89,37 @@ export class RunningCalls {
     return turn
   }
 
-  count({ id }: RunningCall, change: 1 | -1): void {
-    if (id === 0) this.oneways += change
-    else this.calls += change
+  onArrived({ id }: RunningCall): void {
+    this.host.endpoint.counts.calls++
+    if (id === 0) this.oneways++
+    else this.calls++
   }
 
+  /** From here on the peer, the timer and the end of the connection can reach the call. */
   list(call: RunningCall): void {
+    const { account, closedBy } = this.host
+    call.isListed = true
     if (call.id === 0) this.listedOneways.add(call)
     else this.callsById.add(call)
+    account.add(call.heldBytes)
+    if (call.deadline !== Infinity) watchDeadline(call)
+    if (closedBy !== undefined) call.onConnectionLost(closedBy)
   }
 
-  unlist(call: RunningCall): void {
+  onEnded(call: RunningCall, failed: boolean): void {
+    if (call.id === 0) this.oneways--
+    else this.calls--
+    this.host.endpoint.counts.end(failed)
+    this.host.noteProgress()
+    if (!call.isListed) return
+    unwatchDeadline(call)
     if (call.id === 0) this.listedOneways.delete(call)
     else this.callsById.delete(call.id)
+  }
+
+  /** The call is over, and its handler has finished. `credit` is what a one-way message took of its window. */
+  onReleased(call: RunningCall, credit: number): void {
+    if (call.isListed) this.host.account.add(-call.heldBytes)
+    if (call.id === 0) this.onewayWindow.consume(credit)
   }
 }

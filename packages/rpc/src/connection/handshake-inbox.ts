@@ -27,7 +27,7 @@ const needNoOrder = new Set<number>([FrameType.grant, FrameType.revoke, FrameTyp
 
 /** Takes a connection's frames until it opens: the handshake awaits its own, and the rest are kept for the host. */
 export class HandshakeInbox implements FrameHandler {
-  /** What may be kept at once. Little, until the peer is trusted. */
+  /** What may be kept at once. Little, until calls may come. */
   maxBytes: number
   private isTrusted = false
   private keptBytes = 0
@@ -39,10 +39,14 @@ export class HandshakeInbox implements FrameHandler {
     this.maxBytes = host.settings.maxMetadataBytes + helloOverheadBytes
   }
 
-  /** The peer may grant memory now, and send messages of any size. */
+  /** The peer may grant memory now. */
   trust(): void {
-    const { inbox, settings } = this.host
     this.isTrusted = true
+  }
+
+  /** The peer may send calls of any size now, as this end has only its last frame of the handshake to wait for. */
+  expectCalls(): void {
+    const { inbox, settings } = this.host
     inbox.maxBytes = settings.maxMessageBytes + maxFieldsBytes
     this.maxBytes = inbox.maxBytes + settings.maxBufferedBytes
   }
@@ -54,14 +58,14 @@ export class HandshakeInbox implements FrameHandler {
       return
     }
     this.keptBytes += frame.length + frameOverheadBytes
-    if (this.keptBytes > this.maxBytes) {
-      throw (
-        (type === FrameType.hello && this.overLimit()) ||
-        protocolError('it sent too much before the handshake was over')
-      )
-    }
+    if (this.keptBytes > this.maxBytes) throw (type === FrameType.hello && this.overLimit()) || tooMuch()
     this.frames.push(frame.copy())
     this.wake?.()
+  }
+
+  onRefused(frame: Frame): void {
+    if (!this.isTrusted && frame.type !== FrameType.hello) throw tooMuch()
+    this.host.onRefused(frame)
   }
 
   /** A client sends its credentials before it has learnt the server's limit. */
@@ -111,4 +115,8 @@ export class HandshakeInbox implements FrameHandler {
     // A frame that came before the end, such as an offer, can still be taken.
     if (this.wake === undefined || this.frames.length === 0) this.interrupt?.(error)
   }
+}
+
+function tooMuch(): RpcError {
+  return protocolError('it sent too much before the handshake was over')
 }

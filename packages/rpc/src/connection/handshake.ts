@@ -24,6 +24,7 @@ export async function greet(
 ): Promise<Fields | undefined> {
   const { handshakeInbox, outbox } = session
   handshakeInbox.trust()
+  handshakeInbox.expectCalls()
   const terms = termsOf(
     session,
     ownFeatures.filter((name) => mayBeSentOn || name !== 'redirect'),
@@ -76,6 +77,7 @@ export async function welcome(
   regions: RegionNames,
   state: Health & { worker?: true },
 ): Promise<void> {
+  session.handshakeInbox.expectCalls()
   const terms = termsOf(session, [...session.terms.features])
   session.outbox.post(FrameType.welcome, 0, encodeFields({ ...terms, ...state, regions }))
   nameRegions(session, Fields.of(await session.handshakeInbox.take(FrameType.ready)))

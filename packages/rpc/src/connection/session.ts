@@ -15,6 +15,7 @@ import {
 } from '@rdma-rpc/core'
 import { Callee, type ServingEndpoint } from '../calls/callee.js'
 import { Caller } from '../calls/caller.js'
+import { type AccountHolder, MemoryAccount, type MemoryBudget } from '../load/memory-budget.js'
 import { IncomingSpans } from '../memory/incoming-spans.js'
 import { OutgoingSpans } from '../memory/outgoing-spans.js'
 import { OwnGrants } from '../memory/own-grants.js'
@@ -23,7 +24,7 @@ import { readRegion } from '../memory/region.js'
 import { BufferBudget } from '../streams/host.js'
 import { encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type FrameHandler, Inbox } from '../wire/inbox.js'
-import { carriesPayload, type Message } from '../wire/message.js'
+import { belongsToCall, carriesPayload, type Message } from '../wire/message.js'
 import { Outbox, type OutboxOwner } from '../wire/outbox.js'
 import { noTerms, type Terms } from '../wire/terms.js'
 import { Drain } from './drain.js'
@@ -34,6 +35,7 @@ import type { ConnectionSettings } from './settings.js'
 
 export interface SessionOwner extends ServingEndpoint {
   readonly settings: ConnectionSettings
+  readonly memory: MemoryBudget
   onSessionEnded(session: Session): void
 }
 
@@ -46,10 +48,11 @@ const maxFarewellLength = 300
  * One connection, alike on both ends once its handshake is over. It hands each frame to the part that owns its type.
  * No part imports it: each declares the few members that it uses.
  */
-export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
+export class Session implements LinkReceiver, FrameHandler, OutboxOwner, AccountHolder {
   readonly settings: ConnectionSettings
   readonly logger: Logger
   readonly address: string
+  readonly account: MemoryAccount
   readonly outbox: Outbox
   readonly inbox: Inbox
   readonly handshakeInbox: HandshakeInbox
@@ -96,9 +99,11 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     this.settings = settings
     this.logger = settings.logger
     this.address = link.address
-    this.outbox = new Outbox(link, this, settings.maxQueuedBytes)
+    this.account = new MemoryAccount(endpoint.memory)
+    endpoint.memory.holders.add(this)
+    this.outbox = new Outbox(link, this, settings.maxQueuedBytes, this.account)
     this.handshakeInbox = new HandshakeInbox(this)
-    this.inbox = new Inbox(this.handshakeInbox, this.handshakeInbox.maxBytes)
+    this.inbox = new Inbox(this.handshakeInbox, this.handshakeInbox.maxBytes, this.account)
     this.caller = new Caller(this, sideBit)
     this.callee = new Callee(this)
     this.budget = new BufferBudget(settings.maxBufferedBytes)
@@ -131,6 +136,19 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     return this.caller.calls.size === 0 && this.outbox.isEmpty && this.peerGrants.isIdle
   }
 
+  get unsentBytes(): number {
+    return this.outbox.unsentBytes
+  }
+
+  hasStalled(): boolean {
+    return this.outbox.hasStalled()
+  }
+
+  drop(err: RpcError): void {
+    this.logger.warn({ peer: this.address, err }, 'Dropping a connection that does not read what it has asked for.')
+    this.abort(err)
+  }
+
   open(): void {
     this.hasOpened = true
     this.takesCalls = this.drain === undefined
@@ -161,9 +179,8 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
   onFrame(frame: Frame): void {
     const { type, callId } = frame
     const isOurs = (callId & 1) === this.sideBit
-    if ((frame.flags & FrameFlag.spans) !== 0 && carriesPayload(type) && this.terms.features.has('spans')) {
-      this.onSpanFrame(frame)
-    } else if (type === FrameType.call) {
+    if (this.hasSpans(frame)) this.onSpanFrame(frame)
+    else if (type === FrameType.call) {
       if (isOurs || callId < 2) throw protocolError(`it may not open a call with the id ${callId}`)
       this.callee.onCall(frame)
     } else if (type === FrameType.oneway) {
@@ -183,6 +200,16 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
   roleOf(callId: number): 'input' | 'result' | undefined {
     if (callId === 0 || (callId & 1) !== this.sideBit) return 'input'
     return this.caller.calls.get(callId) === undefined ? undefined : 'result'
+  }
+
+  onRefused(frame: Frame): void {
+    const { type, callId } = frame
+    const error = this.account.budget.exhausted()
+    if (!belongsToCall(type)) throw error
+    if (this.hasSpans(frame) && this.incomingSpans !== undefined) this.incomingSpans.deliver(frame, true)
+    else if (type === FrameType.call || type === FrameType.oneway) this.callee.onTooLarge(frame)
+    else if ((callId & 1) === this.sideBit) this.caller.calls.get(callId)?.abort(error)
+    else this.callee.abort(callId, error)
   }
 
   /** What reading the peer's frames threw. */
@@ -217,6 +244,10 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
   /** Ends the connection after what has been posted. A farewell would overtake that in the peer's handshake. */
   leave(): void {
     this.end(new RpcError('CANCELLED', 'The connection has served its purpose.'), undefined, true)
+  }
+
+  private hasSpans({ flags, type }: Frame): boolean {
+    return (flags & FrameFlag.spans) !== 0 && carriesPayload(type) && this.terms.features.has('spans')
   }
 
   private onControlFrame(frame: Frame): void {
@@ -273,6 +304,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner {
     this.closedBy = error
     this.takesCalls = false
     this.drain?.stop()
+    this.endpoint.memory.holders.delete(this)
     this.inbox.close()
     this.handshakeInbox.close(error)
     this.outbox.close(error, farewell && encodeFields(errorFields(farewell.code, farewell.message, maxFarewellLength)))

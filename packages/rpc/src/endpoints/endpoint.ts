@@ -11,9 +11,12 @@ import { Keepalive } from '../connection/keepalive.js'
 import type { Session, SessionOwner } from '../connection/session.js'
 import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
+import { Dispatcher } from '../load/dispatcher.js'
+import { MemoryBudget } from '../load/memory-budget.js'
 import { forkContext, runListener } from '../support/callbacks.js'
 import { checkChoice } from '../support/checks.js'
 import { pinnedPoolBytes } from '../support/native.js'
+import { type LoadSettings, unlimited } from './load-settings.js'
 import { reflection } from './reflection.js'
 import type { Settings } from './settings.js'
 
@@ -30,6 +33,8 @@ type Traffic = Omit<LinkStats, 'pinnedBytes'>
 export class Endpoint implements SessionOwner {
   readonly registry = new Registry()
   readonly middleware: MiddlewareChain
+  readonly dispatcher: Dispatcher
+  readonly memory: MemoryBudget
   readonly counts = new CallCounts()
   readonly orphans = new OrphanedHandlers()
   readonly sessions = new Set<Session>()
@@ -40,7 +45,10 @@ export class Endpoint implements SessionOwner {
   constructor(
     readonly settings: Settings,
     private readonly openEvent: 'connection' | 'connect',
+    { shedLoad, maxMemoryBytes }: LoadSettings = unlimited,
   ) {
+    this.dispatcher = new Dispatcher(shedLoad)
+    this.memory = new MemoryBudget(maxMemoryBytes, settings.maxMessageBytes)
     this.middleware = new MiddlewareChain(settings.use)
     this.keepalive = settings.keepalive && new Keepalive(settings.keepalive)
   }

@@ -27,6 +27,8 @@ const ofServer: OptionNames<ServerOptions> = {
   maxConnections: true,
   maxHandshakes: true,
   handshakeTimeoutMs: true,
+  shedLoad: true,
+  maxMemoryBytes: true,
 }
 
 const ofClient: OptionNames<BalanceOptions> = {

@@ -12,11 +12,12 @@ import {
   refuseSurplus,
 } from '@rdma-rpc/core'
 import type { Handlers } from '../api/calls.js'
-import type { EndpointOptions, RpcServer, ServerOptions, Stats } from '../api/endpoints.js'
+import type { EndpointOptions, RpcServer, ServerOptions, ServerStats } from '../api/endpoints.js'
 import type { CloseOptions, Peer } from '../api/peer.js'
 import { graceOf } from '../connection/drain.js'
 import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
+import { type ServerWatcher, watchServer } from '../support/server-watcher.js'
 import { encodeFields } from '../wire/fields.js'
 import { listenAuto } from './auto-listener.js'
 import { listenShared } from './cluster/shared-listener.js'
@@ -24,6 +25,7 @@ import { isClusterWorker, whenWorkerRetires } from './cluster/worker.js'
 import { Endpoint } from './endpoint.js'
 import { Handshakes } from './handshakes.js'
 import { checkEncryptable, listenLink } from './links.js'
+import { checkLoadSettings } from './load-settings.js'
 import type { Entrance } from './offer.js'
 import { checkServerOptionNames } from './option-names.js'
 import { addReflection } from './reflection.js'
@@ -41,14 +43,21 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
   /** Those that are still starting, too. One that fails to start leaves undefined. */
   readonly #listeners = new Set<Promise<LinkListener | undefined>>()
   #unwatchWorker: (() => void) | undefined
+  readonly #unwatch: ((() => void) | undefined)[]
   #closed: Promise<unknown> | undefined
 
   constructor(options: ServerOptions<Auth>) {
-    this.#endpoint = new Endpoint(checkSettings(options as EndpointOptions), 'connection')
+    const settings = checkSettings(options as EndpointOptions)
+    this.#endpoint = new Endpoint(
+      settings,
+      'connection',
+      checkLoadSettings(options as ServerOptions<unknown>, settings),
+    )
     this.#handshakes = new Handshakes(this.#endpoint, options as ServerOptions<unknown>)
     const { tls, reflection = true } = options
     this.#tls = tls === undefined ? undefined : { ...checkObject('tls', tls) }
     if (checkFlag('reflection', reflection)) addReflection(this.#endpoint.registry)
+    this.#unwatch = settings.use.map((middleware) => (middleware as ServerWatcher)[watchServer]?.(() => this.stats()))
   }
 
   add<S extends Service>(service: S, handlers: Handlers<S, Auth>, ...surplus: []): this {
@@ -95,8 +104,10 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     return this
   }
 
-  stats(): Stats {
-    return this.#endpoint.stats()
+  stats(): ServerStats {
+    const { shedCalls, queuedCalls, queueDelayMs } = this.#endpoint.dispatcher
+    const { usedBytes: memoryBytes, maxBytes: maxMemoryBytes } = this.#endpoint.memory
+    return { ...this.#endpoint.stats(), shedCalls, queuedCalls, queueDelayMs, memoryBytes, maxMemoryBytes }
   }
 
   async close(options?: CloseOptions): Promise<void> {
@@ -108,6 +119,7 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     const sessions = this.#handshakes.clients.map((session) => session.close(graceMs))
     this.#closed = Promise.all([this.#closed, ...listeners, ...sessions])
     await this.#endpoint.orphans.closeAfter(this.#closed, graceMs)
+    for (const unwatch of this.#unwatch) unwatch?.()
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -99,8 +99,8 @@ export class IncomingSpans {
     fetch?.abandon()
   }
 
-  /** For a frame with the flag `spans`. */
-  deliver(frame: Frame): void {
+  /** For a frame with the flag `spans`. One that was refused has no body, and only gives its credit back. */
+  deliver(frame: Frame, wasRefused = false): void {
     const list = this.offers.get(frame.callId)?.fetched
     if (list === undefined) throw protocolError('it sent a message before its spans were taken')
     this.offers.delete(frame.callId)
@@ -108,7 +108,8 @@ export class IncomingSpans {
     frame.flags &= ~FrameFlag.spans
     frame.blocks = blocks
     try {
-      this.host.onFrame(frame)
+      if (wasRefused) this.host.onRefused(frame)
+      else this.host.onFrame(frame)
     } finally {
       frame.blocks = undefined
       if (!blocks.isClaimed) blocks.release()

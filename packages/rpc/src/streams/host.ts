@@ -1,4 +1,5 @@
 import { formatBytes, RpcError } from '@rdma-rpc/core'
+import type { MemoryAccount } from '../load/memory-budget.js'
 import type { Outbox } from '../wire/outbox.js'
 import type { Terms } from '../wire/terms.js'
 
@@ -8,6 +9,7 @@ export interface StreamHost {
   readonly terms: Terms
   readonly settings: { readonly streamWindowBytes: number }
   readonly budget: BufferBudget
+  readonly account: MemoryAccount
   readonly closedBy: RpcError | undefined
   /** Something has ended that a graceful close waits for. */
   noteProgress(): void

@@ -1,8 +1,12 @@
 import { type Frame, type MessageBlocks, protocolError, Queue, RpcError } from '@rdma-rpc/core'
+import type { MemoryAccount } from '../load/memory-budget.js'
 import type { Checked, PayloadReader } from '../wire/payload-reader.js'
 import type { StreamHost } from './host.js'
 import { PullStream } from './pull-stream.js'
 import { ReceiveWindow } from './receive-window.js'
+
+/** Roughly the heap that a decoded item takes beside its bytes. */
+const itemHeapBytes = 192
 
 /** The call that a stream belongs to. */
 export interface StreamOwner {
@@ -21,9 +25,11 @@ export class ItemStream extends PullStream<unknown> {
   private blocks: Map<unknown, MessageBlocks> | undefined
   private takenBlocks: MessageBlocks | undefined
   private bufferedBytes = 0
-  /** Of the connection's budget: the window, or what is buffered where a large item has passed it. */
+  /** Of the connection's `maxBufferedBytes`: the window, or what is buffered where a large item has passed it. */
   private chargedBytes = 0
   private sawEnd = false
+  /** Counts what is buffered. */
+  #account: MemoryAccount | undefined
   #wire: { readonly host: StreamHost; readonly window: ReceiveWindow; readonly reader: PayloadReader } | undefined
 
   constructor(owner: StreamOwner) {
@@ -37,10 +43,17 @@ export class ItemStream extends PullStream<unknown> {
     if (!host.budget.take(window.size)) throw host.budget.exhausted()
     this.chargedBytes = window.size
     this.#wire = { host, window, reader }
+    this.#account = host.account
     if (reader.validates) this.check = (item) => releasingIfInvalid(reader.validate(item), this.takenBlocks)
   }
 
   /** What is buffered is the user's from here on. */
+  stopCounting(): void {
+    this.#account?.add(-this.bufferedBytes - this.items.length * itemHeapBytes)
+    this.#account = undefined
+  }
+
+  /** No more items arrive. */
   detach(): void {
     this.#wire?.window.close()
     this.#wire?.host.budget.give(this.chargedBytes)
@@ -55,6 +68,10 @@ export class ItemStream extends PullStream<unknown> {
     const cost = window.arrive(frame)
     if (this.ending !== undefined) return
     if (this.bufferedBytes + cost > this.chargedBytes && !this.chargeExcess(host, window, cost)) return
+    if (!this.isAwaited && !host.account.accepts(cost)) {
+      this.#owner.abort(host.account.budget.exhausted())
+      return
+    }
     const item = reader.decode(frame)
     if (item.error !== undefined) {
       this.finish({ error: item.error, isBadItem: true })
@@ -67,6 +84,7 @@ export class ItemStream extends PullStream<unknown> {
     this.items.push(item.value)
     this.costs.push(cost)
     this.bufferedBytes += cost
+    this.#account?.add(cost + itemHeapBytes)
     this.notify()
   }
 
@@ -93,6 +111,7 @@ export class ItemStream extends PullStream<unknown> {
   protected take(): unknown {
     const cost = this.costs.shift() as number
     this.bufferedBytes -= cost
+    this.#account?.add(-cost - itemHeapBytes)
     if (this.#wire !== undefined) {
       const { host, window } = this.#wire
       window.consume(cost)
@@ -109,6 +128,7 @@ export class ItemStream extends PullStream<unknown> {
   }
 
   protected discard(): void {
+    this.#account?.add(-this.bufferedBytes - this.items.length * itemHeapBytes)
     this.items.takeAll()
     this.costs.takeAll()
     this.bufferedBytes = 0

@@ -28,18 +28,27 @@ export class ReceiveWindow {
     return cost
   }
 
-  /** Credit returns by halves: a sender that has none left is owed more than half, so it never waits for good. */
+  /**
+   * Credit returns by halves: a sender that has none left is owed more than half, so it never waits for good. Past the
+   * memory budget a stream gets credit for one item, once all before it are consumed. One-way messages need no such
+   * rule, as their credit is for memory that has been freed, and one handler may be waiting for the next.
+   */
   consume(cost: number): void {
     this.consumed += cost
     if (this.consumed * 2 < this.size || !this.open) return
-    const { outbox } = this.host
-    outbox.send(FrameType.credit, 0, 0, this.callId, creditEncoder, this.consumed)
-    outbox.flushNow()
-    this.credit += this.consumed
-    this.consumed = 0
+    if (this.callId === 0 || this.host.account.admits(this.size)) this.giveCredit(this.consumed)
+    else if (this.credit <= 0 && this.credit + this.consumed === this.size) this.giveCredit(1 - this.credit)
   }
 
   close(): void {
     this.open = false
+  }
+
+  private giveCredit(bytes: number): void {
+    const { outbox } = this.host
+    this.credit += bytes
+    this.consumed -= bytes
+    outbox.send(FrameType.credit, 0, 0, this.callId, creditEncoder, bytes)
+    outbox.flushNow()
   }
 }

@@ -14,7 +14,7 @@ export class QueuedItem {
   message: Message | undefined
   /** Hands it to the outbox. Undefined from then on, and once it is withdrawn. */
   write: (() => Message | undefined) | undefined
-  /** Its share of the outbox's `parkedBytes`. */
+  /** What the outbox counts for it while it waits for credit. */
   parkedBytes = 0
 }
 
@@ -68,6 +68,7 @@ export class SendWindow {
     if (this.closedBy !== undefined) throw this.closedBy
     if (this.beforeFirstItem !== undefined) this.announce()
     if (!this.isReady) return this.park(encoder, value, methodId, flags, prefix)
+    if (this.host.outbox.isOverBudget) throw this.host.outbox.overLimit()
     this.busy = true
     try {
       const waiting = this.write(encoder, value, methodId, flags, prefix)
@@ -150,7 +151,7 @@ export class SendWindow {
   }
 
   private charge(item: QueuedItem, parkedBytes: number): void {
-    this.host.outbox.parkedBytes += parkedBytes - item.parkedBytes
+    this.host.outbox.addParked(parkedBytes - item.parkedBytes)
     item.parkedBytes = parkedBytes
   }
 

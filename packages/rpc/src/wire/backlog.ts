@@ -1,4 +1,5 @@
 import { type FrameBatchSender, FrameType, frameHeaderBytes, Queue, RpcError, writeFrameHeader } from '@rdma-rpc/core'
+import type { MemoryAccount } from '../load/memory-budget.js'
 import { belongsToCall, type Message } from './message.js'
 
 /** How many large messages may be partly sent at once. The last slot is for those that belong to no call. */
@@ -38,7 +39,10 @@ export class Backlog {
   private smallShareBytes = 0
   private readonly maxBodyBytes: number
 
-  constructor(private readonly link: FrameBatchSender) {
+  constructor(
+    private readonly link: FrameBatchSender,
+    private readonly account: MemoryAccount,
+  ) {
     this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes
   }
 
@@ -56,7 +60,7 @@ export class Backlog {
   }
 
   add(message: Message): void {
-    this.heldBytes += message.heldBytes
+    this.hold(message.heldBytes)
     this.arrivals.push(message)
   }
 
@@ -88,7 +92,7 @@ export class Backlog {
     this.lanes.clear()
     this.waitingLanes.takeAll()
     this.runningLanes.takeAll()
-    this.heldBytes = 0
+    this.hold(-this.heldBytes)
     for (const message of messages) message.settle(error)
   }
 
@@ -180,8 +184,13 @@ export class Backlog {
 
   private retire(queue: Queue<Message>): Message {
     const message = queue.shift() as Message
-    this.heldBytes -= message.heldBytes
+    this.hold(-message.heldBytes)
     return message
+  }
+
+  private hold(bytes: number): void {
+    this.heldBytes += bytes
+    this.account.add(bytes)
   }
 }
 

@@ -109,7 +109,7 @@ export class Encoded implements MessageSink {
 }
 keepOutOfLogs(Encoded)
 
-export const noBody = new Encoded()
+export const noBody = Encoded.of(noParts)
 
 /** Encodes a value now, to be sent later or more than once. Large binary values stay borrowed. */
 export function capture(encoder: Encoder, value: unknown, maxDepth: number): Encoded {

@@ -7,18 +7,17 @@ import {
   protocolError,
   type RpcError,
 } from '@rdma-rpc/core'
+import type { MemoryAccount } from '../load/memory-budget.js'
 import { fragmentSlots } from './backlog.js'
+import { Reassembly } from './reassembly.js'
 
 export interface FrameHandler {
   /** Whatever it throws costs the peer its connection. */
   onFrame(frame: Frame): void
+  /** The memory budget has no room for a large message. The frame has its header and its length, but no body. */
+  onRefused(frame: Frame): void
   /** The error for a message over `maxBytes`, if the peer cannot know that limit yet. */
   overLimit?(): RpcError | undefined
-}
-
-interface Reassembly {
-  readonly frame: Frame
-  filledBytes: number
 }
 
 /** Splits batches into frames, and puts large messages together again. It trusts no length. */
@@ -31,6 +30,7 @@ export class Inbox {
     public handler: FrameHandler,
     /** The longest body, checked before anything is allocated for it. */
     public maxBytes: number,
+    private readonly account: MemoryAccount,
   ) {}
 
   read(memory: ByteView, start: number, end: number): void {
@@ -48,7 +48,7 @@ export class Inbox {
   /** Ends a `read` under way too: the link may have freed the batch's memory. */
   close(): void {
     this.open = false
-    this.slots.fill(undefined)
+    for (const slot of this.slots.keys()) this.vacate(slot)
   }
 
   private readFragment(fragment: Frame): void {
@@ -57,12 +57,12 @@ export class Inbox {
     if (slot >= fragmentSlots || (partial === undefined) !== (fragment.type === FrameType.begin)) {
       throw protocolError(`a fragment does not fit what slot ${slot} holds`)
     }
-    if (partial === undefined) this.slots[slot] = { frame: this.begin(fragment), filledBytes: 0 }
-    else if (fragment.type === FrameType.abort) this.slots[slot] = undefined
+    if (partial === undefined) this.slots[slot] = this.begin(fragment)
+    else if (fragment.type === FrameType.abort) this.vacate(slot)
     else this.fill(partial, fragment)
   }
 
-  private begin(fragment: Frame): Frame {
+  private begin(fragment: Frame): Reassembly {
     if (fragment.length < frameHeaderBytes) throw protocolError('a large message begins without its header')
     const frame = new Frame()
     frame.readHeader(fragment.memory, fragment.start)
@@ -70,17 +70,21 @@ export class Inbox {
       const what = `a message of ${formatBytes(frame.length)} is over the limit that it was told`
       throw this.handler.overLimit?.() ?? protocolError(what)
     }
-    frame.allocate()
-    return frame
+    return new Reassembly(frame, this.account)
   }
 
   private fill(partial: Reassembly, fragment: Frame): void {
-    const { frame } = partial
-    if (fragment.length > frame.length - partial.filledBytes) throw protocolError('a message is longer than announced')
-    frame.memory.bytes.set(fragment.memory.bytes.subarray(fragment.start, fragment.end), partial.filledBytes)
-    partial.filledBytes += fragment.length
-    if (partial.filledBytes < frame.length) return
-    this.slots[fragment.methodId] = undefined
-    this.handler.onFrame(frame)
+    const { frame, isRefused: wasRefused } = partial
+    partial.add(fragment)
+    if (partial.isComplete) this.vacate(fragment.methodId)
+    // A one-way message takes credit only if its sender does not give it up, which shows at its end.
+    const isToldNow = frame.type === FrameType.oneway ? partial.isComplete : !wasRefused
+    if (partial.isRefused && isToldNow) this.handler.onRefused(frame)
+    else if (!partial.isRefused && partial.isComplete) this.handler.onFrame(frame)
+  }
+
+  private vacate(slot: number): void {
+    this.slots[slot]?.stopCounting()
+    this.slots[slot] = undefined
   }
 }

@@ -14,6 +14,7 @@ import {
 } from '@rdma-rpc/core'
 import type { MessageSink } from '../encoding/encoding.js'
 import { valueEncoding } from '../encoding/index.js'
+import type { MemoryAccount } from '../load/memory-budget.js'
 import { Backlog } from './backlog.js'
 import { Encoded, type Encoder, foreignRegion, noBody, type Referable } from './encoded.js'
 import { carriesPayload, Message } from './message.js'
@@ -21,6 +22,8 @@ import type { Terms } from './terms.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
 const maxExcessMessages = 1 << 18
+/** Each counts as this many while the server is out of memory. */
+const excessWeightPastBudget = 64
 
 export interface OutboxOwner {
   readonly terms: Terms
@@ -39,9 +42,10 @@ export class Outbox implements MessageSink {
   maxDepth = 0
   /** What the latest `send` costs in a stream's window: its body, prefix and spans. */
   lastBytes = 0
-  /** What waits in send windows, and counts as unsent too. */
-  parkedBytes = 0
 
+  /** What waits in send windows, and counts as unsent too. */
+  private parkedBytes = 0
+  private hasWritten = true
   private readonly backlog: Backlog
   private readonly maxBodyBytes: number
   /** Whether a new frame may go straight into the link. */
@@ -62,8 +66,9 @@ export class Outbox implements MessageSink {
     private readonly link: FrameBatchSender,
     private readonly owner: OutboxOwner,
     private readonly maxQueuedBytes: number,
+    private readonly account: MemoryAccount,
   ) {
-    this.backlog = new Backlog(link)
+    this.backlog = new Backlog(link, account)
     this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes
   }
 
@@ -71,11 +76,34 @@ export class Outbox implements MessageSink {
     return this.backlog.isEmpty && this.parkedBytes === 0
   }
 
+  get unsentBytes(): number {
+    return this.backlog.heldBytes + this.parkedBytes
+  }
+
   get isOverLimit(): boolean {
-    return this.backlog.heldBytes + this.parkedBytes >= this.maxQueuedBytes
+    return this.unsentBytes >= this.maxQueuedBytes || this.isOverBudget
+  }
+
+  /** A peer that has taken all so far may be sent one more message, however full the budget is. */
+  get isOverBudget(): boolean {
+    return this.unsentBytes > 0 && !this.account.accepts(0)
+  }
+
+  /** Whether the link has been full ever since this was last asked. */
+  hasStalled(): boolean {
+    const hasStalled = !this.hasWritten && this.state === 'full'
+    this.hasWritten = this.state !== 'full'
+    return hasStalled
+  }
+
+  /** Negative once an item has left its send window. */
+  addParked(bytes: number): void {
+    this.parkedBytes += bytes
+    this.account.add(bytes)
   }
 
   overLimit(): RpcError {
+    if (this.unsentBytes < this.maxQueuedBytes) return this.account.budget.exhausted()
     return new RpcError(
       'RESOURCE_EXHAUSTED',
       `The connection holds ${formatBytes(this.maxQueuedBytes)} that the peer has not taken yet. Await calls before making more, or raise maxQueuedBytes.`,
@@ -170,6 +198,7 @@ export class Outbox implements MessageSink {
   }
 
   onWritable(): void {
+    this.hasWritten = true
     if (this.state === 'full') this.state = 'open'
     this.pump()
   }
@@ -265,7 +294,7 @@ export class Outbox implements MessageSink {
     this.direct = false
     this.backlog.add(message)
     if (!this.isOverLimit) this.excessMessages = 0
-    else if (message.type !== FrameType.item) this.excessMessages++
+    else if (message.type !== FrameType.item) this.excessMessages += this.isOverBudget ? excessWeightPastBudget : 1
     if (this.state === 'open' || this.excessMessages > maxExcessMessages) this.scheduleTick()
     return message
   }

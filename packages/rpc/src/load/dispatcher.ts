@@ -1,0 +1,144 @@
+import { performance, setImmediate } from '@rdma-rpc/core'
+import type { ArrivedCall, CallQueue } from './call-queue.js'
+import { CostMeter } from './cost-meter.js'
+
+/** What handlers may take of one turn of the event loop, before the links are read again. */
+const turnMs = 2
+/** Calls that cost less than this in all need no turn to be counted. */
+const unnoticedMs = turnMs / 4
+/** Past this a connection's oldest call starts at once, so that the link holds its sender back. */
+const maxQueueBytes = 32 * 1024 * 1024
+/** How many connections' queues a prediction looks at. */
+const sampledQueues = 32
+
+/**
+ * Decides when each call of an endpoint starts. Normally that is while its frame is read. Once handlers have used up
+ * their part of a turn, calls wait here and not unseen in the links: so their clocks run from their true arrival,
+ * connections take turns, and a call that would miss its deadline is refused while that still saves the work.
+ */
+export class Dispatcher {
+  shedCalls = 0
+  private readonly meter = new CostMeter()
+  /** The queues that take turns. One that cancellations have emptied leaves at its next. */
+  private readonly round: CallQueue[] = []
+  private nextInRound = 0
+  private spentMs = 0
+  private turnIsScheduled = false
+
+  constructor(private readonly sheds: boolean) {}
+
+  get queuedCalls(): number {
+    return this.round.reduce((sum, queue) => sum + queue.length, 0)
+  }
+
+  /** How long the oldest call that waits has done so. */
+  get queueDelayMs(): number {
+    const now = performance.now()
+    return this.round.reduce((longest, { first }) => Math.max(longest, now - (first?.since ?? now)), 0)
+  }
+
+  /** `clock` tells when the call arrived, and is asked only if that matters. */
+  dispatch(call: ArrivedCall, queue: CallQueue, clock: { readonly arrivalTime: number }): void {
+    if (this.round.length > 0 || this.spentMs >= turnMs) this.enqueue(call, queue, clock.arrivalTime)
+    else if (call.deadline !== Infinity && this.waitsTooLongInHandler(call, clock.arrivalTime)) this.shed(call)
+    else this.start(call)
+  }
+
+  /** Starts or sheds the connection's oldest call, out of turn. Returns whether there was one. */
+  startOldest(queue: CallQueue, now = performance.now()): boolean {
+    const { first } = queue
+    if (first === undefined) return false
+    const { call } = first
+    first.leave()
+    // With nothing else to do, a call is worth trying. That also corrects an estimate that would shed every call.
+    const isAlone = queue.length === 0 && this.round.length === 1 && now < call.deadline
+    const isTooLate = !isAlone && this.misses(call, now + call.method.cost.typicalMs, marginOf(call) / 2)
+    if (isTooLate || this.waitsTooLongInHandler(call, now)) this.shed(call)
+    else this.start(call)
+    return true
+  }
+
+  private start(call: ArrivedCall): void {
+    const { cost } = call.method
+    this.meter.add(cost)
+    this.spentMs += cost.latestMs
+    if (this.spentMs > unnoticedMs) this.scheduleTurn()
+    call.start()
+  }
+
+  private shed(call: ArrivedCall): void {
+    this.shedCalls++
+    call.shed()
+  }
+
+  private enqueue(call: ArrivedCall, queue: CallQueue, now: number): void {
+    const mayMiss = queue.length > 0 && call.deadline !== Infinity
+    if (mayMiss && this.misses(call, now + this.predictWaitMs(queue) + call.method.cost.typicalMs, marginOf(call))) {
+      this.shed(call)
+      return
+    }
+    if (!queue.isInRound) this.round.push(queue)
+    queue.isInRound = true
+    call.waitIn(queue.add(call, now))
+    this.scheduleTurn()
+    while (queue.heldBytes > maxQueueBytes) this.startOldest(queue)
+  }
+
+  /** In each round before a new call's own, every queue that is still there starts one call. */
+  private predictWaitMs(own: CallQueue): number {
+    const { round } = this
+    const sampled = Math.min(round.length, sampledQueues)
+    let othersMs = 0
+    for (let index = 0; index < sampled; index++) {
+      const queue = round[(this.nextInRound + index) % round.length] as CallQueue
+      if (queue !== own && queue.length > 0) othersMs += queue.workMs * Math.min(1, own.length / queue.length)
+    }
+    return own.workMs + (othersMs * round.length) / sampled
+  }
+
+  /** Calls must have been seen to take a good part of this one's time: a prediction from microseconds is noise. */
+  private waitsTooLongInHandler(call: ArrivedCall, now: number): boolean {
+    const { latency } = call.method
+    if (latency.recentMs < call.timeoutMs / 5) return false
+    const predictedMs = latency.predictMs(now)
+    return predictedMs > 0 && this.misses(call, now + predictedMs, marginOf(call))
+  }
+
+  private misses(call: ArrivedCall, doneAt: number, marginMs: number): boolean {
+    return this.sheds && doneAt + marginMs > call.deadline
+  }
+
+  private scheduleTurn(): void {
+    if (this.turnIsScheduled) return
+    this.turnIsScheduled = true
+    setImmediate(() => this.runTurn())
+  }
+
+  private runTurn(): void {
+    const { round } = this
+    const startedAt = performance.now()
+    this.turnIsScheduled = false
+    this.spentMs = 0
+    for (let now = startedAt; round.length > 0 && Math.max(this.spentMs, now - startedAt) < turnMs; ) {
+      if (this.nextInRound >= round.length) this.nextInRound = 0
+      const queue = round[this.nextInRound] as CallQueue
+      const shedBefore = this.shedCalls
+      this.startOldest(queue, now)
+      if (queue.length === 0) this.leaveRound(queue)
+      // A call that was shed has not used its connection's turn.
+      else if (this.shedCalls === shedBefore) this.nextInRound++
+      now = performance.now()
+    }
+    if (round.length > 0) this.scheduleTurn()
+  }
+
+  private leaveRound(queue: CallQueue): void {
+    queue.isInRound = false
+    this.round.splice(this.nextInRound, 1)
+  }
+}
+
+/** For what the server cannot see: the call's way here, the reply's way back, and the error of the prediction. */
+function marginOf({ timeoutMs }: ArrivedCall): number {
+  return Math.min(timeoutMs / 4, 100)
+}

@@ -1,0 +1,93 @@
+import { formatBytes, RpcError, setTimeout } from '@rdma-rpc/core'
+
+/** What a connection may hold however full the budget is, so that small calls, cancels and pings get through. */
+const floorBytes = 64 * 1024
+const stallCheckMs = 1000
+
+/** A connection, as the budget sees it when it has to free memory. */
+export interface AccountHolder {
+  readonly unsentBytes: number
+  /** Whether the peer has taken none of them since this was last asked. */
+  hasStalled(): boolean
+  drop(error: RpcError): void
+}
+
+/**
+ * The bytes that a server holds for its peers. It has three levels, a sixteenth of the budget apart. From `maxBytes`
+ * on, new work is refused to the connections that hold most. From `ceilingBytes` on, so is what was promised before,
+ * such as items within their window. At `lastBytes` even idle connections are refused.
+ */
+export class MemoryBudget {
+  usedBytes = 0
+  readonly ceilingBytes: number
+  readonly lastBytes: number
+  readonly holders = new Set<AccountHolder>()
+  private timer: NodeJS.Timeout | undefined
+
+  constructor(
+    readonly maxBytes: number,
+    maxMessageBytes: number,
+  ) {
+    this.ceilingBytes = maxBytes * (18 / 16)
+    // One call's input and reply may pass any budget, and must not shut the others out.
+    this.lastBytes = Math.max(maxBytes * (19 / 16), maxBytes + 2 * maxMessageBytes)
+  }
+
+  /** What one connection may hold while the budget is used up. The fuller it gets, the fewer connections are below. */
+  get shareBytes(): number {
+    if (this.usedBytes >= this.lastBytes) return 0
+    return Math.max((this.maxBytes * (17 / 16) - this.usedBytes) / 2, floorBytes)
+  }
+
+  exhausted(): RpcError {
+    return new RpcError(
+      'RESOURCE_EXHAUSTED',
+      `The server holds its ${formatBytes(this.maxBytes)} for calls, and this connection is among those that hold most. Try again later, or raise its maxMemoryBytes.`,
+    )
+  }
+
+  /** Refusals stop the growth. Only dropping a peer frees what it will never read. */
+  watchForStalls(): void {
+    this.timer ??= setTimeout(() => this.dropStalled(), stallCheckMs).unref()
+  }
+
+  private dropStalled(): void {
+    this.timer = undefined
+    const stalled = [...this.holders].filter((holder) => holder.hasStalled() && holder.unsentBytes > floorBytes)
+    for (const holder of stalled.sort((a, b) => b.unsentBytes - a.unsentBytes)) {
+      if (this.usedBytes <= this.maxBytes) return
+      holder.drop(this.exhausted())
+    }
+    if (this.usedBytes > this.maxBytes) this.watchForStalls()
+  }
+}
+
+/** One connection's part of the budget. It outlives the connection, for as long as its handlers do. */
+export class MemoryAccount {
+  private heldBytes = 0
+
+  constructor(readonly budget: MemoryBudget) {}
+
+  /** Negative to give back. */
+  add(bytes: number): void {
+    const { budget } = this
+    this.heldBytes += bytes
+    budget.usedBytes += bytes
+    if (budget.usedBytes > budget.maxBytes) budget.watchForStalls()
+  }
+
+  /**
+   * For new work, of which `countedBytes` have been added already. Anything goes while the rest is within the budget,
+   * so that one message of any size can get through.
+   */
+  admits(bytes: number, countedBytes = 0): boolean {
+    const { budget } = this
+    return budget.usedBytes - countedBytes < budget.maxBytes || this.heldBytes + bytes <= budget.shareBytes
+  }
+
+  /** The same for what the peer was entitled to send, or has asked for. */
+  accepts(bytes: number, countedBytes = 0): boolean {
+    const { budget } = this
+    return budget.usedBytes - countedBytes < budget.ceilingBytes || this.heldBytes + bytes <= budget.shareBytes
+  }
+}

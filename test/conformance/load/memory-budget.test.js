@@ -1,0 +1,124 @@
+import { totalmem } from 'node:os'
+import { bytes, channel, createServer, method, oneway, service, stream, value } from 'rdma-rpc'
+import { describe, expect, test } from 'vitest'
+import { collect, deferred, dial, failureOf, localPair, range } from '../../support/index.js'
+
+const KiB = 1024
+const budget = 1024 * KiB
+const refusal = { code: 'RESOURCE_EXHAUSTED', message: expect.stringContaining('maxMemoryBytes') }
+
+const store = service('store', {
+  hold: method(bytes(), value()),
+  echo: method(bytes(), bytes()),
+  note: oneway(bytes()),
+  sum: method(stream(bytes()), value()),
+  ignore: channel(bytes(), value()),
+})
+
+async function setUp(server) {
+  const gate = deferred()
+  let handlers = 0
+  const hold = () => {
+    handlers++
+    return gate.promise
+  }
+  const sum = async (items) => (await collect(items)).reduce((total, item) => total + item.length, 0)
+  const pair = await localPair(
+    store,
+    { hold, echo: (data) => data, note: hold, sum, ignore: hold },
+    { server: { maxMemoryBytes: budget, maxMessageBytes: 8 * budget, ...server } },
+  )
+  const held = () => pair.server.stats().memoryBytes
+  const another = async () => (await dial(pair.server.address)).client(store)
+  /** Sends inputs to handlers that wait, until one is refused. */
+  async function fill(size) {
+    const calls = range(Math.ceil((2 * budget) / size)).map(() => pair.client.hold(new Uint8Array(size)))
+    const settled = Promise.allSettled(calls)
+    return { error: await failureOf(Promise.all(calls)), settled }
+  }
+  return { ...pair, gate, held, another, fill, handlers: () => handlers }
+}
+
+describe.each([4 * KiB, 300 * KiB])('inputs of %i bytes', (size) => {
+  test('are refused past the budget, to the connection that holds it and not to another', async () => {
+    const { fill, held, another, gate, client } = await setUp()
+    const modest = await another()
+    const { error, settled } = await fill(size)
+    expect(error).toMatchObject(refusal)
+    expect(await modest.echo(Uint8Array.of(1))).toEqual(Uint8Array.of(1))
+    expect(held()).toBeLessThan(1.5 * budget)
+    gate.resolve()
+    await settled
+    await expect.poll(held).toBe(0)
+    await client.hold(new Uint8Array(size))
+  })
+})
+
+test('a cancelled call counts until its handler has finished, also once its connection has ended', async () => {
+  const { client, connection, held, gate, handlers } = await setUp()
+  const call = failureOf(client.hold(new Uint8Array(100 * KiB)))
+  await expect.poll(handlers).toBe(1)
+  await connection.close({ graceMs: 0 })
+  await call
+  expect(held()).toBeGreaterThan(100 * KiB)
+  gate.resolve()
+  await expect.poll(held).toBe(0)
+})
+
+test('one message gets through however small the budget, and back', async () => {
+  const { client, held } = await setUp({ maxMemoryBytes: 1 })
+  expect(await client.echo(new Uint8Array(budget))).toHaveLength(budget)
+  await expect.poll(held).toBe(0)
+})
+
+test('a stream that is read goes on past the budget, without ever being far ahead', async () => {
+  const { client, fill, held } = await setUp({ streamWindowBytes: 8 * KiB })
+  const full = deferred()
+  const summing = client.sum(
+    (async function* () {
+      await full.promise
+      for (const _ of range(100)) yield new Uint8Array(KiB)
+    })(),
+  )
+  await fill(4 * KiB)
+  const before = held()
+  full.resolve()
+  expect(await summing).toBe(100 * KiB)
+  expect(before).toBeGreaterThanOrEqual(budget)
+})
+
+test('items that nobody reads count, and end their streams well past the budget', async () => {
+  const { client, held, gate, another } = await setUp()
+  const channels = await Promise.all(range(12).map(() => client.ignore()))
+  const endings = channels.map((messages) => collect(messages).catch((error) => error))
+  for (const messages of channels) while (messages.trySend(new Uint8Array(2 * KiB)));
+  for (const messages of channels) for (const _ of range(120)) messages.send(new Uint8Array(2 * KiB))
+  expect(await Promise.race(endings)).toMatchObject(refusal)
+  expect(held()).toBeLessThan(1.5 * budget)
+  await (await another()).echo(Uint8Array.of(1))
+  gate.resolve()
+  await expect.poll(held).toBe(0)
+})
+
+test('one-way handlers that outlive their connections cannot pile up', async () => {
+  const { server, held, gate } = await setUp({ maxMessageBytes: 64 * KiB })
+  for (const round of range(8)) {
+    const connection = await dial(server.address)
+    await Promise.all(range(5).map(() => connection.client(store).note(new Uint8Array(50 * KiB))))
+    await expect.poll(() => server.stats().calls).toBe(5 * (round + 1))
+    await connection.close({ graceMs: 0 })
+  }
+  expect(held()).toBeGreaterThan(budget)
+  expect(held()).toBeLessThan(1.25 * budget)
+  expect(server.logs).toContainEqual(expect.objectContaining({ error: refusal.message }))
+  gate.resolve()
+  await expect.poll(held).toBe(0)
+})
+
+test('the default budget follows the machine, but leaves one connection its limits', () => {
+  const budgetOf = (options) => createServer(options).stats().maxMemoryBytes
+  expect(budgetOf({ maxQueuedBytes: 1, maxBufferedBytes: 1, maxMessageBytes: 1 })).toBeLessThanOrEqual(totalmem() / 2)
+  expect(budgetOf({ maxBufferedBytes: 2 ** 50 })).toBeGreaterThan(2 ** 50)
+  expect(budgetOf({ maxMemoryBytes: Infinity })).toBe(Infinity)
+  expect(() => budgetOf({ maxMemoryBytes: 0 })).toThrow(/maxMemoryBytes must be a whole number/)
+})
