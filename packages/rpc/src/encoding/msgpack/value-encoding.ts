@@ -1,5 +1,5 @@
 import type { ByteView } from '@rdma-rpc/core'
-import { Packr, RESERVE_START_SPACE, RESET_BUFFER_MODE } from 'msgpackr'
+import { Packr, RESERVE_START_SPACE, RESET_BUFFER_MODE } from 'msgpackr/index-no-eval'
 import { allowance } from '../allowance.js'
 import { BinaryReader } from '../binary-section.js'
 import type { Encoding, MessageSource } from '../encoding.js'
