@@ -9,6 +9,7 @@ import { type Payload, value } from '../encoding/index.js'
 import type { MethodDescription, ServiceDescription } from '../endpoints/reflection.js'
 import { type Command, exitCodes, UsageError } from './command.js'
 import { connectionFlags, givenTimeoutMs, timeoutMsOf, withConnection } from './connection.js'
+import { dateAdder } from './dates.js'
 import { parseJson } from './json-input.js'
 import type { Output } from './output.js'
 import { reflectPayload } from './payloads.js'
@@ -25,7 +26,14 @@ export const call: Command = {
     'A streamed input takes one JSON for each item. With - the input is read from standard input, one item a line.',
     "Bytes, and the messages of a server's own codec, are strings in base64. A u64 or i64 may be a string.",
   ].join('\n'),
-  flags: { ...metadataFlag, ...connectionFlags },
+  flags: {
+    date: {
+      value: 'FIELD',
+      help: 'Send this field as a Date, such as range.from, or . for the whole input; may be repeated',
+    },
+    ...metadataFlag,
+    ...connectionFlags,
+  },
 
   async run(given, output) {
     const [, name = '', ...texts] = given.operands
@@ -36,11 +44,16 @@ export const call: Command = {
     const options = { metadata: metadataOf(given), timeoutMs: timeoutMsOf(given) }
 
     await withConnection(given, output, async (server) => {
-      const described = findMethod(await fetchServices(server, options), serviceName, name.slice(slash + 1))
+      const described = findMethod(
+        await fetchServices(server, options, { jsonSchemas: true }),
+        serviceName,
+        name.slice(slash + 1),
+      )
+      const addDates = dateAdder(described.input, given.all('date'), output.logger)
       const isSingle = described.shape === 'unary' || described.shape === 'oneway'
       const timeoutMs = isSingle ? options.timeoutMs : givenTimeoutMs(given)
       try {
-        await invoke(server, serviceName, described, inputs, { ...options, timeoutMs }, output)
+        await invoke(server, serviceName, described, inputs, addDates, { ...options, timeoutMs }, output)
       } finally {
         // The call can end before its input does, and a pending read would keep the process alive.
         if (inputs === undefined) process.stdin.destroy()
@@ -56,13 +69,14 @@ async function invoke(
   serviceName: string,
   described: MethodDescription,
   inputs: unknown[] | undefined,
+  addDates: (json: unknown) => unknown,
   options: CallOptions,
   output: Output,
 ): Promise<void> {
   const { name, shape } = described
   const streams = streamsOf(shape)
   const { payload, fromJson } = reflectPayload(described.input)
-  const convert = (json: unknown): unknown => fromJson(json, `The input of ${serviceName}/${name}`)
+  const convert = (json: unknown): unknown => fromJson(addDates(json), `The input of ${serviceName}/${name}`)
   const stub = server.client(service(serviceName, { [name]: define(described, payload) }))[name] as unknown as Stub
 
   // Bad input in mid-stream cancels the call, and is then the error to report.

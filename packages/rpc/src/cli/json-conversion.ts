@@ -67,7 +67,7 @@ const isoDate =
   /^(\d{4}-\d\d-\d\d|[+-]\d{6}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d{1,3}0*)?)?) ?(Z|[+-]\d\d:?\d\d))?$/
 
 /** A time without a zone would mean another moment on each host. */
-function dateFromJson(json: unknown, place: () => string): Date {
+export function dateFromJson(json: unknown, place: () => string): Date {
   const [, day, time = '00:00', zone = 'Z'] =
     isoDate.exec(typeof json === 'string' ? json.trim().toUpperCase() : '') ?? []
   const date = new Date(`${day}T${time}${zone}`)

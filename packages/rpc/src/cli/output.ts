@@ -20,7 +20,7 @@ export class Output {
     error: (fields, message) => this.warn(fields, message),
   }
 
-  constructor(private readonly wantsJson: boolean) {}
+  constructor(readonly wantsJson: boolean) {}
 
   /** A command's findings, as data or as lines for people. */
   report(data: unknown, lines: readonly string[]): Promise<void> {

@@ -1,16 +1,26 @@
 import type { Registry } from '../calls/registry.js'
-import { method, type Service, service } from '../contract/contract.js'
+import { method, service } from '../contract/contract.js'
 import { compileService, type MethodSpec, type Shape } from '../contract/method-spec.js'
-import { describePayload, type PayloadDescription, value } from '../encoding/index.js'
+import { describePayload, type Payload, type PayloadDescription, value } from '../encoding/index.js'
+import { jsonSchemaOf } from './json-schemas.js'
+
+export interface ListRequest {
+  jsonSchemas?: boolean
+}
+
+export interface DescribedPayload extends PayloadDescription {
+  /** As text, so that it is plain JSON and adds no depth. */
+  jsonSchema?: string
+}
 
 export interface MethodDescription {
   name: string
   shape: Shape
   idempotent: boolean
-  input: PayloadDescription
+  input: DescribedPayload
   /** A one-way message has none. */
-  output?: PayloadDescription
-  errors: { reason: string; data: PayloadDescription }[]
+  output?: DescribedPayload
+  errors: { reason: string; data: DescribedPayload }[]
 }
 
 export interface ServiceDescription {
@@ -20,27 +30,38 @@ export interface ServiceDescription {
 
 /** An ordinary service, so authentication, middleware and limits apply to it as to any other. */
 export const reflection = service('rdma-rpc.reflection', {
-  list: method(value(), value<ServiceDescription[]>(), { idempotent: true }),
+  list: method(value<ListRequest | undefined>(), value<ServiceDescription[]>(), { idempotent: true }),
 })
 
 /** It reads the registry at each call, so services that are added later are listed too. */
 export function addReflection(registry: Registry): void {
   registry.add(reflection, {
-    list: () => [...registry.services.values()].filter((served) => served !== reflection).map(describeService),
+    list(request: ListRequest | undefined): ServiceDescription[] {
+      const describe = request?.jsonSchemas === true ? describeWithJsonSchema : describePayload
+      const listed = [...registry.services.values()].filter((served) => served !== reflection)
+      return listed.map((served) => ({
+        name: served.name,
+        methods: compileService(served).map((spec) => describeMethod(spec, describe)),
+      }))
+    },
   })
 }
 
-function describeService(served: Service): ServiceDescription {
-  return { name: served.name, methods: compileService(served).map(describeMethod) }
+function describeWithJsonSchema(payload: Payload): DescribedPayload {
+  const jsonSchema = jsonSchemaOf(payload)
+  return { ...describePayload(payload), ...(jsonSchema !== undefined && { jsonSchema }) }
 }
 
-function describeMethod({ key, shape, idempotent, input, output, errors }: MethodSpec): MethodDescription {
+function describeMethod(
+  { key, shape, idempotent, input, output, errors }: MethodSpec,
+  describe: (payload: Payload) => DescribedPayload,
+): MethodDescription {
   return {
     name: key,
     shape,
     idempotent,
-    input: describePayload(input.payload),
-    ...(shape !== 'oneway' && { output: describePayload(output.payload) }),
-    errors: [...errors].map(([reason, data]) => ({ reason, data: describePayload(data.payload) })),
+    input: describe(input.payload),
+    ...(shape !== 'oneway' && { output: describe(output.payload) }),
+    errors: [...errors].map(([reason, data]) => ({ reason, data: describe(data.payload) })),
   }
 }
