@@ -126,7 +126,10 @@ export class Stage {
 
   #usable(ids: readonly string[]): string[] {
     const { contenders } = this.#options
-    return ids.filter((id) => this.setting.links.includes(findContender(id).link) && (contenders?.includes(id) ?? true))
+    return ids.filter((id) => {
+      const { link, beside = link } = findContender(id)
+      return this.setting.links.includes(beside) && (contenders?.includes(id) ?? true)
+    })
   }
 
   async #start(ids: readonly string[], core?: number): Promise<Pair[]> {

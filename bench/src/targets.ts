@@ -79,7 +79,11 @@ const softRoce = [
   versus('Soft-RoCE 1 MiB read ÷ ib_read_bw', 'verbs', 'read', 'rdma-value', 'perftest', ['at least', 0.9]),
   versus('Soft-RoCE 1 MiB write ÷ ib_write_bw', 'verbs', 'write', 'rdma-value', 'perftest', ['at least', 0.9]),
   granted('Soft-RoCE', 'rdma-value'),
-  absolute('Soft-RoCE pinned memory a connection', 'verbs', ['rdma-value', 'pinned a connection'], ['at most', 512 * KiB], 'B'),
+  ratio('Soft-RoCE p50 over perftest ÷ p50 on shm', 'verbs', ['rdma-value', 'over perftest'], ['shm-beside-rdma', 'p50 round trip'], ['at most', 1.5]),
+  versus('Soft-RoCE 1 MiB read without windows ÷ with', 'verbs', 'read', 'rdma-no-windows', 'rdma-value', ['at least', 0.9]),
+  ratio('Soft-RoCE rate on 200 connections ÷ on 8', 'verbs-connections', ['rdma-value', '200 busy'], ['rdma-value', '8 busy'], ['at least', 0.9]),
+  absolute('Soft-RoCE pinned memory a connection', 'verbs-connections', ['rdma-value', 'pinned a connection'], ['at most', 48 * KiB], 'B'),
+  absolute('Soft-RoCE pinned memory a connection, no windows', 'verbs-connections', ['rdma-no-windows', 'pinned a connection'], ['at most', 48 * KiB], 'B'),
   absolute('Soft-RoCE transfer with a correct checksum', 'large-transfer', ['rdma-value', 'verified'], ['at least', 256 * MiB], 'B'),
 ].map((target) => ({ ...target, softRoce: true }))
 

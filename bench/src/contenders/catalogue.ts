@@ -11,6 +11,8 @@ export interface Subject {
 }
 
 interface Listing extends Subject {
+  /** It runs where this link does. Default: its own. */
+  readonly beside?: Link
   /** Lazy, so that a process holds only the library that it measures. */
   load(): Promise<Contender>
 }
@@ -57,7 +59,24 @@ const featureSets: readonly Listing[] = (
   },
 }))
 
-export const catalogue = [...libraries, ...featureSets]
+/** What the RDMA link is compared with. */
+const besideRdma: readonly Listing[] = [
+  {
+    id: 'rdma-no-windows',
+    name: 'rdma-rpc, windows: false',
+    link: 'rdma',
+    load: async () => (await import('./rdma-rpc.js')).rdmaRpc('rdma', 'value', { windows: false }),
+  },
+  {
+    id: 'shm-beside-rdma',
+    name: 'rdma-rpc',
+    link: 'shm',
+    beside: 'rdma',
+    load: async () => (await import('./rdma-rpc.js')).rdmaRpc('shm', 'value'),
+  },
+]
+
+export const catalogue = [...libraries, ...featureSets, ...besideRdma]
 
 export const everyFeatureSet = featureSets.map(({ id }) => id)
 export const everyValue = transports.map((link) => `${link}-value`)

@@ -46,17 +46,17 @@ function defineBench(codec: CodecName) {
   })
 }
 
-export function rdmaRpc(transport: Transport, codec: CodecName): Contender {
+export function rdmaRpc(transport: Transport, codec: CodecName, rdma: { windows?: boolean } = {}): Contender {
   const bench = defineBench(codec)
   return {
     async serve(host) {
-      const server = createServer(options).add(bench, createHandlers())
+      const server = createServer({ ...options, rdma }).add(bench, createHandlers())
       const place = transport === 'shm' ? `bench-${randomUUID()}` : joinHostPort(host, 0)
       return { address: await server.listen(`${transport}://${place}`), sends: () => server.stats().sends }
     },
 
     async connect(address) {
-      const connection = await connect(address, { ...options, timeoutMs: CONNECT_TIMEOUT_MS })
+      const connection = await connect(address, { ...options, rdma, timeoutMs: CONNECT_TIMEOUT_MS })
       const client = connection.client(bench)
       return {
         echo: client.echo,

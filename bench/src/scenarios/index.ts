@@ -14,7 +14,7 @@ import type { Scenario } from './scenario.js'
 import { streams } from './streams.js'
 import { timers } from './timers.js'
 import { ucx } from './ucx.js'
-import { verbs } from './verbs.js'
+import { verbs, verbsConnections } from './verbs.js'
 
 /** In running order. */
 export const scenarios: readonly Scenario[] = [
@@ -30,6 +30,7 @@ export const scenarios: readonly Scenario[] = [
   streams,
   channels,
   verbs,
+  verbsConnections,
   grants,
   readWrite,
   bandwidth,
