@@ -1,6 +1,7 @@
 import { defineConfig } from 'vitest/config'
 import { labPool } from './tools/lab/vitest-pool.js'
 import { hostDeviceAddress } from './tools/setup/host-device.js'
+import { lacksOfDevice } from './tools/test/device-abilities.js'
 import { PROJECTS } from './tools/test/projects.js'
 
 const GENERATED = ['**/node_modules/**', '**/dist/**', '**/build/**']
@@ -9,6 +10,7 @@ const DAY_MINUTES = 24 * 60
 const FUZZ_SCALE = Math.max(Number(process.env.RDMA_RPC_FUZZ_SCALE) || 1, 1)
 
 const deviceAddress = hostDeviceAddress()
+const deviceLacks = deviceAddress && lacksOfDevice(deviceAddress)
 
 // A process takes seconds to start in a guest, so the files of a project share one. They run one after another,
 // because they also share the device and its counters.
@@ -27,12 +29,13 @@ function configure({ name, include, exclude = [], env, needs, long, setup }) {
   // Timeouts only catch hangs: a test must pass on a loaded machine and under emulation.
   const minutes = String(include).includes('.long.') ? 60 : long ? 12 : needs ? 4 : 1
   const timeoutMs = Math.min(minutes * FUZZ_SCALE, DAY_MINUTES) * MINUTE_MS
+  const lacks = needs === 'device' && deviceLacks
   return {
     test: {
       name,
       include: [include].flat(),
-      exclude: [...GENERATED, ...exclude],
-      env: needs === 'device' && deviceAddress ? { ...env, RDMA_RPC_TEST_HOST: deviceAddress } : env,
+      exclude: [...GENERATED, ...exclude, ...(lacks ? lacks.files : [])],
+      env: lacks ? { ...env, ...lacks.env, RDMA_RPC_TEST_HOST: deviceAddress } : env,
       testTimeout: timeoutMs,
       hookTimeout: timeoutMs,
       expect: { poll: { timeout: timeoutMs / 2 } },

@@ -4,6 +4,7 @@ import { PROGRAMS, setUp } from './setup/checkout.js'
 import { hostDeviceAddress } from './setup/host-device.js'
 import { findReleaseProblem } from './setup/last-release.js'
 import { runTool, say, ToolError } from './setup/programs.js'
+import { lacksOfDevice } from './test/device-abilities.js'
 import { PROJECTS } from './test/projects.js'
 import { runProjects } from './test/run-projects.js'
 import { announceVerdict } from './test/verdict.js'
@@ -27,6 +28,8 @@ await runTool(async () => {
   const wanted = PROJECTS.filter((project) => Boolean(project.long) === long)
   if (device || !labProblem)
     say(`The verbs tests run on ${device ? `the device at ${device}` : 'Soft-RoCE, in the lab'}`)
+  const lacks = device ? lacksOfDevice(device).names : []
+  if (lacks.length > 0) say(`The device has no ${lacks.join(' and no ')}, so the tests that need them are left out`)
 
   const runnable = wanted.filter((project) => !problemOf(project))
   const lanes = [runnable.filter(isInDeviceLane), runnable.filter((project) => !isInDeviceLane(project))]

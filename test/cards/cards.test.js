@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest'
+import { readPanel } from './panel.js'
 import { CARDS, EFA } from './profiles.js'
 import { runAs } from './run.js'
 import { tour } from './tour.js'
@@ -8,6 +9,13 @@ const load = { rounds: 40, transferBytes: 200_000 }
 
 test('calls, grants, transfers and atomics keep the rules of mlx5', async () => {
   expect(await tour(load)).toBe(true)
+})
+
+test('regions have relaxed ordering only on request', async () => {
+  const relaxedOrdering = 1 << 20
+  expect(readPanel().accessFlags & relaxedOrdering).toBe(0)
+  await tour({ rdma: { relaxedOrdering: true } })
+  expect(readPanel().accessFlags & relaxedOrdering).toBe(relaxedOrdering)
 })
 
 // One process for the limits of both. The long tests run the whole conformance suite under every profile.

@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from 'vitest'
-import { expectHeld, FALLIBLE_VERBS, heldAfterTour, starve } from './starve.js'
+import { expectHeld, FALLIBLE_VERBS, heldAfterTour, settingsFor, starve } from './starve.js'
 
 let held
 beforeAll(async () => {
@@ -7,6 +7,6 @@ beforeAll(async () => {
 })
 
 test.each(FALLIBLE_VERBS)('ENOMEM from the first %s is reported or survived, and leaks nothing', async (verb) => {
-  expect(await starve(verb, 1, { windows: verb !== 'ibv_alloc_pd' })).toBe(true)
+  expect(await starve(verb, 1, settingsFor(verb))).toBe(true)
   await expectHeld(held, `after ${verb}`)
 })

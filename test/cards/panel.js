@@ -10,6 +10,7 @@ export function readPanel() {
     objects: panel.readInt32LE(0),
     countdown: panel.readInt32LE(4),
     lockedBytes: Number(panel.readBigUInt64LE(8)),
+    accessFlags: panel.readInt32LE(64),
   }
 }
 

@@ -9,14 +9,20 @@ const UNLIMITED = {
   /** 'roce', 'iwarp', or 'other', which the connection manager does not serve. */
   transport: 'roce',
   rc: true,
-  /** true, false, or 'advertised': the capability flag is set, but allocating one fails. */
+  /** true or false. With 'advertised' allocating one fails, and with 'unbindable' binding one does. */
   windows: /** @type {boolean | string} */ (true),
   atomics: true,
+  sharedReceives: true,
+  /** Whether a new region or window shows the key of the last one that was destroyed. Such a key opens nothing. */
+  reusesKeys: false,
+  portUp: true,
   /** Whether destroying a queue pair takes its completions out of their queue. */
   discardsCompletions: true,
   /** How a post reports failure: 'errno', 'negated' or 'minus-one'. */
   postErrors: 'errno',
   inlineBytes: Infinity,
+  /** Whether a queue pair that asks for more gets `inlineBytes`, as on hns, and no error. */
+  clampsInline: false,
   reads: Infinity,
   queueDepth: Infinity,
   completions: Infinity,
@@ -37,12 +43,35 @@ const UNLIMITED = {
  */
 export const CARDS = {
   mlx5: { reads: 16 },
-  e810: { transport: 'iwarp', inlineBytes: 101, atomics: false },
+  e810: { transport: 'iwarp', inlineBytes: 101, windows: false, atomics: false, sharedReceives: false },
   bnxt_re: { windows: 'advertised', inlineBytes: 96, postErrors: 'negated' },
-  erdma: { transport: 'iwarp', inlineBytes: 96, windows: false, postErrors: 'minus-one', discardsCompletions: false },
-  mana: { completions: 2048, inlineBytes: 0, windows: false, atomics: false, reportsMessageBytes: false },
+  erdma: {
+    transport: 'iwarp',
+    inlineBytes: 96,
+    windows: false,
+    postErrors: 'minus-one',
+    discardsCompletions: false,
+    sharedReceives: false,
+  },
+  mana: {
+    completions: 2048,
+    inlineBytes: 0,
+    windows: false,
+    atomics: false,
+    reportsMessageBytes: false,
+    sharedReceives: false,
+  },
   /** No card is this small. It makes every clamp bite at the default settings. */
-  tiny: { inlineBytes: 48, reads: 1, queueDepth: 16, completions: 24, regionBytes: 8 * 2 ** 20, messageBytes: 2 ** 16 },
+  tiny: {
+    inlineBytes: 32,
+    clampsInline: true,
+    sharedReceives: false,
+    reads: 1,
+    queueDepth: 16,
+    completions: 24,
+    regionBytes: 8 * 2 ** 20,
+    messageBytes: 2 ** 16,
+  },
 }
 
 /** @type {Profile} */
@@ -58,6 +87,7 @@ export function cardEnvironment(profile) {
     LD_PRELOAD: LAYER,
     RDMA_RPC_CARD: fields.join(' '),
     RDMA_RPC_TEST_ATOMICS: profile.atomics === false ? '0' : '1',
+    RDMA_RPC_TEST_SHARED_RECEIVES: profile.sharedReceives === false ? '0' : '1',
     RDMA_RPC_TEST_REGION_BYTES: String(profile.regionBytes ?? Infinity),
   }
 }

@@ -45,7 +45,7 @@ const programs = {
     const connections = []
     const refusal = await failureOf(
       (async () => {
-        while (connections.length < 100) connections.push(await connect(address, options))
+        while (connections.length < 1000) connections.push(await connect(address, options))
       })(),
     )
     const fitted = connections.length

@@ -7,8 +7,9 @@ import { tour } from './tour.js'
 
 /** Every verb that can fail. Those that only destroy or acknowledge something allocate nothing. */
 export const FALLIBLE_VERBS = [
-  ...['ibv_get_device_list', 'ibv_query_port', 'ibv_alloc_pd', 'ibv_reg_mr', 'ibv_alloc_mw'],
+  ...['ibv_get_device_list', 'ibv_alloc_pd', 'ibv_reg_mr', 'ibv_alloc_mw'],
   ...['ibv_create_comp_channel', 'ibv_create_cq', 'ibv_post_send', 'ibv_post_recv'],
+  ...['ibv_create_srq', 'ibv_post_srq_recv'],
   ...['ibv_poll_cq', 'ibv_req_notify_cq', 'ibv_get_cq_event'],
   ...['rdma_create_event_channel', 'rdma_get_cm_event', 'rdma_create_id', 'rdma_set_option', 'rdma_bind_addr'],
   ...['rdma_listen', 'rdma_resolve_addr', 'rdma_resolve_route', 'rdma_create_qp', 'rdma_connect', 'rdma_accept'],
@@ -17,6 +18,11 @@ export const FALLIBLE_VERBS = [
 
 /** The smallest queues keep the number of posted receives, and so of places to fail at, low. */
 const rdma = { queueDepth: 2 }
+
+/** Those under which the tour calls that verb. */
+export function settingsFor(verb) {
+  return { windows: verb !== 'ibv_alloc_pd', sharedReceiveQueue: verb !== 'ibv_post_recv' }
+}
 
 /**
  * Takes the tour with one call failing. It may get through, or fail with an error that a caller can act on.

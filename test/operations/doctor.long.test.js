@@ -33,9 +33,9 @@ test('on Soft-RoCE, all is well', async () => {
 })
 
 test('a low locked-memory limit is found, with its remedy', async () => {
-  const report = await doctor({ unprivileged: true, memlockKiB: 64 })
-  expect(report).toMatchObject({ ...withoutRdma, lockedMemoryLimit: 65_536 })
-  const remedy = expect.stringMatching(/64 KiB.*ulimit -l/)
+  const report = await doctor({ unprivileged: true, memlockKiB: 32 })
+  expect(report).toMatchObject({ ...withoutRdma, lockedMemoryLimit: 32_768 })
+  const remedy = expect.stringMatching(/32 KiB.*ulimit -l/)
   expect(report.faults).toEqual({ 'locked memory': remedy, [`link rdma on ${guest.device}`]: remedy })
 })
 
@@ -59,6 +59,13 @@ test('a management queue pair in the error state is found, and its remedy mends 
   ])
   await shell(remedy.join(' && '))
   expect(await doctor()).toMatchObject({ code: 0, links: { rdma: true } })
+})
+
+test('a device that rdma-core has no provider for is named, with the remedy', async () => {
+  await shell('mv /etc/libibverbs.d/rxe.driver /tmp')
+  const { stdout } = await guest.run([process.execPath, commandPath, 'doctor'])
+  await shell('mv /tmp/rxe.driver /etc/libibverbs.d')
+  expect(stdout).toMatch(new RegExp(`the kernel has the device ${guest.device}.*no provider.*newer rdma-core`))
 })
 
 test('a port that is down, and so has no address, is found', async () => {

@@ -18,25 +18,25 @@ function findings({ code, stdout, stderr }) {
 
 const run = async (args, options) => findings(await guest.run([...program, ...args], options))
 
-test('under 8 MiB of locked memory a user serves eight clients and more, and refuses only those that do not fit', async () => {
-  const server = guest.start([...program, 'server'], { unprivileged: true, memlockKiB: 8192 })
+test('under 2 MiB of locked memory a user serves its clients, and refuses only those that do not fit', async () => {
+  const server = guest.start([...program, 'server'], { unprivileged: true, memlockKiB: 2048 })
   await server.waitFor(/listening/)
-  const { outcomes, echoes } = await run(['clients', '19'])
+  const { outcomes, echoes } = await run(['clients', '24'])
   server.stdin.end()
   const { uid, logs } = findings(await server.result)
 
   expect(uid).not.toBe(0)
   const served = outcomes.filter((outcome) => outcome === 'ok').length
-  expect(served).toBeGreaterThanOrEqual(8)
+  expect(served).toBeGreaterThanOrEqual(16)
   expect(echoes).toEqual(Array(served).fill('ok'))
   expect(outcomes.at(-1)).toMatch(/^RESOURCE_EXHAUSTED: .*locked memory/)
-  expect(logs).toContainEqual(matching(/locked-memory limit is 8 MiB.*ulimit -l/))
+  expect(logs).toContainEqual(matching(/locked-memory limit is 2 MiB.*ulimit -l/))
 })
 
 test('too low a locked-memory limit is named, with its remedy', async () => {
-  const { connect, register } = await run(['attempts'], { unprivileged: true, memlockKiB: 64 })
-  expect(connect).toMatch(/^RESOURCE_EXHAUSTED: Cannot connect.*locked-memory limit is 64 KiB.*ulimit -l/)
-  expect(register).toMatch(/^RESOURCE_EXHAUSTED: Cannot register 16 MiB on rxe0.*limit is 64 KiB.*IPC_LOCK/)
+  const { connect, register } = await run(['attempts'], { unprivileged: true, memlockKiB: 32 })
+  expect(connect).toMatch(/^RESOURCE_EXHAUSTED: Cannot connect.*locked-memory limit is 32 KiB.*ulimit -l/)
+  expect(register).toMatch(/^RESOURCE_EXHAUSTED: Cannot register 16 MiB on rxe0.*limit is 32 KiB.*IPC_LOCK/)
 })
 
 test('a library that does not load is named, with its package', async () => {

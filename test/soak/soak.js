@@ -22,7 +22,10 @@ export function soak(link, { cycles, calls, connections }) {
     return { server, client }
   }
 
-  /** Closing a link takes a moment after the connection has ended, so this waits for two equal readings. */
+  /**
+   * Closing a link takes a moment after the connection has ended, and borrowed RDMA buffers are unpinned some
+   * seconds after their last use, so this waits for two equal readings.
+   */
   async function settledUsage(end) {
     let last
     const isSteady = async () => {
@@ -30,7 +33,7 @@ export function soak(link, { cycles, calls, connections }) {
       last = await end.usage()
       return before?.descriptors === last.descriptors && before.pinnedKiB === last.pinnedKiB
     }
-    await expect.poll(isSteady, { interval: 200 }).toBe(true)
+    await expect.poll(isSteady, { interval: link === 'rdma' ? 8000 : 200 }).toBe(true)
     return last
   }
 

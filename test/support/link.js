@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto'
+import { rdmaOptionsOfRun } from './device.js'
 
 /** The link that this run of the suite is about. */
 export const link = process.env.RDMA_RPC_TEST_LINK ?? 'tcp'
@@ -17,7 +18,7 @@ export function endpointOptions(options, logs) {
     logs.push({ level, message, method: fields.method, error: fields.err?.message ?? fields.err })
   }
   const logger = { debug() {}, info() {}, warn: record('warn'), error: record('error') }
-  const rdma = process.env.RDMA_RPC_TEST_WINDOWS === '0' ? { windows: false, ...options?.rdma } : options?.rdma
+  const rdma = Object.keys(rdmaOptionsOfRun).length > 0 ? { ...rdmaOptionsOfRun, ...options?.rdma } : options?.rdma
   return { logger, ...options, ...(rdma && { rdma }) }
 }
 

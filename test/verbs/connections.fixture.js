@@ -1,10 +1,11 @@
 import { execFileSync } from 'node:child_process'
 import { createPool } from 'rdma-rpc'
 import { createEventChannel } from 'rdma-rpc/verbs'
+import { hasAtomics } from '../support/device.js'
 
 export const host = process.env.RDMA_RPC_TEST_HOST
 
-export const EVERY_RIGHT = { localWrite: true, remoteRead: true, remoteWrite: true, remoteAtomic: true }
+export const EVERY_RIGHT = { localWrite: true, remoteRead: true, remoteWrite: true, remoteAtomic: hasAtomics }
 
 export function quietPool(bytes = 64 * 1024) {
   return createPool({ bytes, logger: { warn() {} } })

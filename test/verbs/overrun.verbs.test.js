@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest'
+import { hasWindows } from '../support/device.js'
 import { range } from '../support/observe.js'
 import { connected, thrownBy, verbsError } from './checks.fixture.js'
 
@@ -18,14 +19,16 @@ test('a small completion queue refuses requests rather than overrun, and poll() 
   expect(polled).toEqual(range(posted).map((id) => ({ id, status: 'SUCCESS', operation: 'write', byteLength: 8 })))
 })
 
-test("a peer cannot write past a window's end, even on a device that checks only the bounds of regions", async () => {
-  const { client, server } = await connected()
-  const [local, owned] = [await client.memory(8), await server.memory(64, { localWrite: true, bindWindows: true })]
-  local.bytes.fill(1)
-  const { addr, rkey } = await server.queuePair.bindWindow({ region: owned.region, length: 8 }, { remoteWrite: true })
+if (hasWindows) {
+  test("a peer cannot write past a window's end, even on a device that checks only the bounds of regions", async () => {
+    const { client, server } = await connected()
+    const [local, owned] = [await client.memory(8), await server.memory(64, { localWrite: true, bindWindows: true })]
+    local.bytes.fill(1)
+    const { addr, rkey } = await server.queuePair.bindWindow({ region: owned.region, length: 8 }, { remoteWrite: true })
 
-  client.queuePair.postWrite({ id: 1, region: local.region }, { addr: addr + 1n, rkey })
+    client.queuePair.postWrite({ id: 1, region: local.region }, { addr: addr + 1n, rkey })
 
-  expect((await client.completions.next()).status).toBe('REM_ACCESS_ERR')
-  expect(owned.bytes).toEqual(new Uint8Array(64))
-})
+    expect((await client.completions.next()).status).toBe('REM_ACCESS_ERR')
+    expect(owned.bytes).toEqual(new Uint8Array(64))
+  })
+}

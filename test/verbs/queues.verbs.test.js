@@ -1,5 +1,6 @@
 import { getEventListeners } from 'node:events'
 import { expect, test } from 'vitest'
+import { hasAtomics } from '../support/device.js'
 import { failureOf, pattern, range, sameBytes } from '../support/observe.js'
 import { closedAfterTest, connected, thrownBy, verbsError } from './checks.fixture.js'
 import { allocate, closeEnd, equip, host, quietPool, resolve } from './connections.fixture.js'
@@ -41,23 +42,25 @@ test("writes and reads the peer's memory, without a completion there", async () 
   expect(server.completions.poll()).toEqual([])
 })
 
-test('adds and swaps atomically, and returns the value from before', async () => {
-  const { client, server } = await connected()
-  const [local, remote] = [await client.memory(32), await server.memory(8)]
-  const { queuePair, completions } = client
-  const slot = (id) => ({ id, region: local.region, offset: 8 * id })
-  remote.block.view(BigUint64Array)[0] = 2n ** 63n
+if (hasAtomics) {
+  test('adds and swaps atomically, and returns the value from before', async () => {
+    const { client, server } = await connected()
+    const [local, remote] = [await client.memory(32), await server.memory(8)]
+    const { queuePair, completions } = client
+    const slot = (id) => ({ id, region: local.region, offset: 8 * id })
+    remote.block.view(BigUint64Array)[0] = 2n ** 63n
 
-  queuePair.postFetchAdd(slot(0), remote.region, 7n)
-  queuePair.postFetchAdd(slot(1), remote.region, -2n)
-  queuePair.postCompareSwap(slot(2), remote.region, 5n, 1n)
-  queuePair.postCompareSwap(slot(3), remote.region, 2n ** 63n + 5n, 42n)
+    queuePair.postFetchAdd(slot(0), remote.region, 7n)
+    queuePair.postFetchAdd(slot(1), remote.region, -2n)
+    queuePair.postCompareSwap(slot(2), remote.region, 5n, 1n)
+    queuePair.postCompareSwap(slot(3), remote.region, 2n ** 63n + 5n, 42n)
 
-  const operations = ['fetchAdd', 'fetchAdd', 'compareSwap', 'compareSwap']
-  expect(await take(completions, 4)).toEqual(operations.map((operation, id) => success(id, operation, 8)))
-  expect([...local.block.view(BigUint64Array)]).toEqual([0n, 7n, 5n, 5n].map((added) => 2n ** 63n + added))
-  expect(remote.block.view(BigUint64Array)[0]).toBe(42n)
-})
+    const operations = ['fetchAdd', 'fetchAdd', 'compareSwap', 'compareSwap']
+    expect(await take(completions, 4)).toEqual(operations.map((operation, id) => success(id, operation, 8)))
+    expect([...local.block.view(BigUint64Array)]).toEqual([0n, 7n, 5n, 5n].map((added) => 2n ** 63n + added))
+    expect(remote.block.view(BigUint64Array)[0]).toBe(42n)
+  })
+}
 
 test('a request beyond its rights fails, changes nothing, and flushes those behind it', async () => {
   const { client, server } = await connected()
@@ -123,10 +126,14 @@ test('bad requests are refused before the device sees them, so the connection li
     ['EINVAL', '9 bytes at offset 8 do not fit', () => queuePair.postSend({ ...good, offset: 8, length: 9 })],
     ['EINVAL', 'addr must be a bigint', () => queuePair.postWrite(good, { addr: 1, rkey: 1 })],
     ['EINVAL', 'rkey must be', () => queuePair.postRead(good, { addr: 1n, rkey: 2 ** 32 })],
-    ['EINVAL', 'multiple of 8', () => queuePair.postFetchAdd(good, { ...remote, addr: remote.addr + 4n }, 1n)],
-    ['EINVAL', '8 bytes long', () => queuePair.postFetchAdd({ ...good, length: 16 }, remote, 1n)],
-    ['EINVAL', 'add must be a bigint', () => queuePair.postFetchAdd(good, remote)],
-    ['EINVAL', 'next must be a bigint', () => queuePair.postCompareSwap(good, remote, 0n, 2n ** 64n)],
+    ...(hasAtomics
+      ? [
+          ['EINVAL', 'multiple of 8', () => queuePair.postFetchAdd(good, { ...remote, addr: remote.addr + 4n }, 1n)],
+          ['EINVAL', '8 bytes long', () => queuePair.postFetchAdd({ ...good, length: 16 }, remote, 1n)],
+          ['EINVAL', 'add must be a bigint', () => queuePair.postFetchAdd(good, remote)],
+          ['EINVAL', 'next must be a bigint', () => queuePair.postCompareSwap(good, remote, 0n, 2n ** 64n)],
+        ]
+      : []),
     ['EACCES', 'lacks localWrite', () => queuePair.postRead({ id: 1, region: readOnly.region }, remote)],
     ['EBADF', 'MemoryRegion is closed', () => queuePair.postSend({ id: 1, region: closed.region })],
   ]

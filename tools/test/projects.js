@@ -32,10 +32,14 @@ const SLOW_IN_A_GUEST = [
 const CARD_TESTS = 'test/cards/*.test.js'
 const LINK_CONTRACT = 'packages/native/src/rdma/contract.verbs.test.js'
 // The other tests of the verbs API break a card's rules on purpose, as a user may, or need Soft-RoCE's own identity.
-const VERBS_API = 'test/verbs/{capabilities,connections,devices,queues,windows}.verbs.test.js'
+const VERBS_API = 'test/verbs/{capabilities,connections,devices,queues,shared-receives,windows}.verbs.test.js'
 
 const NO_WINDOWS = { RDMA_RPC_TEST_WINDOWS: '0' }
 const NO_ATOMICS = { RDMA_RPC_TEST_ATOMICS: '0' }
+const SOFT_IWARP = { ...NO_WINDOWS, ...NO_ATOMICS }
+
+/** @param {Record<string, boolean>} rdma */
+const withOptions = (rdma) => ({ RDMA_RPC_TEST_OPTIONS: JSON.stringify(rdma) })
 
 /**
  * @param {'tcp' | 'shm' | 'rdma'} link
@@ -95,12 +99,29 @@ export const PROJECTS = [
   { name: 'long', include: LONG, exclude: [LONG_VERBS, CARD_TESTS], needs: 'lab', long: true },
   { name: 'long-verbs', include: LONG_VERBS, needs: 'device', long: true },
   { name: 'conformance-rdma-slow', ...conformanceOn('rdma'), include: SLOW_IN_A_GUEST, needs: 'device', long: true },
-  { name: 'conformance-no-windows', ...conformanceOn('rdma', NO_WINDOWS), needs: 'device', long: true },
-  { name: 'conformance-siw', ...conformanceOn('rdma', { ...NO_WINDOWS, ...NO_ATOMICS }), needs: 'siw', long: true },
+  {
+    name: 'conformance-no-windows',
+    ...conformanceOn('rdma', { ...NO_WINDOWS, ...withOptions({ windows: false }) }),
+    needs: 'device',
+    long: true,
+  },
+  {
+    name: 'conformance-own-receives',
+    ...conformanceOn('rdma', withOptions({ sharedReceiveQueue: false })),
+    needs: 'device',
+    long: true,
+  },
+  { name: 'conformance-siw', ...conformanceOn('rdma', SOFT_IWARP), needs: 'siw', long: true },
+  {
+    name: 'conformance-siw-shared-receives',
+    ...conformanceOn('rdma', { ...SOFT_IWARP, ...withOptions({ sharedReceiveQueue: true }) }),
+    needs: 'siw',
+    long: true,
+  },
   {
     name: 'verbs-api-siw',
-    include: ['examples/rping/*.verbs.test.js', 'test/verbs/capabilities.verbs.test.js'],
-    env: { ...NO_WINDOWS, ...NO_ATOMICS },
+    include: ['examples/rping/*.verbs.test.js', 'test/verbs/{capabilities,shared-receives}.verbs.test.js'],
+    env: SOFT_IWARP,
     needs: 'siw',
     long: true,
   },

@@ -137,12 +137,16 @@ export interface RdmaOptions {
   trafficClass?: number
   /** How long the card waits for an acknowledgement before it sends again. Default: the route's. */
   ackTimeoutMs?: number
-  /** Buffers a connection has in each direction. */
+  /** Buffers a connection has in each direction, at all times. Default: a few, and up to 24 while it is busy. */
   queueDepth?: number
   /** The size of each of those buffers. */
   bufferBytes?: number
   /** `false` grants memory through a protection domain for each connection, even on a device with memory windows. */
   windows?: boolean
+  /** Whether connections share a receive queue, where the device has one. Default: where that is safe and saves memory. */
+  sharedReceiveQueue?: boolean
+  /** Lets the card reorder its writes to pools, which is much faster on some hosts and slower on others. Default false. */
+  relaxedOrdering?: boolean
 }
 
 export interface LinkOptions {

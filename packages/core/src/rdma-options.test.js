@@ -9,6 +9,8 @@ test.each([
   [{ ackTimeoutMs: Number.NaN }, 'rdma.ackTimeoutMs'],
   [{ queueDepth: 0 }, 'rdma.queueDepth'],
   [{ bufferBytes: 1023 }, 'rdma.bufferBytes'],
+  [{ sharedReceiveQueue: 'auto' }, 'rdma.sharedReceiveQueue'],
+  [{ relaxedOrdering: 1 }, 'rdma.relaxedOrdering'],
   [{ windows: 'no' }, 'rdma.windows'],
 ])('%j is refused by name', (options, name) => {
   const refusal = expect.objectContaining({ code: 'INVALID_ARGUMENT', message: expect.stringContaining(name) })

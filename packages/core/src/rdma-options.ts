@@ -14,6 +14,8 @@ const names: OptionNames<RdmaOptions> = {
   queueDepth: true,
   bufferBytes: true,
   windows: true,
+  sharedReceiveQueue: true,
+  relaxedOrdering: true,
 }
 
 /** `RdmaOptions`, checked and with their defaults. */
@@ -22,15 +24,19 @@ export interface RdmaSettings {
   readonly trafficClass: number | undefined
   /** As the card takes it: the timeout is 4.096 µs times two to this power. */
   readonly ackTimeoutExponent: number | undefined
-  readonly queueDepth: number
+  /** Undefined for a connection that borrows buffers as it needs them. */
+  readonly queueDepth: number | undefined
   readonly bufferBytes: number
   readonly windows: boolean
+  /** Undefined leaves it to the device and the other settings. */
+  readonly sharedReceiveQueue: boolean | undefined
+  readonly relaxedOrdering: boolean
 }
 
-/** The defaults pin 412 KiB, which leaves room below 512 KiB for the rings of a card's queues. */
 export function checkRdmaOptions(options: RdmaOptions = {}): RdmaSettings {
   checkOptionNames('rdma', options, names)
-  const { sourceAddress, trafficClass, ackTimeoutMs, queueDepth = 24, bufferBytes = 8192, windows = true } = options
+  const { sourceAddress, trafficClass, ackTimeoutMs, queueDepth, bufferBytes = 8192, windows = true } = options
+  const { sharedReceiveQueue, relaxedOrdering = false } = options
   if (sourceAddress !== undefined && (typeof sourceAddress !== 'string' || isIP(sourceAddress) === 0)) {
     throw invalid('rdma.sourceAddress must be an IP address of this host, without a port.')
   }
@@ -38,9 +44,12 @@ export function checkRdmaOptions(options: RdmaOptions = {}): RdmaSettings {
     sourceAddress,
     trafficClass: trafficClass === undefined ? undefined : checkInteger('rdma.trafficClass', trafficClass, 0, 255),
     ackTimeoutExponent: ackTimeoutMs === undefined ? undefined : ackTimeoutExponent(ackTimeoutMs),
-    queueDepth: checkInteger('rdma.queueDepth', queueDepth, 1, maxQueueDepth),
+    queueDepth: queueDepth === undefined ? undefined : checkInteger('rdma.queueDepth', queueDepth, 1, maxQueueDepth),
     bufferBytes: checkInteger('rdma.bufferBytes', bufferBytes, minBufferBytes, maxBufferBytes),
     windows: checkFlag('rdma.windows', windows),
+    sharedReceiveQueue:
+      sharedReceiveQueue === undefined ? undefined : checkFlag('rdma.sharedReceiveQueue', sharedReceiveQueue),
+    relaxedOrdering: checkFlag('rdma.relaxedOrdering', relaxedOrdering),
   }
 }
 

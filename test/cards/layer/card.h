@@ -12,6 +12,7 @@
 #include <mutex>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 
 // Macros that would rename the definitions here.
 #undef ibv_query_port
@@ -33,6 +34,7 @@ void* Find(const char* name);
 struct Profile {
   ibv_transport_type transport;
   bool has_rc, advertises_windows, has_windows, has_atomics, discards_completions, reports_message_bytes;
+  bool binds_windows, has_shared_receives, clamps_inline, reuses_keys, is_port_up;
   std::string post_errors;
   uint64_t inline_bytes, reads, queue_depth, completions, region_bytes, message_bytes, locked_bytes;
 
@@ -57,9 +59,16 @@ class Call {
 
 // Counts an object that is created (+1) or destroyed (-1), so that a test can see leaks.
 void CountObjects(int change);
+// Notes the flags of a registration, so that a test can see them.
+void NoteAccess(int access);
 // Charges memory to the locked-memory limit. Returns false, with errno set, if it does not fit.
 bool Pin(uint64_t bytes);
 void Unpin(uint64_t bytes);
+
+template <typename Field>
+void Lower(Field& field, uint64_t limit) {
+  if (static_cast<uint64_t>(field) > limit) field = static_cast<Field>(limit);
+}
 
 inline int Fail(int number) {
   errno = number;
@@ -98,15 +107,23 @@ struct QueuePair {
   ibv_qp_cap capacity;
   ibv_cq* send_cq;
   ibv_cq* recv_cq;
+  ibv_srq* srq;
   bool signals_all;
   bool awaits_first_message = false;
   uint32_t unsignalled = 0;
   std::deque<Slot> sends{}, receives{};
 };
 
+struct SharedReceiveQueue {
+  uint32_t depth;
+  std::deque<Slot> receives{};
+};
+
 struct CompletionQueue {
   uint64_t entries;
   uint64_t promised = 0;
+  // How many of its queue pairs use each. Every receive of such a queue may complete here.
+  std::unordered_map<const ibv_srq*, int> sharers{};
 };
 
 // Queue pair numbers and keys are unique within a device only.
@@ -122,12 +139,15 @@ struct State {
   std::unordered_map<Key, QueuePair, KeyHash> queue_pairs;
   std::unordered_map<Key, int, KeyHash> access_by_lkey;
   std::unordered_map<const ibv_cq*, CompletionQueue> completion_queues;
+  std::unordered_map<const ibv_srq*, SharedReceiveQueue> shared_receive_queues;
+  std::unordered_set<const ibv_mw*> bound_windows;
 };
 State& state();
 
 // The verbs that are inline in the header, and reach the provider through the context.
 int PostSend(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** refused);
 int PostReceive(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** refused);
+int PostSharedReceive(ibv_srq* srq, ibv_recv_wr* chain, ibv_recv_wr** refused);
 int Poll(ibv_cq* cq, int most, ibv_wc* into);
 int Arm(ibv_cq* cq, int solicited_only);
 ibv_mw* AllocateWindow(ibv_pd* pd, ibv_mw_type type);

@@ -3,15 +3,6 @@
 
 using namespace card;
 
-namespace {
-
-template <typename Field>
-void Lower(Field& field, uint64_t limit) {
-  if (static_cast<uint64_t>(field) > limit) field = static_cast<Field>(limit);
-}
-
-}  // namespace
-
 EXPORT ibv_device** ibv_get_device_list(int* count) {
   const Call call("ibv_get_device_list");
   if (call.fails()) return nullptr;
@@ -34,6 +25,7 @@ EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   if (state().provider.post_send == nullptr) state().provider = context->ops;
   context->ops.post_send = PostSend;
   context->ops.post_recv = PostReceive;
+  context->ops.post_srq_recv = PostSharedReceive;
   context->ops.poll_cq = Poll;
   context->ops.req_notify_cq = Arm;
   context->ops.alloc_mw = AllocateWindow;
@@ -54,7 +46,7 @@ EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   // No longer Soft-RoCE's, so that a program takes the paths that it takes on a card.
   attributes->vendor_id = 0;
   attributes->max_sge_rd = 1;
-  attributes->max_srq = 0;
+  if (!card.has_shared_receives) attributes->max_srq = 0;
   if (!card.has_atomics) attributes->atomic_cap = IBV_ATOMIC_NONE;
   if (!card.advertises_windows) {
     attributes->max_mw = 0;
@@ -70,6 +62,7 @@ EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_a
   if (const int result = REAL(ibv_query_port)(context, port, attributes)) return result;
   const uint64_t message_bytes = profile().reports_message_bytes ? profile().message_bytes : 0;
   Lower(reinterpret_cast<ibv_port_attr*>(attributes)->max_msg_sz, message_bytes);
+  if (!profile().is_port_up) reinterpret_cast<ibv_port_attr*>(attributes)->state = IBV_PORT_DOWN;
   return 0;
 }
 

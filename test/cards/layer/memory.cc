@@ -1,5 +1,6 @@
 // Protection domains, regions and windows.
 #include <algorithm>
+#include <utility>
 
 #include "card.h"
 
@@ -9,12 +10,20 @@ namespace {
 
 bool IsInUse(const ibv_mr& region) {
   const auto touches = [&](const Slot& slot) { return slot.memory.length > 0 && slot.memory.lkey == region.lkey; };
-  return std::ranges::any_of(state().queue_pairs, [&](const auto& entry) {
-    const auto& [key, queue_pair] = entry;
-    return key.first == region.context &&
-           (std::ranges::any_of(queue_pair.sends, touches) || std::ranges::any_of(queue_pair.receives, touches));
-  });
+  const auto shares = [&](const auto& entry) {
+    return entry.first->context == region.context && std::ranges::any_of(entry.second.receives, touches);
+  };
+  return std::ranges::any_of(state().shared_receive_queues, shares) ||
+         std::ranges::any_of(state().queue_pairs, [&](const auto& entry) {
+           const auto& [key, queue_pair] = entry;
+           return key.first == region.context &&
+                  (std::ranges::any_of(queue_pair.sends, touches) || std::ranges::any_of(queue_pair.receives, touches));
+         });
 }
+
+// With `reusesKeys`, the next object shows the key of the last that was destroyed. The device below knows nothing of
+// it, so the key opens nothing. Guarded by the state's mutex.
+uint32_t freed_region_key = 0, freed_window_key = 0;
 
 }  // namespace
 
@@ -41,6 +50,8 @@ EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) 
   }
   const std::lock_guard lock(state().mutex);
   state().access_by_lkey[{pd->context, region->lkey}] = access;
+  NoteAccess(access);
+  if (freed_region_key != 0) region->rkey = std::exchange(freed_region_key, 0);
   return Counted(region);
 }
 
@@ -50,6 +61,7 @@ EXPORT int ibv_dereg_mr(ibv_mr* region) {
     const std::lock_guard lock(state().mutex);
     Breaks(IsInUse(*region), "memory-in-use", "a region is deregistered under a request that has not completed");
     state().access_by_lkey.erase({region->context, region->lkey});
+    if (profile().reuses_keys) freed_region_key = region->rkey;
   }
   const int result = REAL(ibv_dereg_mr)(region);
   // rxe answers EINVAL where cards answer EBUSY.
@@ -62,9 +74,16 @@ ibv_mw* card::AllocateWindow(ibv_pd* pd, ibv_mw_type type) {
   if (call.fails()) return nullptr;
   // No violation: trying is the only way to know.
   if (!profile().has_windows) return Refuse<ibv_mw>(EOPNOTSUPP);
-  return Counted(state().provider.alloc_mw(pd, type));
+  ibv_mw* window = state().provider.alloc_mw(pd, type);
+  const std::lock_guard lock(state().mutex);
+  if (window != nullptr && freed_window_key != 0) window->rkey = std::exchange(freed_window_key, 0);
+  return Counted(window);
 }
 
 int card::DeallocateWindow(ibv_mw* window) {
+  // Only that of a window that has been bound, so that the probe for windows leaves none behind.
+  if (const std::lock_guard lock(state().mutex); profile().reuses_keys && state().bound_windows.erase(window) > 0) {
+    freed_window_key = window->rkey - 1;
+  }
   return Destroyed(state().provider.dealloc_mw(window), "a window is still in use");
 }

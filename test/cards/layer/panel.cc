@@ -21,6 +21,8 @@ struct Panel {
   std::atomic<int32_t> countdown;
   std::atomic<uint64_t> locked_bytes;
   char failing_verb[48];
+  // Of all registrations so far.
+  std::atomic<int32_t> access_flags;
 };
 
 int OpenInFolder(const std::string& name, int flags) {
@@ -67,6 +69,8 @@ Call::Call(const char* verb) {
 Call::~Call() { depth--; }
 
 void CountObjects(int change) { panel().objects += change; }
+
+void NoteAccess(int access) { panel().access_flags |= access; }
 
 bool Pin(uint64_t bytes) {
   if ((panel().locked_bytes += WholePages(bytes)) <= profile().locked_bytes) return true;

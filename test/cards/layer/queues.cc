@@ -1,4 +1,4 @@
-// The making and destroying of completion queues and queue pairs.
+// The making and destroying of queues and queue pairs.
 #include <bit>
 
 #include "card.h"
@@ -10,6 +10,8 @@ namespace {
 // A card's rings are pinned user memory. These are near the sizes of mlx5, which rounds each ring up to a power of two.
 uint64_t RingBytes(const CompletionQueue& queue) { return std::bit_ceil(queue.entries + 1) * 64; }
 
+uint64_t RingBytes(const SharedReceiveQueue& queue) { return std::bit_ceil(queue.depth + 1) * 32; }
+
 uint64_t RingBytes(const ibv_qp_cap& capacity) {
   const uint64_t request_bytes = (std::max(capacity.max_inline_data + 36, 192u) + 63) / 64 * 64;
   return std::bit_ceil(capacity.max_send_wr * request_bytes) + std::bit_ceil(capacity.max_recv_wr) * 16;
@@ -17,7 +19,12 @@ uint64_t RingBytes(const ibv_qp_cap& capacity) {
 
 void Promise(const QueuePair& queue_pair, int sign) {
   state().completion_queues.at(queue_pair.send_cq).promised += sign * int64_t{queue_pair.capacity.max_send_wr};
-  state().completion_queues.at(queue_pair.recv_cq).promised += sign * int64_t{queue_pair.capacity.max_recv_wr};
+  CompletionQueue& receives = state().completion_queues.at(queue_pair.recv_cq);
+  if (queue_pair.srq == nullptr) {
+    receives.promised += sign * int64_t{queue_pair.capacity.max_recv_wr};
+  } else if ((receives.sharers[queue_pair.srq] += sign) == (sign > 0 ? 1 : 0)) {
+    receives.promised += sign * int64_t{state().shared_receive_queues.at(queue_pair.srq).depth};
+  }
 }
 
 bool IsOvercommitted(const ibv_cq* cq) {
@@ -73,14 +80,34 @@ EXPORT int ibv_resize_cq(ibv_cq*, int) {
   return EOPNOTSUPP;
 }
 
-EXPORT ibv_srq* ibv_create_srq(ibv_pd*, ibv_srq_init_attr*) {
-  Breaks(true, "optional-verb", "a shared receive queue is created");
-  return Refuse<ibv_srq>(EOPNOTSUPP);
+EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* attributes) {
+  const Call call("ibv_create_srq");
+  if (call.fails()) return nullptr;
+  if (Breaks(!profile().has_shared_receives, "optional-verb", "a shared receive queue is created")) {
+    return Refuse<ibv_srq>(EOPNOTSUPP);
+  }
+  const SharedReceiveQueue queue{attributes->attr.max_wr};
+  if (!Pin(RingBytes(queue))) return nullptr;
+  ibv_srq* srq = REAL(ibv_create_srq)(pd, attributes);
+  const std::lock_guard lock(state().mutex);
+  if (srq == nullptr)
+    Unpin(RingBytes(queue));
+  else
+    state().shared_receive_queues[srq] = queue;
+  return Counted(srq);
+}
+
+EXPORT int ibv_destroy_srq(ibv_srq* srq) {
+  const std::lock_guard lock(state().mutex);
+  const int result = Destroyed(REAL(ibv_destroy_srq)(srq), "a shared receive queue still has a queue pair");
+  if (result != EBUSY) Unpin(RingBytes(state().shared_receive_queues.extract(srq).mapped()));
+  return result;
 }
 
 EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attributes) {
   const Call call("rdma_create_qp");
   if (call.fails()) return -1;
+  if (profile().clamps_inline) Lower(attributes->cap.max_inline_data, profile().inline_bytes);
   const ibv_qp_cap asked = attributes->cap;
   // Neither is a violation: trying is the only way to know.
   if (!profile().has_rc) return Fail(EOPNOTSUPP);
@@ -93,7 +120,7 @@ EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attribut
     return -1;
   }
   attributes->cap = asked;
-  const QueuePair queue_pair{asked, id->qp->send_cq, id->qp->recv_cq, attributes->sq_sig_all != 0};
+  const QueuePair queue_pair{asked, id->qp->send_cq, id->qp->recv_cq, attributes->srq, attributes->sq_sig_all != 0};
   const std::lock_guard lock(state().mutex);
   state().queue_pairs[{id->verbs, id->qp->qp_num}] = queue_pair;
   Promise(queue_pair, 1);

@@ -70,6 +70,9 @@ int PostOne(ibv_qp* qp, QueuePair& queue_pair, ibv_send_wr request) {
             holds_memory && request.opcode == IBV_WR_SEND, 0};
   if (slot.has_digest) slot.digest = Digest(slot.memory);
 
+  if (request.opcode == IBV_WR_BIND_MW && profile().reuses_keys) state().bound_windows.insert(request.bind_mw.mw);
+  // Beyond its region, which the device below fails the bind for.
+  if (request.opcode == IBV_WR_BIND_MW && !profile().binds_windows) request.bind_mw.bind_info.addr = 1;
   request.next = nullptr;
   ibv_send_wr* refused;
   if (const int result = state().provider.post_send(qp, &request, &refused)) return result < 0 ? EINVAL : result;
@@ -93,13 +96,30 @@ int PostOne(ibv_qp* qp, QueuePair& queue_pair, ibv_recv_wr request) {
   return 0;
 }
 
+int PostOne(ibv_srq* srq, SharedReceiveQueue& queue, ibv_recv_wr request) {
+  if (Call("ibv_post_srq_recv").fails() ||
+      Breaks(queue.receives.size() == queue.depth, "receive-slots", "the shared receive queue is full")) {
+    return ENOMEM;
+  }
+  if (Breaks(request.num_sge > 1, "scatter", "a RECV has more than one entry")) return EINVAL;
+  request.next = nullptr;
+  ibv_recv_wr* refused;
+  if (const int result = state().provider.post_srq_recv(srq, &request, &refused)) return result < 0 ? EINVAL : result;
+  queue.receives.push_back({request.wr_id, true, request.num_sge > 0 ? *request.sg_list : ibv_sge{}, false, 0});
+  return 0;
+}
+
+QueuePair& RecordOf(ibv_qp* qp) { return state().queue_pairs.at({qp->context, qp->qp_num}); }
+
+SharedReceiveQueue& RecordOf(ibv_srq* srq) { return state().shared_receive_queues.at(srq); }
+
 // A chain stops at the request that is refused, and those before it stay posted.
-template <typename Request>
-int PostChain(ibv_qp* qp, Request* chain, Request** refused) {
+template <typename Queue, typename Request>
+int PostChain(Queue* queue, Request* chain, Request** refused) {
   const std::lock_guard lock(state().mutex);
-  QueuePair& queue_pair = state().queue_pairs.at({qp->context, qp->qp_num});
+  auto& record = RecordOf(queue);
   for (Request* request = chain; request != nullptr; request = request->next) {
-    if (const int number = PostOne(qp, queue_pair, *request)) {
+    if (const int number = PostOne(queue, record, *request)) {
       *refused = request;
       return AsProviderReturns(number);
     }
@@ -119,15 +139,22 @@ bool RetireThrough(std::deque<Slot>& slots, const ibv_wc& completion) {
   return true;
 }
 
+// Shared receives complete in any order.
+void RetireReceive(QueuePair& queue_pair, const ibv_wc& completion) {
+  if (queue_pair.srq == nullptr) return void(RetireThrough(queue_pair.receives, completion));
+  std::deque<Slot>& slots = RecordOf(queue_pair.srq).receives;
+  const auto slot = std::ranges::find(slots, completion.wr_id, &Slot::id);
+  if (slot != slots.end()) slots.erase(slot);
+}
+
 void Retire(QueuePair& queue_pair, ibv_wc& completion) {
   if (completion.status == IBV_WC_SUCCESS) {
-    const bool is_receive = completion.opcode & IBV_WC_RECV;
-    if (is_receive) queue_pair.awaits_first_message = false;
-    RetireThrough(is_receive ? queue_pair.receives : queue_pair.sends, completion);
-    return;
+    if (!(completion.opcode & IBV_WC_RECV)) return void(RetireThrough(queue_pair.sends, completion));
+    queue_pair.awaits_first_message = false;
+    return RetireReceive(queue_pair, completion);
   }
   Breaks(completion.status == IBV_WC_RNR_RETRY_EXC_ERR, "no-receive", "a SEND found no posted receive");
-  if (!RetireThrough(queue_pair.sends, completion)) RetireThrough(queue_pair.receives, completion);
+  if (!RetireThrough(queue_pair.sends, completion)) RetireReceive(queue_pair, completion);
   // A card leaves these undefined, where rxe fills them in.
   completion.opcode = static_cast<ibv_wc_opcode>(completion.opcode ^ IBV_WC_RECV);
   completion.byte_len = UINT32_MAX;
@@ -138,6 +165,10 @@ void Retire(QueuePair& queue_pair, ibv_wc& completion) {
 int PostSend(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** refused) { return PostChain(qp, chain, refused); }
 
 int PostReceive(ibv_qp* qp, ibv_recv_wr* chain, ibv_recv_wr** refused) { return PostChain(qp, chain, refused); }
+
+int PostSharedReceive(ibv_srq* srq, ibv_recv_wr* chain, ibv_recv_wr** refused) {
+  return PostChain(srq, chain, refused);
+}
 
 int Poll(ibv_cq* cq, int most, ibv_wc* into) {
   if (Call("ibv_poll_cq").fails()) return -ENOMEM;

@@ -4,7 +4,7 @@ import { deferred, dial, link, localServer } from '../../support/index.js'
 
 export const KiB = 1024
 export const MiB = 1024 * KiB
-export const hasAtomics = process.env.RDMA_RPC_TEST_ATOMICS !== '0'
+export { hasAtomics } from '../../support/device.js'
 
 /** `bytes`, or the most that one grant can hold on this device. */
 export const grantable = (bytes) => Math.min(bytes, Number(process.env.RDMA_RPC_TEST_REGION_BYTES ?? Infinity))

@@ -16,19 +16,17 @@ class CmId final : public VerbsObject {
     rdma_cm_id* id = requested;
     if (id == nullptr) Check("rdma_create_id", library().create_id(channel.raw().get(), &id, nullptr, RDMA_PS_TCP));
     // A request inherits its listener's context.
-    id->context = SerialAsContext(serial_);
+    id->context = SerialAsContext(serial());
     id_.reset(id, [held = channel.raw()](rdma_cm_id* created) { library().destroy_id(created); });
   }
 
   static uint32_t SerialOf(const rdma_cm_id* id) { return reinterpret_cast<uintptr_t>(id->context); }
 
-  uint32_t serial() const { return serial_; }
   const std::shared_ptr<rdma_cm_id>& raw() const { return id_; }
 
  private:
   void Release() override { id_.reset(); }
 
-  const uint32_t serial_ = NextSerial();
   std::shared_ptr<rdma_cm_id> id_;
 };
 

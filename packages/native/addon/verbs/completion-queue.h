@@ -1,46 +1,58 @@
 #pragma once
 
+#include <deque>
 #include <unordered_map>
 
 #include "context.h"
-#include "ledger.h"
+#include "work-request.h"
 
 namespace rdma_rpc::verbs {
 
+class CompletionPoller;
 class QueuePair;
 
 // A completion queue, with a completion channel of its own.
 class CompletionQueue final : public Watchable {
  public:
   static constexpr const char* kName = "completion queue";
-  static constexpr int kMaxBatch = 32;
+  static constexpr int kMaxPolled = 32;
 
   CompletionQueue(Context& context, int entries);
   ~CompletionQueue() override { Release(); }
 
-  ibv_cq* raw() const { return cq_.get(); }
-  uint32_t serial() const { return serial_; }
-  int fd() const { return channel_->fd; }
+  const std::shared_ptr<ibv_cq>& raw() const { return cq_; }
+  int fd() const { return cq_->channel->fd; }
 
-  // Fills in up to kMaxBatch completions, and frees their slots. Returns 0 only if the queue is empty.
+  // Fills in up to kMaxPolled completions, and frees their slots. Returns 0 only if the queue is empty.
   int Poll(Completion* into);
   // Makes the next completion fire the descriptor. Poll afterwards, for those that came before.
   void Arm();
   // Takes and acks the event behind a readable descriptor. If the device is gone, Poll and Arm throw from then on.
   void OnReadable() override;
+  // Takes the completions out of the device's queue, and keeps them for Poll. Destroying a queue pair may discard its
+  // own.
+  void SaveCompletions() noexcept;
+
+  // Hands the queue to the thread's poller, until it closes.
+  void SetPoller(std::shared_ptr<CompletionPoller> poller);
+  CompletionPoller* poller() const { return poller_.get(); }
+  // Tells the poller, if there is one, that a completion or an answer is on its way.
+  void Expect();
 
   void Attach(QueuePair& queue_pair);
   void Detach(QueuePair& queue_pair);
 
  private:
+  int PollDevice(Completion* into);
+  QueuePair* OwnerOf(const ibv_wc& polled) const;
   std::vector<int> Descriptors() override { return {fd()}; }
   void Release() override;
 
   const Library& library_ = library();
-  const uint32_t serial_ = NextSerial();
-  std::shared_ptr<ibv_comp_channel> channel_;
   std::shared_ptr<ibv_cq> cq_;
-  std::unordered_map<uint32_t, QueuePair*> queue_pairs_;
+  std::shared_ptr<CompletionPoller> poller_;
+  std::unordered_map<uint32_t, QueuePair*> by_serial_, by_number_;
+  std::deque<Completion> saved_;
   bool is_armed_ = false;
   int channel_error_ = 0;
 };

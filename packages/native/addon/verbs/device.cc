@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cstdlib>
 #include <utility>
 
@@ -81,7 +80,11 @@ uint32_t SubjectOf(const ibv_async_event& event) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
       return reinterpret_cast<uintptr_t>(event.element.qp->qp_context);
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+      return reinterpret_cast<uintptr_t>(event.element.srq->srq_context);
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
       return event.element.port_num;
@@ -106,13 +109,7 @@ std::vector<DeviceSummary> ListDevices() {
   return devices;
 }
 
-uint32_t NextSerial() {
-  static std::atomic<uint32_t> last{0};
-  const uint32_t serial = ++last;
-  return serial == 0 ? NextSerial() : serial;
-}
-
-void ForgetRemovedDevices() {
+void RefreshDevices() {
   if (ibv_context** list = library().get_devices(nullptr)) library().free_devices(list);
 }
 
@@ -129,7 +126,7 @@ Device::Device(ibv_context** list) : list_(list) {}
 Device::~Device() {
   LetGoIfRemoved(*context());
   library().free_devices(list_);
-  ForgetRemovedDevices();
+  RefreshDevices();
 }
 
 void Device::Subscribe(int event_fd) {

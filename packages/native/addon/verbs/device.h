@@ -23,13 +23,9 @@ std::vector<DeviceSummary> ListDevices();
 
 struct AsyncEvent {
   ibv_event_type type;
-  // The port, or the serial of the queue pair or completion queue; 0 for an event of the whole device.
+  // The port, or the serial of the queue; 0 for an event of the whole device.
   uint32_t subject;
 };
-
-// A number that no other object of the process has, for where a pointer could dangle or be reused. Never 0.
-uint32_t NextSerial();
-inline void* SerialAsContext(uint32_t serial) { return reinterpret_cast<void*>(uintptr_t{serial}); }
 
 // An open device. A CM id works only with the context that librdmacm opened, of which a process has one, so all
 // threads share this object.
@@ -58,7 +54,8 @@ class Device {
   bool is_gone_ = false;
 };
 
-// librdmacm closes the context of a removed device only when it next lists devices, and the kernel may wait for that.
-void ForgetRemovedDevices();
+// Has librdmacm list the devices. It then opens those that are new, which blocks, and closes those that were removed,
+// which the kernel may be waiting for. Safe on any thread.
+void RefreshDevices();
 
 }  // namespace rdma_rpc::verbs

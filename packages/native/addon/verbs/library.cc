@@ -54,6 +54,9 @@ Library Load() {
   IBV(destroy_cq);
   IBV(get_cq_event);
   IBV(ack_cq_events);
+  IBV(create_srq);
+  IBV(modify_srq);
+  IBV(destroy_srq);
 #undef IBV
 
   // These are inline in the header, and call straight into the provider.
@@ -63,6 +66,7 @@ Library Load() {
   table.poll_cq = ibv_poll_cq;
   table.post_send = ibv_post_send;
   table.post_recv = ibv_post_recv;
+  table.post_srq_recv = ibv_post_srq_recv;
 
 #define RDMA(name) rdmacm.Find(table.name, "rdma_" #name)
   RDMA(get_devices);

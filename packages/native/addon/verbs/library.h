@@ -33,6 +33,10 @@ struct Library {
   decltype(&ibv_ack_cq_events) ack_cq_events;
   decltype(&ibv_req_notify_cq) req_notify_cq;
   decltype(&ibv_poll_cq) poll_cq;
+  decltype(&ibv_create_srq) create_srq;
+  decltype(&ibv_modify_srq) modify_srq;
+  decltype(&ibv_destroy_srq) destroy_srq;
+  decltype(&ibv_post_srq_recv) post_srq_recv;
   decltype(&ibv_post_send) post_send;
   decltype(&ibv_post_recv) post_recv;
 

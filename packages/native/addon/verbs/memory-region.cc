@@ -14,8 +14,19 @@ std::shared_ptr<ibv_mr> Register(std::shared_ptr<ibv_pd> pd, std::shared_ptr<Map
   return {mr, [pd, mapping](ibv_mr* registered) { library().dereg_mr(registered); }};
 }
 
-uint64_t MemoryRegion::AddressOf(const char* verb, size_t offset, size_t length) const {
+MemoryRegion::MemoryRegion(ProtectionDomain& domain, std::shared_ptr<ibv_mr> mr) : domain_(domain), mr_(std::move(mr)) {
+  AddParent(domain);
+  domain.regions_[mr_->lkey] = this;
+}
+
+void MemoryRegion::Release() {
+  if (mr_) domain_.regions_.erase(mr_->lkey);
+  mr_.reset();
+}
+
+uint64_t MemoryRegion::AddressOf(const char* verb, const ProtectionDomain& domain, size_t offset, size_t length) const {
   if (!mr_) throw VerbError(verb, EBADF, "the memory region is closed");
+  if (&domain != &domain_) throw VerbError(verb, EINVAL, "the region is of another protection domain");
   if (offset > mr_->length || length > mr_->length - offset) {
     throw VerbError(verb, EINVAL, "the range is outside its memory region");
   }

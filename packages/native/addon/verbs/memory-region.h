@@ -13,15 +13,17 @@ class MemoryRegion final : public VerbsObject {
  public:
   static constexpr const char* kName = "memory region";
 
-  MemoryRegion(ProtectionDomain& domain, std::shared_ptr<ibv_mr> mr) : mr_(std::move(mr)) { AddParent(domain); }
+  MemoryRegion(ProtectionDomain& domain, std::shared_ptr<ibv_mr> mr);
+  ~MemoryRegion() override { Release(); }
 
   const std::shared_ptr<ibv_mr>& raw() const { return mr_; }
-  // Throws unless the range lies within the region.
-  uint64_t AddressOf(const char* verb, size_t offset, size_t length) const;
+  // Throws unless the range lies within the region, and the region in `domain`.
+  uint64_t AddressOf(const char* verb, const ProtectionDomain& domain, size_t offset, size_t length) const;
 
  private:
-  void Release() override { mr_.reset(); }
+  void Release() override;
 
+  ProtectionDomain& domain_;
   std::shared_ptr<ibv_mr> mr_;
 };
 

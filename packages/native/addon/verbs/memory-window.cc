@@ -13,7 +13,8 @@ constexpr size_t kMaxWindowBytes = size_t{1} << 31;
 
 MemoryWindow::MemoryWindow(QueuePair& queue_pair) : queue_pair_(queue_pair) {
   AddParent(queue_pair);
-  mw_.reset(Check("ibv_alloc_mw", library().alloc_mw(queue_pair.pd(), IBV_MW_TYPE_2)), library().dealloc_mw);
+  mw_.reset(Check("ibv_alloc_mw", library().alloc_mw(queue_pair.domain().raw().get(), IBV_MW_TYPE_2)),
+            library().dealloc_mw);
   rkey_ = mw_->rkey;
 }
 
@@ -21,7 +22,7 @@ uint32_t MemoryWindow::PostBind(double id, MemoryRegion& region, size_t offset, 
   if (is_bound_) throw VerbError("ibv_post_send", EBUSY, "the window is still bound");
   if (length == 0 || length > kMaxWindowBytes)
     throw VerbError("ibv_post_send", EINVAL, "a window holds 1 byte to 2 GiB");
-  const uint64_t address = queue_pair_.AddressIn(region, "ibv_post_send", offset, length);
+  const uint64_t address = region.AddressOf("ibv_post_send", queue_pair_.domain(), offset, length);
   ibv_send_wr request{};
   request.opcode = IBV_WR_BIND_MW;
   request.send_flags = IBV_SEND_SIGNALED;

@@ -13,6 +13,7 @@ class MemoryWindow final : public VerbsObject {
   explicit MemoryWindow(QueuePair& queue_pair);
 
   uint32_t kernel_handle() const { return mw_->handle; }
+  uint32_t rkey() const { return rkey_; }
 
   // Both post a signalled request. A bind returns the window's new key; the keys repeat after 256 binds.
   uint32_t PostBind(double id, MemoryRegion& region, size_t offset, size_t length, int access);

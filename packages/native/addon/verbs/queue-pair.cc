@@ -8,15 +8,20 @@
 namespace rdma_rpc::verbs {
 namespace {
 
-// Beyond every device, and checked first because the ledgers are allocated before the device is asked.
-constexpr uint32_t kMaxDepth = 1 << 20;
-
-uint32_t CheckDepth(uint32_t depth) {
-  if (depth > kMaxDepth) throw VerbError("rdma_create_qp", EINVAL, "the queue is deeper than the device allows");
-  return depth;
+// No device says how much it can inline, so ask for less until it agrees. Returns how much it does.
+uint32_t CreateOn(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr attributes) {
+  for (;;) {
+    const uint32_t asked = attributes.cap.max_inline_data;
+    ibv_qp_init_attr granted = attributes;
+    const int result = library().create_qp(id, pd, &granted);
+    // hns grants less without an error, and then refuses the longer requests.
+    if (result == 0) return std::min(asked, granted.cap.max_inline_data);
+    if (asked == 0) Check("rdma_create_qp", result);
+    attributes.cap.max_inline_data = asked > 128 ? 128 : asked > 96 ? 96 : asked > 48 ? 48 : 0;
+  }
 }
 
-void Describe(const Request& request, ibv_send_wr& into) {
+void Describe(const SendRequest& request, ibv_send_wr& into) {
   switch (request.operation) {
     case Operation::kSend:
       into.opcode = IBV_WR_SEND;
@@ -39,114 +44,123 @@ void Describe(const Request& request, ibv_send_wr& into) {
 
 }  // namespace
 
-QueuePair::QueuePair(CmId& id, ProtectionDomain& domain, CompletionQueue& sends, CompletionQueue& receives, Shape shape)
-    : send_completions_(sends),
-      receive_completions_(receives),
-      id_(id.raw()),
-      pd_(domain.raw()),
-      sends_(CheckDepth(shape.send_depth)),
-      receives_(CheckDepth(shape.receive_depth)) {
-  if (id_->qp != nullptr) throw VerbError("rdma_create_qp", EEXIST, "the id has a queue pair already");
-  if (id_->verbs == nullptr) throw VerbError("rdma_create_qp", EINVAL, "the id is not bound to a device yet");
-  if (pd_->context != id_->verbs || sends.raw()->context != id_->verbs || receives.raw()->context != id_->verbs) {
-    throw VerbError("rdma_create_qp", EINVAL, "the domain and the completion queues must be of the id's device");
+std::function<QueuePair::Allocation()> QueuePair::Prepare(const Plan& plan) {
+  const char* verb = "rdma_create_qp";
+  const auto id = plan.id->raw();
+  const auto pd = plan.domain->raw();
+  const auto sends = plan.send_completions->raw();
+  const auto receives = plan.receive_completions->raw();
+  const auto srq = plan.shared_receives ? plan.shared_receives->raw() : nullptr;
+  if (id->qp != nullptr) throw VerbError(verb, EEXIST, "the id has a queue pair already");
+  if (id->verbs == nullptr) throw VerbError(verb, EINVAL, "the id is not bound to a device yet");
+  for (const ibv_context* context : {pd->context, sends->context, receives->context, srq ? srq->context : id->verbs}) {
+    if (context != id->verbs) throw VerbError(verb, EINVAL, "the domain and the queues must be of the id's device");
   }
-  for (VerbsObject* parent : std::initializer_list<VerbsObject*>{&id, &domain, &sends, &receives}) AddParent(*parent);
 
+  const uint32_t serial = NextSerial();
   ibv_qp_init_attr attributes{};
-  attributes.qp_context = SerialAsContext(serial_);
+  attributes.qp_context = SerialAsContext(serial);
   attributes.qp_type = IBV_QPT_RC;
-  attributes.send_cq = sends.raw();
-  attributes.recv_cq = receives.raw();
-  attributes.cap = {shape.send_depth, shape.receive_depth, 1, 1, shape.inline_bytes};
-  Create(attributes);
-  sends.Attach(*this);
-  receives.Attach(*this);
+  attributes.send_cq = sends.get();
+  attributes.recv_cq = receives.get();
+  attributes.srq = srq.get();
+  attributes.cap = {CheckDepth(verb, plan.send_depth), CheckDepth(verb, plan.receive_depth), 1, srq ? 0u : 1u,
+                    plan.inline_bytes};
+  return [=] {
+    const uint32_t inline_bytes = CreateOn(id.get(), pd.get(), attributes);
+    const auto destroy = [id, pd, sends, receives, srq](ibv_qp*) { library().destroy_qp(id.get()); };
+    return Allocation{{id->qp, destroy}, serial, inline_bytes};
+  };
 }
 
-// No device says how much it can inline, so ask for less until it agrees.
-void QueuePair::Create(ibv_qp_init_attr attributes) {
-  for (const uint32_t smaller : {128u, 96u, 48u, 0u, 0u}) {
-    inline_bytes_ = attributes.cap.max_inline_data;
-    if (inline_bytes_ != 0 && inline_bytes_ <= smaller) continue;
-    ibv_qp_init_attr attempt = attributes;
-    const int result = library_.create_qp(id_.get(), pd_.get(), &attempt);
-    if (result == 0) break;
-    if (inline_bytes_ == 0) Check("rdma_create_qp", result);
-    attributes.cap.max_inline_data = smaller;
+QueuePair::QueuePair(const Plan& plan, Allocation allocation)
+    : VerbsObject(allocation.serial),
+      domain_(*plan.domain),
+      send_completions_(*plan.send_completions),
+      receive_completions_(*plan.receive_completions),
+      shared_receives_(plan.shared_receives.get()),
+      qp_(std::move(allocation.qp)),
+      number_(qp_->qp_num),
+      inline_bytes_(allocation.inline_bytes),
+      sends_(plan.send_depth),
+      receives_(plan.receive_depth) {
+  VerbsObject* const parents[] = {plan.id.get(), &domain_, &send_completions_, &receive_completions_, shared_receives_};
+  for (VerbsObject* parent : parents) {
+    if (parent == nullptr) continue;
+    if (!parent->is_open()) throw VerbError("rdma_create_qp", EBADF, "one of its parents has closed");
+    AddParent(*parent);
   }
-  qp_ = id_->qp;
+  send_completions_.Attach(*this);
+  receive_completions_.Attach(*this);
+}
+
+void QueuePair::SaveCompletions() {
+  send_completions_.SaveCompletions();
+  if (&receive_completions_ != &send_completions_) receive_completions_.SaveCompletions();
 }
 
 void QueuePair::Release() {
-  if (qp_ == nullptr) return;
-  qp_ = nullptr;
-  library_.destroy_qp(id_.get());
+  if (!qp_) return;
+  // Before, for a device that discards its completions. After, for one that keeps them: the next queue pair may get the
+  // same number, which is all that names the owner of a shared receive.
+  SaveCompletions();
+  qp_.reset();
+  SaveCompletions();
   send_completions_.Detach(*this);
   receive_completions_.Detach(*this);
-  // Cards discard the completions that were still to come, so the ledgers are all that knows of these requests.
   sends_.Clear();
   receives_.Clear();
-  pd_.reset();
-  id_.reset();
 }
 
-uint64_t QueuePair::AddressIn(const MemoryRegion& region, const char* verb, size_t offset, size_t length) const {
-  const uint64_t address = region.AddressOf(verb, offset, length);
-  if (region.raw()->pd != pd_.get()) throw VerbError(verb, EINVAL, "the region is of another protection domain");
-  return address;
-}
-
-void QueuePair::Post(MemoryRegion& region, const Request& request) {
-  const uint64_t address = AddressIn(region, "ibv_post_send", request.offset, request.length);
-  ibv_sge entry{address, request.length, region.raw()->lkey};
+void QueuePair::Post(const SendRequest& request) {
+  const uint64_t address = request.region->AddressOf("ibv_post_send", domain_, request.offset, request.length);
+  ibv_sge entry{address, request.length, request.region->raw()->lkey};
   ibv_send_wr posted{};
   Describe(request, posted);
   posted.sg_list = &entry;
   // Some cards read an entry of length 0 as one of 2 GiB.
   posted.num_sge = request.length == 0 ? 0 : 1;
   if (request.is_signalled) posted.send_flags |= IBV_SEND_SIGNALED;
-  if (request.may_inline && request.length <= inline_bytes_) posted.send_flags |= IBV_SEND_INLINE;
-  PostRequest(posted, request.id, request.operation, &region);
+  const bool carries_data = request.operation == Operation::kSend || request.operation == Operation::kWrite;
+  if (carries_data && request.length <= inline_bytes_) posted.send_flags |= IBV_SEND_INLINE;
+  PostRequest(posted, request.id, request.operation, request.region);
 }
 
 void QueuePair::PostRequest(ibv_send_wr& request, double id, Operation operation, MemoryRegion* region) {
   if (sends_.room() == 0) throw VerbError("ibv_post_send", ENOMEM, "the send queue is full");
-  request.wr_id = uint64_t{serial_} << 32 | sends_.sequence();
+  request.wr_id = uint64_t{serial()} << 32 | sends_.sequence();
   ibv_send_wr* refused;
-  Check("ibv_post_send", library_.post_send(qp_, &request, &refused));
+  Check("ibv_post_send", library_.post_send(qp_.get(), &request, &refused));
   sends_.Append({id, operation, request.num_sge == 0 ? 0 : request.sg_list->length, region->shared_from_this()});
+  send_completions_.Expect();
 }
 
-void QueuePair::PostReceives(MemoryRegion& region, const Request* requests, uint32_t count) {
-  if (count == 0) return;
-  if (count > std::min(receives_.room(), kMaxChain))
-    throw VerbError("ibv_post_recv", ENOMEM, "the receive queue is full");
-  ibv_sge entries[kMaxChain];
-  ibv_recv_wr chain[kMaxChain];
-  for (uint32_t index = 0; index < count; index++) {
-    const Request& request = requests[index];
-    const uint64_t address = AddressIn(region, "ibv_post_recv", request.offset, request.length);
-    entries[index] = {address, request.length, region.raw()->lkey};
-    chain[index] = {uint64_t{serial_} << 32 | kReceiveBit | receives_.sequence(index),
-                    index + 1 < count ? &chain[index + 1] : nullptr, &entries[index], request.length == 0 ? 0 : 1};
-  }
-  ibv_recv_wr* refused = chain;
-  const int result = library_.post_recv(qp_, chain, &refused);
-  // A chain stops at the request that was refused; those before it are posted.
-  const uint32_t posted = result == 0 ? count : refused - chain;
+void QueuePair::PostReceives(const Request* requests, uint32_t count) {
+  if (shared_receives_ != nullptr) return shared_receives_->PostReceives(requests, count);
+  const char* verb = "ibv_post_recv";
+  if (count > receives_.room()) throw VerbError(verb, ENOMEM, "the receive queue is full");
+  ReceiveChain chain(verb, domain_, requests, count, [&](uint32_t index) {
+    return uint64_t{serial()} << 32 | kReceiveBit | receives_.sequence(index);
+  });
+  uint32_t posted;
+  const int result = chain.Post(library_.post_recv, qp_.get(), posted);
   for (uint32_t index = 0; index < posted; index++) {
-    receives_.Append({requests[index].id, Operation::kReceive, 0, region.shared_from_this()});
+    receives_.Append({requests[index].id, Operation::kReceive, 0, requests[index].region->shared_from_this()});
   }
-  Check("ibv_post_recv", result);
+  Check(verb, result);
 }
 
 bool QueuePair::Retire(const ibv_wc& polled, Completion& completion) {
-  const bool is_receive = (polled.wr_id & kReceiveBit) != 0;
-  const Ledger::Entry* entry = (is_receive ? receives_ : sends_).RetireThrough(polled.wr_id & Ledger::kSequenceMask);
-  if (entry == nullptr) return false;
-  const uint32_t byte_length = polled.status != IBV_WC_SUCCESS ? 0 : is_receive ? polled.byte_len : entry->byte_length;
-  completion = {entry->id, entry->operation, polled.status, byte_length, polled.vendor_err};
+  const PostedRequest* request = nullptr;
+  if (SerialOf(polled) != kSharedReceive) {
+    request = (polled.wr_id & kReceiveBit ? receives_ : sends_).RetireThrough(polled.wr_id & WorkQueue::kSequenceMask);
+  } else if (shared_receives_ != nullptr) {
+    request = shared_receives_->Retire(polled.wr_id);
+  }
+  if (request == nullptr) return false;
+  const uint32_t moved = request->operation == Operation::kReceive ? polled.byte_len : request->byte_length;
+  const uint32_t byte_length = polled.status == IBV_WC_SUCCESS ? moved : 0;
+  completion = {request->id, request->operation, polled.status, byte_length, polled.vendor_err, serial()};
   return true;
 }
 

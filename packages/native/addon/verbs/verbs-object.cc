@@ -1,19 +1,27 @@
 #include "verbs-object.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace rdma_rpc::verbs {
 
+uint32_t NextSerial() {
+  static std::atomic<uint32_t> last{0};
+  const uint32_t serial = ++last;
+  return serial == 0 ? NextSerial() : serial;
+}
+
 VerbsObject::~VerbsObject() { LeaveParents(); }
 
-void VerbsObject::Close() {
+void VerbsObject::Close(std::vector<uint32_t>& closed) {
   if (!open_) return;
   open_ = false;
   // The last child may be all that holds this object.
   const auto self = shared_from_this();
-  while (!children_.empty()) (*children_.begin())->Close();
+  while (!children_.empty()) (*children_.begin())->Close(closed);
   Release();
   LeaveParents();
+  closed.push_back(serial_);
 }
 
 void VerbsObject::AddParent(VerbsObject& parent) {

@@ -10,6 +10,11 @@ const completionCauses: Record<string, string> = {
   WR_FLUSH_ERR: 'the peer closed it, or its queue pair failed',
 }
 
+export function describeBindFailure(status: number, vendorError: number): string {
+  const remedy = 'Later connections of this thread do without windows. To begin that way, set rdma: { windows: false }'
+  return `a memory window could not be bound: ${describeCompletion(status, vendorError)}. ${remedy}`
+}
+
 /** Why a connection ends whose request completed with `status`. */
 export function describeCompletion(status: number, vendorError: number): string {
   const name = statusName(status)

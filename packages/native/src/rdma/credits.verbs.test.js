@@ -9,7 +9,9 @@ test.each([
   [2, 2, 'event'],
   [3, 64, 'adaptive'],
   [64, 1, 'busy'],
-])('queues of %i and %i, polled in %s mode, survive a flood both ways', async (dialler, listener, poll) => {
+  [undefined, undefined, 'adaptive'],
+  [5, undefined, 'event'],
+])('queues of %s and %s, polled in %s mode, survive a flood both ways', async (dialler, listener, poll) => {
   const before = countNotReady()
   const { client, server } = await connectPair(rdmaSubject(withDepth(dialler, poll), withDepth(listener, poll)))
   const frames = Array.from({ length: 200 }, (_, index) => pattern(600, index))
@@ -28,12 +30,12 @@ test('a peer that takes nothing gets one window of batches, and a goodbye still 
   let sent = 0
   while (client.tryPut(pattern(1000, sent))) sent++
   await sleep(50)
-  // The hello has spent one credit.
-  expect([sent, client.tryPut('more')]).toEqual([7, false])
+  // The hello has spent one credit, and one batch waits for a credit.
+  expect([sent, client.tryPut(pattern(1000))]).toEqual([8, false])
   await client.link.close(1000)
   server.start()
   await until(() => server.errors.length > 0)
-  expect(server.frames).toHaveLength(7)
+  expect(server.frames).toHaveLength(8)
 })
 
 test('replies carry the credit, so a conversation costs one SEND a message', async () => {
@@ -42,7 +44,20 @@ test('replies carry the credit, so a conversation costs one SEND a message', asy
   client.onFrame = () => void (client.frames.length < 200 && client.send('ping'))
   await client.send('ping')
   await client.texts(200)
-  expect([client.link.stats().sends, server.link.stats().sends]).toEqual([201, 200])
+  // The client's other two are its hello, and the credit for the last pong.
+  expect([client.link.stats().sends, server.link.stats().sends]).toEqual([202, 200])
+})
+
+test('a busy connection borrows buffers, and gives them back once it is idle', async () => {
+  const { client, server } = await connectPair(rdmaSubject())
+  const pinned = () => client.link.stats().pinnedBytes + server.link.stats().pinnedBytes
+  const guaranteed = pinned()
+  await client.send(...Array.from({ length: 50 }, () => pattern(8000)))
+  await until(() => server.frames.length === 50)
+  expect(pinned()).toBeGreaterThan(3 * guaranteed)
+  await until(() => pinned() === guaranteed)
+  await client.send('afterwards')
+  expect((await server.texts(51)).at(-1)).toBe('afterwards')
 })
 
 test('batches do not wait for transfers to give up their slots', async () => {

@@ -1,7 +1,8 @@
+import { readdirSync, readFileSync } from 'node:fs'
 import { RpcError } from '@rdma-rpc/core'
 import { type RdmaAddress, rdmaAddresses } from '../verbs/base/addresses.js'
 import { type DeviceAttributes, type PortAttributes, verbs } from '../verbs/base/bindings.js'
-import { explain, lockedMemoryLimit, noRcRemedy } from '../verbs/base/failures.js'
+import { explain, lockedMemoryLimit, newerLibraries, noRcRemedy } from '../verbs/base/failures.js'
 import { numaNodeOf } from '../verbs/numa.js'
 
 export interface DeviceReport {
@@ -30,6 +31,8 @@ export function rdmaProblem(doing = 'Cannot use RDMA'): RpcError | undefined {
   try {
     const devices = verbs().listDevices()
     if (devices.some(({ transport }) => transport !== 'other')) return undefined
+    const [unserved] = devicesWithoutProvider(devices)
+    if (unserved !== undefined) return new RpcError('UNAVAILABLE', `${doing}: ${describeMissingProvider(unserved)}.`)
     const why =
       devices.length > 0
         ? `${devices.map(({ name }) => name).join(', ')} has no reliable connected (RC) queue pairs. ${noRcRemedy}`
@@ -45,9 +48,15 @@ export function rdmaProblem(doing = 'Cannot use RDMA'): RpcError | undefined {
 export function describeRdma(): RdmaReport {
   let devices: DeviceReport[] | undefined
   try {
-    devices = verbs()
-      .listDevices()
-      .map(({ name, sysfsPath }) => ({ ...describeDevice(name), numaNode: numaNodeOf(sysfsPath) }))
+    const listed = verbs().listDevices()
+    devices = [
+      ...listed.map(({ name, sysfsPath }) => ({ ...describeDevice(name), numaNode: numaNodeOf(sysfsPath) })),
+      ...devicesWithoutProvider(listed).map((name) => ({
+        name,
+        ports: [],
+        problem: `Cannot use it: ${describeMissingProvider(name)}.`,
+      })),
+    ]
   } catch {
     // `problem` says why.
   }
@@ -58,6 +67,25 @@ export function describeRdma(): RdmaReport {
     addresses: rdmaAddresses(),
     lockedMemoryLimit: lockedMemoryLimit(),
   }
+}
+
+/** Those that this process has a device file for, and that libibverbs still does not list. */
+function devicesWithoutProvider(listed: readonly { name: string }[]): string[] {
+  try {
+    return readdirSync('/dev/infiniband')
+      .filter((file) => file.startsWith('uverbs'))
+      .map((file) => readFileSync(`/sys/class/infiniband_verbs/${file}/ibdev`, 'utf8').trim())
+      .filter((name) => !listed.some((device) => device.name === name))
+  } catch {
+    return []
+  }
+}
+
+function describeMissingProvider(name: string): string {
+  return (
+    `the kernel has the device ${name}, but rdma-core has no provider for it. Install the providers ` +
+    `(ibverbs-providers), or a newer rdma-core: ${newerLibraries}`
+  )
 }
 
 function describeDevice(name: string): DeviceReport {

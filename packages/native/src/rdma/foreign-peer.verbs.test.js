@@ -5,10 +5,10 @@ import { batch, greeting, RawPeer } from './raw-peer.fixture.js'
 const subject = rdmaSubject()
 const [data, credit, goodbye] = [1, 2, 3]
 
-async function acceptRawPeer() {
+async function acceptRawPeer(peerGreeting = greeting()) {
   const { listener, seen } = await listen(subject)
   const peer = new RawPeer()
-  expect(await peer.connect(listener.address, greeting())).toMatchObject({ type: 'ESTABLISHED' })
+  expect(await peer.connect(listener.address, peerGreeting)).toMatchObject({ type: 'ESTABLISHED' })
   peer.send(batch(data))
   await until(() => seen.links.length === 1)
   return { peer, server: new End(seen.links[0]).start() }
@@ -49,6 +49,8 @@ describe('a client that is not ours', () => {
     ['a batch shorter than its header', Buffer.of(data), /shorter than its header/],
     ['a batch of an unknown kind', batch(9), /unknown kind 9/],
     ['credit that was never spent', batch(credit, 1), /more credit than was spent/],
+    ['a credit batch without credit', batch(credit), /returned no credit/],
+    ['a flag that it never announced', Buffer.of(data, 1, 0, 0), /unknown kind 257/],
     ['a batch longer than a buffer', batch(data, 0, Buffer.alloc(12_000)), /longer than agreed/],
   ])('loses only its own connection for %s', async (_, bytes, reason) => {
     const bystanders = await connectPair(subject)
@@ -59,6 +61,22 @@ describe('a client that is not ours', () => {
     expect(server.frames).toEqual([])
     await bystanders.client.send('unharmed')
     expect(await bystanders.server.texts(1)).toEqual(['unharmed'])
+  })
+
+  test('is dropped if it ignores its credits, and only delays those that share its receive queue', async () => {
+    const bystanders = await connectPair(subject)
+    const { peer, server } = await acceptRawPeer(greeting({ firstCredits: 2 }))
+    const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200)
+    // While nothing is reposted it takes every receive, so that the bystander's SEND finds none.
+    for (let count = 0; count < 30; count++) peer.send(batch(data, 0, '\x04\0\0\0more'))
+    block()
+    void bystanders.client.send('delayed')
+    block()
+    await until(() => server.errors.length > 0)
+    expect(server.errors[0].message).toMatch(/without credit/)
+    expect(server.frames.length).toBeLessThanOrEqual(2)
+    expect(await bystanders.server.texts(1)).toEqual(['delayed'])
+    expect([...bystanders.client.errors, ...bystanders.server.errors]).toEqual([])
   })
 
   test('ends the link when it vanishes, after its last batch', async () => {

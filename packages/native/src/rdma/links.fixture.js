@@ -1,17 +1,20 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { BlockPool, holdSpan, parseAddress } from '@rdma-rpc/core'
 import { createPoolSlab, dialRdma, listenRdma } from '@rdma-rpc/native'
+import { rdmaOptionsOfRun } from '../../../../test/support/device.js'
 
 export * from '../../../core/src/link-contract/index.fixture.js'
 
 export const host = process.env.RDMA_RPC_TEST_HOST
 const quiet = { debug() {}, info() {}, warn() {}, error() {} }
 
+const withOptions = (options, own) => ({ ...options, ...own, rdma: { ...rdmaOptionsOfRun, ...own.rdma } })
+
 /** For the link contract's harness. `dialler` and `listener` replace the link options of one end. */
 export function rdmaSubject(dialler = {}, listener = dialler) {
   return {
-    listen: (options) => listenRdma({ host, port: 0 }, { ...options, ...listener }),
-    dial: (address, options) => dialRdma(parseAddress(address), { ...options, ...dialler }),
+    listen: (options) => listenRdma({ host, port: 0 }, withOptions(options, listener)),
+    dial: (address, options) => dialRdma(parseAddress(address), withOptions(options, dialler)),
     createPool: (bytes) => new BlockPool(createPoolSlab(bytes), quiet),
     holdSpan,
   }

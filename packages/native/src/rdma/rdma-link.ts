@@ -1,6 +1,7 @@
 import {
   type Access,
   type ByteView,
+  clearTimeout,
   type Extent,
   formatAddress,
   type Link,
@@ -11,33 +12,39 @@ import {
   type MaybePromise,
   messageOf,
   type PollMode,
+  protocolError,
   type RdmaSettings,
   type RemoteKey,
   RpcError,
+  setImmediate,
+  setTimeout,
 } from '@rdma-rpc/core'
 import { type NativeCmEvent, Operation, statusName, verbs } from '../verbs/base/bindings.js'
-import { BatchFlow } from './batch-flow.js'
-import { Buffers } from './buffers.js'
-import { describeCompletion } from './completion-errors.js'
+import { describeBindFailure, describeCompletion } from './completion-errors.js'
+import { BatchFlow } from './flow/batch-flow.js'
+import { elasticSpareReceives } from './flow/batch-format.js'
+import type { BatchSender } from './flow/batch-sender.js'
 import { DeviceMemory } from './memory/device-memory.js'
-import { Queues, recordWords } from './queues.js'
+import type { CompletionTarget } from './queues/completion-dispatcher.js'
+import { LinkQueues } from './queues/link-queues.js'
 import type { CmId } from './setup/cm-id.js'
 import type { Greeting } from './setup/private-data.js'
 
 /** A link over one RC queue pair. The dialler and the listener make it before they connect or accept. */
-export class RdmaLink implements Link {
+export class RdmaLink implements Link, CompletionTarget {
   readonly transport = 'rdma'
   readonly certificate = undefined
   readonly address: string
-  readonly sendMemory: ByteView
-  readonly queues: Queues
   receiver: LinkReceiver | undefined
+  hasCompletions = false
   /** Told once, of the first batch that arrives or of the link's end before that. */
   onFirstSign: ((error?: RpcError) => void) | undefined
 
   private readonly flow: BatchFlow
+  private readonly sender: BatchSender
   private readonly memory: DeviceMemory
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
+  private isOpen = false
   /** Until then, batches wait in their buffers, and the end of the link with them. */
   private isDelivering = false
   /** Of the first request that failed, unless that was only flushed and a later one was not. */
@@ -50,46 +57,58 @@ export class RdmaLink implements Link {
 
   /** Takes the id over, unless it rejects, as it does if the id is closed meanwhile. */
   static async create(id: CmId, settings: RdmaSettings, poll: PollMode): Promise<RdmaLink> {
-    const buffers = await Buffers.create(id.handle, settings)
+    const queues = new LinkQueues(id.handle, settings, poll)
     try {
-      return new RdmaLink(id, buffers, settings, poll)
+      await queues.reserve(queues.plan.guaranteedSendBuffers, queues.plan.guaranteedCredits + elasticSpareReceives)
+      await queues.createQueuePair()
+      return new RdmaLink(id, queues, settings)
     } catch (thrown) {
-      buffers.free()
+      queues.free()
       throw thrown
     }
   }
 
   private constructor(
     private readonly id: CmId,
-    private readonly buffers: Buffers,
+    readonly queues: LinkQueues,
     settings: RdmaSettings,
-    poll: PollMode,
   ) {
     const { host = '', port = 0 } = verbs().queryId(id.handle).destination ?? {}
     this.address = formatAddress({ scheme: 'rdma', host, port })
-    this.queues = new Queues(id.handle, buffers, settings, poll)
-    const { memory, layout } = buffers
-    this.sendMemory = memory
-    this.flow = new BatchFlow(this.queues.pump, memory, layout, this.counters, (thrown) => {
-      setImmediate(() => this.lose(`a batch could not be sent (${messageOf(thrown)})`))
+    this.memory = new DeviceMemory(queues, settings.relaxedOrdering, this.counters, (why) => this.lose(why))
+    this.flow = new BatchFlow(queues.forFlow, this.counters, {
+      onRoom: () => this.advance(),
+      onSendFailure: (thrown) => setImmediate(() => this.lose(`a batch could not be sent (${messageOf(thrown)})`)),
     })
-    this.memory = new DeviceMemory(buffers, this.queues, this.counters)
+    this.sender = this.flow.sender
+    queues.reportTo(this)
   }
 
   get greeting(): Greeting {
-    const { layout, device } = this.buffers
-    const atomicDepth = device.attributes.atomics ? this.queues.responderResources : 0
-    return { queueDepth: layout.depth, bufferBytes: layout.bufferBytes, atomicDepth }
+    const { plan, device, responderResources } = this.queues
+    const atomicDepth = device.attributes.atomics ? responderResources : 0
+    return { queueDepth: plan.depth, firstCredits: plan.guaranteedCredits, bufferBytes: plan.bufferBytes, atomicDepth }
   }
 
-  /** Only from here on does the link end by itself: a rejection flushes the receives too, but its event says why. */
+  /** Comes before `open` for a peer without elastic windows, which starts with all its credits. */
+  async reserveFixedWindow(): Promise<void> {
+    const { receiveSlots, guaranteedCredits } = this.queues.plan
+    await this.queues.reserve(0, receiveSlots - guaranteedCredits - elasticSpareReceives)
+  }
+
+  /**
+   * Posts the receives, so the listener calls it before it accepts. Only from here on does the link end by itself: a
+   * rejection flushes the queue pair too, but its event says why.
+   */
   open(peer: Greeting, side: 'dialler' | 'listener'): void {
-    this.id.onEvent = (event) => this.onCmEvent(event)
-    this.queues.onRecords = (count) => this.onRecords(count)
-    this.queues.onFailure = (why) => this.lose(why)
+    if (this.ending !== undefined) throw this.ending
     this.flow.open(peer)
-    this.memory.peerHasAtomics = peer.atomicDepth > 0
+    this.queues.poster.postReceives()
     if (side === 'dialler') this.flow.sayHello()
+    this.memory.peerHasAtomics = peer.atomicDepth > 0
+    this.id.onEvent = (event) => this.onCmEvent(event)
+    this.queues.onFailure = (why) => this.lose(why)
+    this.isOpen = true
   }
 
   start(receiver: LinkReceiver): void {
@@ -102,19 +121,23 @@ export class RdmaLink implements Link {
   }
 
   get maxFrameBytes(): number {
-    return this.flow.maxFrameBytes
+    return this.sender.maxFrameBytes
+  }
+
+  get sendMemory(): ByteView {
+    return this.sender.memory
   }
 
   reserve(bytes: number): number {
-    return this.flow.reserve(bytes)
+    return this.sender.reserve(bytes)
   }
 
   commit(end: number): void {
-    this.flow.commit(end)
+    this.sender.commit(end)
   }
 
   flush(): void {
-    this.flow.flush()
+    this.sender.flush()
   }
 
   get chunkBytes(): number {
@@ -150,7 +173,7 @@ export class RdmaLink implements Link {
   }
 
   stats(): LinkStats {
-    return { ...this.counters, pinnedBytes: this.buffers.pinnedBytes + this.memory.pinnedBytes }
+    return { ...this.counters, pinnedBytes: this.queues.pinnedBytes + this.memory.pinnedBytes }
   }
 
   close(lingerMs: number): Promise<void> {
@@ -174,63 +197,56 @@ export class RdmaLink implements Link {
     this.receiver = undefined
     this.onFirstSign = undefined
     this.isDelivering = true
-    this.end(this.lost('it was closed'))
+    this.end('it was closed')
     this.advance()
   }
 
-  private onRecords(count: number): void {
-    this.takeRecords(count)
+  onCompletion(operation: number, status: number, id: number, value: number): void {
+    if (status !== 0) this.onFailedRequest(operation, id, status, value)
+    else if (operation === Operation.receive) this.flow.onReceived(id, value)
+    else if (operation === Operation.send) this.sender.onSent(id)
+    else this.memory.work.onCompleted(id)
+  }
+
+  afterCompletions(): void {
+    if (!this.isOpen) return
     if (this.failure === undefined) {
       this.advance()
       return
     }
     // A flush only says that the queue pair failed. An async event, or a completion behind it, may say why.
-    this.buffers.device.handleEvents()
+    this.queues.device.handleEvents()
     this.lose(this.failure.why)
   }
 
-  private takeRecords(count: number): void {
-    const { records } = this.queues
-    for (let at = 0; at < count * recordWords; at += recordWords) {
-      const operation = records[at] as number
-      const status = records[at + 1] as number
-      const id = records[at + 2] as number
-      const value = records[at + 3] as number
-      if (status !== 0) this.onFailedRequest(operation, id, status, value)
-      else if (operation === Operation.receive) this.flow.onReceived(value)
-      else if (operation === Operation.send) this.flow.onSent(id)
-      else this.memory.work.onCompleted(id)
-    }
-  }
-
   private onFailedRequest(operation: number, id: number, status: number, vendorError: number): void {
-    if (operation > Operation.receive) this.memory.work.onFailed(id, status, vendorError)
+    if (operation === Operation.receive) this.flow.onReceiveFailed(id)
+    else if (operation !== Operation.send) this.memory.work.onFailed(id, status, vendorError)
     if (this.failure?.isFlush === false) return
-    this.failure = { why: describeCompletion(status, vendorError), isFlush: statusName(status) === 'WR_FLUSH_ERR' }
+    const isFlush = statusName(status) === 'WR_FLUSH_ERR'
+    const isRefusedBind = operation === Operation.bind && !isFlush
+    if (isRefusedBind) this.queues.device.hasFailedToBind = true
+    this.failure = { why: (isRefusedBind ? describeBindFailure : describeCompletion)(status, vendorError), isFlush }
   }
 
   /** Does all that the completions so far allow. It is the only caller of the receiver. */
   private advance(): void {
     const { flow, onFirstSign } = this
-    if (onFirstSign !== undefined) {
+    if (flow.violation !== undefined) this.end('it broke the protocol')
+    if (onFirstSign !== undefined && (flow.hasHeardPeer || this.ending !== undefined)) {
       this.onFirstSign = undefined
-      onFirstSign(flow.hasArrivals ? undefined : this.ending)
+      onFirstSign(flow.hasHeardPeer ? undefined : this.ending)
     }
     if (!this.isDelivering) return
-    const violation = flow.deliver(this)
-    if (violation !== undefined || flow.hasPeerLeft) {
-      const error = violation ?? new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection.`)
-      this.end(error)
-      this.ending = error
-    } else if (flow.hasGoodbyeCompleted && this.buffers.device.attributes.transport !== 'iwarp') {
-      // On iWARP a completion does not mean that the peer has the data, so there it is the peer that disconnects.
-      this.end(this.lost('it was closed'))
-    }
+    flow.receiver.deliver(this)
+    // On iWARP a completion does not mean that the peer has the data, so there it is the peer that disconnects.
+    if (flow.hasPeerLeft || (flow.hasGoodbyeCompleted && !this.queues.device.isIwarp)) this.end('it was closed')
     if (this.ending !== undefined) {
       this.finish(this.ending)
       return
     }
-    if (flow.takeWritable()) this.receiver?.onWritable()
+    flow.sendOverdueBatch()
+    if (this.sender.takeWritable()) this.receiver?.onWritable()
     flow.sendWhatIsDue()
   }
 
@@ -238,23 +254,14 @@ export class RdmaLink implements Link {
     if (type === 'ESTABLISHED' || type === 'TIMEWAIT_EXIT') return
     this.hasCmEnded = type !== 'ADDR_CHANGE'
     if (type === 'DISCONNECTED') this.lose('the peer disconnected without a goodbye, as when its process ends')
-    else if (type === 'DEVICE_REMOVAL') this.lose(`the device ${this.buffers.device.attributes.name} was removed`)
+    else if (type === 'DEVICE_REMOVAL') this.lose(`the device ${this.queues.device.attributes.name} was removed`)
     else if (type === 'ADDR_CHANGE') this.lose('its local address moved to another device')
     else this.lose(`the connection manager reported ${type} with status ${status}`)
   }
 
-  /** The news of an end may have overtaken the last batches, and the completion that tells its cause. */
   private lose(why: string): void {
     if (this.ending !== undefined) return
-    this.disconnect()
-    // No more can be waiting than the queue has entries, and a failed queue reports its failure for ever.
-    for (let left = this.queues.completionEntries; left > 0; ) {
-      const count = this.queues.pump.drain()
-      if (count === 0) break
-      this.takeRecords(count)
-      left -= count
-    }
-    this.end(this.lost(this.failure?.isFlush === false ? this.failure.why : why))
+    this.end(why)
     this.advance()
   }
 
@@ -267,16 +274,20 @@ export class RdmaLink implements Link {
     }
   }
 
-  /** Frees what the link has on the device. Transfers fail only after that, when nothing can touch their memory. */
-  private end(error: RpcError): void {
+  /**
+   * Destroys the queue pair. Transfers fail only after that, when nothing can touch their memory. The news of an end may
+   * have overtaken the last batches and the completion that tells its cause, which then count for more than `why`.
+   */
+  private end(why: string): void {
     if (this.ending !== undefined) return
-    this.ending = error
+    const { flow } = this
     this.disconnect()
+    this.queues.destroyQueuePair()
+    this.ending = this.explainEnd(why)
     const { peerMayNotKnow } = this
-    this.flow.stop()
-    this.queues.destroy()
-    this.memory.end(error)
-    this.buffers.unpin()
+    flow.stop()
+    this.queues.refillSharedReceives()
+    this.memory.end(this.ending)
     if (peerMayNotKnow) this.id.retire()
     else this.id.close()
   }
@@ -284,20 +295,27 @@ export class RdmaLink implements Link {
   /** Whether only the connection manager's request, which the network can lose, tells the peer of the end. */
   private get peerMayNotKnow(): boolean {
     if (this.hasCmEnded || this.flow.hasPeerLeft || this.flow.hasGoodbyeCompleted) return false
-    return this.hasDisconnected && this.buffers.device.attributes.transport !== 'iwarp'
+    return this.hasDisconnected && !this.queues.device.isIwarp
   }
 
   private finish(error: RpcError): void {
+    // Ending may have brought in more.
+    this.flow.receiver.deliver(this)
     const { receiver } = this
     this.receiver = undefined
-    this.flow.discardArrivals()
-    this.buffers.free()
+    this.queues.free()
     this.closed ??= Promise.resolve()
     this.onClosed?.()
     receiver?.onClose(error)
   }
 
-  private lost(why: string): RpcError {
-    return new RpcError('UNAVAILABLE', `The connection to ${this.address} ended: ${why}.`)
+  private explainEnd(why: string): RpcError {
+    const { flow, failure, address } = this
+    if (flow.violation !== undefined) return protocolError(flow.violation)
+    if (flow.hasPeerLeft) return new RpcError('UNAVAILABLE', `The peer at ${address} closed the connection.`)
+    return new RpcError(
+      'UNAVAILABLE',
+      `The connection to ${address} ended: ${failure?.isFlush === false ? failure.why : why}.`,
+    )
   }
 }

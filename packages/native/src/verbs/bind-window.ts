@@ -45,8 +45,8 @@ export async function bindWindow(
   const backing = exact ?? lifetimeOf(region)
   let lifetime: Lifetime<WindowHandle> | undefined
   try {
-    const window = verb.call(() => verbs().createWindow(parent))
-    lifetime = new Lifetime(window, [lifetimeOf(queuePair), backing], exact?.close.bind(exact))
+    const { handle: window, kernelHandle } = verb.call(() => verbs().createWindow(parent))
+    lifetime = new Lifetime(window, exact?.close.bind(exact))
     const flags = flagsOf(rights) & remoteFlags
     const post = () => verbs().postBind(window, ticket, backing.handle, exact ? 0 : offset, length, flags)
     const rkey = verb.call(post, diagnoseFullQueue)
@@ -57,9 +57,16 @@ export async function bindWindow(
     handleOf(queuePair, verb)
     handleOf(region, verb)
     if (status !== 'SUCCESS') throw verb.error('EIO', `the request completed with ${status}`, 'Connect again')
-    const handle = verbs().windowKernelHandle(window)
     const addr = region.addr + BigInt(offset)
-    const description = { protectionDomain, addr, length, handle, lkey: region.lkey, rkey, access: rights }
+    const description = {
+      protectionDomain,
+      addr,
+      length,
+      handle: kernelHandle,
+      lkey: region.lkey,
+      rkey,
+      access: rights,
+    }
     return new WindowRegion(lifetime, description, [queuePair, region])
   } catch (error) {
     lifetime?.close()
@@ -77,5 +84,6 @@ function registerExactly(
   const domain = handleOf(queuePair.protectionDomain, verb)
   const flags = flagsOf(region.access) & ~remoteFlags
   const handle = verb.call(() => pinnedSpanOf(region).registerPart(domain, offset, length, flags))
-  return new Lifetime(handle, [lifetimeOf(region)])
+  verbs().addParent(handle, lifetimeOf(region).handle)
+  return new Lifetime(handle)
 }

@@ -16,6 +16,7 @@ import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
 import { attributesOf } from './parent-context.js'
 import { type Connection, type QueuePairOptions, VerbsQueuePair } from './queue-pair.js'
 import type { CmId, ConnectionParameters, EventChannel, SocketAddress } from './types/connections.js'
+import type { SharedReceiveQueue } from './types/objects.js'
 import { type Diagnosis, Verb } from './verb.js'
 
 const defaultTimeoutMs = 2000
@@ -42,10 +43,10 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
     ids: ChannelIds<VerbsCmId>,
     { handle, serial }: Serialized<IdHandle>,
   ) {
-    super(new Lifetime(handle, [lifetimeOf(channel)], ids.removalOf(serial)))
+    super(new Lifetime(handle, ids.removalOf(serial)))
     this.#ids = ids
     ids.add(serial, this)
-    this.onClose({ after: () => ids.active.delete(this) })
+    this.onClose(() => ids.active.delete(this))
   }
 
   static {
@@ -72,6 +73,10 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
 
   get queuePair(): VerbsQueuePair | undefined {
     return this.#queuePair && lifetimeOf(this.#queuePair).isOpen ? this.#queuePair : undefined
+  }
+
+  get sharedReceiveQueue(): SharedReceiveQueue | undefined {
+    return this.queuePair?.sharedReceiveQueue
   }
 
   bind(address: SocketAddress): void {

@@ -1,5 +1,5 @@
 import { type CompletionQueueHandle, verbs } from './base/bindings.js'
-import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
+import { handleOf, Lifetime, VerbsObject } from './lifetime.js'
 import { OutstandingRequests } from './outstanding-requests.js'
 import type { ParentContext } from './parent-context.js'
 import type { Completion, CompletionQueue } from './types/objects.js'
@@ -20,9 +20,9 @@ export class VerbsCompletionQueue extends VerbsObject<CompletionQueueHandle> imp
     verb.integer('entries', entries, 1, context.limits.maxCompletions)
     const parent = handleOf(context, verb)
     const native = verb.call(() => verbs().createCompletionQueue(parent, entries))
-    super(new Lifetime(native.handle, [lifetimeOf(context)]))
+    super(new Lifetime(native.handle))
     this.#requests = new OutstandingRequests(this, native.entries)
-    this.onClose({ after: () => this.#requests.waitQueue.close() })
+    this.onClose(() => this.#requests.waitQueue.close())
   }
 
   static {

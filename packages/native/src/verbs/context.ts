@@ -14,8 +14,16 @@ export class VerbsContext extends VerbsObject<ContextHandle> implements Context 
     const handle = verb.call(() => verbs().openDevice(device.name))
     super(new Lifetime(handle))
     const attributes = verb.call(() => verbs().queryDevice(handle))
-    const { maxQueueDepth, maxCompletions, maxRegionBytes, maxReads, atomics, windows } = attributes
-    this.limits = Object.freeze({ maxQueueDepth, maxCompletions, maxRegionBytes, maxReads, atomics, windows })
+    const { maxQueueDepth, maxCompletions, maxSharedReceives, maxRegionBytes, maxReads, atomics, windows } = attributes
+    this.limits = Object.freeze({
+      maxQueueDepth,
+      maxCompletions,
+      maxSharedReceives,
+      maxRegionBytes,
+      maxReads,
+      atomics,
+      windows,
+    })
     attributesOfContexts.set(this, attributes)
   }
 

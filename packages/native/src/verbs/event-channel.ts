@@ -22,7 +22,7 @@ export class VerbsEventChannel extends VerbsObject<EventChannelHandle> implement
   constructor() {
     super(new Lifetime(creating.call(() => verbs().createEventChannel())))
     this.#waitQueue = new WaitQueue(waiting, { owner: this, fetch: () => this.#fetch() })
-    this.onClose({ after: () => this.#waitQueue.close() })
+    this.onClose(() => this.#waitQueue.close())
   }
 
   get [Symbol.toStringTag](): string {

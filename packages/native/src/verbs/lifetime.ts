@@ -2,44 +2,45 @@ import { type VerbsHandle, verbs } from './base/bindings.js'
 import type { Resource } from './types/resource.js'
 import type { Verb } from './verb.js'
 
-export interface CloseHooks {
-  /** The children are closed, and the native object is still open. */
-  before?(): void
-  after?(): void
-}
+const openBySerial = new Map<number, Lifetime>()
 
 /**
- * When a native object closes. The addon keeps any order safe by itself; this tree mirrors its own, so that waiters
- * and blocks learn of a close too. It never refers strongly to the public object, which can thus be collected.
+ * Tells waiters and blocks when a native object has closed. The addon alone knows which objects close with which, and
+ * in what order. A lifetime never refers strongly to the public object, which can thus be collected.
  */
 export class Lifetime<Handle extends VerbsHandle = VerbsHandle> {
-  private readonly children = new Set<Lifetime>()
-  private hooks: WeakRef<CloseHooks> | undefined
-  isOpen = true
+  isOpen: boolean
+  private listener: WeakRef<() => void> | undefined
 
   /** `onGone` runs once the device has let go, also after a collection. It must not refer to the public object. */
   constructor(
     readonly handle: Handle,
-    private readonly parents: readonly Lifetime[] = [],
     private readonly onGone?: () => void,
   ) {
-    for (const parent of parents) parent.children.add(this)
+    // One that was made on the thread pool may have closed with its parent since.
+    this.isOpen = verbs().isOpen(handle)
+    if (this.isOpen) openBySerial.set(verbs().serialOf(handle), this)
   }
 
-  /** They run only while something else keeps them alive. */
-  setHooks(hooks: CloseHooks): void {
-    this.hooks = new WeakRef(hooks)
+  /** It runs only while something else keeps it alive. */
+  setListener(onClosed: () => void): void {
+    this.listener = new WeakRef(onClosed)
   }
 
   close(): void {
-    if (!this.isOpen) return
-    this.isOpen = false
-    for (const child of this.children) child.close()
-    const hooks = this.hooks?.deref()
-    hooks?.before?.()
-    verbs().close(this.handle)
-    for (const parent of this.parents) parent.children.delete(this)
-    hooks?.after?.()
+    const closed: Lifetime[] = []
+    for (const serial of verbs().close(this.handle)) {
+      const lifetime = openBySerial.get(serial)
+      if (lifetime === undefined) continue
+      openBySerial.delete(serial)
+      lifetime.isOpen = false
+      closed.push(lifetime)
+    }
+    for (const lifetime of closed) lifetime.notify()
+  }
+
+  private notify(): void {
+    this.listener?.deref()?.()
     this.onGone?.()
   }
 }
@@ -51,7 +52,7 @@ export let lifetimeOf: <Handle extends VerbsHandle>(object: VerbsObject<Handle>)
 /** What user code holds of a native object. A subclass refers to the public objects of its parents. */
 export abstract class VerbsObject<Handle extends VerbsHandle> implements Resource {
   readonly #lifetime: Lifetime<Handle>
-  #hooks: CloseHooks | undefined
+  #onClosed: (() => void) | undefined
 
   constructor(lifetime: Lifetime<Handle>) {
     this.#lifetime = lifetime
@@ -74,10 +75,10 @@ export abstract class VerbsObject<Handle extends VerbsHandle> implements Resourc
     this.close()
   }
 
-  /** The hooks may refer to this object. They do not run once it has been collected. */
-  protected onClose(hooks: CloseHooks): void {
-    this.#hooks = hooks
-    this.#lifetime.setHooks(this.#hooks)
+  /** The listener may refer to this object. It does not run once the object has been collected. */
+  protected onClose(listener: () => void): void {
+    this.#onClosed = listener
+    this.#lifetime.setListener(this.#onClosed)
   }
 }
 

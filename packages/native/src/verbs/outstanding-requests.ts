@@ -1,6 +1,6 @@
-import { type CompletionQueueHandle, statusName, verbs } from './base/bindings.js'
+import { type CompletionQueueHandle, type NativeCompletion, statusName, verbs } from './base/bindings.js'
 import { lifetimeOf, type VerbsObject } from './lifetime.js'
-import type { Completion } from './types/objects.js'
+import type { Completion, QueuePair } from './types/objects.js'
 import { Verb } from './verb.js'
 import { type Source, WaitQueue } from './wait-queue.js'
 
@@ -12,11 +12,29 @@ export type Posted = { readonly queuePair: object; readonly region: object } & (
   | { readonly operation: 'bind'; settle(status: string): void; fail(error: unknown): void }
 )
 
+/** The receives of a shared queue, any of which may complete on this completion queue. */
+export interface SharedReceives {
+  readonly depth: number
+  /** Forgets a receive that has completed, and returns the id that it was posted with. */
+  take(ticket: number): number | undefined
+}
+
+let lastTicket = 0
+
+/** Unique among all queues, since shared receives complete among the requests of any. */
+export function newTicket(): number {
+  return ++lastTicket
+}
+
 /** The requests that will complete on one queue, by the tickets that the addon knows them by. */
 export class OutstandingRequests implements Source {
   readonly waitQueue: WaitQueue<Completion>
   private readonly posted = new Map<number, Posted>()
-  private lastTicket = 0
+  /** By their serials, the queue pairs whose receives come from a shared queue and complete here. */
+  private readonly sharers = new Map<number, { queuePair: QueuePair; receives: SharedReceives }>()
+  private readonly sharerCounts = new Map<SharedReceives, number>()
+  /** The entries that are set aside for those receives. */
+  private sharedEntries = 0
   private binds = 0
 
   constructor(
@@ -28,9 +46,20 @@ export class OutstandingRequests implements Source {
 
   /** Throws ENOMEM unless there is room for one more completion, because an overrun ruins the queue. */
   nextTicket(verb: Verb): number {
-    if (this.posted.size + this.waitQueue.ready.length < this.entries) return ++this.lastTicket
-    const why = `all ${this.entries} entries of the completion queue are spoken for`
-    throw verb.error('ENOMEM', why, 'Take completions first, or create a larger queue')
+    this.checkRoom(verb, 1)
+    return newTicket()
+  }
+
+  /** Throws ENOMEM unless all of that queue's receives can complete here. */
+  checkRoomFor(verb: Verb, receives: SharedReceives): void {
+    if (!this.sharerCounts.has(receives)) this.checkRoom(verb, receives.depth)
+  }
+
+  addSharer(serial: number, queuePair: QueuePair, receives: SharedReceives): void {
+    this.sharers.set(serial, { queuePair, receives })
+    const count = this.sharerCounts.get(receives) ?? 0
+    this.sharerCounts.set(receives, count + 1)
+    if (count === 0) this.sharedEntries += receives.depth
   }
 
   add(ticket: number, request: Posted): void {
@@ -41,9 +70,12 @@ export class OutstandingRequests implements Source {
   }
 
   fetch(): boolean {
-    const batch = verbs().pollCompletions(lifetimeOf(this.owner).handle)
-    for (const { id, status, byteLength } of batch) this.complete(id, statusName(status), byteLength)
-    return batch.length > 0
+    const polled = verbs().pollCompletions(lifetimeOf(this.owner).handle)
+    for (const completion of polled) {
+      if (!this.complete(completion.id, statusName(completion.status), completion.byteLength))
+        this.completeShared(completion)
+    }
+    return polled.length > 0
   }
 
   fetchAll(): void {
@@ -67,26 +99,43 @@ export class OutstandingRequests implements Source {
     }
   }
 
-  /** Before a queue pair is destroyed, which on a card discards its completions. */
-  rescue(): void {
+  /** After a queue pair is destroyed: what it had completed is handed out, and its other requests are flushed. */
+  flush(queuePair: object, serial: number): void {
     try {
-      this.fetchAll()
+      if (lifetimeOf(this.owner).isOpen) this.fetchAll()
     } catch {
       // The device is gone, so the requests count as flushed.
     }
-  }
-
-  /** After a queue pair is destroyed. */
-  flush(queuePair: object): void {
     for (const [ticket, request] of this.posted) {
       if (request.queuePair === queuePair) this.complete(ticket, 'WR_FLUSH_ERR', 0)
     }
+    this.removeSharer(serial)
     this.waitQueue.serve()
   }
 
-  private complete(ticket: number, status: string, byteLength: number): void {
+  private checkRoom(verb: Verb, wanted: number): void {
+    const taken = this.posted.size + this.waitQueue.ready.length + this.sharedEntries
+    if (taken + wanted <= this.entries) return
+    const why =
+      wanted === 1
+        ? `all ${this.entries} entries of the completion queue are spoken for`
+        : `the completion queue has no room for ${wanted} shared receives among its ${this.entries} entries`
+    throw verb.error('ENOMEM', why, 'Take completions first, or create a larger queue')
+  }
+
+  private removeSharer(serial: number): void {
+    const receives = this.sharers.get(serial)?.receives
+    if (receives === undefined) return
+    this.sharers.delete(serial)
+    const count = (this.sharerCounts.get(receives) ?? 0) - 1
+    if (count > 0) this.sharerCounts.set(receives, count)
+    else if (this.sharerCounts.delete(receives)) this.sharedEntries -= receives.depth
+  }
+
+  /** Returns false for a ticket that is not one of this queue's. */
+  private complete(ticket: number, status: string, byteLength: number): boolean {
     const request = this.posted.get(ticket)
-    if (request === undefined) return
+    if (request === undefined) return false
     this.posted.delete(ticket)
     if (request.operation === 'bind') {
       this.binds--
@@ -95,5 +144,14 @@ export class OutstandingRequests implements Source {
       request.onDone()
       this.waitQueue.ready.push({ id: request.id, status, operation: request.operation, byteLength })
     }
+    return true
+  }
+
+  private completeShared({ id: ticket, status, byteLength, queuePair: serial }: NativeCompletion): void {
+    const sharer = this.sharers.get(serial)
+    const id = sharer?.receives.take(ticket)
+    if (sharer === undefined || id === undefined) return
+    const { queuePair } = sharer
+    this.waitQueue.ready.push({ id, status: statusName(status), operation: 'receive', byteLength, queuePair })
   }
 }

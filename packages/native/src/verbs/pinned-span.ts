@@ -12,7 +12,7 @@ import type { Verb } from './verb.js'
 export class PinnedSpan {
   private readonly hold: Hold
   private lifetime: Lifetime | undefined
-  private queuePairs = 0
+  private queues = 0
   /** Keeps the addresses mapped for that copy, should the pool close first. Zero pages then take its place. */
   private view: Uint8Array | undefined
   isPoolClosed = false
@@ -49,20 +49,20 @@ export class PinnedSpan {
     return verbs().registerNow(domain, this.mapping, this.hold.extent.offset + offset, length, flags).handle
   }
 
-  adopt(region: RegionHandle, domain: Lifetime): Lifetime<RegionHandle> {
-    const lifetime = new Lifetime(region, [domain], () => this.endHoldIfUnused())
+  adopt(region: RegionHandle): Lifetime<RegionHandle> {
+    const lifetime = new Lifetime(region, () => this.endHoldIfUnused())
     this.lifetime = lifetime
     return lifetime
   }
 
-  /** A queue pair has requests on it, until `endUse`. */
+  /** A queue has requests on it, until `endUse`. */
   beginUse(): void {
-    this.queuePairs++
+    this.queues++
     this.view ??= this.hold.extent.bytes()
   }
 
   endUse(): void {
-    this.queuePairs--
+    this.queues--
     this.endHoldIfUnused()
   }
 
@@ -73,7 +73,7 @@ export class PinnedSpan {
 
   private endHoldIfUnused(): void {
     if (this.lifetime === undefined || this.lifetime.isOpen) return
-    if (this.queuePairs === 0) this.view = undefined
-    if (this.queuePairs === 0 || this.isPoolClosed) this.hold.end()
+    if (this.queues === 0) this.view = undefined
+    if (this.queues === 0 || this.isPoolClosed) this.hold.end()
   }
 }

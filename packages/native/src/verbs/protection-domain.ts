@@ -1,11 +1,12 @@
 import { formatBytes, type Span } from '@rdma-rpc/core'
 import { checkAccess, flagsOf } from './access.js'
 import { type DomainHandle, verbs } from './base/bindings.js'
-import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
+import { handleOf, Lifetime, VerbsObject } from './lifetime.js'
 import { StandardRegion } from './memory-region.js'
 import type { ParentContext } from './parent-context.js'
 import { PinnedSpan } from './pinned-span.js'
-import type { MemoryAccess, MemoryRegion, ProtectionDomain } from './types/objects.js'
+import { VerbsSharedReceiveQueue } from './shared-receive-queue.js'
+import type { MemoryAccess, MemoryRegion, ProtectionDomain, SharedReceiveQueue } from './types/objects.js'
 import { Verb } from './verb.js'
 
 export class VerbsProtectionDomain extends VerbsObject<DomainHandle> implements ProtectionDomain {
@@ -13,11 +14,15 @@ export class VerbsProtectionDomain extends VerbsObject<DomainHandle> implements 
     const verb = new Verb('ibv_alloc_pd', `Cannot create a protection domain on ${context.device.name}`)
     const parent = handleOf(context, verb)
     const handle = verb.call(() => verbs().createProtectionDomain(parent))
-    super(new Lifetime(handle, [lifetimeOf(context)]))
+    super(new Lifetime(handle))
   }
 
   get [Symbol.toStringTag](): string {
     return 'ProtectionDomain'
+  }
+
+  createSharedReceiveQueue(depth: number): SharedReceiveQueue {
+    return new VerbsSharedReceiveQueue(this, depth)
   }
 
   async register(span: Span, access: MemoryAccess = {}): Promise<MemoryRegion> {
@@ -37,7 +42,7 @@ export class VerbsProtectionDomain extends VerbsObject<DomainHandle> implements 
         throw verb.error('EINVAL', why, 'Register subspans')
       }
       const native = await pinned.register(handleOf(this, verb), flagsOf(rights), verb)
-      const lifetime = pinned.adopt(native.handle, lifetimeOf(this))
+      const lifetime = pinned.adopt(native.handle)
       // Either may have closed meanwhile.
       handleOf(this, verb)
       if (pinned.isPoolClosed) throw verb.error('EBADF', 'the pool is closed', 'Create a new one')

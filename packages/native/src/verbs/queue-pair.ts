@@ -2,14 +2,15 @@ import { formatBytes, type OptionNames } from '@rdma-rpc/core'
 import { type IdHandle, Operation, type QueuePairHandle, verbs } from './base/bindings.js'
 import { bindWindow } from './bind-window.js'
 import { requestsOf, VerbsCompletionQueue } from './completion-queue.js'
-import { handleOf, Lifetime, lifetimeOf, VerbsObject } from './lifetime.js'
+import { handleOf, Lifetime, VerbsObject } from './lifetime.js'
 import { pinnedSpanOf } from './memory-region.js'
 import { VerbsProtectionDomain } from './protection-domain.js'
+import { receivesOf, VerbsSharedReceiveQueue } from './shared-receive-queue.js'
 import { SpansInUse } from './spans-in-use.js'
 import type { CmId } from './types/connections.js'
 import type { Completion, MemoryAccess, MemoryRegion, QueuePair, RemoteAddress, WorkRequest } from './types/objects.js'
 import { Verb } from './verb.js'
-import { checkOperand, checkPart, checkRemote, checkRight, diagnoseFullQueue } from './work-request.js'
+import { checkId, checkOperand, checkPart, checkRemote, checkRight, diagnoseFullQueue } from './work-request.js'
 
 export type QueuePairOptions = Parameters<CmId['createQueuePair']>[0]
 
@@ -19,6 +20,7 @@ const optionNames: OptionNames<QueuePairOptions> = {
   receiveCompletions: true,
   sendDepth: true,
   receiveDepth: true,
+  sharedReceiveQueue: true,
 }
 
 /** What the id knows of the queue pair's connection. */
@@ -48,18 +50,23 @@ export class VerbsQueuePair extends VerbsObject<QueuePairHandle> implements Queu
   readonly protectionDomain: VerbsProtectionDomain
   readonly sendCompletions: VerbsCompletionQueue
   readonly receiveCompletions: VerbsCompletionQueue
+  readonly sharedReceiveQueue: VerbsSharedReceiveQueue | undefined
   readonly #connection: Connection
   readonly #spans: SpansInUse
 
   constructor(verb: Verb, connection: Connection, options: QueuePairOptions) {
-    const { protectionDomain: domain, sendDepth, receiveDepth } = verb.options(options, optionNames)
+    const { protectionDomain: domain, sendDepth } = verb.options(options, optionNames)
     if (!(domain instanceof VerbsProtectionDomain)) {
       throw verb.error('EINVAL', 'protectionDomain must be a ProtectionDomain', 'Create one with id.verbs')
     }
     const sends = checkQueue(verb, 'sendCompletions', options.sendCompletions)
     const receives = checkQueue(verb, 'receiveCompletions', options.receiveCompletions)
     verb.integer('sendDepth', sendDepth, 0, domain.context.limits.maxQueueDepth)
-    verb.integer('receiveDepth', receiveDepth, 0, domain.context.limits.maxQueueDepth)
+    const shared = checkSharedQueue(verb, options)
+    const receiveQueue = shared
+      ? handleOf(shared, verb)
+      : verb.integer('receiveDepth', options.receiveDepth, 0, domain.context.limits.maxQueueDepth)
+    if (shared) requestsOf(receives).checkRoomFor(verb, receivesOf(shared))
     const { id } = connection
     const handles = [
       handleOf(id, verb),
@@ -67,24 +74,20 @@ export class VerbsQueuePair extends VerbsObject<QueuePairHandle> implements Queu
       handleOf(sends, verb),
       handleOf(receives, verb),
     ] as const
-    const native = verb.call(() => verbs().createQueuePair(...handles, sendDepth, receiveDepth, inlineBytes))
+    const native = verb.call(() => verbs().createQueuePair(...handles, sendDepth, receiveQueue, inlineBytes))
     const spans = new SpansInUse()
-    const parents = [lifetimeOf(id), lifetimeOf(domain), lifetimeOf(sends), lifetimeOf(receives)]
-    super(new Lifetime(native.handle, parents, spans.clear.bind(spans)))
+    super(new Lifetime(native.handle, spans.clear.bind(spans)))
     this.#spans = spans
     this.number = native.number
     this.protectionDomain = domain
     this.sendCompletions = sends
     this.receiveCompletions = receives
+    this.sharedReceiveQueue = shared
     this.#connection = connection
+    if (shared) requestsOf(receives).addSharer(native.serial, this, receivesOf(shared))
     const queues = [...new Set([sends, receives])].map(requestsOf)
-    this.onClose({
-      before: () => {
-        for (const queue of queues) queue.rescue()
-      },
-      after: () => {
-        for (const queue of queues) queue.flush(this)
-      },
+    this.onClose(() => {
+      for (const queue of queues) queue.flush(this, native.serial)
     })
   }
 
@@ -93,6 +96,9 @@ export class VerbsQueuePair extends VerbsObject<QueuePairHandle> implements Queu
   }
 
   postReceive(request: WorkRequest): void {
+    if (this.sharedReceiveQueue !== undefined) {
+      throw posting.receive.error('EINVAL', 'the queue pair has a shared receive queue', 'Post to that')
+    }
     this.#post('receive', request)
   }
 
@@ -136,8 +142,7 @@ export class VerbsQueuePair extends VerbsObject<QueuePairHandle> implements Queu
     const handle = handleOf(this, verb)
     const isAtomic = operand !== undefined
     const part = checkPart(verb, request, this.protectionDomain, isAtomic ? 8 : undefined)
-    const { id } = request
-    if (typeof id !== 'number') throw verb.error('EINVAL', 'the id of a request must be a number')
+    const id = checkId(verb, request)
     if (operation !== 'send' && operation !== 'write') checkRight(verb, part, 'localWrite')
     if (operation !== 'receive') this.#checkConnected(verb)
     const { maxMessageBytes, initiatorDepth } = this.#connection
@@ -181,6 +186,23 @@ export class VerbsQueuePair extends VerbsObject<QueuePairHandle> implements Queu
     if (remote.addr % 8n === 0n) return remote
     throw verb.error('EINVAL', `the address 0x${remote.addr.toString(16)} is not a multiple of 8`)
   }
+}
+
+function checkSharedQueue(
+  verb: Verb,
+  { sharedReceiveQueue: queue, receiveDepth }: QueuePairOptions,
+): VerbsSharedReceiveQueue | undefined {
+  if (queue === undefined) return undefined
+  if (!(queue instanceof VerbsSharedReceiveQueue)) {
+    const remedy = 'Create one with protectionDomain.createSharedReceiveQueue()'
+    throw verb.error('EINVAL', 'sharedReceiveQueue must be a SharedReceiveQueue', remedy)
+  }
+  if (receiveDepth === undefined || receiveDepth === 0) return queue
+  throw verb.error(
+    'EINVAL',
+    'a queue pair with a shared receive queue has no receives of its own',
+    'Leave receiveDepth out',
+  )
 }
 
 function checkQueue(verb: Verb, name: string, queue: unknown): VerbsCompletionQueue {

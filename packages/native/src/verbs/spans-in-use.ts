@@ -1,6 +1,6 @@
 import type { PinnedSpan } from './pinned-span.js'
 
-/** Counts one queue pair's outstanding requests on each span. It knows nothing of the public objects. */
+/** Counts the outstanding requests of a queue pair or a shared receive queue on each span. It refers to no public object. */
 export class SpansInUse {
   private readonly requests = new Map<PinnedSpan, number>()
 
@@ -17,7 +17,7 @@ export class SpansInUse {
     else if (this.requests.delete(span)) span.endUse()
   }
 
-  /** For once the queue pair is destroyed. */
+  /** For once their queue is destroyed. */
   clear(): void {
     for (const span of this.requests.keys()) span.endUse()
     this.requests.clear()

@@ -76,6 +76,15 @@ export class Verb {
     return this.check(() => checkOptionNames('this call', options, names))
   }
 
+  /** Of a call that waits. Throws the reason of one that has aborted. */
+  signal(options: { signal?: AbortSignal } | undefined): AbortSignal | undefined {
+    const signal = options === undefined ? undefined : this.options(options, { signal: true }).signal
+    if (signal !== undefined && !(signal instanceof AbortSignal))
+      throw this.error('EINVAL', 'signal must be an AbortSignal')
+    signal?.throwIfAborted()
+    return signal
+  }
+
   ip(name: string, value: unknown): string {
     if (typeof value === 'string' && isIP(value) !== 0) return value
     const why = `${name} must be an IP address, not ${describe(value)}`

@@ -1,5 +1,5 @@
 import { addAbortListener } from 'node:events'
-import { Queue } from '@rdma-rpc/core'
+import { Queue, setImmediate } from '@rdma-rpc/core'
 import { type CompletionQueueHandle, type EventChannelHandle, verbs } from './base/bindings.js'
 import { type Lifetime, lifetimeOf, type VerbsObject } from './lifetime.js'
 import type { Verb } from './verb.js'
@@ -39,11 +39,7 @@ export class WaitQueue<Item> {
 
   next(options?: { signal?: AbortSignal }): Promise<Item> {
     return new Promise((resolve, reject) => {
-      const signal = options === undefined ? undefined : this.verb.options(options, { signal: true }).signal
-      if (signal !== undefined && !(signal instanceof AbortSignal)) {
-        throw this.verb.error('EINVAL', 'signal must be an AbortSignal')
-      }
-      signal?.throwIfAborted()
+      const signal = this.verb.signal(options)
       if (!this.lifetime.isOpen) throw this.closedError()
       const waiter = { resolve, reject }
       this.waiters.add(signal === undefined ? waiter : this.abortable(waiter, signal))

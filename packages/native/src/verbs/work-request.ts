@@ -27,7 +27,7 @@ export function checkPart(
     throw verb.error('EINVAL', 'region must be a MemoryRegion', 'Get one from protectionDomain.register(span)')
   }
   if (region.protectionDomain !== domain) {
-    const remedy = "Register the span in the queue pair's domain"
+    const remedy = "Register the span in the queue's domain"
     throw verb.error('EINVAL', 'the region is of another protection domain', remedy)
   }
   verb.integer('offset', offset, 0, region.length)
@@ -37,6 +37,11 @@ export function checkPart(
     throw verb.error('EINVAL', `${length} bytes at offset ${offset} do not fit in a region of ${region.length}`)
   }
   return { region, handle: handleOf(region, verb), offset, length }
+}
+
+export function checkId(verb: Verb, { id }: WorkRequest): number {
+  if (typeof id === 'number') return id
+  throw verb.error('EINVAL', 'the id of a request must be a number')
 }
 
 export function checkRight(verb: Verb, { region }: Part, right: keyof MemoryAccess): void {
@@ -54,4 +59,4 @@ export function checkOperand(verb: Verb, name: string, value: bigint): bigint {
 }
 
 export const diagnoseFullQueue: Diagnosis = (code) =>
-  code === 'ENOMEM' ? ['every slot is taken', 'Take completions first, or create a deeper queue pair'] : undefined
+  code === 'ENOMEM' ? ['every slot is taken', 'Take completions first, or create a deeper queue'] : undefined

@@ -58,6 +58,15 @@ T& Unwrap(Napi::Value handle, const char* verb) {
   return *object;
 }
 
+// For the library's own arrays, which never reach user code, so that nothing detaches them.
+inline Napi::Uint32Array ToWords(Napi::Value value, size_t least) {
+  if (!value.IsTypedArray() || value.As<Napi::TypedArray>().TypedArrayType() != napi_uint32_array ||
+      value.As<Napi::TypedArray>().ElementLength() < least) {
+    throw Napi::TypeError::New(value.Env(), "Expected a Uint32Array of " + std::to_string(least) + " elements.");
+  }
+  return value.As<Napi::Uint32Array>();
+}
+
 inline bool ToBool(Napi::Value value) { return value.As<Napi::Boolean>().Value(); }
 
 // Builds a plain object: `Fields(env)("name", name)("size", size)`.

@@ -3,7 +3,7 @@
 
 #include <uv.h>
 
-#include "arguments.h"
+#include "background-work.h"
 #include "verbs/cm-id.h"
 
 namespace rdma_rpc::verbs {
@@ -139,6 +139,16 @@ void Disconnect(Arguments arguments) {
   Check("rdma_disconnect", library().disconnect(BoundId(arguments, "rdma_disconnect")));
 }
 
+// Where ibacm runs, librdmacm asks it for the route and waits for its answer.
+Napi::Value ResolveRouteInBackground(Arguments arguments) {
+  const char* verb = "rdma_resolve_route";
+  BoundId(arguments, verb);
+  return BackgroundWork::Start(arguments.Env(),
+                               [verb, id = Unwrap<CmId>(arguments[0], verb).raw(), timeout_ms = To<int>(arguments[1])] {
+                                 Check(verb, library().resolve_route(id.get(), timeout_ms));
+                               });
+}
+
 const Module kModule([](Napi::Env, Napi::Object all) {
   const Napi::Object exports = VerbsExports(all);
   ExportVerb<CreateEventChannel>(exports, "createEventChannel");
@@ -151,6 +161,7 @@ const Module kModule([](Napi::Env, Napi::Object all) {
   ExportVerb<Listen>(exports, "listen");
   ExportVerb<ResolveAddress>(exports, "resolveAddress");
   ExportVerb<ResolveRoute>(exports, "resolveRoute");
+  ExportVerb<ResolveRouteInBackground>(exports, "resolveRouteInBackground");
   ExportVerb<Connect>(exports, "connect");
   ExportVerb<Accept>(exports, "accept");
   ExportVerb<Reject>(exports, "reject");

@@ -3,14 +3,30 @@
 
 #include <arpa/inet.h>
 
-#include "arguments.h"
+#include "background-work.h"
 #include "verbs/cm-id.h"
 #include "verbs/context.h"
 
 namespace rdma_rpc::verbs {
 namespace {
 
-void Close(Arguments arguments) { UnwrapAny(arguments[0]).Close(); }
+Napi::Value Close(Arguments arguments) {
+  const Napi::Env env = arguments.Env();
+  std::vector<uint32_t> closed;
+  UnwrapAny(arguments[0]).Close(closed);
+  return ToArray(env, closed, [&](uint32_t serial) { return Napi::Number::New(env, serial); });
+}
+
+void AddParent(Arguments arguments) {
+  VerbsObject& child = UnwrapAny(arguments[0]);
+  VerbsObject& parent = UnwrapAny(arguments[1]);
+  if (!child.is_open() || !parent.is_open()) throw VerbError("ibv_reg_mr", EBADF, "the child or its parent is closed");
+  child.AddParent(parent);
+}
+
+Napi::Value SerialOf(Arguments arguments) {
+  return Napi::Number::New(arguments.Env(), UnwrapAny(arguments[0]).serial());
+}
 
 Napi::Value IsOpen(Arguments arguments) {
   return Napi::Boolean::New(arguments.Env(), UnwrapAny(arguments[0]).is_open());
@@ -37,7 +53,9 @@ Napi::Value Devices(Arguments arguments) {
   });
 }
 
-void ForgetRemoved(Arguments) { ForgetRemovedDevices(); }
+void ForgetRemoved(Arguments) { RefreshDevices(); }
+
+Napi::Value LoadDevices(Arguments arguments) { return BackgroundWork::Start(arguments.Env(), RefreshDevices); }
 
 Napi::Value OpenDevice(Arguments arguments) {
   std::shared_ptr<Device> device;
@@ -73,6 +91,7 @@ Napi::Value QueryDevice(Arguments arguments) {
   fields("portCount", attributes.phys_port_cnt);
   fields("maxQueueDepth", attributes.max_qp_wr);
   fields("maxCompletions", attributes.max_cqe);
+  fields("maxSharedReceives", attributes.max_srq > 0 ? attributes.max_srq_wr : 0);
   fields("maxRegionBytes", static_cast<double>(std::min(attributes.max_mr_size, (uint64_t{1} << 53) - 1)));
   fields("maxReads", attributes.max_qp_init_rd_atom);
   fields("maxServedReads", attributes.max_qp_rd_atom);
@@ -116,6 +135,9 @@ const char* EventName(ibv_event_type type) {
     NAME(QP_FATAL);
     NAME(QP_REQ_ERR);
     NAME(QP_ACCESS_ERR);
+    NAME(QP_LAST_WQE_REACHED);
+    NAME(SRQ_ERR);
+    NAME(SRQ_LIMIT_REACHED);
     NAME(DEVICE_FATAL);
     NAME(PORT_ACTIVE);
     NAME(PORT_ERR);
@@ -135,11 +157,14 @@ Napi::Value TakeAsyncEvents(Arguments arguments) {
 const Module kModule([](Napi::Env, Napi::Object all) {
   const Napi::Object exports = VerbsExports(all);
   ExportVerb<Close>(exports, "close");
+  ExportVerb<AddParent>(exports, "addParent");
+  ExportVerb<SerialOf>(exports, "serialOf");
   ExportVerb<IsOpen>(exports, "isOpen");
   ExportVerb<Watch>(exports, "watch");
   ExportVerb<Unwatch>(exports, "unwatch");
   ExportVerb<Devices>(exports, "listDevices");
   ExportVerb<ForgetRemoved>(exports, "forgetRemovedDevices");
+  ExportVerb<LoadDevices>(exports, "loadDevices");
   ExportVerb<OpenDevice>(exports, "openDevice");
   ExportVerb<QueryDevice>(exports, "queryDevice");
   ExportVerb<QueryPort>(exports, "queryPort");

@@ -1,53 +1,11 @@
 #include "verbs/availability.h"
 #if RDMA_RPC_HAS_VERBS
 
-#include <functional>
-
-#include "arguments.h"
+#include "background-work.h"
 #include "verbs/memory-window.h"
 
 namespace rdma_rpc::verbs {
 namespace {
-
-// Runs `work` on the thread pool, then settles a promise with what `finish` returns or with what either throws.
-class PooledWork final : public Napi::AsyncWorker {
- public:
-  using Finish = std::function<Napi::Value(Napi::Env)>;
-
-  static Napi::Value Start(Napi::Env env, std::function<void()> work, Finish finish) {
-    auto* self = new PooledWork(env, std::move(work), std::move(finish));
-    self->Queue();
-    return self->deferred_.Promise();
-  }
-
- private:
-  PooledWork(Napi::Env env, std::function<void()> work, Finish finish)
-      : AsyncWorker(env, "rdma-rpc"), deferred_(env), work_(std::move(work)), finish_(std::move(finish)) {}
-
-  void Execute() override {
-    try {
-      work_();
-    } catch (const VerbError& error) {
-      error_ = error;
-    }
-  }
-
-  void OnOK() override {
-    try {
-      if (error_) throw *error_;
-      deferred_.Resolve(finish_(Env()));
-    } catch (const VerbError& error) {
-      deferred_.Reject(ToJavaScript(Env(), error).Value());
-    }
-  }
-
-  void OnError(const Napi::Error& error) override { deferred_.Reject(error.Value()); }
-
-  const Napi::Promise::Deferred deferred_;
-  const std::function<void()> work_;
-  const Finish finish_;
-  std::optional<VerbError> error_;
-};
 
 Napi::Value CreateProtectionDomain(Arguments arguments) {
   return Wrap(arguments.Env(), std::make_shared<ProtectionDomain>(Unwrap<Context>(arguments[0], "ibv_alloc_pd")));
@@ -56,7 +14,7 @@ Napi::Value CreateProtectionDomain(Arguments arguments) {
 std::function<std::shared_ptr<ibv_mr>()> Registration(const ProtectionDomain& domain, Arguments arguments) {
   return [pd = domain.raw(), mapping = Mapping::From(arguments[1]), offset = To<size_t>(arguments[2]),
           length = To<size_t>(arguments[3]),
-          access = To<uint8_t>(arguments[4])] { return Register(pd, mapping, offset, length, access); };
+          access = To<int>(arguments[4])] { return Register(pd, mapping, offset, length, access); };
 }
 
 Napi::Value DescribeRegion(Napi::Env env, ProtectionDomain& domain, std::shared_ptr<ibv_mr> mr) {
@@ -72,10 +30,9 @@ Napi::Value RegisterNow(Arguments arguments) {
 }
 
 Napi::Value RegisterInBackground(Arguments arguments) {
-  auto& open_domain = Unwrap<ProtectionDomain>(arguments[0], "ibv_reg_mr");
-  const auto domain = std::static_pointer_cast<ProtectionDomain>(open_domain.shared_from_this());
+  const auto domain = Share(Unwrap<ProtectionDomain>(arguments[0], "ibv_reg_mr"));
   const auto mr = std::make_shared<std::shared_ptr<ibv_mr>>();
-  return PooledWork::Start(
+  return BackgroundWork::Start(
       arguments.Env(), [mr, registration = Registration(*domain, arguments)] { *mr = registration(); },
       [mr, domain](Napi::Env env) {
         auto registered = std::move(*mr);
@@ -89,18 +46,16 @@ Napi::Value DeregisterInBackground(Arguments arguments) {
   if (UnwrapAny(arguments[0]).is_open()) {
     auto& region = Unwrap<MemoryRegion>(arguments[0], "ibv_dereg_mr");
     *mr = region.raw();
-    region.Close();
+    std::vector<uint32_t> closed;
+    region.Close(closed);
   }
-  return PooledWork::Start(
-      arguments.Env(), [mr] { mr->reset(); }, [](Napi::Env env) { return env.Undefined(); });
+  return BackgroundWork::Start(arguments.Env(), [mr] { mr->reset(); });
 }
 
 Napi::Value CreateWindow(Arguments arguments) {
-  return Wrap(arguments.Env(), std::make_shared<MemoryWindow>(Unwrap<QueuePair>(arguments[0], "ibv_alloc_mw")));
-}
-
-Napi::Value WindowKernelHandle(Arguments arguments) {
-  return Napi::Number::New(arguments.Env(), Unwrap<MemoryWindow>(arguments[0], "ibv_alloc_mw").kernel_handle());
+  const Napi::Env env = arguments.Env();
+  const auto window = std::make_shared<MemoryWindow>(Unwrap<QueuePair>(arguments[0], "ibv_alloc_mw"));
+  return Fields(env)("handle", Wrap(env, window))("kernelHandle", window->kernel_handle())("rkey", window->rkey());
 }
 
 Napi::Value PostBind(Arguments arguments) {
@@ -121,7 +76,6 @@ const Module kModule([](Napi::Env, Napi::Object all) {
   ExportVerb<RegisterInBackground>(exports, "registerInBackground");
   ExportVerb<DeregisterInBackground>(exports, "deregisterInBackground");
   ExportVerb<CreateWindow>(exports, "createWindow");
-  ExportVerb<WindowKernelHandle>(exports, "windowKernelHandle");
   ExportVerb<PostBind>(exports, "postBind");
   ExportVerb<PostInvalidate>(exports, "postInvalidate");
 });

@@ -1,8 +1,9 @@
 #include "verbs/availability.h"
 #if RDMA_RPC_HAS_VERBS
 
-#include "arguments.h"
-#include "verbs/batch-pump.h"
+#include "background-work.h"
+#include "verbs/completion-poller.h"
+#include "verbs/queue-pair.h"
 
 namespace rdma_rpc::verbs {
 namespace {
@@ -15,77 +16,72 @@ Napi::Value CreateCompletionQueue(Arguments arguments) {
 
 Napi::Value PollCompletions(Arguments arguments) {
   const Napi::Env env = arguments.Env();
-  std::vector<Completion> batch(CompletionQueue::kMaxBatch);
-  batch.resize(Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq").Poll(batch.data()));
-  return ToArray(env, batch, [&](const Completion& completion) {
+  std::vector<Completion> polled(CompletionQueue::kMaxPolled);
+  polled.resize(Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq").Poll(polled.data()));
+  return ToArray(env, polled, [&](const Completion& completion) {
     Fields fields(env);
-    fields("id", completion.id)("operation", static_cast<int>(completion.operation))("status", completion.status);
-    return fields("byteLength", completion.byte_length)("vendorError", completion.vendor_error);
+    fields("id", completion.id)("status", completion.status)("byteLength", completion.byte_length);
+    return fields("queuePair", completion.queue_pair);
   });
 }
 
 void ArmCompletions(Arguments arguments) { Unwrap<CompletionQueue>(arguments[0], "ibv_req_notify_cq").Arm(); }
 
-Napi::Value CreateQueuePair(Arguments arguments) {
+void StartPolling(Arguments arguments) {
+  auto& queue = Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq");
+  if (queue.poller() != nullptr) throw VerbError("ibv_poll_cq", EBUSY, "the queue is polled already");
+  const auto records = ToWords(arguments[2], CompletionPoller::kRecordsWords);
+  queue.SetPoller(std::make_shared<CompletionPoller>(queue, ParsePollMode(arguments[1]), records, arguments[3]));
+}
+
+Napi::Value FillRecords(Arguments arguments) {
+  const bool is_open = UnwrapAny(arguments[0]).is_open();
+  CompletionPoller* poller = is_open ? Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq").poller() : nullptr;
+  return Napi::Number::New(arguments.Env(), poller == nullptr ? 0 : poller->Fill());
+}
+
+Napi::Value CreateSharedReceiveQueue(Arguments arguments) {
   const Napi::Env env = arguments.Env();
+  auto& domain = Unwrap<ProtectionDomain>(arguments[0], "ibv_create_srq");
+  const auto queue = std::make_shared<SharedReceiveQueue>(domain, To<uint32_t>(arguments[1]));
+  return Fields(env)("handle", Wrap(env, queue))("serial", queue->serial());
+}
+
+void SetReceiveLimit(Arguments arguments) {
+  Unwrap<SharedReceiveQueue>(arguments[0], "ibv_modify_srq").SetLimit(To<uint32_t>(arguments[1]));
+}
+
+QueuePair::Plan ReadPlan(Arguments arguments) {
   const char* verb = "rdma_create_qp";
-  const QueuePair::Shape shape{To<uint32_t>(arguments[4]), To<uint32_t>(arguments[5]), To<uint16_t>(arguments[6])};
-  auto pair = std::make_shared<QueuePair>(
-      Unwrap<CmId>(arguments[0], verb), Unwrap<ProtectionDomain>(arguments[1], verb),
-      Unwrap<CompletionQueue>(arguments[2], verb), Unwrap<CompletionQueue>(arguments[3], verb), shape);
+  const bool shares_receives = !arguments[5].IsNumber();
+  return {Share(Unwrap<CmId>(arguments[0], verb)),
+          Share(Unwrap<ProtectionDomain>(arguments[1], verb)),
+          Share(Unwrap<CompletionQueue>(arguments[2], verb)),
+          Share(Unwrap<CompletionQueue>(arguments[3], verb)),
+          shares_receives ? Share(Unwrap<SharedReceiveQueue>(arguments[5], verb)) : nullptr,
+          To<uint32_t>(arguments[4]),
+          shares_receives ? 0 : To<uint32_t>(arguments[5]),
+          To<uint16_t>(arguments[6])};
+}
+
+Napi::Value DescribeQueuePair(Napi::Env env, const QueuePair::Plan& plan, QueuePair::Allocation allocation) {
+  const auto pair = std::make_shared<QueuePair>(plan, std::move(allocation));
   Fields fields(env);
   fields("handle", Wrap(env, pair))("serial", pair->serial());
   return fields("number", pair->number())("inlineBytes", pair->inline_bytes());
 }
 
-void Post(Arguments arguments) {
-  Request request{ToDouble(arguments[2]), static_cast<Operation>(To<uint8_t>(arguments[1])), To<size_t>(arguments[4]),
-                  To<uint32_t>(arguments[5])};
-  const bool is_receive = request.operation == Operation::kReceive;
-  const char* verb = is_receive ? "ibv_post_recv" : "ibv_post_send";
-  auto& pair = Unwrap<QueuePair>(arguments[0], verb);
-  auto& region = Unwrap<MemoryRegion>(arguments[3], verb);
-  if (is_receive) return pair.PostReceives(region, &request, 1);
-  if (request.operation != Operation::kSend) {
-    request.remote_address = ToUint64(arguments[6]);
-    request.rkey = To<uint32_t>(arguments[7]);
-  }
-  if (!arguments[8].IsUndefined()) request.add_or_expected = ToUint64(arguments[8]);
-  if (!arguments[9].IsUndefined()) request.swap = ToUint64(arguments[9]);
-  request.may_inline = request.operation == Operation::kSend || request.operation == Operation::kWrite;
-  pair.Post(region, request);
+Napi::Value CreateQueuePair(Arguments arguments) {
+  const QueuePair::Plan plan = ReadPlan(arguments);
+  return DescribeQueuePair(arguments.Env(), plan, QueuePair::Prepare(plan)());
 }
 
-Napi::Value CreateBatchPump(Arguments arguments) {
-  const Napi::Env env = arguments.Env();
-  const char* verb = "ibv_post_recv";
-  if (!arguments[6].IsTypedArray() || arguments[6].As<Napi::TypedArray>().TypedArrayType() != napi_uint32_array) {
-    throw Napi::TypeError::New(env, "Expected a Uint32Array.");
-  }
-  const BatchPump::Layout layout{To<uint32_t>(arguments[3]), To<uint32_t>(arguments[4])};
-  auto pump =
-      std::make_shared<BatchPump>(Unwrap<QueuePair>(arguments[0], verb), Unwrap<CompletionQueue>(arguments[1], verb),
-                                  Unwrap<MemoryRegion>(arguments[2], verb), layout, ParsePollMode(arguments[5]),
-                                  arguments[6].As<Napi::Uint32Array>(), arguments[7]);
-
-  // Closures, so that the data path has no handle to check. Post checks the range.
-  const auto send = [pump](Arguments call) {
-    const auto number = [&](size_t index) { return call[index].As<Napi::Number>().Uint32Value(); };
-    try {
-      pump->Send(number(0), number(1), number(2), ToBool(call[3]), number(4));
-    } catch (const VerbError& error) {
-      throw ToJavaScript(call.Env(), error);
-    }
-  };
-  const auto drain = [pump](Arguments call) {
-    return Napi::Number::New(call.Env(), pump->is_open() ? pump->Drain() : 0);
-  };
-  const auto expect = [pump](Arguments) {
-    if (pump->is_open()) pump->Expect();
-  };
-  Fields fields(env);
-  fields("send", Napi::Function::New(env, send, "send"))("drain", Napi::Function::New(env, drain, "drain"));
-  return fields("expect", Napi::Function::New(env, expect, "expect"));
+Napi::Value CreateQueuePairInBackground(Arguments arguments) {
+  const QueuePair::Plan plan = ReadPlan(arguments);
+  const auto allocation = std::make_shared<QueuePair::Allocation>();
+  return BackgroundWork::Start(
+      arguments.Env(), [allocation, allocate = QueuePair::Prepare(plan)] { *allocation = allocate(); },
+      [allocation, plan](Napi::Env env) { return DescribeQueuePair(env, plan, std::move(*allocation)); });
 }
 
 const Module kModule([](Napi::Env, Napi::Object all) {
@@ -93,9 +89,12 @@ const Module kModule([](Napi::Env, Napi::Object all) {
   ExportVerb<CreateCompletionQueue>(exports, "createCompletionQueue");
   ExportVerb<PollCompletions>(exports, "pollCompletions");
   ExportVerb<ArmCompletions>(exports, "armCompletions");
+  ExportVerb<StartPolling>(exports, "startPolling");
+  ExportVerb<FillRecords>(exports, "fillRecords");
+  ExportVerb<CreateSharedReceiveQueue>(exports, "createSharedReceiveQueue");
+  ExportVerb<SetReceiveLimit>(exports, "setReceiveLimit");
   ExportVerb<CreateQueuePair>(exports, "createQueuePair");
-  ExportVerb<Post>(exports, "post");
-  ExportVerb<CreateBatchPump>(exports, "createBatchPump");
+  ExportVerb<CreateQueuePairInBackground>(exports, "createQueuePairInBackground");
 });
 
 }  // namespace

@@ -8,25 +8,27 @@ import {
   type RemoteMemory,
   RpcError,
 } from '@rdma-rpc/core'
-import { AccessFlag, Operation, verbs } from '../../verbs/base/bindings.js'
+import { AccessFlag, Operation, relaxedOrderingFlag, verbs } from '../../verbs/base/bindings.js'
 import { explain } from '../../verbs/base/failures.js'
-import { Canary } from '../../verbs/base/soft-roce.js'
-import type { Buffers } from '../buffers.js'
-import type { Queues } from '../queues.js'
-import { fitsOneRegion, poolAccess, poolRange, poolRegion } from './pool-regions.js'
-import { deregister, type Registered, register } from './registration.js'
-import { maxWindowBytes, Windows } from './windows.js'
+import { expectAtomicAnswer, isSoftRoce, keepsWindowBounds, readUntilAnswered } from '../../verbs/base/soft-roce.js'
+import type { MessageBuffer } from '../queues/buffer-pool.js'
+import type { LinkQueues } from '../queues/link-queues.js'
+import { MemoryWindows, maxWindowBytes } from './memory-windows.js'
+import { PoolRegions } from './pool-regions.js'
+import { PrivateDomain } from './private-domain.js'
+import type { Registered } from './registration.js'
 import { WorkSlots } from './work-slots.js'
 
 /** Batches wait behind the chunks in the send queue: four of these take a third of a millisecond at 100 Gb/s. */
 const wantedChunkBytes = 1024 * 1024
 
-const maxReadAttempts = 16
-
-const keepRegistered = (): void => {}
+interface SharedDomain {
+  readonly regions: PoolRegions
+  readonly windows: MemoryWindows
+}
 
 /**
- * One-sided operations by the device. In a shared domain pools are registered whole, and peers reach them through
+ * One-sided operations by the device. In the shared domain pools are registered whole, and peers reach them through
  * windows only. In a domain of the connection's own, just the ranges that are granted or transferred are registered.
  */
 export class DeviceMemory implements RemoteMemory {
@@ -34,35 +36,53 @@ export class DeviceMemory implements RemoteMemory {
   readonly chunksInFlight = 4
   readonly work: WorkSlots
   peerHasAtomics = false
-  pinnedBytes = 0
-  private readonly windows: Windows | undefined
+  private readonly domain: SharedDomain | PrivateDomain
+  private readonly isSoftRoce: boolean
+  /** Those in use, which the end of the link releases. */
   private readonly ranges = new Set<Registered>()
+  /** Eight bytes for each work slot, from the first atomic on. */
+  private reservingResults: Promise<void> | undefined
+  private results: MessageBuffer | undefined
 
+  /** `endConnection` takes effect before it returns. */
   constructor(
-    private readonly buffers: Buffers,
-    private readonly queues: Queues,
+    private readonly queues: LinkQueues,
+    relaxedOrdering: boolean,
     private readonly stats: LinkStats,
+    endConnection: (why: string) => void,
   ) {
-    this.chunkBytes = Math.min(wantedChunkBytes, queues.maxMessageBytes, buffers.device.attributes.maxRegionBytes)
-    this.work = new WorkSlots(buffers.layout.workSlots, queues.pump)
-    this.windows = buffers.usesWindows ? new Windows(queues.queuePair, this.work) : undefined
+    const { device, plan } = queues
+    const orderingFlag = relaxedOrdering ? relaxedOrderingFlag : 0
+    this.chunkBytes = Math.min(wantedChunkBytes, queues.maxMessageBytes, device.attributes.maxRegionBytes)
+    this.work = new WorkSlots(plan.workSlots)
+    this.isSoftRoce = isSoftRoce(device.attributes)
+    this.domain = plan.sharesDomain
+      ? {
+          regions: PoolRegions.of(device, orderingFlag),
+          windows: new MemoryWindows(queues.queuePair.handle, this.work),
+        }
+      : new PrivateDomain(device, queues.domain, orderingFlag, endConnection)
+  }
+
+  get pinnedBytes(): number {
+    return this.domain instanceof PrivateDomain ? this.domain.pinnedBytes : 0
   }
 
   async grant(extent: Extent, access: Access): Promise<LinkGrant> {
+    const { domain } = this
+    const rights = this.remoteRights(access)
+    if (domain instanceof PrivateDomain) return domain.grantOf(await this.hold(() => domain.expose(extent, rights)))
+
     const { byteLength } = extent
-    const doing = (): string => `Cannot grant ${formatBytes(byteLength)} on ${this.buffers.device.attributes.name}`
-    if (this.windows !== undefined && byteLength > maxWindowBytes) {
+    const { attributes } = this.queues.device
+    const doing = (): string => `Cannot grant ${formatBytes(byteLength)} on ${attributes.name}`
+    if (byteLength > maxWindowBytes) {
       const remedy = 'Grant it in smaller spans, or set rdma: { windows: false }'
       throw new RpcError('OUT_OF_RANGE', `${doing()}: a memory window holds at most 2 GiB. ${remedy}.`)
     }
-    const rights = this.remoteRights(access)
-    if (this.windows === undefined) {
-      const { region, release } = await this.acquire(extent, access === 'r' ? rights : rights | AccessFlag.localWrite)
-      return { addr: region.addr, rkey: region.rkey, withdraw: async () => release() }
-    }
-    const registered = await this.acquire(extent, poolAccess, !this.buffers.device.keepsWindowBounds)
+    const registered = await this.hold(() => domain.regions.acquire(extent, !keepsWindowBounds(attributes)))
     try {
-      return await this.windows.grant(registered, byteLength, rights)
+      return await domain.windows.grant(registered, byteLength, rights)
     } catch (thrown) {
       await registered.release()
       throw explain(thrown, doing())
@@ -70,14 +90,12 @@ export class DeviceMemory implements RemoteMemory {
   }
 
   async read(from: RemoteKey, into: Extent): Promise<void> {
-    // On iWARP the answer to a READ arrives as a remote write.
-    const isIwarp = this.buffers.device.attributes.transport === 'iwarp'
-    await this.transfer(Operation.read, from, into, AccessFlag.localWrite | (isIwarp ? AccessFlag.remoteWrite : 0))
+    await this.transfer(Operation.read, from, into)
     this.stats.bytesReceived += into.byteLength
   }
 
   async write(to: RemoteKey, from: Extent): Promise<void> {
-    await this.transfer(Operation.write, to, from, 0)
+    await this.transfer(Operation.write, to, from)
     this.stats.bytesSent += from.byteLength
   }
 
@@ -92,41 +110,45 @@ export class DeviceMemory implements RemoteMemory {
   /** Call it once the queue pair is destroyed. */
   end(error: RpcError): void {
     this.work.end(error)
+    if (this.domain instanceof PrivateDomain) this.domain.close()
     for (const range of this.ranges) void range.release()
+    if (this.results !== undefined) this.queues.sendPool.give(this.results)
   }
 
   private remoteRights(access: Access): number {
     if (access === 'r') return AccessFlag.remoteRead
     if (access === 'w') return AccessFlag.remoteWrite
-    const atomics = this.buffers.device.attributes.atomics ? AccessFlag.remoteAtomic : 0
+    const atomics = this.queues.device.attributes.atomics ? AccessFlag.remoteAtomic : 0
     return AccessFlag.remoteRead | AccessFlag.remoteWrite | atomics
   }
 
   /** The slot comes first, so that transfers that wait pin nothing. */
-  private transfer(operation: Operation, { addr, rkey }: RemoteKey, extent: Extent, access: number): Promise<void> {
-    return this.work.withSlot(async (slot) => {
-      const { region, offset, release } = await this.acquire(extent, access)
-      let canary: Canary | undefined
-      try {
-        // A process that reads memory onto itself would copy the mark.
-        const needsCanary =
-          operation === Operation.read &&
-          !this.buffers.device.hasSoundCompletions &&
-          addr !== region.addr + BigInt(offset)
-        for (let attempt = 0; attempt < maxReadAttempts; attempt++) {
-          this.work.checkOpen()
-          canary?.remove()
-          if (needsCanary) canary = new Canary(extent.bytes())
-          verbs().post(this.queues.queuePair, operation, slot, region.handle, offset, extent.byteLength, addr, rkey)
-          await this.work.completion(slot)
-          if (canary?.isUntouched !== true) return
-        }
-        throw new RpcError(
-          'UNAVAILABLE',
-          `A read got no data in ${maxReadAttempts} attempts. Check the network for loss.`,
+  private transfer(operation: Operation, { addr, rkey }: RemoteKey, extent: Extent): Promise<void> {
+    const { domain, work } = this
+    const isRead = operation === Operation.read
+    return work.withSlot(async (slot) => {
+      const { region, offset, release } = await this.hold(() =>
+        domain instanceof PrivateDomain ? domain.acquire(extent, isRead) : domain.regions.acquire(extent, false),
+      )
+      const run = (): Promise<void> => {
+        work.checkOpen()
+        verbs().post(
+          this.queues.queuePair.handle,
+          operation,
+          slot,
+          region.handle,
+          offset,
+          extent.byteLength,
+          addr,
+          rkey,
         )
+        return work.completion(slot)
+      }
+      try {
+        // A process that reads memory onto itself would copy the mark that shows an answer to be missing.
+        const mayLoseAnswer = this.isSoftRoce && isRead && addr !== region.addr + BigInt(offset)
+        await (mayLoseAnswer ? readUntilAnswered(extent.bytes(), run) : run())
       } catch (thrown) {
-        canary?.remove()
         throw explain(thrown, `Cannot transfer ${formatBytes(extent.byteLength)}`)
       } finally {
         await release()
@@ -140,69 +162,66 @@ export class DeviceMemory implements RemoteMemory {
     first: bigint,
     second: bigint,
   ): Promise<bigint> {
-    const { device, region, layout, memory } = this.buffers
-    if (!device.attributes.atomics || !this.peerHasAtomics) {
-      const whose = device.attributes.atomics ? "the peer's device" : `the device ${device.attributes.name}`
+    const { device, queuePair } = this.queues
+    const { name, atomics } = device.attributes
+    if (!atomics || !this.peerHasAtomics) {
+      const whose = atomics ? "the peer's device" : `the device ${name}`
       throw new RpcError('UNIMPLEMENTED', `Cannot run an atomic operation: ${whose} has none. Use a call instead.`)
     }
-    const old = await this.work.withSlot(async (slot) => {
-      const offset = layout.resultsOffset + slot * 8
-      const canary = device.hasSoundCompletions ? undefined : new Canary(memory.bytes.subarray(offset, offset + 8))
+    return this.work.withSlot(async (slot) => {
+      if (this.results === undefined) await this.reserveResults()
+      this.work.checkOpen()
+      const { memory, segment, offset: start } = this.results as MessageBuffer
+      const offset = start + slot * 8
+      const checkAnswer = this.isSoftRoce
+        ? expectAtomicAnswer(memory.bytes.subarray(offset, offset + 8), name)
+        : undefined
       try {
-        verbs().post(this.queues.queuePair, operation, slot, region.handle, offset, 8, addr, rkey, first, second)
+        verbs().post(queuePair.handle, operation, slot, segment.pinned.region, offset, 8, addr, rkey, first, second)
       } catch (thrown) {
         throw explain(thrown, 'Cannot run an atomic operation')
       }
-      return this.work.completion(slot, () =>
-        canary?.isUntouched ? undefined : memory.view.getBigUint64(offset, true),
-      )
+      return this.work.completion(slot, () => {
+        checkAnswer?.()
+        return memory.view.getBigUint64(offset, true)
+      })
     })
-    if (old !== undefined) return old
-    // Unlike a READ, it cannot be repeated.
-    const why = `${device.attributes.name} lost its result, as Soft-RoCE can when the network drops packets`
-    throw new RpcError('UNAVAILABLE', `An atomic operation may have taken effect, but ${why}. Read the value to see.`)
   }
 
-  /** `access` applies in a domain of the connection's own. With `isExact` the region holds no more than the extent. */
-  private async acquire(extent: Extent, access: number, isExact = false): Promise<Registered> {
-    const { device, usesWindows } = this.buffers
-    const { slab, offset, byteLength } = extent
+  private reserveResults(): Promise<void> {
+    this.reservingResults ??= this.queues.reserve(1, 0).then(
+      () => {
+        this.work.checkOpen()
+        this.results = this.queues.sendPool.take()
+      },
+      (thrown) => {
+        this.reservingResults = undefined
+        this.work.checkOpen()
+        throw thrown
+      },
+    )
+    return this.reservingResults
+  }
+
+  /** Until it is released, or the link ends. */
+  private async hold(acquire: () => Promise<Registered>): Promise<Registered> {
     this.work.checkOpen()
-    if (usesWindows && fitsOneRegion(slab, device) && (!isExact || byteLength === slab.byteLength)) {
-      return { region: await poolRegion(slab, device), offset, release: keepRegistered }
-    }
     let range: Registered | undefined
     try {
-      range = await (usesWindows ? poolRange(extent, device) : this.registerOwn(extent, access))
+      range = await acquire()
       this.work.checkOpen()
-      return this.releaseAtEnd(range)
     } catch (thrown) {
       await range?.release()
       // A registration that failed because the link ended should say so.
       this.work.checkOpen()
       throw thrown
     }
-  }
-
-  private async registerOwn(extent: Extent, access: number): Promise<Registered> {
-    const { byteLength } = extent
-    const region = await register(this.buffers.device, this.buffers.domain, extent, access)
-    this.pinnedBytes += byteLength
-    let released: Promise<void> | undefined
-    const release = (): Promise<void> => {
-      if (released === undefined) this.pinnedBytes -= byteLength
-      released ??= deregister(region, byteLength)
-      return released
-    }
-    return { region, offset: 0, release }
-  }
-
-  private releaseAtEnd(range: Registered): Registered {
-    this.ranges.add(range)
+    const held = range
+    this.ranges.add(held)
     const release = (): Promise<void> | void => {
-      this.ranges.delete(range)
-      return range.release()
+      this.ranges.delete(held)
+      return held.release()
     }
-    return { ...range, release }
+    return { region: held.region, offset: held.offset, release }
   }
 }

@@ -3,18 +3,13 @@ import { AccessFlag, type NativeRegion, verbs } from '../../verbs/base/bindings.
 import { explain } from '../../verbs/base/failures.js'
 import { OpenDevice } from '../../verbs/base/open-device.js'
 import { rdmaProblem } from '../diagnosis.js'
+import { RegionCache } from './region-cache.js'
 import { deregister, type Range, type Registered, register } from './registration.js'
 
 /** Local access and binding only: the region's own rkey opens nothing. */
-export const poolAccess = AccessFlag.localWrite | AccessFlag.bindWindows
+const poolAccess = AccessFlag.localWrite | AccessFlag.bindWindows
 
-interface SharedRange {
-  readonly region: Promise<NativeRegion>
-  users: number
-}
-
-const regionsByDevice = new WeakMap<OpenDevice, WeakMap<Slab, Promise<NativeRegion>>>()
-const rangesByDevice = new WeakMap<OpenDevice, WeakMap<Slab, Map<string, SharedRange>>>()
+const byDevice = new WeakMap<OpenDevice, Map<number, PoolRegions>>()
 let pinnedBytes = 0
 
 /** Of this thread's pools, counted once for each device, as the kernel counts them. */
@@ -23,81 +18,95 @@ export function pinnedPoolBytes(): number {
 }
 
 /** A pool that is larger than one region may be is registered range by range, as it is used. */
-export function fitsOneRegion(slab: Slab, device: OpenDevice): boolean {
+function fitsOneRegion(slab: Slab, device: OpenDevice): boolean {
   return slab.byteLength <= device.attributes.maxRegionBytes
 }
 
-/** Registers the pool with each device whose connections share a domain. Without such a device it does nothing. */
+/** Registers the pool with each device that is up, and whose connections share a domain. Without one it does nothing. */
 export async function registerWithDevices(slab: Slab): Promise<void> {
   if (rdmaProblem() !== undefined) return
+  await OpenDevice.openAll()
   for (const { name, transport } of verbs().listDevices()) {
     if (transport === 'other') continue
     try {
       const device = OpenDevice.open(name)
-      if (device.canShareDomain && fitsOneRegion(slab, device)) await poolRegion(slab, device)
+      if (device.canShareDomain && fitsOneRegion(slab, device) && hasActivePort(device))
+        await PoolRegions.of(device, 0).whole(slab)
     } catch (thrown) {
       throw explain(thrown, `Cannot register a pool on ${name}`)
     }
   }
 }
 
-/** The whole pool in the device's shared domain, from its first use until the pool or the device goes. */
-export function poolRegion(slab: Slab, device: OpenDevice): Promise<NativeRegion> {
-  const regions = regionsByDevice.get(device) ?? new WeakMap<Slab, Promise<NativeRegion>>()
-  let region = regions.get(slab)
-  if (region === undefined) {
-    region = registerPool(slab, device)
-    regionsByDevice.set(device, regions.set(slab, region))
-    // The next use tries again: the limit may have been raised, or other memory unpinned.
-    region.catch(() => regions.delete(slab))
-  }
-  return region
+function hasActivePort({ context, attributes }: OpenDevice): boolean {
+  const ports = Array.from({ length: attributes.portCount }, (_, index) => verbs().queryPort(context, index + 1))
+  return ports.some(({ state }) => state === 'active')
 }
 
-/** Just this range, in the device's shared domain. A range that is granted to many peers is pinned once. */
-export async function poolRange(range: Range, device: OpenDevice): Promise<Registered> {
-  const { slab, offset, byteLength } = range
-  const slabs = rangesByDevice.get(device) ?? new WeakMap<Slab, Map<string, SharedRange>>()
-  const ranges = slabs.get(slab) ?? new Map<string, SharedRange>()
-  rangesByDevice.set(device, slabs.set(slab, ranges))
-  const name = `${offset}+${byteLength}`
-  const shared = ranges.get(name) ?? { region: register(device, device.sharedDomain, range, poolAccess), users: 0 }
-  ranges.set(name, shared)
-  if (shared.users++ === 0) pinnedBytes += byteLength
-  const leave = (): boolean => {
-    if (--shared.users > 0) return false
-    pinnedBytes -= byteLength
-    return ranges.delete(name)
+/** The regions of pools in a device's shared domain. */
+export class PoolRegions {
+  private readonly wholePools = new WeakMap<Slab, Promise<NativeRegion>>()
+  private readonly ranges: RegionCache
+
+  /** `orderingFlag` is 0, or that of relaxed ordering. */
+  static of(device: OpenDevice, orderingFlag: number): PoolRegions {
+    const byOrdering = byDevice.get(device) ?? new Map<number, PoolRegions>()
+    const regions = byOrdering.get(orderingFlag) ?? new PoolRegions(device, poolAccess | orderingFlag)
+    byDevice.set(device, byOrdering.set(orderingFlag, regions))
+    return regions
   }
-  try {
-    const region = await shared.region
-    let released: Promise<void> | undefined
-    const release = (): Promise<void> => (released ??= leave() ? deregister(region, byteLength) : Promise.resolve())
-    return { region, offset: 0, release }
-  } catch (thrown) {
-    leave()
-    throw thrown
+
+  private constructor(
+    private readonly device: OpenDevice,
+    private readonly access: number,
+  ) {
+    this.ranges = new RegionCache(device, device.sharedDomain, access, (bytes) => {
+      pinnedBytes += bytes
+    })
+  }
+
+  /** With `isExact` the region holds no more than the range. One that is granted to many peers is pinned once. */
+  async acquire(range: Range, isExact: boolean): Promise<Registered> {
+    const { slab, offset, byteLength } = range
+    if (fitsOneRegion(slab, this.device) && (!isExact || byteLength === slab.byteLength)) {
+      return { region: await this.whole(slab), offset, release: keepRegistered }
+    }
+    return this.ranges.acquireExact(range)
+  }
+
+  /** From its first use until the pool or the device goes. */
+  whole(slab: Slab): Promise<NativeRegion> {
+    let region = this.wholePools.get(slab)
+    if (region === undefined) {
+      region = registerPool(slab, this.device, this.access)
+      this.wholePools.set(slab, region)
+      // The next use tries again: the limit may have been raised, or other memory unpinned.
+      region.catch(() => this.wholePools.delete(slab))
+    }
+    return region
   }
 }
 
-async function registerPool(slab: Slab, device: OpenDevice): Promise<NativeRegion> {
+function keepRegistered(): void {}
+
+async function registerPool(slab: Slab, device: OpenDevice, access: number): Promise<NativeRegion> {
   const { byteLength } = slab
   let isClosed = false
   const stopWaiting = slab.onClose(() => {
     isClosed = true
   })
-  const region = await register(device, device.sharedDomain, { slab, offset: 0, byteLength }, poolAccess).finally(
+  const region = await register(device, device.sharedDomain, { slab, offset: 0, byteLength }, access).finally(
     stopWaiting,
   )
   if (isClosed) await deregister(region, byteLength)
-  else keepRegistered(slab, device, region)
+  else pinUntilClosed(slab, device, region)
   return region
 }
 
 /** A pool that is dropped without being closed must not stay pinned, so the device holds nothing that reaches it. */
 const unpinCollected = new FinalizationRegistry<() => void>((unpin) => unpin())
 
-function keepRegistered(slab: Slab, device: OpenDevice, region: NativeRegion): void {
+function pinUntilClosed(slab: Slab, device: OpenDevice, region: NativeRegion): void {
   const unpin = pin(device, region, slab.byteLength)
   slab.onClose(unpin)
   unpinCollected.register(slab, unpin, unpin)

@@ -1,11 +1,13 @@
-import { formatBytes, RpcError, type Slab } from '@rdma-rpc/core'
+import { ByteView, formatBytes, RpcError, type Slab } from '@rdma-rpc/core'
 import { MemfdSlab } from '../../memory/memfd-slab.js'
-import { type DomainHandle, type NativeRegion, verbs } from '../../verbs/base/bindings.js'
+import { AccessFlag, type DomainHandle, type NativeRegion, verbs } from '../../verbs/base/bindings.js'
 import { explain } from '../../verbs/base/failures.js'
 import type { OpenDevice } from '../../verbs/base/open-device.js'
+import { BufferPool } from '../queues/buffer-pool.js'
+import { withLockedMemory } from './idle-regions.js'
 
 /** Up to here, pinning takes about as long as a visit to the thread pool. */
-const usualBlockingLimitBytes = 256 * 1024
+const blockingLimitBytes = 256 * 1024
 
 export interface Range {
   readonly slab: Slab
@@ -25,7 +27,6 @@ export async function register(
   domain: DomainHandle,
   range: Range,
   access: number,
-  blockingLimitBytes = usualBlockingLimitBytes,
 ): Promise<NativeRegion> {
   const { slab, offset, byteLength } = range
   const { name, maxRegionBytes } = device.attributes
@@ -38,19 +39,33 @@ export async function register(
     throw new RpcError('OUT_OF_RANGE', `${doing()}: ${why}. Grant it in smaller spans.`)
   }
   try {
-    if (byteLength <= blockingLimitBytes) return verbs().registerNow(domain, slab.mapping, offset, byteLength, access)
-    return await verbs().registerInBackground(domain, slab.mapping, offset, byteLength, access)
+    const step = byteLength <= blockingLimitBytes ? 'registerNow' : 'registerInBackground'
+    return await withLockedMemory(() => verbs()[step](domain, slab.mapping, offset, byteLength, access))
   } catch (thrown) {
     throw explain(thrown, doing())
   }
 }
 
 /** The region is closed on return, and out of the device's reach once this resolves. */
-export async function deregister(
-  { handle }: NativeRegion,
-  byteLength: number,
-  blockingLimitBytes = usualBlockingLimitBytes,
-): Promise<void> {
+export async function deregister({ handle }: NativeRegion, byteLength: number): Promise<void> {
   if (byteLength <= blockingLimitBytes) verbs().close(handle)
   else await verbs().deregisterInBackground(handle)
+}
+
+/** Its buffers never have relaxed ordering: they are small, and gain nothing by it. */
+export function createBufferPool(device: OpenDevice, domain: DomainHandle, slotBytes: number): BufferPool {
+  return new BufferPool(slotBytes, device.attributes.maxRegionBytes, async (byteLength) => {
+    const slab = MemfdSlab.createPrivate(byteLength)
+    try {
+      const region = await register(device, domain, { slab, offset: 0, byteLength }, AccessFlag.localWrite)
+      const unpin = (): void => {
+        void deregister(region, byteLength)
+        slab.close()
+      }
+      return { memory: new ByteView(slab.bytes()), region: region.handle, lkey: region.lkey, unpin }
+    } catch (thrown) {
+      slab.close()
+      throw thrown
+    }
+  })
 }

@@ -1,5 +1,5 @@
 import { Queue, RpcError } from '@rdma-rpc/core'
-import { type BatchPump, statusName } from '../../verbs/base/bindings.js'
+import { statusName } from '../../verbs/base/bindings.js'
 import { describeCompletion } from '../completion-errors.js'
 
 interface Waiter<T> {
@@ -15,10 +15,7 @@ export class WorkSlots {
   private readonly refusals = new Map<number, RpcError>()
   private ending: RpcError | undefined
 
-  constructor(
-    count: number,
-    private readonly pump: Pick<BatchPump, 'expect'>,
-  ) {
+  constructor(count: number) {
     this.free = Array.from({ length: count }, (_, slot) => slot)
     this.posted = this.free.map(() => undefined)
   }
@@ -44,9 +41,17 @@ export class WorkSlots {
 
   /** Of the request just posted in `slot`. `result` runs at the completion itself, before the link can free anything. */
   completion<T = void>(slot: number, result?: () => T): Promise<T> {
-    this.pump.expect()
     return new Promise((resolve, reject) => {
-      this.posted[slot] = { resolve: () => resolve(result?.() as T), reject }
+      this.posted[slot] = {
+        resolve: () => {
+          try {
+            resolve(result?.() as T)
+          } catch (thrown) {
+            reject(thrown)
+          }
+        },
+        reject,
+      }
     })
   }
 

@@ -14,17 +14,16 @@ import { isSystemError } from '../../addon.js'
 import { suggestAddresses } from '../../verbs/base/addresses.js'
 import { type NativeCmEvent, verbs } from '../../verbs/base/bindings.js'
 import { explain } from '../../verbs/base/failures.js'
+import { OpenDevice } from '../../verbs/base/open-device.js'
 import { rdmaProblem } from '../diagnosis.js'
 import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
-import { decodeGreeting, decodeRefusal, encodeGreeting, hasMagic, Refusal } from './private-data.js'
+import { decodeGreeting, decodeRefusal, encodeGreeting, type Greeting, hasMagic, Refusal } from './private-data.js'
 import { canonical, isWildcard, loopbackError, resolveHost, wildcardError } from './resolve-host.js'
 
 const resolveTimeoutMs = 5000
 /** The most that the field holds. */
 export const retryCount = 7
-/** Credits make a missing receive impossible, so one is a bug, and should be loud. */
-export const rnrRetryCount = 0
 /** The reason that InfiniBand's connection manager gives when a program, not the kernel, rejected. */
 const consumerReject = 28
 const invalidServiceId = 8
@@ -64,7 +63,7 @@ class Dial {
     this.outcome = new Promise((resolve, reject) => {
       this.settle = { resolve, reject }
     })
-    this.begin().catch((thrown) => this.fail(this.explain(thrown)))
+    this.follow(this.begin())
   }
 
   fail(reason: unknown): void {
@@ -76,6 +75,10 @@ class Dial {
     settle.reject(reason)
   }
 
+  private follow(step: Promise<void>): void {
+    step.catch((thrown) => this.fail(this.explain(thrown)))
+  }
+
   private async begin(): Promise<void> {
     const { sourceAddress, trafficClass } = this.settings
     const ip = await resolveHost(this.to.host, this.doing)
@@ -84,6 +87,8 @@ class Dial {
     if (sourceAddress !== undefined && isLoopback(canonical(sourceAddress))) throw loopbackError(this.doing)
     const problem = rdmaProblem(this.doing)
     if (problem !== undefined) throw problem
+    await OpenDevice.openAll()
+    if (this.settle === undefined) return
     const id = CmId.create()
     this.id = id
     id.onEvent = (event) => {
@@ -99,15 +104,13 @@ class Dial {
 
   private step(id: CmId, event: NativeCmEvent): void {
     if (event.type === 'ADDR_RESOLVED') {
-      verbs().resolveRoute(id.handle, resolveTimeoutMs)
+      this.follow(verbs().resolveRouteInBackground(id.handle, resolveTimeoutMs))
     } else if (event.type === 'ROUTE_RESOLVED') {
-      this.connect(id).catch((thrown) => this.fail(this.explain(thrown)))
+      this.follow(this.connect(id))
     } else if (event.type === 'ESTABLISHED' && this.link !== undefined) {
       const peer = decodeGreeting(event.privateData)
       if (typeof peer === 'string') throw this.incompatible(peer)
-      this.link.open(peer, 'dialler')
-      this.settle?.resolve(this.link)
-      this.settle = undefined
+      this.follow(this.open(this.link, peer))
     } else {
       throw this.describe(event)
     }
@@ -117,9 +120,16 @@ class Dial {
     this.link = await RdmaLink.create(id, this.settings, this.options.poll)
     if (this.settle === undefined) return this.link.abandon()
     this.link.queues.onFailure = (why) => this.fail(this.unavailable(why))
-    const { initiatorDepth, responderResources } = this.link.queues
+    const { initiatorDepth, responderResources, rnrRetryCount } = this.link.queues
     const greeting = encodeGreeting(this.link.greeting)
     verbs().connect(id.handle, greeting, initiatorDepth, responderResources, retryCount, rnrRetryCount)
+  }
+
+  private async open(link: RdmaLink, peer: Greeting): Promise<void> {
+    if (peer.firstCredits === 0) await link.reserveFixedWindow()
+    link.open(peer, 'dialler')
+    this.settle?.resolve(link)
+    this.settle = undefined
   }
 
   private describe({ type, status, privateData }: NativeCmEvent): RpcError {

@@ -1,6 +1,8 @@
 import {
   type Admission,
   checkRdmaOptions,
+  clearInterval,
+  clearTimeout,
   formatAddress,
   type HostPort,
   type LinkListener,
@@ -8,6 +10,8 @@ import {
   longestTimerMs,
   type RdmaSettings,
   RpcError,
+  setInterval,
+  setTimeout,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../../addon.js'
 import { suggestAddresses } from '../../verbs/base/addresses.js'
@@ -17,7 +21,7 @@ import { OpenDevice } from '../../verbs/base/open-device.js'
 import { rdmaProblem } from '../diagnosis.js'
 import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
-import { retryCount, rnrRetryCount } from './dial.js'
+import { retryCount } from './dial.js'
 import { decodeGreeting, encodeGreeting, encodeRefusal, type Greeting, Refusal } from './private-data.js'
 import { isWildcard, resolveHost } from './resolve-host.js'
 
@@ -30,6 +34,7 @@ export async function listenRdma(at: HostPort, options: ListenOptions): Promise<
   const ip = await resolveHost(at.host, doing)
   const problem = rdmaProblem(doing)
   if (problem !== undefined) throw problem
+  await OpenDevice.openAll()
   try {
     return new RdmaListener({ host: ip, port: at.port }, settings, options)
   } catch (thrown) {
@@ -65,6 +70,7 @@ class RdmaListener implements LinkListener {
   private listen({ host, port }: HostPort): CmId {
     const id = CmId.create()
     try {
+      // It counts on iWARP only. Elsewhere the accepting end takes the class from the client's request.
       if (this.settings.trafficClass !== undefined) verbs().setTrafficClass(id.handle, this.settings.trafficClass)
       verbs().bind(id.handle, host, port)
       // Binding has opened the device, and only a `OpenDevice` closes it again when it is removed.
@@ -132,10 +138,12 @@ class RdmaListener implements LinkListener {
     id.onEvent = giveUp
     try {
       link = await RdmaLink.create(id, this.settings, this.options.poll)
+      if (peer.firstCredits === 0) await link.reserveFixedWindow()
+      link.open(peer, 'listener')
       const initiatorDepth = Math.min(link.queues.initiatorDepth, request.initiatorDepth)
       const responderResources = Math.min(link.queues.responderResources, request.responderResources)
       const greeting = encodeGreeting(link.greeting)
-      verbs().accept(id.handle, greeting, initiatorDepth, responderResources, retryCount, rnrRetryCount)
+      verbs().accept(id.handle, greeting, initiatorDepth, responderResources, retryCount, link.queues.rnrRetryCount)
     } catch (thrown) {
       if (this.setups.has(giveUp)) this.reportFailure(id, thrown)
       return giveUp()
@@ -146,7 +154,6 @@ class RdmaListener implements LinkListener {
       endSetup()
       admission.fill(accepted)
     }
-    accepted.open(peer, 'listener')
   }
 
   private reportFailure(id: CmId, thrown: unknown): void {

@@ -5,21 +5,25 @@ const magic = 0x43505252
 const linkVersion = 1
 const prefixBytes = 8
 const greetingBytes = 16
+const elasticGreetingBytes = 18
 const maxRefusalBytes = 148
 
 /** What each end tells the other of its receiving side. */
 export interface Greeting {
   readonly queueDepth: number
+  /** The credits that the peer starts with, if both ends have elastic windows; 0 from an end without. */
+  readonly firstCredits: number
   readonly bufferBytes: number
   /** Atomic operations that it can serve at once; 0 if its device has none. */
   readonly atomicDepth: number
 }
 
-export function encodeGreeting({ queueDepth, bufferBytes, atomicDepth }: Greeting): Uint8Array {
-  const data = withPrefix(greetingBytes)
+export function encodeGreeting({ queueDepth, firstCredits, bufferBytes, atomicDepth }: Greeting): Uint8Array {
+  const data = withPrefix(elasticGreetingBytes)
   data.writeUInt16LE(queueDepth, 8)
   data.writeUInt16LE(atomicDepth, 10)
   data.writeUInt32LE(bufferBytes, 12)
+  data.writeUInt16LE(firstCredits, 16)
   return data
 }
 
@@ -34,7 +38,8 @@ export function decodeGreeting(privateData: Uint8Array): Greeting | string {
   if (queueDepth < 1 || queueDepth > maxQueueDepth || bufferBytes < minBufferBytes || bufferBytes > maxBufferBytes) {
     return `announced ${queueDepth} buffers of ${bufferBytes} bytes, which is out of range`
   }
-  return { queueDepth, bufferBytes, atomicDepth: data.readUInt16LE(10) }
+  const firstCredits = data.length < elasticGreetingBytes ? 0 : Math.min(data.readUInt16LE(16), queueDepth)
+  return { queueDepth, firstCredits, bufferBytes, atomicDepth: data.readUInt16LE(10) }
 }
 
 export const Refusal = { incompatible: 1, exhausted: 2, failed: 3 } as const

@@ -93,21 +93,26 @@ describe('options', () => {
   })
 })
 
-test('a connection pins what its statistics say, and closing returns every descriptor and page', async () => {
-  const { client: first } = await connectPair(subject)
-  const { listener, seen } = await listen(subject)
-  const [descriptors, pinned] = [countDescriptors(), pinnedKiB()]
-  for (let count = 1; count <= 5; count++) {
-    const link = await subject.dial(listener.address, dialOptions())
-    await until(() => seen.links.length === count)
-    const each = (pinnedKiB() - pinned) / 2
-    expect(each).toBeGreaterThanOrEqual(first.link.stats().pinnedBytes / 1024)
-    expect(each).toBeLessThanOrEqual(512)
-    await Promise.all([link.close(1000), seen.links.at(-1).close(1000)])
-    expect(link.stats().pinnedBytes).toBe(0)
-  }
-  expect([countDescriptors(), pinnedKiB()]).toEqual([descriptors, pinned])
-})
+test.each([true, false])(
+  'connections pin little at each end, and closing returns it all (windows: %s)',
+  async (windows) => {
+    const lean = rdmaSubject({ rdma: { windows } })
+    const { listener, seen } = await listen(lean)
+    const [descriptors, pinned] = [countDescriptors(), pinnedKiB()]
+    const links = []
+    while (links.length < 12) links.push(await lean.dial(listener.address, dialOptions()))
+    await until(() => seen.links.length === links.length)
+    links.push(...seen.links)
+    const each = (pinnedKiB() - pinned) / links.length
+    expect(each).toBeGreaterThanOrEqual(links[0].stats().pinnedBytes / 1024)
+    // So few lose some to whole pages. A card pins the rings of its queues too.
+    expect(each).toBeLessThanOrEqual(process.env.RDMA_RPC_LAB ? 52 : 104)
+    expect(countDescriptors() - descriptors).toBeLessThanOrEqual(2)
+    await Promise.all(links.map((link) => link.close(1000)))
+    expect(links[0].stats().pinnedBytes).toBe(0)
+    expect([countDescriptors(), pinnedKiB()]).toEqual([descriptors, pinned])
+  },
+)
 
 test('the report lists the device, an active port and the address', () => {
   const { problem, devices, addresses } = describeRdma()

@@ -11,10 +11,11 @@ export type RegionHandle = VerbsHandle<'region'>
 export type WindowHandle = VerbsHandle<'window'>
 export type CompletionQueueHandle = VerbsHandle<'completion queue'>
 export type QueuePairHandle = VerbsHandle<'queue pair'>
+export type SharedReceiveQueueHandle = VerbsHandle<'shared receive queue'>
 export type EventChannelHandle = VerbsHandle<'event channel'>
 export type IdHandle = VerbsHandle<'id'>
 
-/** In the order of `Operation` in addon/verbs/ledger.h. */
+/** In the order of `Operation` in addon/verbs/work-request.h. */
 export const Operation = {
   send: 0,
   receive: 1,
@@ -29,6 +30,8 @@ export type Operation = (typeof Operation)[keyof typeof Operation]
 
 /** `ibv_access_flags`. */
 export const AccessFlag = { localWrite: 1, remoteWrite: 2, remoteRead: 4, remoteAtomic: 8, bindWindows: 16 } as const
+/** Apart from the rights, since it is none. A device or kernel that lacks it ignores it. */
+export const relaxedOrderingFlag = 1 << 20
 
 /** 'infiniband' includes RoCE. A device of 'other', such as AWS EFA, has no RC queue pairs. */
 export type DeviceTransport = 'infiniband' | 'iwarp' | 'other'
@@ -50,6 +53,8 @@ export interface DeviceAttributes {
   readonly portCount: number
   readonly maxQueueDepth: number
   readonly maxCompletions: number
+  /** The deepest shared receive queue; 0 on a device without them. */
+  readonly maxSharedReceives: number
   readonly maxRegionBytes: number
   /** READs and atomics that a queue pair may have outstanding, and that it can serve at once. */
   readonly maxReads: number
@@ -69,9 +74,9 @@ export interface PortAttributes {
 }
 
 export interface AsyncEvent {
-  /** The name of the `ibv_event_type` without its prefix for errors and changes of a port's state, else 'OTHER'. */
+  /** The name of the `ibv_event_type` without its prefix, or 'OTHER' for one that nothing here handles. */
   readonly type: string
-  /** The port's number, or the `serial` of the queue pair or completion queue. */
+  /** The port's number, or the `serial` of the queue. */
   readonly subject: number
 }
 
@@ -91,11 +96,17 @@ export interface Serialized<Handle> {
 
 export interface NativeCompletion {
   readonly id: number
-  readonly operation: Operation
   /** An `ibv_wc_status`, which `statusName` spells out. */
   readonly status: number
   readonly byteLength: number
-  readonly vendorError: number
+  /** Its serial. */
+  readonly queuePair: number
+}
+
+export interface NativeQueuePair extends Serialized<QueuePairHandle> {
+  readonly number: number
+  /** A SEND or WRITE up to this long is copied as it is posted. */
+  readonly inlineBytes: number
 }
 
 /** A copy of an event that has been acked. */
@@ -120,17 +131,17 @@ export interface IdAttributes {
   readonly device?: { readonly name: string; readonly key: number; readonly portNumber: number }
 }
 
-/** The data path of a link. It closes with its queue pair, and keeps the process alive until then. */
-export interface BatchPump {
-  /** Reposts the `reposts` oldest receive buffers, then sends a range of the region. */
-  send(offset: number, length: number, id: number, signalled: boolean, reposts: number): void
-  /** Polls once, in place of the poller. Returns the number of records. */
-  drain(): number
-  /** Tells the poller that a completion is on its way. */
-  expect(): void
-}
-
 type Registration = [domain: DomainHandle, mapping: MappingHandle, offset: number, length: number, access: number]
+/** It gets as much of `inlineBytes` as the device allows. `receives` is a depth, or the queue to share. */
+type QueuePairPlan = [
+  id: IdHandle,
+  domain: DomainHandle,
+  sendCompletions: CompletionQueueHandle,
+  receiveCompletions: CompletionQueueHandle,
+  sendDepth: number,
+  receives: number | SharedReceiveQueueHandle,
+  inlineBytes: number,
+]
 type Establishment = [
   id: IdHandle,
   privateData: Uint8Array,
@@ -142,8 +153,14 @@ type Establishment = [
 
 /** A failure throws a SystemError whose `syscall` is the verb: EBADF for a closed object, 'dlopen' without rdma-core. */
 export interface Verbs {
-  /** Safe to repeat. Requests still posted on a region that closes fail; those of a queue pair never complete. */
-  close(object: VerbsHandle): void
+  /**
+   * Returns the serials of all that it closed, children first. Safe to repeat. Requests still posted on a region that
+   * closes fail. A queue pair's completions so far can still be polled, and its other requests never complete.
+   */
+  close(object: VerbsHandle): number[]
+  /** Makes `child` close with one more object. */
+  addParent(child: VerbsHandle, parent: VerbsHandle): void
+  serialOf(object: VerbsHandle): number
   isOpen(object: VerbsHandle): boolean
   /** Calls `listener` while there are events to take, or once after arming. It is held until `unwatch` or `close`. */
   watch(
@@ -156,6 +173,8 @@ export interface Verbs {
   listDevices(): NativeDevice[]
   /** Lets librdmacm close the contexts of removed devices that nothing uses any more. */
   forgetRemovedDevices(): void
+  /** Has librdmacm open every device, on the thread pool. Otherwise its first use of one does so. */
+  loadDevices(): Promise<void>
   /** Each call gives a context of its own, which works with every id of that device. */
   openDevice(nameOrBoundId: string | IdHandle): ContextHandle
   queryDevice(context: ContextHandle): DeviceAttributes
@@ -172,8 +191,7 @@ export interface Verbs {
   /** Closes the region at once; the device may touch its memory until this resolves. */
   deregisterInBackground(region: RegionHandle): Promise<void>
   /** A child of the queue pair, and of the region that it was last bound to. Closing it revokes it at once. */
-  createWindow(queuePair: QueuePairHandle): WindowHandle
-  windowKernelHandle(window: WindowHandle): number
+  createWindow(queuePair: QueuePairHandle): { handle: WindowHandle; kernelHandle: number; rkey: number }
   /** Returns the new rkey. Like `postInvalidate` it takes a slot of the send queue, and completes. */
   postBind(
     window: WindowHandle,
@@ -189,23 +207,30 @@ export interface Verbs {
     context: ContextHandle,
     entries: number,
   ): Serialized<CompletionQueueHandle> & { entries: number }
-  /** A batch of at most 32, which is empty only if the queue is. */
+  /** At most 32, and none only if the queue is empty. */
   pollCompletions(queue: CompletionQueueHandle): NativeCompletion[]
   /** Makes the next completion call the watcher. Poll afterwards, for those that came before. */
   armCompletions(queue: CompletionQueueHandle): void
-  /** It gets as much of `inlineBytes` as the device allows. */
-  createQueuePair(
-    id: IdHandle,
-    domain: DomainHandle,
-    sendCompletions: CompletionQueueHandle,
-    receiveCompletions: CompletionQueueHandle,
-    sendDepth: number,
-    receiveDepth: number,
-    inlineBytes: number,
-  ): Serialized<QueuePairHandle> & { number: number; inlineBytes: number }
+  /**
+   * Hands the queue to the thread's poller, and keeps the process alive until it closes. The records are laid out in
+   * addon/verbs/completion-poller.h.
+   */
+  startPolling(
+    queue: CompletionQueueHandle,
+    poll: string,
+    records: Uint32Array,
+    onRecords: (count: number) => void,
+  ): void
+  /** Polls once, in place of the poller. Returns the number of records, which is 0 for a closed queue. */
+  fillRecords(queue: CompletionQueueHandle): number
+  createSharedReceiveQueue(domain: DomainHandle, depth: number): Serialized<SharedReceiveQueueHandle>
+  /** Asks for one SRQ_LIMIT_REACHED, when a message leaves fewer than `limit` receives. */
+  setReceiveLimit(queue: SharedReceiveQueueHandle, limit: number): void
+  createQueuePair(...plan: QueuePairPlan): NativeQueuePair
+  createQueuePairInBackground(...plan: QueuePairPlan): Promise<NativeQueuePair>
   /** A signalled request, which holds its region until it is polled. A full queue throws ENOMEM. */
   post(
-    queuePair: QueuePairHandle,
+    queue: QueuePairHandle | SharedReceiveQueueHandle,
     operation: Operation,
     id: number,
     region: RegionHandle,
@@ -216,17 +241,8 @@ export interface Verbs {
     addOrExpected?: bigint,
     swap?: bigint,
   ): void
-  /** Posts the receive buffers at the start of `region`, and hands the queue to the thread's poller. */
-  createBatchPump(
-    queuePair: QueuePairHandle,
-    completions: CompletionQueueHandle,
-    region: RegionHandle,
-    slotBytes: number,
-    receiveSlots: number,
-    poll: string,
-    records: Uint32Array,
-    onRecords: (count: number) => void,
-  ): BatchPump
+  /** Its result posts the requests in `words`, which are laid out in addon/verbs/bindings/post-bindings.cc. */
+  createPoster(queuePair: QueuePairHandle, words: Uint32Array): () => void
 
   createEventChannel(): EventChannelHandle
   takeCmEvent(channel: EventChannelHandle): NativeCmEvent | undefined
@@ -239,6 +255,7 @@ export interface Verbs {
   listen(id: IdHandle, backlog: number): void
   resolveAddress(id: IdHandle, ip: string, port: number, sourceIp: string | undefined, timeoutMs: number): void
   resolveRoute(id: IdHandle, timeoutMs: number): void
+  resolveRouteInBackground(id: IdHandle, timeoutMs: number): Promise<void>
   connect(...establishment: Establishment): void
   accept(...establishment: Establishment): void
   reject(id: IdHandle, privateData: Uint8Array): void

@@ -3,9 +3,10 @@ import { type Code, formatBytes, messageOf, RpcError } from '@rdma-rpc/core'
 import { isSystemError } from '../../addon.js'
 
 /** The verbs that pin memory: a card's queues count against the limit as registrations do. */
-const pinningVerbs = ['ibv_reg_mr', 'ibv_create_cq', 'rdma_create_qp']
+const pinningVerbs = ['ibv_reg_mr', 'ibv_create_cq', 'ibv_create_srq', 'rdma_create_qp']
 
 export const noRcRemedy = 'AWS EFA is such a device. Use tcp:// or auto://, or an InfiniBand, RoCE or iWARP device'
+export const newerLibraries = "Broadcom's P7 needs version 50, and Azure's MANA 53"
 
 /** `Infinity` without a limit, or where it cannot be read. */
 export function lockedMemoryLimit(): number {
@@ -39,7 +40,11 @@ function diagnose(thrown: unknown): [code: Code, why?: string, remedy?: string] 
     return ['UNAVAILABLE', 'the device or the connection manager cannot be opened', remedy]
   }
   if (syscall === 'rdma_create_qp' && (code === 'ENOTSUP' || code === 'ENOSYS')) {
-    return ['UNAVAILABLE', 'the device has no reliable connected (RC) queue pairs', noRcRemedy]
+    return [
+      'UNAVAILABLE',
+      'the device has no reliable connected (RC) queue pairs',
+      `${noRcRemedy}. Or its provider is too old: ${newerLibraries}`,
+    ]
   }
   const limit = lockedMemoryLimit()
   if (pinningVerbs.includes(syscall) && (code === 'ENOMEM' || code === 'EPERM') && limit !== Infinity) {

@@ -1,12 +1,14 @@
 import { type ContextHandle, type DeviceAttributes, type DomainHandle, type IdHandle, verbs } from './bindings.js'
 import { onDeviceFileRemoved } from './removal.js'
-import { isSoftRoce, keepsWindowBounds } from './soft-roce.js'
 
 /** Gets the reason, as in `the device rxe0 was removed`. */
 type FailureListener = (why: string) => void
 
 const queueFailures: Record<string, string> = {
   CQ_ERR: 'its completion queue failed',
+  SRQ_ERR: 'its shared receive queue failed',
+  // With a shared receive queue, a queue pair that fails may have no request to flush.
+  QP_LAST_WQE_REACHED: 'its queue pair failed',
   QP_FATAL: 'its queue pair failed',
   QP_REQ_ERR: 'the peer sent a request that the device refused',
   QP_ACCESS_ERR: 'the peer tried to reach memory that is not granted to it',
@@ -20,12 +22,29 @@ export function maxMessageBytesOf(context: ContextHandle, port = 1): number {
 }
 
 const openDevices = new Map<number, OpenDevice>()
+let openingAll: Promise<void> | undefined
 
 /** This thread's use of one device. It stays open until the device goes, and never keeps the process alive. */
 export class OpenDevice {
   private readonly queueListeners = new Map<number, FailureListener>()
   private readonly lossListeners = new Set<FailureListener>()
+  private readonly messageBytesByPort = new Map<number, number>()
   private domain: DomainHandle | undefined
+  /** mlx5 allocates windows even where its firmware forbids what a bind does, so only a bind can tell. */
+  hasFailedToBind = false
+
+  /** Opening a card takes long enough to stall the event loop, and librdmacm opens them all at its first use of one. */
+  static openAll(): Promise<void> {
+    openingAll ??= verbs()
+      .loadDevices()
+      .then(() => {
+        // Only an `OpenDevice` lets go of a device that is removed.
+        for (const { name, transport } of verbs().listDevices()) if (transport !== 'other') OpenDevice.open(name)
+      })
+      // Whoever needs that device meets the failure again, and reports it.
+      .catch(() => {})
+    return openingAll
+  }
 
   static of(boundId: IdHandle): OpenDevice {
     return openDevices.get(verbs().queryId(boundId).device?.key ?? 0) ?? OpenDevice.open(boundId)
@@ -66,16 +85,18 @@ export class OpenDevice {
 
   /** On iWARP the sink of a READ must be open to remote writes, and a whole pool in a shared domain must never be. */
   get canShareDomain(): boolean {
-    return this.attributes.windows && this.attributes.transport !== 'iwarp'
+    return this.attributes.windows && !this.isIwarp && !this.hasFailedToBind
   }
 
-  get keepsWindowBounds(): boolean {
-    return keepsWindowBounds(this.attributes)
+  get isIwarp(): boolean {
+    return this.attributes.transport === 'iwarp'
   }
 
-  /** Whether a READ or an atomic that completes has its answer. See `Canary`. */
-  get hasSoundCompletions(): boolean {
-    return !isSoftRoce(this.attributes)
+  /** Remembered, because on a card the query is a command to its firmware. */
+  maxMessageBytes(port = 1): number {
+    const bytes = this.messageBytesByPort.get(port) ?? maxMessageBytesOf(this.context, port)
+    this.messageBytesByPort.set(port, bytes)
+    return bytes
   }
 
   /** Nothing in it is open to peers, except through windows. */

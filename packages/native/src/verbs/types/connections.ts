@@ -1,4 +1,4 @@
-import type { CompletionQueue, Context, ProtectionDomain, QueuePair } from './objects.js'
+import type { CompletionQueue, Context, ProtectionDomain, QueuePair, SharedReceiveQueue } from './objects.js'
 import type { Resource } from './resource.js'
 
 /** The parent of ids. Iterating ends when it closes; leaving a loop does not close it. */
@@ -52,6 +52,8 @@ export interface CmId extends Resource {
   readonly route: Readonly<{ source?: SocketAddress; destination?: SocketAddress }>
   /** Undefined again once it is closed. */
   readonly queuePair: QueuePair | undefined
+  /** That of its queue pair. */
+  readonly sharedReceiveQueue?: SharedReceiveQueue | undefined
   /** Port 0 picks a free one, which `route.source` shows. A wildcard or loopback address listens on every device. */
   bind(address: SocketAddress): void
   /** Each client raises CONNECT_REQUEST. `backlog` defaults to 1024. */
@@ -65,7 +67,10 @@ export interface CmId extends Resource {
     sendCompletions: CompletionQueue
     receiveCompletions: CompletionQueue
     sendDepth: number
-    receiveDepth: number
+    /** Needed, unless there is a `sharedReceiveQueue`. */
+    receiveDepth?: number
+    /** `receiveCompletions` sets an entry aside for each receive that it holds. */
+    sharedReceiveQueue?: SharedReceiveQueue
   }): QueuePair
   /** Raises ESTABLISHED, from which on the queue pair can send, or REJECTED, UNREACHABLE or CONNECT_ERROR. */
   connect(parameters?: ConnectionParameters): void

@@ -25,6 +25,8 @@ export interface Context extends Resource {
     maxQueueDepth: number
     /** The most entries of a completion queue. */
     maxCompletions: number
+    /** The largest depth of a shared receive queue; 0 if the device has none. */
+    maxSharedReceives?: number
     maxRegionBytes: number
     /** How many reads and atomics a queue pair can have under way: the largest `initiatorDepth`. */
     maxReads: number
@@ -62,7 +64,7 @@ export interface MemoryAccess {
   bindWindows?: boolean
 }
 
-/** The parent of regions and queue pairs. A region's `rkey` works for the peer of every queue pair in the domain. */
+/** The parent of regions and queues. A region's `rkey` works for the peer of every queue pair in the domain. */
 export interface ProtectionDomain extends Resource {
   readonly context: Context
   /**
@@ -70,6 +72,22 @@ export interface ProtectionDomain extends Resource {
    * Closing the pool closes the region.
    */
   register(span: Span, access?: MemoryAccess): Promise<MemoryRegion>
+  /** Every domain of this library has it. It throws ENOTSUP on a device without such queues. */
+  createSharedReceiveQueue?(depth: number): SharedReceiveQueue
+}
+
+/** Receives for any of the queue pairs that were created with it, which close with it. */
+export interface SharedReceiveQueue extends Resource {
+  readonly protectionDomain: ProtectionDomain
+  /** How many receives it holds. */
+  readonly depth: number
+  /** It completes on the `receiveCompletions` of the queue pair that takes it. A full queue throws ENOMEM. */
+  postReceive(request: WorkRequest): void
+  /**
+   * Resolves when a message leaves fewer than `limit` receives in the queue, and keeps the process alive meanwhile.
+   * One call can wait at a time. Rejects with the signal's reason, or with EBADF once the queue is closed.
+   */
+  limitReached(limit: number, options?: { signal?: AbortSignal }): Promise<void>
 }
 
 /** Keep a reference for as long as a peer uses it: only a request under way keeps it from the collector. */
@@ -95,6 +113,8 @@ export interface Completion {
   readonly operation: 'send' | 'receive' | 'read' | 'write' | 'fetchAdd' | 'compareSwap'
   /** The bytes moved; 0 after a failure. */
   readonly byteLength: number
+  /** For a receive of a shared queue, the queue pair that took it. */
+  readonly queuePair?: QueuePair
 }
 
 /** Each completion is handed out once, in order. A parent of its queue pairs. */
@@ -132,6 +152,7 @@ export interface QueuePair extends Resource {
   readonly protectionDomain: ProtectionDomain
   readonly sendCompletions: CompletionQueue
   readonly receiveCompletions: CompletionQueue
+  readonly sharedReceiveQueue?: SharedReceiveQueue | undefined
   postReceive(request: WorkRequest): void
   postSend(request: WorkRequest): void
   /** On iWARP the request's region needs `remoteWrite`. */

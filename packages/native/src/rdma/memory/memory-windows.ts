@@ -9,15 +9,22 @@ export const maxWindowBytes = 2 ** 31
 const bindsPerWindow = 255
 const maxIdleWindows = 64
 
-interface Window {
+/** A window's keys differ in their low eight bits only. */
+const indexOf = (rkey: number): number => rkey >>> 8
+
+interface MemoryWindow {
   readonly handle: WindowHandle
   binds: number
   isBinding: boolean
 }
 
 /** Grants as type 2 windows, which serve only this queue pair. Allocating one is slow, so they are reused. */
-export class Windows {
-  private readonly idle = new Queue<Window>()
+export class MemoryWindows {
+  private readonly idle = new Queue<MemoryWindow>()
+  /** Of the windows that were revoked by force, and whose peer may still try their keys. */
+  private readonly forcedIndexes = new Set<number>()
+  /** Windows that got such an index. They stay unbound, so that the device does not hand it out again. */
+  private readonly placeholders: WindowHandle[] = []
 
   constructor(
     private readonly queuePair: QueuePairHandle,
@@ -32,8 +39,17 @@ export class Windows {
         try {
           const rkey = verbs().postBind(window.handle, slot, region.handle, offset, byteLength, access)
           let withdrawn: Promise<void> | undefined
-          const withdraw = (peerStopped: boolean): Promise<void> =>
-            (withdrawn ??= this.revoke(window, peerStopped).then(release))
+          let isForced = false
+          const withdraw = (peerStopped: boolean): Promise<void> => {
+            if (withdrawn === undefined) {
+              isForced = !peerStopped
+              withdrawn = (isForced ? this.force(window, rkey) : this.invalidate(window, true)).then(release)
+            } else if (isForced && peerStopped) {
+              isForced = false
+              this.forgive(rkey)
+            }
+            return withdrawn
+          }
           resolve({ addr: region.addr + BigInt(offset), rkey, withdraw })
         } catch (thrown) {
           verbs().close(window.handle)
@@ -48,27 +64,40 @@ export class Windows {
     })
   }
 
-  private take(): Window {
+  private take(): MemoryWindow {
     for (let window = this.idle.shift(); window !== undefined; window = this.idle.shift()) {
       // A window closes with the region that it was last bound to.
       if (verbs().isOpen(window.handle)) return window
     }
-    return { handle: verbs().createWindow(this.queuePair), binds: 0, isBinding: false }
+    // It ends, since each index can be a placeholder's only once.
+    for (;;) {
+      const { handle, rkey } = verbs().createWindow(this.queuePair)
+      if (!this.forcedIndexes.has(indexOf(rkey))) return { handle, binds: 0, isBinding: false }
+      this.placeholders.push(handle)
+    }
   }
 
-  /** Force deallocates, because an invalidation would wait in the send queue behind whatever the peer does not take. */
-  private async revoke(window: Window, peerStopped: boolean): Promise<void> {
-    if (peerStopped || window.isBinding) await this.invalidate(window)
+  /** It deallocates, because an invalidation would wait in the send queue behind whatever the peer does not take. */
+  private async force(window: MemoryWindow, rkey: number): Promise<void> {
+    this.forcedIndexes.add(indexOf(rkey))
+    if (window.isBinding) await this.invalidate(window, false)
     else verbs().close(window.handle)
   }
 
-  private async invalidate(window: Window): Promise<void> {
+  /** The peer has promised, late, to stay away from that key. */
+  private forgive(rkey: number): void {
+    this.forcedIndexes.delete(indexOf(rkey))
+    if (this.forcedIndexes.size === 0) for (const handle of this.placeholders.splice(0)) verbs().close(handle)
+  }
+
+  private async invalidate(window: MemoryWindow, mayReuse: boolean): Promise<void> {
     try {
       await this.work.withSlot((slot) => {
         verbs().postInvalidate(window.handle, slot)
         return this.work.completion(slot)
       })
-      if (++window.binds < bindsPerWindow && this.idle.length < maxIdleWindows) return this.idle.push(window)
+      if (mayReuse && ++window.binds < bindsPerWindow && this.idle.length < maxIdleWindows)
+        return this.idle.push(window)
     } catch {
       // Deallocating revokes it too, if the end of the queue pair has not.
     }

@@ -1,0 +1,184 @@
+import { messageOf, type PollMode, type RdmaSettings, RpcError, setImmediate } from '@rdma-rpc/core'
+import { type DomainHandle, type IdHandle, type NativeQueuePair, verbs } from '../../verbs/base/bindings.js'
+import { OpenDevice } from '../../verbs/base/open-device.js'
+import type { FlowQueues } from '../flow/batch-flow.js'
+import { withLockedMemory } from '../memory/idle-regions.js'
+import { createBufferPool } from '../memory/registration.js'
+import { Allowance } from './allowance.js'
+import type { BufferPool } from './buffer-pool.js'
+import type { CompletionTarget } from './completion-dispatcher.js'
+import { DeviceQueues } from './device-queues.js'
+import { type Plan, planQueues } from './plan.js'
+import { Poster, postedWords } from './poster.js'
+import type { GroupMember, QueueGroup } from './queue-group.js'
+import { ReceiveQueue } from './receive-queue.js'
+
+/** What fits a 256-byte request on mlx5. Beyond that, copying costs more than the card's own fetch. */
+const wantedInlineBytes = 220
+/** More READs at once gain nothing, and a responder reserves resources for each. */
+const wantedReadDepth = 16
+
+/** A connection's queue pair and domain, and its part of the queues and buffers that it shares. */
+export class LinkQueues implements GroupMember {
+  readonly device: OpenDevice
+  readonly plan: Plan
+  readonly maxMessageBytes: number
+  readonly initiatorDepth: number
+  readonly responderResources: number
+  readonly domain: DomainHandle
+  readonly sendPool: BufferPool
+  readonly receives: ReceiveQueue
+  readonly sendAllowance: Allowance
+  readonly receiveAllowance: Allowance
+  /** Both are set by `createQueuePair`. */
+  queuePair!: NativeQueuePair
+  poster!: Poster
+  onFailure: (why: string) => void = () => {}
+
+  private readonly deviceQueues: DeviceQueues
+  private readonly group: QueueGroup
+  /** Beside the allowances' loans. */
+  private readonly reservations: [pool: BufferPool, count: number][] = []
+  private stopListening: (() => void) | undefined
+  private isFreed = false
+
+  /** Call `free` in the end, also after a failure of a later step. */
+  constructor(
+    private readonly id: IdHandle,
+    private readonly settings: RdmaSettings,
+    poll: PollMode,
+  ) {
+    const device = OpenDevice.of(id)
+    const plan = planQueues(settings, device.attributes, device.canShareDomain)
+    const shared = DeviceQueues.of(device)
+    this.device = device
+    this.plan = plan
+    this.deviceQueues = shared
+    this.maxMessageBytes = device.maxMessageBytes(verbs().queryId(id).device?.portNumber)
+    this.initiatorDepth = Math.min(wantedReadDepth, device.attributes.maxReads)
+    this.responderResources = Math.min(wantedReadDepth, device.attributes.maxServedReads)
+    this.group = shared.groupFor(plan, poll)
+    this.group.join(this)
+    try {
+      this.domain = plan.sharesDomain ? device.sharedDomain : verbs().createProtectionDomain(device.context)
+    } catch (thrown) {
+      this.group.leave(this)
+      throw thrown
+    }
+    this.sendPool = plan.sharesDomain
+      ? shared.joinPool(plan.slotBytes)
+      : createBufferPool(device, this.domain, plan.slotBytes)
+    this.receives = this.group.shared?.receives ?? new ReceiveQueue(this.sendPool, plan.receiveSlots, false)
+    this.sendAllowance = new Allowance(this.sendPool, shared.sendLender, plan.guaranteedSendBuffers, plan.depth)
+    this.receiveAllowance = new Allowance(this.receives.pool, shared.receiveLender, plan.guaranteedCredits, plan.depth)
+  }
+
+  /**
+   * How often the peer tries again when it finds no receive. Credits make that impossible, so it is a bug and should be
+   * loud, except in a shared queue, which another peer may have emptied. 7 means for ever.
+   */
+  get rnrRetryCount(): number {
+    return this.receives.isShared ? 7 : 0
+  }
+
+  get forFlow(): FlowQueues {
+    const { plan, poster, receives, receiveAllowance } = this
+    const { inlineBytes } = this.queuePair
+    const sends = { depth: plan.depth, inlineBytes, poster, pool: this.sendPool, allowance: this.sendAllowance }
+    return { bufferBytes: plan.bufferBytes, sends, receives, receiveAllowance }
+  }
+
+  /** Of the buffers that are reserved for this connection. */
+  get pinnedBytes(): number {
+    const reserved = this.reservations.reduce((sum, [, count]) => sum + count, 0)
+    return (reserved + this.sendAllowance.loan + this.receiveAllowance.loan) * this.plan.slotBytes
+  }
+
+  /** For as long as the connection lasts. */
+  async reserve(sendBuffers: number, receiveBuffers: number): Promise<void> {
+    if (!this.receives.isShared) return this.reserveIn(this.sendPool, sendBuffers + receiveBuffers)
+    await this.reserveIn(this.sendPool, sendBuffers)
+    await this.reserveIn(this.receives.pool, receiveBuffers)
+  }
+
+  async createQueuePair(): Promise<void> {
+    const { id, domain, plan, group } = this
+    const { handle: completions } = group.completions
+    const receives = group.shared?.handle ?? plan.receiveSlots
+    this.queuePair = await withLockedMemory(() =>
+      verbs().createQueuePairInBackground(
+        id,
+        domain,
+        completions,
+        completions,
+        plan.sendSlots,
+        receives,
+        wantedInlineBytes,
+      ),
+    )
+    const { handle, serial } = this.queuePair
+    this.poster = new Poster(verbs().createPoster(handle, postedWords), this.receives)
+    this.stopListening = this.device.onFailure([serial], (why) => this.onFailure(why))
+    if (this.settings.ackTimeoutExponent !== undefined) verbs().setAckTimeout(id, this.settings.ackTimeoutExponent)
+  }
+
+  reportTo(target: CompletionTarget): void {
+    this.group.completions.targets.set(this.queuePair.serial, target)
+  }
+
+  postReceives(): boolean {
+    if (this.stopListening === undefined) return false
+    try {
+      this.poster.postReceives()
+      return true
+    } catch (thrown) {
+      setImmediate(() => this.onFailure(`a receive could not be posted (${messageOf(thrown)})`))
+      return false
+    }
+  }
+
+  /**
+   * Its target is told of all that had completed. After this the device touches no memory for this connection, nor
+   * for its peer. Safe to repeat.
+   */
+  destroyQueuePair(): void {
+    if (this.stopListening === undefined) return
+    this.stopListening()
+    this.stopListening = undefined
+    const { completions } = this.group
+    // Its windows are its children, and close first.
+    verbs().close(this.queuePair.handle)
+    completions.drain()
+    completions.targets.delete(this.queuePair.serial)
+  }
+
+  /** Call it once the connection has withdrawn its promises of receives. */
+  refillSharedReceives(): void {
+    this.group.refill()
+  }
+
+  /** Call it once the connection has given back the buffers that it took. Safe to repeat. */
+  free(): void {
+    if (this.isFreed) return
+    this.isFreed = true
+    this.destroyQueuePair()
+    if (!this.receives.isShared) this.receives.clear()
+    this.sendAllowance.close()
+    this.receiveAllowance.close()
+    for (const [pool, count] of this.reservations.splice(0)) pool.release(count)
+    this.group.leave(this)
+    if (this.plan.sharesDomain) {
+      this.deviceQueues.leavePool(this.sendPool)
+    } else {
+      this.sendPool.close()
+      verbs().close(this.domain)
+    }
+  }
+
+  private async reserveIn(pool: BufferPool, count: number): Promise<void> {
+    await pool.reserve(count)
+    if (!this.isFreed) return void this.reservations.push([pool, count])
+    pool.release(count)
+    throw new RpcError('UNAVAILABLE', 'The connection was closed.')
+  }
+}

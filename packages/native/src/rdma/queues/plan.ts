@@ -1,0 +1,66 @@
+import { formatBytes, type RdmaSettings, RpcError } from '@rdma-rpc/core'
+import type { DeviceAttributes } from '../../verbs/base/bindings.js'
+import { sharesReceivesAcrossDomains } from '../../verbs/base/soft-roce.js'
+import { batchHeaderBytes, fixedSpareReceives } from '../flow/batch-format.js'
+
+/** The most buffers that a busy connection has in each direction, unless `queueDepth` is given. */
+const defaultDepth = 24
+/** With two credits, each reply returns the credit for the call before it, and no batch is sent for credit alone. */
+const guaranteedCredits = 2
+/** Slots of the send queue for one-sided operations, binds and invalidations. */
+const wantedWorkSlots = 32
+
+/** The sizes of a connection's queues. */
+export interface Plan {
+  /** The most batches under way in each direction. */
+  readonly depth: number
+  /** What it has without borrowing. */
+  readonly guaranteedCredits: number
+  readonly guaranteedSendBuffers: number
+  /** The longest body of a batch. */
+  readonly bufferBytes: number
+  /** The room that one buffer takes. */
+  readonly slotBytes: number
+  readonly workSlots: number
+  readonly sendSlots: number
+  readonly receiveSlots: number
+  /** Whether it is in the device's shared domain, where grants must be windows. */
+  readonly sharesDomain: boolean
+  readonly sharesReceives: boolean
+}
+
+/** What the settings ask for, cut down to what the device allows. */
+export function planQueues(settings: RdmaSettings, device: DeviceAttributes, canShareDomain: boolean): Plan {
+  const { queueDepth, bufferBytes } = settings
+  // The second header is that of a batch without a body: see `SendBuffers`.
+  const slotBytes = Math.ceil((2 * batchHeaderBytes + bufferBytes) / 64) * 64
+  const workSlots = Math.min(wantedWorkSlots, device.maxQueueDepth >> 1, device.maxCompletions >> 2)
+  const slotsInRegion = Math.floor(Math.min(device.maxRegionBytes, 2 ** 31) / slotBytes)
+  const depth = Math.min(
+    queueDepth ?? defaultDepth,
+    device.maxQueueDepth - Math.max(workSlots, fixedSpareReceives),
+    (device.maxCompletions - workSlots - fixedSpareReceives) >> 1,
+    (slotsInRegion - fixedSpareReceives) >> 1,
+  )
+  if (depth < 1) {
+    const message = `${device.name} has no room for buffers of ${formatBytes(bufferBytes)}. Lower rdma.bufferBytes.`
+    throw new RpcError('RESOURCE_EXHAUSTED', message)
+  }
+  const receiveSlots = depth + fixedSpareReceives
+  const sharesDomain = settings.windows && canShareDomain
+  // In the shared domain, so never on iWARP: there a peer that ignores its credits would end the others' connections.
+  const wantsToShare = settings.sharedReceiveQueue ?? (sharesDomain && queueDepth === undefined)
+  const canShare = receiveSlots <= device.maxSharedReceives && (sharesDomain || sharesReceivesAcrossDomains(device))
+  return {
+    depth,
+    guaranteedCredits: queueDepth === undefined ? Math.min(guaranteedCredits, depth) : depth,
+    guaranteedSendBuffers: queueDepth === undefined ? 1 : depth,
+    bufferBytes,
+    slotBytes,
+    workSlots,
+    sendSlots: depth + workSlots,
+    receiveSlots,
+    sharesDomain,
+    sharesReceives: wantsToShare && canShare,
+  }
+}
