@@ -26,6 +26,7 @@ export const FrameType = {
   taken: 22,
   declined: 23,
   withdraw: 24,
+  described: 25,
 
   hello: 32,
   welcome: 33,

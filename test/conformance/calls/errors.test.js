@@ -108,7 +108,7 @@ describe('a declared error', () => {
     const { connection } = await localPair(bank, handlers)
     const older = service('bank', { pay: method(value(), value(), { errors: { frozen: struct({ until: 'f32' }) } }) })
     const { pay } = connection.client(older)
-    await expect(pay(['frozen', { until: 1 }])).rejects.toThrow(/frozen of bank\/pay.*one contract/)
+    await expect(pay(['frozen', { until: 1 }])).rejects.toThrow(/frozen of bank\/pay.*until is u32 .* but f32/)
     const unknown = await failureOf(pay(['overdrawn', { balance: 1n }]))
     expect([unknown.code, unknown.reason, unknown.data]).toEqual(['FAILED_PRECONDITION', 'overdrawn', undefined])
   })
@@ -137,7 +137,7 @@ describe('a build with another contract', () => {
     ['input', 'value', method(bytes(), value()), new Uint8Array(1)],
     ['output', 'value', method(value(), json), 1],
     ['input', 'json', method({ ...json, id: 'json-2' }, json), 1],
-    ['input', 'struct', method(struct({ flag: 'bool' }), value()), { flag: true }],
+    ['input', 'struct', method(value(), value()), { flag: true }],
     ['shape', 'value', method(stream(value()), value()), [1]],
   ])('is told that the %s of %s differs', async (part, name, definition, input) => {
     const error = await failureOf(clientOf({ [name]: definition })[name](input))

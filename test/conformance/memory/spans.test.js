@@ -1,4 +1,4 @@
-import { createServer, isSpan, list, method, move, service, stream, struct, topic, value } from 'rdma-rpc'
+import { createServer, isSpan, list, method, move, optional, service, stream, struct, topic, value } from 'rdma-rpc'
 import { expect, test } from 'vitest'
 import { z } from 'zod'
 import { collect, deferred, failureOf, link, pattern, range, scaled } from '../../support/index.js'
@@ -147,6 +147,15 @@ test('a struct has spans as fields', async () => {
     [49, true],
   ])
   await expect(client.split({ at: 1, whole: bytesOf(whole) })).rejects.toEqual(failure('INVALID_ARGUMENT', /a span/))
+})
+
+test("blocks in fields that the receiver's schema lacks are released for it", async () => {
+  const define = (fields) => service('Packed', { get: method(value(), struct({ id: 'u8', ...fields })) })
+  const newer = define({ whole: optional('span'), more: optional(value()) })
+  const get = async () => ({ id: 1, whole: move(await far.alloc(64)), more: { parts: [move(await far.alloc(64))] } })
+  const { connection, near, far } = await spanPair({ get }, { service: newer })
+  expect(await connection.client(define({})).get()).toEqual({ id: 1 })
+  await drained(near, far)
 })
 
 test('a receiver without a pool fails that call alone, and names the option', async () => {

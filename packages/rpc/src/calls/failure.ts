@@ -9,6 +9,7 @@ import { capture, noBody, withoutBorrowing } from '../wire/encoded.js'
 import { asPrefix, encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type Checked, PayloadReader } from '../wire/payload-reader.js'
 import type { CallHost } from './host.js'
+import { adapt } from './peer-schemas.js'
 
 /** Says which payload could not be sent. The encoding's own message has the path within it. */
 export function unsendable(what: string, cause: unknown): RpcError {
@@ -66,7 +67,8 @@ export function sendFailure(host: CallHost, callId: number, error: RpcError, spe
       sendFailure(host, callId, unsendableOutput(spec, cause, host), spec)
       return
     }
-    Object.assign(fields, { reason, encoding: declared.encoding.id })
+    const { id: encoding, description: schema } = declared.encoding
+    Object.assign(fields, { reason, encoding }, schema && host.terms.features.has('schemas') && { schema })
   }
   outbox.send(FrameType.error, 0, 0, callId, spec.output.encoding, data, asPrefix(encodeFields(fields)))
   outbox.flushSoon()
@@ -81,13 +83,16 @@ export function decodeFailure(frame: Frame, spec: MethodSpec, source: MessageSou
   const declared = spec.errors.get(reason)
   if (declared === undefined) return Object.assign(error, { reason })
   const what = `The data of the error ${reason} of ${spec.name}`
-  if (fields.text('encoding') !== declared.encoding.id) {
+  const differs = fields.text('encoding') !== declared.encoding.id
+  if (differs && (declared.encoding.description === undefined || !fields.has('schema'))) {
     const encodings = `${shorten(fields.text('encoding'), 200)} there and ${declared.encoding.id} here`
     return new RpcError('FAILED_PRECONDITION', `${what} is ${encodings}. Build both ends from one contract.`, {
       cause: error,
     })
   }
-  const checking = new PayloadReader(declared, source, 'INTERNAL', what).read(frame)
+  const data = differs ? adapt(declared, fields.get('schema', Array.isArray), what) : declared
+  if (data instanceof RpcError) return new RpcError(data.code, data.message, { cause: error })
+  const checking = new PayloadReader(data, source, 'INTERNAL', what).read(frame)
   const attach = (checked: Checked): RpcError =>
     checked.error ?? declareError(error, reason, declared.payload, checked.value)
   return checking instanceof Promise ? checking.then(attach) : attach(checking)

@@ -5,6 +5,7 @@ import type { MethodSpec, Signature } from '../contract/method-spec.js'
 import { encodeFields, Fields } from '../wire/fields.js'
 import { PayloadReader } from '../wire/payload-reader.js'
 import type { CallHost } from './host.js'
+import { type Described, DescriptionQuota, outputAsDescribed, reconcile, schemaFields } from './peer-schemas.js'
 import { Refusal } from './refusal.js'
 import type { Registry, Served } from './registry.js'
 
@@ -28,6 +29,9 @@ export class OwnBindings {
   private readonly ids = new Map<string, number>()
   private readonly methods = new WeakMap<MethodSpec, CalledMethod>()
   private latest: CalledMethod | undefined
+  /** By method id: the handler's output, where it differs from ours. */
+  private readonly described = new Map<number, Described | undefined>()
+  private readonly quota = new DescriptionQuota()
 
   constructor(private readonly host: CallHost) {}
 
@@ -37,9 +41,19 @@ export class OwnBindings {
     return this.latest
   }
 
+  onDescribed(frame: Frame): void {
+    const id = frame.methodId
+    if (id >= this.ids.size || this.described.has(id) || !this.host.terms.features.has('schemas')) {
+      throw protocolError(`it may not describe the method id ${id}`)
+    }
+    this.described.set(id, this.quota.take(frame, Fields.of(frame)))
+  }
+
   private add(spec: MethodSpec): CalledMethod {
-    const output = new PayloadReader(spec.output, this.host.source, 'INTERNAL', `The output of ${spec.name}`)
-    const method = { spec, id: this.ids.get(spec.signatureKey) ?? this.bind(spec), output }
+    const id = this.ids.get(spec.signatureKey) ?? this.bind(spec)
+    const payload = outputAsDescribed(spec.output, () => this.described.get(id))
+    const output = new PayloadReader(payload, this.host.source, 'INTERNAL', `The output of ${spec.name}`)
+    const method = { spec, id, output }
     this.methods.set(spec, method)
     return method
   }
@@ -49,7 +63,8 @@ export class OwnBindings {
     if (id === maxMethodIds) {
       throw new RpcError('RESOURCE_EXHAUSTED', `One connection can call at most ${maxMethodIds} different methods.`)
     }
-    this.host.outbox.post(FrameType.bind, 0, encodeFields(spec.signature), 0, id)
+    const schemas = this.host.terms.features.has('schemas') ? schemaFields(spec) : undefined
+    this.host.outbox.post(FrameType.bind, 0, encodeFields({ ...spec.signature, ...schemas }), 0, id)
     this.ids.set(spec.signatureKey, id)
     return id
   }
@@ -61,6 +76,8 @@ export interface ServedMethod extends Served {
 
 interface PeerBinding {
   readonly signature: Signature
+  /** Kept only if it may be needed. */
+  readonly described: Described | undefined
   resolved: ServedMethod | Refusal | undefined
   /** How many services there were then. A refusal is looked at again once there are more. */
   services: number
@@ -69,6 +86,7 @@ interface PeerBinding {
 /** The methods that the peer has bound. */
 export class PeerBindings {
   private readonly bindings: PeerBinding[] = []
+  private readonly quota = new DescriptionQuota()
   private bindingBytes = 0
   private countedBytes = 0
 
@@ -86,7 +104,9 @@ export class PeerBindings {
       throw protocolError('the names of its methods are too long')
     }
     const signature = { name, shape: fields.text('shape'), input: fields.text('input'), output: fields.text('output') }
-    this.bindings.push({ signature, resolved: undefined, services: -1 })
+    const mayDiffer = this.host.terms.features.has('schemas') && !this.registry.servesAsIs(signature)
+    const described = mayDiffer ? this.quota.take(frame, fields) : undefined
+    this.bindings.push({ signature, described, resolved: undefined, services: -1 })
     const { account } = this.host
     const moreBytes = this.bindingBytes + this.bindings.length * bindingHeapBytes - uncountedBytes - this.countedBytes
     if (moreBytes <= 0) return
@@ -103,21 +123,38 @@ export class PeerBindings {
   get(methodId: number): ServedMethod | Refusal {
     const binding = this.bindings[methodId]
     if (binding === undefined) throw protocolError(`it called the method id ${methodId} without binding it`)
-    if (binding.services !== this.registry.services.size) this.resolve(binding)
+    if (binding.services !== this.registry.services.size) this.resolve(binding, methodId)
     return binding.resolved as ServedMethod | Refusal
   }
 
-  private resolve(binding: PeerBinding): void {
-    const { resolved } = binding
+  private resolve(binding: PeerBinding, methodId: number): void {
+    const { resolved, signature, described } = binding
     binding.services = this.registry.services.size
     if (resolved !== undefined && !(resolved instanceof Refusal)) return
-    const served = this.registry.resolve(binding.signature)
+    const refuse = (error: RpcError): void => {
+      if (resolved?.error.message !== error.message) binding.resolved = new Refusal(error)
+    }
+    const served = this.registry.resolve(signature, described)
     if (served instanceof RpcError) {
-      if (resolved?.error.message !== served.message) binding.resolved = new Refusal(served)
+      refuse(served)
       return
     }
     const { spec } = served
-    const input = new PayloadReader(spec.input, this.host.source, 'INVALID_ARGUMENT', `The input of ${spec.name}`)
+    const payload = reconcile(spec, signature, described)
+    if (payload instanceof RpcError) {
+      refuse(payload)
+      return
+    }
+    if (signature.output !== spec.signature.output) {
+      this.host.outbox.post(
+        FrameType.described,
+        0,
+        encodeFields({ outputSchema: spec.output.encoding.description }),
+        0,
+        methodId,
+      )
+    }
+    const input = new PayloadReader(payload, this.host.source, 'INVALID_ARGUMENT', `The input of ${spec.name}`)
     binding.resolved = { ...served, input }
   }
 }

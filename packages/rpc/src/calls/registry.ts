@@ -4,6 +4,7 @@ import { compileService, type MethodSpec, type Signature } from '../contract/met
 import { shorten } from '../encoding/faults.js'
 import { MethodCost } from '../load/cost-meter.js'
 import { LatencyModel } from '../load/latency-model.js'
+import type { Described } from './peer-schemas.js'
 
 export interface Served {
   readonly spec: MethodSpec
@@ -27,20 +28,31 @@ export class Registry {
     for (const method of served) this.methods.set(method.spec.name, method)
   }
 
-  /** Returns the error for the caller if the method is unknown, or defined otherwise there. */
-  resolve(theirs: Signature): Served | RpcError {
+  /**
+   * Returns the error for the caller if the method is unknown, or defined otherwise there. A schema that the
+   * caller has described may differ.
+   */
+  resolve(theirs: Signature, described?: Described): Served | RpcError {
     const served = this.methods.get(theirs.name)
     if (served === undefined) {
       const remedy = 'Add its service there, or check that both ends are built from one contract.'
       return new RpcError('UNIMPLEMENTED', `The peer serves no method ${theirs.name}. ${remedy}`)
     }
     const ours = served.spec.signature
-    const differing = (['shape', 'input', 'output'] as const).find((part) => ours[part] !== theirs[part])
+    const mayDiffer = (side: 'input' | 'output') => described?.[side] && served.spec[side].encoding.description
+    const differing = (['shape', 'input', 'output'] as const).find(
+      (part) => ours[part] !== theirs[part] && (part === 'shape' || !mayDiffer(part)),
+    )
     if (differing === undefined) return served
     return new RpcError(
       'FAILED_PRECONDITION',
       `The ${differing} of ${ours.name} is ${shorten(theirs[differing], 200)} for its caller, but ${ours[differing]} for its handler. Build both ends from one contract.`,
     )
+  }
+
+  servesAsIs({ name, input, output }: Signature): boolean {
+    const ours = this.methods.get(name)?.spec.signature
+    return ours?.input === input && ours.output === output
   }
 
   private prepare(spec: MethodSpec, handlers: object): Served {

@@ -253,6 +253,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   private onControlFrame(frame: Frame): void {
     const { type, callId } = frame
     if (type === FrameType.bind) this.callee.methods.onBind(frame)
+    else if (type === FrameType.described) this.caller.methods.onDescribed(frame)
     else if (type === FrameType.grant) this.peerGrants.onGrant(frame)
     else if (type === FrameType.revoke) this.peerGrants.onRevoke(callId)
     else if (type === FrameType.revoked) this.grants.onRevoked(callId)

@@ -91,12 +91,13 @@ class StandaloneSink implements MessageSink {
   message: Uint8Array = noMemory.bytes
 
   reserve(bytes: number): number {
-    this.memory = new ByteView(Buffer.allocUnsafe(bytes))
+    this.memory = new ByteView(Buffer.allocUnsafeSlow(bytes))
     return 0
   }
 
   commit(end: number): void {
-    this.message = copyBytes(this.memory, 0, end)
+    const { bytes } = this.memory
+    this.message = end === bytes.length ? new Uint8Array(bytes.buffer) : copyBytes(this.memory, 0, end)
   }
 
   commitParts(parts: Uint8Array[]): void {

@@ -30,6 +30,8 @@ export interface Encoding {
    * Throws an RpcError that names the first field in which the two cannot be reconciled.
    */
   adaptTo?(description: unknown): Encoding
+  /** Throws in the same way unless the described schema can read what this one encodes. */
+  checkReader?(description: unknown): void
 }
 
 export interface MessageSink {
@@ -40,6 +42,8 @@ export interface MessageSink {
   /** Returns the offset in `memory` of room for up to `bytes`. An upper bound will do; nothing is aligned. */
   reserve(bytes: number): number
   commit(end: number): void
+  /** Asked when a value has rows. A sink that agrees before it knows its peer must be ready to use `withoutTables`. */
+  acceptTables?(): boolean
   /** Takes a message in pieces. Those up to `borrowAboveBytes` must never change again; larger ones are borrowed. */
   commitParts(parts: Uint8Array[]): void
   /** After `commitParts`: the message's spans, in the order in which it names them. Missing where none can travel. */

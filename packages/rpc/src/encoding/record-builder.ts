@@ -35,7 +35,7 @@ export function isOrdinaryKey(key: string): boolean {
   return key.length <= maxHashedLength && !startsWithDigit(key) && !(key in Object.prototype)
 }
 
-function startsWithDigit(key: string): boolean {
+export function startsWithDigit(key: string): boolean {
   return key.length > 0 && (key.charCodeAt(0) - 0x30) >>> 0 < 10
 }
 

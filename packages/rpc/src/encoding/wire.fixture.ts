@@ -59,8 +59,11 @@ export const source = {
     new TestRegion(memory.view.getUint8(offset + regionReferenceBytes - 1)),
 }
 
-export function encode(encoding: Pick<Encoding, 'encode'>, value: unknown) {
-  const sink = new TestSink()
+export class TableSink extends TestSink {
+  acceptTables = () => true
+}
+
+export function encode(encoding: Pick<Encoding, 'encode'>, value: unknown, sink = new TestSink()) {
   encoding.encode(value, sink)
   return sink.message
 }

@@ -1,6 +1,7 @@
 import { ByteView, keepOutOfLogs, noMemory, RpcError, type Span } from '@rdma-rpc/core'
 import { totalBytes } from '../encoding/binary.js'
 import { borrowAboveBytes, type Encoding, type MessageSink } from '../encoding/encoding.js'
+import { withoutTables } from '../encoding/index.js'
 
 export type Encoder = Pick<Encoding, 'encode'>
 
@@ -38,6 +39,8 @@ export class Encoded implements MessageSink {
   /** A body that was written in one piece lies here, from `start` on. Any other is in `pieces`. */
   memory = noMemory
   private start = 0
+  /** True if it may hold tables, and then the same body without them once a peer has needed that. */
+  plainForm: Encoded | true | undefined
   private pieces: readonly Uint8Array[] | undefined
 
   constructor(readonly maxDepth = 0) {}
@@ -97,6 +100,24 @@ export class Encoded implements MessageSink {
     this.byteLength = totalBytes(parts)
   }
 
+  acceptTables(): boolean {
+    this.plainForm = true
+    return true
+  }
+
+  /** For a peer that takes no tables. All such peers of a topic share the work. */
+  withoutTables(): Encoded {
+    if (this.plainForm !== true) return this.plainForm ?? this
+    const [first, ...rest] = this.parts as [Uint8Array, ...Uint8Array[]]
+    const head = withoutTables(first)
+    const plain = Encoded.of([head, ...rest], this.home)
+    // Not the sum of the parts, so that it still shows if a borrowed one has been detached.
+    plain.byteLength = this.byteLength - first.length + head.length
+    plain.spans = this.spans
+    this.plainForm = plain
+    return plain
+  }
+
   attachSpans(spans: readonly Span[]): void {
     this.spans = spans
   }
@@ -128,7 +149,9 @@ export function withoutBorrowing(encoded: Encoded): Encoded {
     )
   }
   if (encoded.byteLength <= borrowAboveBytes) return encoded
-  return Encoded.of(copyBorrowed(encoded.parts), encoded.home)
+  const copy = Encoded.of(copyBorrowed(encoded.parts), encoded.home)
+  if (encoded.plainForm !== undefined) copy.acceptTables()
+  return copy
 }
 
 export function copyBorrowed(parts: readonly Uint8Array[]): Uint8Array[] {

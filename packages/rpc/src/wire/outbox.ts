@@ -124,7 +124,7 @@ export class Outbox implements MessageSink {
     prefix?: Encoded,
   ): Message | undefined {
     const prefixBytes = prefix === undefined ? 0 : prefix.byteLength
-    let body = value instanceof Encoded ? value : this.encode(encoder, value, prefixBytes)
+    let body = value instanceof Encoded ? this.formOf(value) : this.encode(encoder, value, prefixBytes)
     // Only now, as encoding can run a getter that makes a call of its own.
     const mustWait = this.backlog.holdsUp(type, callId)
     if (body === undefined && (mustWait || this.end - this.start > this.maxMessageBytes)) body = this.takeFromLink()
@@ -163,10 +163,11 @@ export class Outbox implements MessageSink {
   check(body: Encoded): void {
     if (body.home !== undefined && body.home !== this) throw foreignRegion()
     if (body.spans !== undefined && !this.owner.terms.features.has('spans')) throw takesNoSpans()
-    if (body.byteLength <= this.maxMessageBytes) return
+    const { byteLength } = this.formOf(body)
+    if (byteLength <= this.maxMessageBytes) return
     throw new RpcError(
       'RESOURCE_EXHAUSTED',
-      `A message of ${formatBytes(body.byteLength)} is over the limit of ${formatBytes(this.maxMessageBytes)}. Raise maxMessageBytes on both ends, or send it as a stream.`,
+      `A message of ${formatBytes(byteLength)} is over the limit of ${formatBytes(this.maxMessageBytes)}. Raise maxMessageBytes on both ends, or send it as a stream.`,
     )
   }
 
@@ -237,6 +238,10 @@ export class Outbox implements MessageSink {
     this.outside = Encoded.of(parts)
   }
 
+  acceptTables(): boolean {
+    return this.owner.terms.features.has('tables')
+  }
+
   attachSpans(spans: readonly Span[]): void {
     this.outside?.attachSpans(spans)
   }
@@ -260,6 +265,10 @@ export class Outbox implements MessageSink {
     this.outside = undefined
     this.memory = noMemory
     return outside
+  }
+
+  private formOf(captured: Encoded): Encoded {
+    return captured.plainForm === undefined || this.acceptTables() ? captured : captured.withoutTables()
   }
 
   private takeFromLink(): Encoded {

@@ -25,6 +25,7 @@ export const Kind = {
   buffer: 13,
   span: 14,
   firstTypedArray: 16,
+  table: 32,
 } as const
 
 /** In the order of their kinds, from `Kind.firstTypedArray`. */

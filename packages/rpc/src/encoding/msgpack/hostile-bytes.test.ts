@@ -98,13 +98,17 @@ describe('fuzzing', () => {
   })
 
   it('random side tables', () => {
-    const leaves = fc.oneof(fc.nat(28), fc.constantFrom(null, 'a', 'length', '__proto__', 'constructor', 32))
+    const leaves = fc.oneof(
+      fc.nat(28),
+      fc.constant(Kind.table),
+      fc.constantFrom(null, 'a', 'b', 'length', '__proto__', 'constructor', 32),
+    )
     const { tree } = fc.letrec((tie) => ({
       tree: fc.oneof(
         { maxDepth: 3 },
         leaves,
         fc.array(tie('tree'), { maxLength: 5 }),
-        fc.record({ a: tie('tree') }, { noNullPrototype: true }),
+        fc.record({ a: tie('tree'), b: tie('tree') }, { noNullPrototype: true }),
       ),
     }))
     fc.assert(

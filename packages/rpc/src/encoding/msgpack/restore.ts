@@ -4,6 +4,7 @@ import { malformed } from '../faults.js'
 import { RecordBuilder } from '../record-builder.js'
 import { checkSpread } from './collisions.js'
 import { Kind, sideAlignment, typedArrayNames, typedArrays } from './format.js'
+import { rowsOf } from './table.js'
 
 const misfit = () => malformed('its side table does not fit its body')
 
@@ -22,8 +23,13 @@ export class Restorer {
     return value
   }
 
+  private count(objects: number): void {
+    this.objects += objects
+    if (this.objects > maxObjects) throw tooManyValues()
+  }
+
   private apply(plain: unknown, patch: unknown): unknown {
-    if (++this.objects > maxObjects) throw tooManyValues()
+    this.count(1)
     if (typeof patch === 'number') return this.leaf(plain, patch)
     if (!Array.isArray(patch) || patch.length % 2 === 0) throw misfit()
     for (let index = 1; index < patch.length; index += 2) {
@@ -31,6 +37,7 @@ export class Restorer {
       if (!hasChild(plain, key)) throw misfit()
       plain[key as string] = this.apply(plain[key as string], patch[index + 1])
     }
+    if (patch[0] === Kind.table) return rowsOf(plain, (rows) => this.count(rows))
     return patch[0] === Kind.asItIs ? plain : this.container(plain, patch[0])
   }
 

@@ -16,6 +16,10 @@ import {
   sideTableMark,
   viewKinds,
 } from './format.js'
+import { estimateCells, minRows } from './table.js'
+
+/** From here on rows are quicker as a table, even if they would fit. */
+const minTableCells = 96
 
 /** For a message up to this size, copying it for msgpackr would cost more than writing it. */
 export const smallMessageBytes = 2048
@@ -30,7 +34,8 @@ const bodyStart = sideHeaderBytes + 1
 // Getters run while a value is read, and may make calls of their own, so the send buffer is reserved only afterwards.
 const scratch = new ByteView(Buffer.alloc(smallMessageBytes + slackBytes))
 const { bytes, view } = scratch
-let busy = false
+/** Undefined unless a message is being written. */
+let currentSink: MessageSink | undefined
 /** Of the value that was written last, until its container takes it. */
 let patch: Patch | undefined
 let binaries: BinaryWriter | undefined
@@ -39,8 +44,8 @@ const isOwn = Object.prototype.hasOwnProperty
 
 /** Sends a small value in one pass, as the very bytes that the general path writes. Returns false for anything else. */
 export function writeSmall(value: unknown, sink: MessageSink): boolean {
-  if (busy) return false
-  busy = true
+  if (currentSink !== undefined) return false
+  currentSink = sink
   patch = undefined
   try {
     let end = writeValue(value, bodyStart, sink.maxDepth)
@@ -52,7 +57,7 @@ export function writeSmall(value: unknown, sink: MessageSink): boolean {
     return true
   } finally {
     binaries = undefined
-    busy = false
+    currentSink = undefined
   }
 }
 
@@ -179,6 +184,7 @@ function writeLongString(text: string, at: number): number {
 function writeArray(array: unknown[], start: number, depthLeft: number): number {
   const { length } = array
   if (start + length > smallMessageBytes) return declined
+  if (length >= minRows && estimateCells(array) >= minTableCells && currentSink?.acceptTables?.()) return declined
   let at = length < 0x10 ? writeByte(0x90 | length, start) : write16(0xdc, length, start)
   let list: PatchList | undefined
   for (let index = 0; index < length && at !== declined; index++) {

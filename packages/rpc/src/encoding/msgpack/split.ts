@@ -16,6 +16,7 @@ import {
   typedArrayNames,
   viewKinds,
 } from './format.js'
+import { type Columns, columnsOf, minRows } from './table.js'
 
 export interface SplitValue {
   /** A copy in which all is plain data, so that msgpackr runs no getter and meets nothing that it would change. */
@@ -28,23 +29,31 @@ export interface SplitValue {
 
 export type PathMapping = (path: readonly PropertyKey[]) => readonly PropertyKey[]
 
-/** For a value that stands for parts of another. */
 export interface SplitOptions {
   readonly maxDepth: number
-  /** Gives the path that an error shows. */
+  acceptTables?(): boolean
+  /** For a value that stands for parts of another: gives the path that an error shows. */
   readonly locate?: PathMapping | undefined
 }
 
 /** The one walk that parts a value into plain data and the rest, or refuses it. */
 export function split(value: unknown, sink: MessageSink, options: SplitOptions = sink): SplitValue {
   const walk = new Walk(sink, options)
-  const body = walk.visit(value)
+  let body: unknown
+  try {
+    body = walk.visit(value)
+  } catch (thrown) {
+    // Within a table a path names the key before the row, so the error comes from a walk without tables.
+    if (!walk.hasTables || !(thrown instanceof RpcError)) throw thrown
+    return split(value, sink, { maxDepth: options.maxDepth })
+  }
   return { body, patch: walk.patch, binaries: walk.binaries }
 }
 
 class Walk {
   /** Of the value that was visited last. */
   patch: Patch | undefined
+  hasTables = false
   readonly binaries = new BinaryWriter()
   // The containers that are open, and the step taken in each.
   private readonly ancestors: object[] = []
@@ -74,7 +83,7 @@ class Walk {
   private visitObject(value: object): unknown {
     const prototype = Object.getPrototypeOf(value)
     if (prototype === Object.prototype && !Array.isArray(value)) return this.record(value)
-    if (prototype === Array.prototype && Array.isArray(value)) return this.list(value, Kind.asItIs, value)
+    if (prototype === Array.prototype && Array.isArray(value)) return this.array(value, false)
     if (prototype === null) return this.list(value, Kind.bareObject, Object.entries(value).flat())
     if (value instanceof TravelsByReference || isSpan(value)) return this.reference(value)
     if (ArrayBuffer.isView(value)) {
@@ -116,15 +125,41 @@ class Walk {
     return copy
   }
 
+  private array(items: unknown[], isOurs: boolean): unknown {
+    const mayBeTable = items.length >= minRows && typeof items[0] === 'object' && this.options.acceptTables?.() === true
+    const columns = mayBeTable ? columnsOf(items) : undefined
+    if (columns !== undefined) return this.table(items, columns)
+    return this.list(items, Kind.asItIs, items, isOurs ? items : undefined)
+  }
+
+  private table(rows: unknown[], columns: Columns): Columns {
+    this.hasTables = true
+    const keys = Object.keys(columns)
+    // The limits are those of the rows, which the table becomes again for a peer that takes none.
+    this.objects += rows.length
+    this.enter(rows, (keys.length + 1) * (rows.length + 2))
+    const patch: PatchList = [Kind.table]
+    for (const key of keys) {
+      columns[key] = this.array(columns[key] as unknown[], true) as unknown[]
+      if (this.patch !== undefined) patch.push(key, this.patch)
+    }
+    this.leave(patch)
+    return columns
+  }
+
   /** `items` is what stands for the container: its members, or its keys and values in turn. */
-  private list(container: object, kind: number, items: readonly unknown[]): unknown[] {
+  private list(container: object, kind: number, items: readonly unknown[], target?: unknown[]): unknown[] {
     const { length } = items
     const level = this.enter(container, length)
     const named = kind === Kind.object || kind === Kind.bareObject || kind === Kind.map
-    const copy = new Array<unknown>(length)
+    const copy = target ?? new Array<unknown>(length)
     let patch: PatchList | undefined = kind === Kind.asItIs ? undefined : [kind]
     for (let index = 0; index < length; index++) {
       const item = items[index]
+      if (isPlainScalar(item)) {
+        copy[index] = item
+        continue
+      }
       this.steps[level] = named ? entryStep(items, index) : index
       if (item === undefined && !(index in items)) throw this.refuse('it is a hole in an array. Fill the array first.')
       copy[index] = this.visit(item)
@@ -215,6 +250,12 @@ class Walk {
     const path = this.steps.slice(0, level)
     return this.options.locate?.(path) ?? path
   }
+}
+
+/** Most members of an array are, and need no visit. */
+function isPlainScalar(item: unknown): boolean {
+  if (typeof item === 'string') return isPlainText(item)
+  return typeof item === 'number' ? !Object.is(item, -0) : typeof item === 'boolean'
 }
 
 /** An entry is named by its key where that can be printed, and otherwise by its position. */

@@ -1,6 +1,6 @@
 // The two layouts as a plan's reader sees them. Each length is read once and then checked, so bytes that a peer changes
 // meanwhile do no harm.
-import type { ByteView } from '@rdma-rpc/core'
+import { type ByteView, isBlock, isRecord } from '@rdma-rpc/core'
 import { type ArrayKind, paddingAfter } from '../binary.js'
 import { BinaryReader } from '../binary-section.js'
 import type { MessageSource } from '../encoding.js'
@@ -171,6 +171,7 @@ export class RecordCursor implements Cursor {
     this.empty()
     const value = this.sideValues[this.nextSide++]
     if (this.nextSide > this.sideValues.length || !type.accepts(value)) throw badSideValues()
+    if (type.isDropped) releaseBlocksIn(value)
     return value
   }
 
@@ -193,6 +194,14 @@ function readSideValues(
   const values = readValue(memory, sideStart, end, owned, source, source.maxDepth + 1)
   if (!Array.isArray(values)) throw badSideValues()
   return values
+}
+
+/** The program never sees these blocks, so it could not release them. */
+function releaseBlocksIn(value: unknown): void {
+  if (isBlock(value)) value.release()
+  else if (Array.isArray(value) || value instanceof Set || value instanceof Map) {
+    for (const member of value) releaseBlocksIn(member)
+  } else if (isRecord(value)) releaseBlocksIn(Object.values(value))
 }
 
 function badSideValues(): Error {

@@ -28,6 +28,8 @@ export interface TextType extends NamedType {
 /** Its values travel after the record, as `value()` carries them. */
 export interface SideType extends NamedType {
   readonly kind: 'side'
+  /** In a plan: the reader's schema lacks the field. */
+  readonly isDropped?: true
   /** For a typed array. */
   readonly array?: ArrayKind<ArrayBufferView> | undefined
 }

@@ -57,7 +57,7 @@ export function planFor(written: Type, wanted: Type | undefined, path: Path = []
       return written
     case 'side':
       if (wanted !== undefined && (wanted as SideType).name !== written.name) throw mismatch(path, written, wanted)
-      return written
+      return wanted === undefined ? { ...written, isDropped: true } : written
     case 'struct':
       return planStruct(written, wanted as StructType | undefined, path)
     case 'enum': {

@@ -48,6 +48,10 @@ export class SchemaEncoding implements BuiltInEncoding {
     return adapted
   }
 
+  checkReader(description: unknown): void {
+    planFor(this.type, parseDescription(description))
+  }
+
   private adapt(id: string, written: Type): Encoding {
     const plan = planFor(written, this.type)
     const interpret = interpretedDecoder(written, plan)

@@ -1,0 +1,92 @@
+// The two ends of a method may have different schemas. Each writes its own, and describes it once on the connection.
+import { type Frame, formatBytes, messageOf, RpcError } from '@rdma-rpc/core'
+import type { MethodSpec, PayloadSpec, Signature } from '../contract/method-spec.js'
+import type { Encoding } from '../encoding/index.js'
+import type { Fields } from '../wire/fields.js'
+
+/** Of the frames whose descriptions one connection keeps. It bounds what is planned and compiled for a peer too. */
+const maxDescriptionBytes = 256 * 1024
+
+/** A peer's descriptions, as they came. An error stands for one that was over the limit. */
+export interface Described {
+  readonly input?: unknown
+  readonly output?: unknown
+}
+
+/** What a `bind` adds to the signature, for a peer that has the feature. */
+export function schemaFields({ input, output }: MethodSpec): object {
+  const inputSchema = input.encoding.description
+  const outputSchema = output.encoding.description
+  return { ...(inputSchema && { inputSchema }), ...(outputSchema && { outputSchema }) }
+}
+
+export class DescriptionQuota {
+  private bytes = 0
+
+  take(frame: Frame, fields: Fields): Described | undefined {
+    const [hasInput, hasOutput] = [fields.has('inputSchema'), fields.has('outputSchema')]
+    if (!hasInput && !hasOutput) return undefined
+    const fits = this.bytes + frame.length <= maxDescriptionBytes
+    if (fits) this.bytes += frame.length
+    const read = (key: string): unknown => (fits ? fields.get(key, Array.isArray) : overQuota)
+    return { input: hasInput ? read('inputSchema') : undefined, output: hasOutput ? read('outputSchema') : undefined }
+  }
+}
+
+const overQuota = new RpcError(
+  'RESOURCE_EXHAUSTED',
+  `One connection adapts to at most ${formatBytes(maxDescriptionBytes)} of schemas. Bring the two contracts closer together.`,
+)
+
+/** The handler checks both directions, so that it never runs for a caller that could not read its answer. */
+export function reconcile(
+  spec: MethodSpec,
+  theirs: Signature,
+  described: Described | undefined,
+): PayloadSpec | RpcError {
+  const { name, signature, input, output } = spec
+  try {
+    if (theirs.output !== signature.output) output.encoding.checkReader?.(usable(described?.output))
+  } catch (cause) {
+    return differs(`The output of ${name}`, cause)
+  }
+  return theirs.input === signature.input ? input : adapt(input, described?.input, `The input of ${name}`)
+}
+
+/** Only for a payload that is a schema. */
+export function adapt(own: PayloadSpec, description: unknown, what: string): PayloadSpec | RpcError {
+  try {
+    return { ...own, encoding: own.encoding.adaptTo?.(usable(description)) ?? own.encoding }
+  } catch (cause) {
+    return differs(what, cause)
+  }
+}
+
+/** The caller's view of an output. The handler describes its own before its first answer, and only if that differs. */
+export function outputAsDescribed(own: PayloadSpec, described: () => Described | undefined): PayloadSpec {
+  if (own.encoding.description === undefined) return own
+  let adapted: Encoding | undefined
+  const resolve = (): Encoding => {
+    const description = described()?.output
+    return description === undefined ? own.encoding : (own.encoding.adaptTo?.(usable(description)) as Encoding)
+  }
+  const encoding: Encoding = {
+    id: own.encoding.id,
+    encode: (value, sink) => own.encoding.encode(value, sink),
+    decode(memory, start, end, owned, source) {
+      adapted ??= resolve()
+      return adapted.decode(memory, start, end, owned, source)
+    },
+  }
+  return { ...own, encoding }
+}
+
+function usable(description: unknown): unknown {
+  if (description === overQuota) throw overQuota
+  return description
+}
+
+function differs(what: string, cause: unknown): RpcError {
+  const code = cause instanceof RpcError && cause.code === 'RESOURCE_EXHAUSTED' ? cause.code : 'FAILED_PRECONDITION'
+  return new RpcError(code, `${what} differs between the ends: ${messageOf(cause)}`)
+}
