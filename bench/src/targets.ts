@@ -1,4 +1,5 @@
 // The speed that the project holds itself to.
+import { NOMINAL_CAPACITY } from './load/jobs.js'
 import type { Place, Relation, Target } from './report/verdicts.js'
 import { KiB, MiB, type Unit } from './scenarios/scenario.js'
 
@@ -49,6 +50,13 @@ const features = [
   overPlain('balanced call with retries: rate', 'shm-balanced', 'depth 128', ['at least', 0.8]),
 ]
 
+// biome-ignore format: a table, one target a line
+const overloaded = ['compute', 'await'].flatMap((kind) => [
+  absolute(`shm, handlers ${kind}: successes at 2 × capacity`, 'overload', [`shm-jobs-${kind}`, '2 ×'], ['at least', 0.7 * NOMINAL_CAPACITY], '/s'),
+  absolute(`shm, handlers ${kind}: successes at 10 × capacity`, 'overload', [`shm-jobs-${kind}`, '10 ×'], ['at least', 0.7 * NOMINAL_CAPACITY], '/s'),
+  absolute(`shm, handlers ${kind}: back to normal latency`, 'overload', [`shm-jobs-${kind}`, 'longest recovery'], ['under', 1e6], 'µs'),
+])
+
 const granted = (label: string, id: string) =>
   ratio(
     `${label} grant, write, revoke ÷ bare write`,
@@ -87,4 +95,4 @@ const softRoce = [
   absolute('Soft-RoCE transfer with a correct checksum', 'large-transfer', ['rdma-value', 'verified'], ['at least', 256 * MiB], 'B'),
 ].map((target) => ({ ...target, softRoce: true }))
 
-export const targets: readonly Target[] = [...calls, ...features, ...bulk, ...softRoce]
+export const targets: readonly Target[] = [...calls, ...features, ...overloaded, ...bulk, ...softRoce]

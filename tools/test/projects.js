@@ -24,6 +24,7 @@ const COMPATIBILITY = 'test/compatibility/**/*.test.js'
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
 const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,processes,sizes}',
+  'load/{memory-budget,shedding}',
   'endpoints/{backoff,balancing,fairness,keepalive,reconnect,restarts}',
   'memory/{spans-ended,transfers-delayed,transfers-ended}',
   'streams/{cancellation,flow-control,interleavings}',

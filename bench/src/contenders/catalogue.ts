@@ -59,6 +59,13 @@ const featureSets: readonly Listing[] = (
   },
 }))
 
+const jobServers: readonly Listing[] = (['shm', 'tcp'] as const).map((link) => ({
+  id: `${link}-jobs`,
+  name: 'rdma-rpc',
+  link,
+  load: async () => (await import('./rdma-rpc-jobs.js')).rdmaRpcJobs(link),
+}))
+
 /** What the RDMA link is compared with. */
 const besideRdma: readonly Listing[] = [
   {
@@ -76,7 +83,7 @@ const besideRdma: readonly Listing[] = [
   },
 ]
 
-export const catalogue = [...libraries, ...featureSets, ...besideRdma]
+export const catalogue = [...libraries, ...jobServers, ...featureSets, ...besideRdma]
 
 export const everyFeatureSet = featureSets.map(({ id }) => id)
 export const everyValue = transports.map((link) => `${link}-value`)

@@ -1,3 +1,4 @@
+import type { SendJob } from '../load/jobs.js'
 import type { Entry } from '../load/payloads.js'
 
 /** One library, set up to do the benchmark's work. Its two halves run in separate processes. */
@@ -15,6 +16,7 @@ export interface Service {
 /** One connection. A library implements the operations that it is compared on. */
 export interface Session {
   echo(entry: Entry): Promise<Entry>
+  job?: SendJob
   echoBytes?(bytes: Uint8Array): Promise<Uint8Array>
   /** Resolves to the server's `digest` of the values. */
   upload?(values: Float32Array): Promise<number>

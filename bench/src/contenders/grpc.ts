@@ -9,6 +9,7 @@ import {
   Server,
   ServerCredentials,
 } from '@grpc/grpc-js'
+import { createWorker, type JobKind } from '../load/jobs.js'
 import { asBytes, digest, type Entry, entry } from '../load/payloads.js'
 import type { Contender } from './contender.js'
 import { joinHostPort } from './host-port.js'
@@ -40,11 +41,17 @@ function define<In, Out>(name: string, changes: Partial<MethodDefinition<In, Out
 
 const methods = {
   echo: define<Entry, Entry>('Echo'),
+  job: define<JobKind, true>('Job'),
   upload: define<Buffer, number>('Upload', { requestSerialize: (raw) => raw, requestDeserialize: (raw) => raw }),
   entries: define<number, Entry>('Entries', { responseStream: true }),
 }
 
 const echo: handleUnaryCall<Entry, Entry> = (call, reply) => reply(null, call.request)
+const work = createWorker()
+const job: handleUnaryCall<JobKind, true> = async (call, reply) => {
+  await work(call.request, () => !call.cancelled && Date.now() < Number(call.getDeadline()))
+  reply(null, true)
+}
 const upload: handleUnaryCall<Buffer, number> = (call, reply) => reply(null, digest(call.request))
 const entries: handleServerStreamingCall<number, Entry> = async (call) => {
   for (let index = 0; index < call.request; index++) if (!call.write(entry(index))) await once(call, 'drain')
@@ -54,7 +61,7 @@ const entries: handleServerStreamingCall<number, Entry> = async (call) => {
 export const grpc: Contender = {
   async serve(host) {
     const server = new Server(options)
-    server.addService(methods, { echo, upload, entries })
+    server.addService(methods, { echo, job, upload, entries })
     const port = await promisify(server.bindAsync.bind(server))(
       joinHostPort(host, 0),
       ServerCredentials.createInsecure(),
@@ -65,18 +72,24 @@ export const grpc: Contender = {
   async connect(address) {
     const client = new Client(address, credentials.createInsecure(), options)
     await promisify(client.waitForReady.bind(client))(Date.now() + 60_000)
-    const call = <In, Out>(method: MethodDefinition<In, Out>, argument: In) =>
+    const call = <In, Out>(method: MethodDefinition<In, Out>, argument: In, deadline = Infinity) =>
       new Promise<Out>((resolve, reject) => {
         client.makeUnaryRequest(
           method.path,
           method.requestSerialize,
           method.responseDeserialize,
           argument,
+          { deadline },
           (error, out) => (error ? reject(error) : resolve(out as Out)),
         )
       })
     return {
       echo: (sent) => call(methods.echo, sent),
+      job: (kind, timeoutMs) =>
+        call(methods.job, kind, Date.now() + timeoutMs).then(
+          () => true,
+          () => false,
+        ),
       upload: (values) => call(methods.upload, asBytes(values)),
       async stream(count, onEntry) {
         const { path, requestSerialize, responseDeserialize } = methods.entries

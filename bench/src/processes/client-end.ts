@@ -1,4 +1,5 @@
 import type { Contender, Session } from '../contenders/contender.js'
+import { type JobKind, type OfferOutcome, offerJobs } from '../load/jobs.js'
 import { besideLoop, closedLoop, openLoop, pipelinedLoop, type Timing } from '../load/loops.js'
 import { createWorkload, echo, type Work, type Workload } from '../load/workloads.js'
 import { createVitals } from './vitals.js'
@@ -49,6 +50,12 @@ export function createClientEnd(load: () => Promise<Contender>) {
         case 'beside':
           return besideLoop(workload, echo(first()), loop.perSecond)
       }
+    },
+
+    offerJobs(kind: JobKind, perSecond: number, durationMs: number): Promise<OfferOutcome> {
+      const { job } = first()
+      if (!job) throw new Error('This contender runs no jobs.')
+      return offerJobs(job, kind, perSecond, durationMs)
     },
 
     async verify(): Promise<void> {

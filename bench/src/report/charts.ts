@@ -1,5 +1,7 @@
+import { drawOverload } from './overload-chart.js'
 import { formatQuantity } from './quantity.js'
 import type { Report } from './report.js'
+import { card, MARGIN, TOP, text } from './svg.js'
 
 const CHARTS = [
   { scenario: 'latency', column: 'p50', title: 'Round trip of a small call, p50', better: 'lower' },
@@ -10,18 +12,9 @@ const CHARTS = [
   { scenario: 'verbs', column: 'p50 round trip', title: 'Round trip of 64 bytes, p50', better: 'lower' },
 ] as const
 
-const [WIDTH, MARGIN, LINK_X, BAR_X, BAR_WIDTH, TOP, ROW_HEIGHT] = [760, 20, 160, 310, 350, 68, 28]
+const [LINK_X, BAR_X, BAR_WIDTH, ROW_HEIGHT] = [160, 310, 350, 28]
 
-// The chart brings its own background, so it stays readable where the page's theme is not the system's.
-const STYLE = `
-  text { font: 13px system-ui, sans-serif; fill: #1f2328 }
-  .title { font-size: 16px; font-weight: bold } .quiet { fill: #59636e } .small { font-size: 11px }
-  .card { fill: #ffffff; stroke: #d1d9e0 } .ours { fill: #0969da } .other { fill: #8c959f }
-  @media (prefers-color-scheme: dark) {
-    text { fill: #f0f6fc } .quiet { fill: #9198a1 } .card { fill: #0d1117; stroke: #3d444d } .ours { fill: #4493f8 }
-  }`
-
-/** SVG bar charts by file name, for the scenarios that ran. Every bar names its link. */
+/** SVG charts by file name, for the scenarios that ran. Every bar names its link. */
 export function drawCharts({ tables, setting }: Pick<Report, 'tables' | 'setting'>): Map<string, string> {
   const files = new Map<string, string>()
   for (const { scenario, column, title, better } of CHARTS) {
@@ -43,26 +36,10 @@ export function drawCharts({ tables, setting }: Pick<Report, 'tables' | 'setting
         text(BAR_X + width + 8, y + 14, formatQuantity(median, unit)),
       ]
     })
-    const svg = [
-      `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">`,
-      `<title>${escapeXml(title)}</title>`,
-      `<style>${STYLE}\n</style>`,
-      `<rect class="card" x="0.5" y="0.5" width="${WIDTH - 1}" height="${height - 1}" rx="8"/>`,
-      text(MARGIN, 30, title, 'title'),
-      text(MARGIN, 50, `Server and client in separate processes; ${better} is better`, 'quiet'),
-      ...rows,
-      text(MARGIN, height - 14, setting.machine, 'quiet small'),
-      '</svg>\n',
-    ]
-    files.set(`${scenario}.svg`, svg.join('\n'))
+    const subtitle = `Server and client in separate processes; ${better} is better`
+    files.set(`${scenario}.svg`, card(title, subtitle, setting.machine, height, rows))
   }
+  const overload = tables.find((table) => table.scenario === 'overload')
+  if (overload?.rows.length) files.set('overload.svg', drawOverload(overload, setting))
   return files
-}
-
-function text(x: number, y: number, content: string, classes?: string): string {
-  return `<text x="${x}" y="${y}"${classes ? ` class="${classes}"` : ''}>${escapeXml(content)}</text>`
-}
-
-function escapeXml(content: string): string {
-  return content.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`)
 }

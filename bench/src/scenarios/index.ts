@@ -7,6 +7,7 @@ import { largeTransfer } from './large-transfer.js'
 import { latency } from './latency.js'
 import { oneCore } from './one-core.js'
 import { openLoop } from './open-loop.js'
+import { overload } from './overload.js'
 import { production } from './production.js'
 import { rate } from './rate.js'
 import { readWrite } from './read-write.js'
@@ -22,6 +23,7 @@ export const scenarios: readonly Scenario[] = [
   latency,
   production,
   openLoop,
+  overload,
   timers,
   idle,
   oneCore,
