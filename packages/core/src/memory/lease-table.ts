@@ -1,6 +1,6 @@
-import { setImmediate as nextTurn } from 'node:timers/promises'
 import { formatBytes } from '../errors.js'
 import type { Logger } from '../logger.js'
+import { nextTurn } from '../timers.js'
 import { BlockContents, PoolBlock } from './block.js'
 import { Lease, type LeaseOwner } from './lease.js'
 import type { BlockMemory, ForeignMemory, PoolMemory } from './pool-memory.js'

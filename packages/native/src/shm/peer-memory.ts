@@ -1,10 +1,10 @@
-import { performance } from 'node:perf_hooks'
 import {
   type Direction,
   type Extent,
   type ForeignMemory,
   type LinkStats,
   type MaybePromise,
+  performance,
   protocolError,
   type RemoteKey,
   RpcError,
