@@ -76,6 +76,8 @@ export interface ServerOptions<Auth = undefined> extends EndpointOptions<Auth> {
   tls?: TlsOptions
   /** Lets authenticated clients list the services, as the `rdma-rpc` command does. Default true. */
   reflection?: boolean
+  /** Lets authenticated clients watch its rates, errors, latency and memory, as `rdma-rpc top` does. Default false. */
+  monitor?: boolean
   /** Default 10,000. */
   maxConnections?: number
   /** Clients that have connected, but not finished the handshake. Default 2,048. */

@@ -142,6 +142,15 @@ export class Callee {
     if (callId === 0) onewayWindow.consume(onewayWindow.arrive(frame))
     counts.calls++
     counts.end(true)
+    if (counts.observer !== undefined) {
+      // A peer chooses the names of unknown methods, so they share one.
+      const method = this.methods.get(frame.methodId)
+      counts.observer.onServed(
+        method instanceof Refusal ? '(unknown)' : method.spec.name,
+        refusal.error.code,
+        undefined,
+      )
+    }
     refusal.send(this.host, callId)
   }
 }

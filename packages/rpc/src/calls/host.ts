@@ -1,14 +1,21 @@
-import type { Logger, PoolIntake } from '@rdma-rpc/core'
+import type { Code, Logger, PoolIntake } from '@rdma-rpc/core'
 import type { Peer } from '../api/peer.js'
 import type { MessageSource } from '../encoding/index.js'
 import type { StreamHost } from '../streams/host.js'
 import type { MiddlewareChain } from './middleware.js'
+
+export interface CallObserver {
+  /** `elapsedMs` is undefined for a call that was refused, or that arrived before there was an observer. */
+  onServed(method: string, code: Code | undefined, elapsedMs: number | undefined): void
+}
 
 /** Of the calls that an endpoint has made and served. */
 export class CallCounts {
   calls = 0
   endedCalls = 0
   failedCalls = 0
+  /** Set only while somebody watches, since it makes each call read the clock. */
+  observer: CallObserver | undefined
 
   end(failed: boolean): void {
     this.endedCalls++

@@ -30,6 +30,7 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
   deadline = Infinity
   watchIndex = -1
   isListed = false
+  arrivedAt: number | undefined
   readonly host: CallHost
   private readonly prefix: CallPrefix | undefined
   private sentMetadata: Metadata | undefined
@@ -319,7 +320,7 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
     this.frame = undefined
     this.waitingReply?.drop()
     this.place?.leave()
-    running.onEnded(this, error !== undefined)
+    running.onEnded(this, error)
     if (this.handlerIsPending) running.abandonedHandlers++
     else this.release(isCancelled)
     this.streams?.close(error ?? this.hasEnded())

@@ -21,6 +21,8 @@ export interface RunningCall extends Expiring {
   readonly heldBytes: number
   /** Whether it has outlasted the reading of its frame. One that does not enters no table, timer or budget. */
   isListed: boolean
+  /** Set only while calls are observed. */
+  arrivedAt: number | undefined
   follow(follower: Follower): unknown
   onFrame(frame: Frame): void
   onConnectionLost(error: RpcError): void
@@ -89,9 +91,11 @@ export class RunningCalls {
     return turn
   }
 
-  onArrived({ id }: RunningCall): void {
-    this.host.endpoint.counts.calls++
-    if (id === 0) this.oneways++
+  onArrived(call: RunningCall): void {
+    const { counts } = this.host.endpoint
+    counts.calls++
+    if (counts.observer !== undefined) call.arrivedAt = performance.now()
+    if (call.id === 0) this.oneways++
     else this.calls++
   }
 
@@ -106,10 +110,12 @@ export class RunningCalls {
     if (closedBy !== undefined) call.onConnectionLost(closedBy)
   }
 
-  onEnded(call: RunningCall, failed: boolean): void {
+  onEnded(call: RunningCall, error: RpcError | undefined): void {
+    const { counts } = this.host.endpoint
     if (call.id === 0) this.oneways--
     else this.calls--
-    this.host.endpoint.counts.end(failed)
+    counts.end(error !== undefined)
+    counts.observer?.onServed(call.spec.name, error?.code, call.arrivedAt && performance.now() - call.arrivedAt)
     this.host.noteProgress()
     if (!call.isListed) return
     unwatchDeadline(call)

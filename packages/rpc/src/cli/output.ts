@@ -27,6 +27,15 @@ export class Output {
     return this.print(this.wantsJson ? [JSON.stringify(toJson(data))] : lines)
   }
 
+  /** A report that takes the place of the last one on a terminal, and follows it anywhere else. */
+  screen(data: unknown, lines: readonly string[]): Promise<void> {
+    const { stdout } = process
+    if (this.wantsJson || !stdout.isTTY) return this.report(data, [...lines, ''])
+    stdout.cursorTo(0, 0)
+    stdout.clearScreenDown()
+    return this.print(stdout.rows > 1 ? lines.slice(0, stdout.rows - 1) : lines)
+  }
+
   value(value: unknown): Promise<void> {
     return this.print(JSON.stringify(toJson(value), undefined, this.wantsJson ? 0 : 2).split('\n'))
   }

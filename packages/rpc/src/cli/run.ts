@@ -6,8 +6,9 @@ import { doctor } from './doctor.js'
 import { list } from './list.js'
 import { Output } from './output.js'
 import { ping } from './ping.js'
+import { top } from './top.js'
 
-const commands = [doctor, list, call, ping]
+const commands = [doctor, list, call, ping, top]
 
 const overview = `Usage: rdma-rpc COMMAND [options]
 

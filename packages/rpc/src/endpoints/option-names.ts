@@ -24,6 +24,7 @@ const ofServer: OptionNames<ServerOptions> = {
   authenticate: true,
   tls: true,
   reflection: true,
+  monitor: true,
   maxConnections: true,
   maxHandshakes: true,
   handshakeTimeoutMs: true,

@@ -26,6 +26,7 @@ import { Endpoint } from './endpoint.js'
 import { Handshakes } from './handshakes.js'
 import { checkEncryptable, listenLink } from './links.js'
 import { checkLoadSettings } from './load-settings.js'
+import { Monitor } from './monitor.js'
 import type { Entrance } from './offer.js'
 import { checkServerOptionNames } from './option-names.js'
 import { addReflection } from './reflection.js'
@@ -39,6 +40,7 @@ export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}
 class ListeningServer<Auth> implements RpcServer<Auth> {
   readonly #endpoint: Endpoint
   readonly #handshakes: Handshakes
+  readonly #monitor: Monitor | undefined
   readonly #tls: TlsOptions | undefined
   /** Those that are still starting, too. One that fails to start leaves undefined. */
   readonly #listeners = new Set<Promise<LinkListener | undefined>>()
@@ -54,9 +56,10 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
       checkLoadSettings(options as ServerOptions<unknown>, settings),
     )
     this.#handshakes = new Handshakes(this.#endpoint, options as ServerOptions<unknown>)
-    const { tls, reflection = true } = options
+    const { tls, reflection = true, monitor = false } = options
     this.#tls = tls === undefined ? undefined : { ...checkObject('tls', tls) }
     if (checkFlag('reflection', reflection)) addReflection(this.#endpoint.registry)
+    this.#monitor = checkFlag('monitor', monitor) ? new Monitor(this.#endpoint) : undefined
     this.#unwatch = settings.use.map((middleware) => (middleware as ServerWatcher)[watchServer]?.(() => this.stats()))
   }
 
@@ -113,6 +116,7 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
   async close(options?: CloseOptions): Promise<void> {
     const graceMs = graceOf(options)
     this.#unwatchWorker?.()
+    this.#monitor?.close()
     const listeners = [...this.#listeners].map(async (starting) => (await starting)?.close())
     this.#listeners.clear()
     this.#handshakes.close()
