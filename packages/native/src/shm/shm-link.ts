@@ -1,5 +1,6 @@
 import {
   ByteView,
+  clearTimeout,
   type Direction,
   type Extent,
   type Handover,
@@ -13,6 +14,8 @@ import {
   type RemoteKey,
   RpcError,
   type Segment,
+  setImmediate,
+  setTimeout,
 } from '@rdma-rpc/core'
 import type { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
