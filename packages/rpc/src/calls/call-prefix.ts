@@ -12,6 +12,8 @@ import { checkMetadataSize, isMetadata } from './metadata.js'
 /** Fields that may be longer go through the general encoder, as does metadata that is not all ASCII text. */
 const maxDirectBytes = 1024
 const declined = -1
+const writeTimeoutKey = keyWriter('timeoutMs')
+const writeMetadataKey = keyWriter('metadata')
 const isOwn = Object.prototype.hasOwnProperty
 
 /** `timeoutMs` is the time that is left, so the two clocks need not agree. `metadata` must be a checked copy. */
@@ -38,9 +40,8 @@ function writeDirectly(timeoutMs: number | undefined, metadata: Metadata | undef
   const { view, bytes } = prefix.memory
   let at = start + 5
   bytes[start + 4] = 0x80 + Number(timeoutMs !== undefined) + Number(metadata !== undefined)
-  if (timeoutMs !== undefined) at = writeUnsigned(view, writeText(bytes, at, 'timeoutMs'), timeoutMs)
-  if (metadata !== undefined)
-    at = writeTextMap(bytes, writeText(bytes, at, 'metadata'), start + maxDirectBytes, metadata)
+  if (timeoutMs !== undefined) at = writeUnsigned(view, writeTimeoutKey(view, at), timeoutMs)
+  if (metadata !== undefined) at = writeTextMap(bytes, writeMetadataKey(view, at), start + maxDirectBytes, metadata)
   return at === declined ? undefined : commitPrefix(prefix, start, at)
 }
 
@@ -58,6 +59,19 @@ function writeTextMap(bytes: Uint8Array, start: number, limit: number, metadata:
   }
   bytes[start] = 0x80 | count
   return at
+}
+
+/** For a key of up to 11 characters. It writes three words, the last of which the value overwrites in part. */
+function keyWriter(key: string): (view: DataView, at: number) => number {
+  const encoded = Buffer.alloc(12)
+  const length = writeText(encoded, 0, key)
+  const [first, second, third] = [encoded.readInt32LE(0), encoded.readInt32LE(4), encoded.readInt32LE(8)]
+  return (view, at) => {
+    view.setInt32(at, first, true)
+    view.setInt32(at + 4, second, true)
+    view.setInt32(at + 8, third, true)
+    return at + length
+  }
 }
 
 function writeUnsigned(view: DataView, at: number, value: number): number {

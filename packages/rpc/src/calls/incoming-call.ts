@@ -86,8 +86,10 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
   start(): void {
     const { middleware } = this.host.endpoint
     forkContext().runInAsyncScope(middleware.run, middleware, this)
+    const hasHandlerFinished =
+      this.input !== undefined && this.outcome === undefined && !(this.input instanceof Promise)
     // How long a stream lasts is up to its peer, and says nothing about load.
-    if (!this.isOver && this.streams === undefined) {
+    if (!this.isOver && !hasHandlerFinished && this.streams === undefined) {
       const isTimed = this.deadline !== Infinity
       const time = !isTimed ? Infinity : this.place === undefined ? this.running.arrivalTime : performance.now()
       this.callStart = this.method.latency.begin(time)

@@ -155,7 +155,10 @@ export function decodeField(memory: ByteView, start: number, end: number): unkno
 
 export function integerAt({ memory, valueStart, valueEnd }: FoundField, key: string, min: number, max: number): number {
   if (valueEnd - valueStart > longestNumberBytes) throw wrongField(key)
-  return checkIntegerField(key, decodeField(memory, valueStart, valueEnd), min, max)
+  // Most timeouts are a uint 16.
+  const isUint16 = valueEnd - valueStart === 3 && memory.view.getUint8(valueStart) === 0xcd
+  const value = isUint16 ? memory.view.getUint16(valueStart + 1) : decodeField(memory, valueStart, valueEnd)
+  return checkIntegerField(key, value, min, max)
 }
 
 export function wrongField(key: string): RpcError {

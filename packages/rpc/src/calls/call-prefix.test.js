@@ -1,0 +1,79 @@
+import { ByteView, Frame } from '@rdma-rpc/core'
+import fc from 'fast-check'
+import { Packr } from 'msgpackr'
+import { expect, test } from 'vitest'
+import { CallPrefix, encodeCallPrefix } from './call-prefix.js'
+
+const maxBytes = 2 ** 19
+const numRuns = 200 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1)
+const packr = new Packr({ useRecords: false })
+
+const ascii = fc.string({ maxLength: 300, size: 'max' })
+const key = fc.oneof(fc.string(), fc.constantFrom('__proto__', 'constructor', '1023'), fc.string({ unit: 'binary' }))
+const entries = (name, value) => fc.array(fc.tuple(name, value), { maxLength: 20 }).map(Object.fromEntries)
+const options = fc.record({
+  timeoutMs: fc.oneof(
+    fc.constant(Infinity),
+    fc.integer({ min: 1, max: 70_000 }),
+    fc.maxSafeNat().map((ms) => ms || 1),
+  ),
+  windowBytes: fc.option(fc.integer({ min: 1, max: 2 ** 30 }), { nil: undefined, freq: 2 }),
+  metadata: fc.option(
+    fc.oneof(
+      entries(fc.string(), fc.string()),
+      entries(key, fc.oneof(ascii, fc.string({ unit: 'binary' }), fc.uint8Array())),
+    ),
+    { nil: undefined },
+  ),
+})
+
+const bytesOf = ({ timeoutMs, windowBytes, metadata }) =>
+  Buffer.concat(encodeCallPrefix('a/b', maxBytes, timeoutMs, windowBytes, metadata).parts)
+
+function read(bytes) {
+  const frame = Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })
+  return { prefix: new CallPrefix(frame, maxBytes), frame }
+}
+
+test("a call's options arrive as they were sent, also once their frame's memory has been reused", () => {
+  const property = fc.property(options, fc.boolean(), (sent, isReused) => {
+    const bytes = bytesOf(sent)
+    const { prefix, frame } = read(bytes)
+    if (isReused) {
+      prefix.outliveFrame()
+      bytes.fill(0)
+    }
+    expect([frame.length, prefix.timeoutMs || Infinity, prefix.streamWindowBytes]).toEqual([
+      0,
+      sent.timeoutMs,
+      sent.windowBytes,
+    ])
+    expect(prefix.takeMetadata()).toEqual(sent.metadata)
+  })
+  fc.assert(property, { numRuns })
+})
+
+test('text metadata is plain MessagePack', () => {
+  const metadata = { tenant: 'acme', id: 'x'.repeat(255) }
+  for (const timeoutMs of [1, 127, 128, 255, 256, 65_535, 65_536, 2 ** 32 - 1]) {
+    const bytes = bytesOf({ timeoutMs, metadata })
+    expect(packr.unpack(bytes.subarray(4, 4 + bytes.readUInt32LE(0)))).toEqual({ timeoutMs, metadata })
+  }
+})
+
+test('damaged options are a protocol error, or still hold nothing but text and bytes', () => {
+  const damage = fc.array(fc.tuple(fc.nat(), fc.nat(255)), { minLength: 1, maxLength: 3 })
+  const property = fc.property(options, damage, (sent, changes) => {
+    const bytes = bytesOf(sent)
+    for (const [at, byte] of changes) bytes[at % bytes.length] = byte
+    let values
+    try {
+      values = Object.values(read(bytes).prefix.takeMetadata() ?? {})
+    } catch (error) {
+      expect(error.message).toMatch('broke the protocol')
+      return
+    }
+    expect(values.filter((value) => typeof value !== 'string' && !(value instanceof Uint8Array))).toEqual([])
+  })
+  fc.assert(property, { numRuns })
+})
