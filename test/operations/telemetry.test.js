@@ -112,6 +112,30 @@ test('spans carry the attributes of the RPC conventions', async () => {
   expect(served.attributes).toEqual({ ...shared, 'network.peer.port': expect.any(Number) })
 })
 
+test("a caller's span starts with the servers as they were named, and its metric has them too", async () => {
+  const servers = [await localServer(), await localServer()]
+  const addresses = servers.map((server) => server.add(stock, { take() {} }).address)
+  const named = addresses[0].replace('127.0.0.1', 'localhost')
+  for (const [where, expected] of [
+    [named, { 'server.address': 'localhost', 'server.port': Number(new URL(named).port) }],
+    [addresses, { 'server.address': addresses.join() }],
+  ]) {
+    const { provider: meterProvider, read } = metering()
+    let atStart
+    const look = (_, next) => {
+      atStart = { ...trace.getActiveSpan().attributes }
+      return next()
+    }
+    await (await dial(where, { use: [telemetry({ meterProvider }), look] })).client(stock).take()
+    const identity = { 'rpc.system.name': 'rdma-rpc', 'rpc.method': 'shop.stock/take', ...expected }
+    expect(atStart).toEqual(identity)
+    expect((await read())['rpc.client.call.duration'].dataPoints[0].attributes).toEqual({
+      ...identity,
+      'rpc.status_code': 'OK',
+    })
+  }
+})
+
 test.each([
   ['a refusal', new RpcError('NOT_FOUND', 'no s3cret here'), 'NOT_FOUND', SpanStatusCode.UNSET],
   ['a fault', new RpcError('DATA_LOSS', 's3cret is gone'), 'DATA_LOSS', SpanStatusCode.ERROR],
@@ -175,9 +199,14 @@ test('durations go to the given providers, in seconds and by method and status',
     recorded['rpc.server.call.duration'],
   ]) {
     expect(descriptor.unit).toBe('s')
+    const isCaller = descriptor.name.includes('client')
+    const shared = {
+      ...identity,
+      ...(isCaller && { 'server.address': '127.0.0.1', 'server.port': expect.any(Number) }),
+    }
     expect(dataPoints.map(({ attributes, value }) => [attributes, value.count])).toEqual([
-      [{ ...identity, 'rpc.status_code': 'OK' }, 2],
-      [{ ...identity, 'rpc.status_code': 'UNAVAILABLE', 'error.type': 'UNAVAILABLE' }, 1],
+      [{ ...shared, 'rpc.status_code': 'OK' }, 2],
+      [{ ...shared, 'rpc.status_code': 'UNAVAILABLE', 'error.type': 'UNAVAILABLE' }, 1],
     ])
     expect(dataPoints[0].value.min).toBeGreaterThan(0.015)
     expect(dataPoints[0].value.sum).toBeLessThan(elapsedSeconds)

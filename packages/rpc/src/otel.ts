@@ -20,6 +20,7 @@ import type { Peer } from './api/peer.js'
 import { LoadMetrics } from './otel-load.js'
 import { publicCode } from './support/nested-errors.js'
 import { type ServerWatcher, watchServer } from './support/server-watcher.js'
+import { forTarget, type TargetMiddleware } from './support/target-middleware.js'
 
 /** Each defaults to the one that is registered globally. */
 export interface TelemetryOptions {
@@ -64,39 +65,44 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
   const propagator = options.propagator ?? propagation
   const load = new LoadMetrics()
   const durations = durationsOf(options.meterProvider, load)
-  const watcher: ServerWatcher = {
+  const hooks: ServerWatcher & TargetMiddleware = {
     [watchServer](stats) {
       durations()
       return load.watch(stats)
     },
+    [forTarget]: (addresses) => recording(describeTarget(addresses)),
   }
 
-  const middleware: Middleware = async (call, next) => {
-    const isCaller = call.side === 'caller'
-    // What is active when a call arrives belongs to whatever opened the connection, so it is not the parent.
-    const parent = isCaller ? context.active() : propagator.extract(ROOT_CONTEXT, call.metadata, carrier)
-    const identity = { 'rpc.system.name': scope, 'rpc.method': call.method }
-    const kind = isCaller ? SpanKind.CLIENT : SpanKind.SERVER
-    const span = tracer.startSpan(call.method, { kind, attributes: identity }, parent)
-    const inside = trace.setSpan(parent, span)
-    if (isCaller) propagator.inject(inside, call.metadata, carrier)
+  /** Without a `target`, as when other middleware wraps this one, a caller's span names the peer that it reached. */
+  const recording =
+    (target?: Attributes): Middleware =>
+    async (call, next) => {
+      const isCaller = call.side === 'caller'
+      // What is active when a call arrives belongs to whatever opened the connection, so it is not the parent.
+      const parent = isCaller ? context.active() : propagator.extract(ROOT_CONTEXT, call.metadata, carrier)
+      const identity = { 'rpc.system.name': scope, 'rpc.method': call.method, ...(isCaller && target) }
+      const kind = isCaller ? SpanKind.CLIENT : SpanKind.SERVER
+      const span = tracer.startSpan(call.method, { kind, attributes: identity }, parent)
+      const inside = trace.setSpan(parent, span)
+      if (isCaller) propagator.inject(inside, call.metadata, carrier)
 
-    const startedAt = performance.now()
-    let outcome: Attributes = { 'rpc.status_code': 'OK' }
-    try {
-      await context.with(inside, next)
-    } catch (thrown) {
-      outcome = describeFailure(call, thrown)
-      if ('error.type' in outcome) span.setStatus({ code: SpanStatusCode.ERROR })
-      throw thrown
-    } finally {
-      const seconds = (performance.now() - startedAt) / 1000
-      durations()[call.side].record(seconds, { ...identity, ...outcome }, inside)
-      if (span.isRecording()) span.setAttributes({ ...outcome, ...describePeer(call.peer, isCaller) })
-      span.end()
+      const startedAt = performance.now()
+      let outcome: Attributes = { 'rpc.status_code': 'OK' }
+      try {
+        await context.with(inside, next)
+      } catch (thrown) {
+        outcome = describeFailure(call, thrown)
+        if ('error.type' in outcome) span.setStatus({ code: SpanStatusCode.ERROR })
+        throw thrown
+      } finally {
+        const seconds = (performance.now() - startedAt) / 1000
+        durations()[call.side].record(seconds, { ...identity, ...outcome }, inside)
+        if (span.isRecording())
+          span.setAttributes({ ...outcome, ...describePeer(call.peer, isCaller && target === undefined) })
+        span.end()
+      }
     }
-  }
-  return Object.assign(middleware, watcher)
+  return Object.assign(recording(), hooks)
 }
 
 /** Unlike a tracer, a meter does not follow a global provider that is registered later, so ask at each call. */
@@ -127,12 +133,24 @@ function describeFailure({ side }: CallInfo, thrown: unknown): Attributes {
 }
 
 /** For spans only: on a metric, the ports of clients would make a new series for each connection. */
-function describePeer(peer: Peer | undefined, isCaller: boolean): Attributes {
+function describePeer(peer: Peer | undefined, isServer: boolean): Attributes {
   if (peer === undefined) return {}
-  const [, address, port] = /^\w+:\/\/\[?(.*?)\]?(?::(\d+))?$/.exec(peer.address) ?? []
-  const at = (role: string): Attributes => ({
-    [`${role}.address`]: address,
-    ...(port !== undefined && { [`${role}.port`]: Number(port) }),
-  })
-  return { 'network.transport': peer.transport, ...at('network.peer'), ...(isCaller && at('server')) }
+  const { transport, address } = peer
+  return {
+    'network.transport': transport,
+    ...describeAddress('network.peer', address),
+    ...(isServer && describeAddress('server', address)),
+  }
+}
+
+/** The conventions want the group of servers as it was configured, and no port where that has several addresses. */
+function describeTarget(addresses: readonly string[]): Attributes {
+  return addresses.length === 1
+    ? describeAddress('server', String(addresses[0]))
+    : { 'server.address': addresses.map(String).join() }
+}
+
+function describeAddress(role: string, text: string): Attributes {
+  const [, address, port] = /^\w+:\/\/\[?(.*?)\]?(?::(\d+))?$/.exec(text) ?? []
+  return { [`${role}.address`]: address, ...(port !== undefined && { [`${role}.port`]: Number(port) }) }
 }

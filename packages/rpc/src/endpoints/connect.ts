@@ -12,6 +12,7 @@ import type { BalanceOptions, ConnectOptions, RpcConnection } from '../api/endpo
 import type { Peer } from '../api/peer.js'
 import { checkChoice, checkMs } from '../support/checks.js'
 import { rejectNextTurn } from '../support/promises.js'
+import { bindToTarget } from '../support/target-middleware.js'
 import { BackendSet } from './backend-set.js'
 import { ClientConnection, SingleConnection } from './connection.js'
 import type { Target } from './dialler.js'
@@ -34,7 +35,7 @@ export function connect(address: string, options: BalanceOptions): Promise<RpcCo
 export function connect(addresses: string[], options?: BalanceOptions): Promise<RpcConnection>
 export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<RpcConnection> {
   checkConnectOptionNames(options)
-  const backends = new BackendSet(options)
+  const backends = new BackendSet(bindToTarget(options, [where].flat()))
   const { signal, balance = 'round-robin', resolveIntervalMs = 10_000 } = options
   const policy = checkChoice('balance', balance, ['round-robin', 'least-busy'])
   checkMs('resolveIntervalMs', resolveIntervalMs)
