@@ -4,7 +4,14 @@ import { formatReport } from './text.js'
 
 const HOST = '<!-- figures: host -->'
 const SOFT_ROCE = '<!-- figures: Soft-RoCE -->'
+const OLD_SOFT_ROCE = '<!-- figures: Soft-RoCE on Linux 6.1 -->'
 const END = '<!-- end of figures -->'
+
+/** The lab's two kernels differ several times over, so each has its own figures. */
+function markerOf({ setting }: Report): string {
+  if (!setting.device?.softRoce) return HOST
+  return setting.machine.includes('Linux 6.1.') ? OLD_SOFT_ROCE : SOFT_ROCE
+}
 
 /** Checks a Markdown page now. The result puts a report between the page's markers for that kind of machine. */
 export async function openRecord(path: string): Promise<(report: Report) => Promise<void>> {
@@ -19,7 +26,7 @@ export async function openRecord(path: string): Promise<(report: Report) => Prom
   await access(path, constants.W_OK)
   for (const marker of [HOST, SOFT_ROCE]) await readAround(marker)
   return async (report) => {
-    const [before, after] = await readAround(report.setting.device?.softRoce ? SOFT_ROCE : HOST)
+    const [before, after] = await readAround(markerOf(report))
     await writeFile(path, `${before}\n\n${formatReport(report, 'markdown')}\n${after}`)
   }
 }

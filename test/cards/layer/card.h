@@ -101,6 +101,8 @@ struct Slot {
   // Of the source of a SEND that is not inline, which a card may read at any time until it completes.
   bool has_digest;
   size_t digest;
+  // The device below carries it out, and the layer reports it as a failed bind.
+  bool fails = false;
 };
 
 struct QueuePair {

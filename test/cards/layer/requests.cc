@@ -71,8 +71,7 @@ int PostOne(ibv_qp* qp, QueuePair& queue_pair, ibv_send_wr request) {
   if (slot.has_digest) slot.digest = Digest(slot.memory);
 
   if (request.opcode == IBV_WR_BIND_MW && profile().reuses_keys) state().bound_windows.insert(request.bind_mw.mw);
-  // Beyond its region, which the device below fails the bind for.
-  if (request.opcode == IBV_WR_BIND_MW && !profile().binds_windows) request.bind_mw.bind_info.addr = 1;
+  slot.fails = request.opcode == IBV_WR_BIND_MW && !profile().binds_windows;
   request.next = nullptr;
   ibv_send_wr* refused;
   if (const int result = state().provider.post_send(qp, &request, &refused)) return result < 0 ? EINVAL : result;
@@ -148,6 +147,8 @@ void RetireReceive(QueuePair& queue_pair, const ibv_wc& completion) {
 }
 
 void Retire(QueuePair& queue_pair, ibv_wc& completion) {
+  const auto is_doomed = [&](const Slot& slot) { return slot.fails && slot.id == completion.wr_id; };
+  if (std::ranges::any_of(queue_pair.sends, is_doomed)) completion.status = IBV_WC_MW_BIND_ERR;
   if (completion.status == IBV_WC_SUCCESS) {
     if (!(completion.opcode & IBV_WC_RECV)) return void(RetireThrough(queue_pair.sends, completion));
     queue_pair.awaits_first_message = false;
