@@ -3,7 +3,7 @@ import { hasWindows } from '../support/device.js'
 import { range } from '../support/observe.js'
 import { connected, thrownBy, verbsError } from './checks.fixture.js'
 
-test('a small completion queue refuses requests rather than overrun, and poll() takes more than a batch', async () => {
+test('a small completion queue refuses requests rather than overrun, and poll() takes all that are ready', async () => {
   const { client, server } = await connected({ depth: 200, entries: 40 })
   const [{ region }, remote] = [await client.memory(8), await server.memory(8)]
   let posted = 0

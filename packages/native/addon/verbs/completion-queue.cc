@@ -67,7 +67,6 @@ void CompletionQueue::SaveCompletions() noexcept {
   } catch (const VerbError&) {
     // A queue that has failed says so at the next Poll.
   }
-  if (!saved_.empty()) Expect();
 }
 
 void CompletionQueue::Arm() {

@@ -30,7 +30,7 @@ class CompletionQueue final : public Watchable {
   // Takes and acks the event behind a readable descriptor. If the device is gone, Poll and Arm throw from then on.
   void OnReadable() override;
   // Takes the completions out of the device's queue, and keeps them for Poll. Destroying a queue pair may discard its
-  // own.
+  // own. Nobody needs waking for them: they have fired the descriptor already, if it was armed.
   void SaveCompletions() noexcept;
 
   // Hands the queue to the thread's poller, until it closes.

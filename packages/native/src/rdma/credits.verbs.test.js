@@ -24,7 +24,7 @@ test.each([
   expect(countNotReady()).toBe(before)
 })
 
-test('a peer that takes nothing gets one window of batches, and a goodbye still reaches it', async () => {
+test('a peer that takes nothing gets as many batches as it gave credit for, and a goodbye still reaches it', async () => {
   const { client, server } = await connectPair(rdmaSubject(withDepth(8, 'adaptive')), { start: false })
   client.start()
   let sent = 0

@@ -90,8 +90,8 @@ export class RdmaLink implements Link, CompletionTarget {
     return { queueDepth: plan.depth, firstCredits: plan.guaranteedCredits, bufferBytes: plan.bufferBytes, atomicDepth }
   }
 
-  /** Comes before `open` for a peer without elastic windows, which starts with all its credits. */
-  async reserveFixedWindow(): Promise<void> {
+  /** Comes before `open` for a peer without elastic credits, which starts with all its credits. */
+  async reserveFixedCredits(): Promise<void> {
     const { receiveSlots, guaranteedCredits } = this.queues.plan
     await this.queues.reserve(0, receiveSlots - guaranteedCredits - elasticSpareReceives)
   }

@@ -35,7 +35,7 @@ test('batches have their recorded bytes', async () => {
   expect(latest(listener)).toBe('03000000')
 })
 
-test('so do those of elastic windows', async () => {
+test('so do those of elastic credits', async () => {
   const ends = await End.pair()
   const [sender, receiver] = ends
   for (let count = 0; count < 3; count++) sender.put()
@@ -96,7 +96,7 @@ test('a conversation borrows nothing, and sends nothing for credit alone', async
   ])
 })
 
-test('a flood borrows the whole window, and all of it is unpinned once the connection is idle', async () => {
+test('a flood borrows the whole depth, and all of it is unpinned once the connection is idle', async () => {
   const ends = await End.pair()
   await flood([ends[0]], ends)
   expect(ends[0].flow.sender.credits).toBeGreaterThan(12)

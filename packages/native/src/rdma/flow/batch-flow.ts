@@ -52,7 +52,7 @@ export class BatchFlow implements SenderOwner, Sweepable {
     this.sender = new BatchSender(queues.sends, this.receiver, stats, this)
   }
 
-  /** For a peer without elastic windows, the caller has reserved the whole window and its spares. */
+  /** For a peer without elastic credits, the caller has reserved the whole depth and its spares. */
   open(peer: Greeting): void {
     const { sender, queues } = this
     const isElastic = peer.firstCredits > 0

@@ -4,7 +4,7 @@ import type { MessageBuffer } from '../queues/buffer-pool.js'
 import type { ReceiveQueue } from '../queues/receive-queue.js'
 import { batchHeaderBytes, Kind } from './batch-format.js'
 
-/** The batches that have arrived, and the credits that this end has given for more. Its window is its allowance. */
+/** The batches that have arrived, and the credits given for more. Together they stay within its allowance. */
 export class BatchReceiver {
   /** Given to the peer, and not seen spent. */
   peerCredits = 0
@@ -75,7 +75,7 @@ export class BatchReceiver {
     return 2 * owed >= size && (owed >= 2 || size === 1) && this.untilCreditBatchSeen === 0 && this.spares > 0
   }
 
-  /** The credits for a batch of that kind to return. They wait until a quarter of the window can be posted at once. */
+  /** The credits for a batch of that kind to return. They wait until a quarter of the allowance can be posted at once. */
   takeCredits(kind: number): number {
     const { size } = this.allowance
     const owed = size - this.peerCredits - this.held

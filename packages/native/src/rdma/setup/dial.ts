@@ -126,7 +126,7 @@ class Dial {
   }
 
   private async open(link: RdmaLink, peer: Greeting): Promise<void> {
-    if (peer.firstCredits === 0) await link.reserveFixedWindow()
+    if (peer.firstCredits === 0) await link.reserveFixedCredits()
     link.open(peer, 'dialler')
     this.settle?.resolve(link)
     this.settle = undefined

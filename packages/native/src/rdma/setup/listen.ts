@@ -138,7 +138,7 @@ class RdmaListener implements LinkListener {
     id.onEvent = giveUp
     try {
       link = await RdmaLink.create(id, this.settings, this.options.poll)
-      if (peer.firstCredits === 0) await link.reserveFixedWindow()
+      if (peer.firstCredits === 0) await link.reserveFixedCredits()
       link.open(peer, 'listener')
       const initiatorDepth = Math.min(link.queues.initiatorDepth, request.initiatorDepth)
       const responderResources = Math.min(link.queues.responderResources, request.responderResources)

@@ -15,7 +15,7 @@ test('a greeting has its recorded bytes, and is read through padding and later a
   expect(decodeGreeting(recorded.subarray(0, 15))).toMatch(/cut short/)
 })
 
-test('so has one with an elastic window', () => {
+test('so has one with elastic credits', () => {
   const greeting = { queueDepth: 24, atomicDepth: 16, bufferBytes: 8192, firstCredits: 2 }
   const recorded = hex('52525043 0100 0000 1800 1000 00200000 0200')
   expect(encodeGreeting(greeting)).toEqual(recorded)

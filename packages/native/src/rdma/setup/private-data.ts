@@ -11,7 +11,7 @@ const maxRefusalBytes = 148
 /** What each end tells the other of its receiving side. */
 export interface Greeting {
   readonly queueDepth: number
-  /** The credits that the peer starts with, if both ends have elastic windows; 0 from an end without. */
+  /** The credits that the peer starts with, if both ends have elastic credits; 0 from an end without. */
   readonly firstCredits: number
   readonly bufferBytes: number
   /** Atomic operations that it can serve at once; 0 if its device has none. */
