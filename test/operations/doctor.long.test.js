@@ -33,9 +33,9 @@ test('on Soft-RoCE, all is well', async () => {
 })
 
 test('a low locked-memory limit is found, with its remedy', async () => {
-  const report = await doctor({ unprivileged: true, memlockKiB: 32 })
-  expect(report).toMatchObject({ ...withoutRdma, lockedMemoryLimit: 32_768 })
-  const remedy = expect.stringMatching(/32 KiB.*ulimit -l/)
+  const report = await doctor({ unprivileged: true, memlockKiB: 40 })
+  expect(report).toMatchObject({ ...withoutRdma, lockedMemoryLimit: 40_960 })
+  const remedy = expect.stringMatching(/40 KiB.*ulimit -l/)
   expect(report.faults).toEqual({ 'locked memory': remedy, [`link rdma on ${guest.device}`]: remedy })
 })
 

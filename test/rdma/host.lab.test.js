@@ -34,9 +34,9 @@ test('under 2 MiB of locked memory a user serves its clients, and refuses only t
 })
 
 test('too low a locked-memory limit is named, with its remedy', async () => {
-  const { connect, register } = await run(['attempts'], { unprivileged: true, memlockKiB: 32 })
-  expect(connect).toMatch(/^RESOURCE_EXHAUSTED: Cannot connect.*locked-memory limit is 32 KiB.*ulimit -l/)
-  expect(register).toMatch(/^RESOURCE_EXHAUSTED: Cannot register 16 MiB on rxe0.*limit is 32 KiB.*IPC_LOCK/)
+  const { connect, register } = await run(['attempts'], { unprivileged: true, memlockKiB: 40 })
+  expect(connect).toMatch(/^RESOURCE_EXHAUSTED: Cannot connect.*locked-memory limit is 40 KiB.*ulimit -l/)
+  expect(register).toMatch(/^RESOURCE_EXHAUSTED: Cannot register 16 MiB on rxe0.*limit is 40 KiB.*IPC_LOCK/)
 })
 
 test('a library that does not load is named, with its package', async () => {
