@@ -6,7 +6,7 @@ import { ByteView } from '@rdma-rpc/core'
 import type { Encoding } from './encoding.js'
 import { outcome, source } from './wire.fixture.js'
 
-/** As docs/calls.md states. */
+/** As docs/errors-and-limits.md states. */
 export const heapBytesPerByte = 128
 /** An error with its stack, and what V8 allocates as it learns. */
 const fixedBytes = 8192
