@@ -11,7 +11,7 @@ const filesIn = (folder, pattern) =>
     .filter((name) => pattern.test(name))
     .map((name) => join(folder, name))
 
-const pages = ['README.md', 'CONTRIBUTING.md', 'examples/README.md', ...filesIn('docs', /\.md$/)]
+const pages = ['README.md', 'CONTRIBUTING.md', 'examples/README.md', 'test/README.md', ...filesIn('docs', /\.md$/)]
 
 /** A block whose first line is a comment with a file's name can be imported by the others of its page. */
 function typeScriptOf(page) {
