@@ -8,7 +8,7 @@ import { createPool } from 'rdma-rpc'
 import { expect, it, onTestFinished } from 'vitest'
 import { converse, richValue, serve } from './conversation.fixture.js'
 
-const steps = readFileSync(new URL('./conversation.txt', import.meta.url), 'utf8')
+const steps = readFileSync(new URL('../../docs/protocol/vectors/conversation.txt', import.meta.url), 'utf8')
   .split(/^(?=[<>])/m)
   .slice(1)
   .map((entry) => {
