@@ -26,7 +26,7 @@ export function setUp(tasks = []) {
 }
 
 /** Returns whether the addon's compiler and headers are known to be there. */
-function installToolchain() {
+export function installToolchain() {
   if (process.platform !== 'linux') return false
   if (existsSync('/usr/include/rdma/rdma_cma.h') && !existsSync('/etc/debian_version')) return false
   return installIfPossible(ADDON_PACKAGES, 'building the addon', 'only tcp:// may work')

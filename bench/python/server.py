@@ -1,0 +1,67 @@
+"""The server of the `python` scenario. Both libraries get coroutines as handlers, and MessagePack for small calls."""
+
+import asyncio
+import os
+import sys
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from rdma_rpc import Server
+
+# As in contenders/grpc.ts.
+GRPC_OPTIONS = {
+    "grpc.enable_channelz": 0,
+    "grpc.max_receive_message_length": -1,
+    "grpc.http2.lookahead_bytes": 16 * 2**20,
+    "grpc.http2.max_frame_size": 2**24 - 1,
+}
+
+
+async def echo(entry: object, _: object) -> object:
+    return entry
+
+
+async def upload(floats: NDArray[np.float32], _: object) -> float:
+    """The `digest` of load/payloads.ts."""
+    picked = np.arange(len(floats) - 1, 0, -max(1, int(floats[0])))
+    return float(floats.nbytes + (floats[picked] * (4.0 * picked % 251 + 1)).sum())
+
+
+async def take(block: NDArray[np.uint8], call: object) -> float:
+    return await upload(block.view(np.float32), call)
+
+
+async def serve_rdma_rpc(address: str) -> tuple[object, str]:
+    server = Server()
+    server.method("bench/echo")(echo)
+    server.method("bench/upload")(upload)
+    server.method("tensors/take")(take)
+    return server, await server.listen(address)
+
+
+async def serve_grpc(place: str) -> tuple[object, str]:
+    import grpc
+
+    pack = msgpack.Packer().pack
+    methods = {
+        "Echo": grpc.unary_unary_rpc_method_handler(echo, msgpack.unpackb, pack),
+        "Upload": grpc.unary_unary_rpc_method_handler(upload, lambda raw: np.frombuffer(raw, np.float32), pack),
+    }
+    handler = grpc.method_handlers_generic_handler("bench.Bench", methods)
+    server = grpc.aio.server(handlers=[handler], options=list(GRPC_OPTIONS.items()))
+    port = server.add_insecure_port(place)
+    await server.start()
+    return server, f"{place.rpartition(':')[0]}:{port}"
+
+
+async def main(address: str) -> None:
+    kind, _, place = address.partition("://")
+    _server, bound = await (serve_grpc(place) if kind == "grpc" else serve_rdma_rpc(address))
+    print(bound, flush=True)
+    asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 0)
+    await asyncio.Future()
+
+
+asyncio.run(main(sys.argv[1]))

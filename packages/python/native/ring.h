@@ -1,0 +1,1 @@
+../../native/addon/shm/ring.h

@@ -1,0 +1,39 @@
+"""The Python peer of rdma-rpc: a client and a server, over RDMA, shared memory and TCP."""
+
+from .calls.call import Call
+from .calls.host import Peer
+from .connection import Connection, connect
+from .encoding.payloads import Payload, bytes_, stream, value
+from .encoding.schemas import dict_of, list_of, one_of, optional, struct
+from .encoding.value_writer import BigInt
+from .errors import Code, RpcError
+from .memory.move import move
+from .memory.pool import Pool
+from .options import Keepalive, Limits
+from .server import Server
+from .wire.fields import Metadata
+
+__all__ = [
+    "BigInt",
+    "Call",
+    "Code",
+    "Connection",
+    "Keepalive",
+    "Limits",
+    "Metadata",
+    "Payload",
+    "Peer",
+    "Pool",
+    "RpcError",
+    "Server",
+    "bytes_",
+    "connect",
+    "dict_of",
+    "list_of",
+    "move",
+    "one_of",
+    "optional",
+    "stream",
+    "struct",
+    "value",
+]

@@ -1,0 +1,1 @@
+"""Both halves of a call, and the flow control of its streams."""

@@ -1,0 +1,128 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..encoding.binary import Body
+from ..errors import RpcError, exhausted, log, protocol_error, unavailable
+from ..wire import frames
+from ..wire.fields import Fields, as_prefix, encode_fields, error_fields
+from .host import Host
+from .incoming_call import IncomingCall, RunningCalls
+from .registry import Registry, Served
+
+_MAX_NAME_LENGTH = 513
+_MAX_BINDING_BYTES = 16 * 2**20
+_MAX_SCHEMA_BYTES = 256 * 1024
+# Without a bound on handlers that outlive their calls, cancelling would get around the limit on calls.
+MAX_ABANDONED_HANDLERS = 65_536
+
+
+@dataclass(slots=True)
+class _Binding:
+    bind: bytes
+    """Empty if it is refused for good."""
+    resolved: Served | RpcError
+    methods: int
+    """How many the registry had then. A refusal is looked at again once there are more."""
+    was_reported: bool = False
+
+
+class Callee:
+    """The serving half of a connection: it admits or refuses each call."""
+
+    def __init__(self, host: Host, registry: Registry) -> None:
+        self._host = host
+        self._registry = registry
+        self._bindings: list[_Binding] = []
+        self._binding_bytes = 0
+        self._schema_bytes = 0
+        self.running = RunningCalls(host)
+
+    def on_bind(self, method_id: int, body: Body) -> None:
+        if method_id != len(self._bindings):
+            raise protocol_error("it bound a method id out of order")
+        fields = Fields(body)
+        self._binding_bytes += len(body)
+        if len(fields.text("name")) > _MAX_NAME_LENGTH or self._binding_bytes > _MAX_BINDING_BYTES:
+            raise protocol_error("the names of its methods are too long")
+        for key in "shape", "input", "output":
+            fields.text(key)
+        if "inputSchema" in fields or "outputSchema" in fields:
+            self._schema_bytes += len(body)
+            if self._schema_bytes > _MAX_SCHEMA_BYTES:
+                refusal = exhausted(f"The schemas of one connection may take {_MAX_SCHEMA_BYTES:,} bytes.")
+                self._bindings.append(_Binding(b"", refusal, -1))
+                return
+        self._bindings.append(_Binding(bytes(body), self._resolve(method_id, fields), len(self._registry.methods)))
+
+    def on_call(self, flags: int, method_id: int, call_id: int, body: Body) -> None:
+        """A call, or with id 0 a one-way message."""
+        if method_id >= len(self._bindings):
+            raise protocol_error(f"it called the method id {method_id} without binding it")
+        running = self.running
+        binding = self._bindings[method_id]
+        served = binding.resolved
+        if isinstance(served, RpcError) and binding.bind and binding.methods != len(self._registry.methods):
+            served = binding.resolved = self._resolve(method_id, Fields(binding.bind))
+            binding.methods = len(self._registry.methods)
+        cost = running.oneway_window.arrive(body) if call_id == 0 else 0
+        if call_id in running.calls:
+            raise protocol_error(f"it used the call id {call_id} twice")
+        if isinstance(served, RpcError):
+            self._refuse(binding, served, call_id, cost)
+        elif served.is_oneway != (call_id == 0):
+            raise protocol_error(f"it mistook the kind of {served.name}")
+        elif call_id != 0 and (objection := self._objection(len(body))):
+            self._refuse(binding, objection, call_id, cost)
+        else:
+            IncomingCall(running, served, flags, call_id, body, cost)
+
+    def on_frame(self, kind: int, call_id: int, body: Body) -> None:
+        """Frames of a call that has ended here may still be on their way, so an unknown id is no fault."""
+        if call := self.running.calls.get(call_id):
+            call.on_frame(kind, body)
+        elif kind == frames.CANCEL:
+            self._host.outbox.withdraw(call_id)
+
+    def close(self, error: RpcError, aborts_oneways: bool) -> None:
+        """A sender cannot take a one-way message back, so its handler outlives a connection that the peer ended."""
+        running = self.running
+        running.oneway_window.is_open = False
+        for call in [*running.calls.values(), *(running.oneways if aborts_oneways else ())]:
+            call.cancel(RpcError("CANCELLED", f"The call {call.method} lost its connection. {error.message}"))
+
+    def _resolve(self, method_id: int, bind: Fields) -> Served | RpcError:
+        try:
+            served = self._registry.resolve(bind)
+        except RpcError as error:
+            return RpcError(error.code, error.message)
+        if served.output.id != bind.text("output"):
+            fields = encode_fields({"outputSchema": served.output.description})
+            self._host.outbox.post(frames.DESCRIBED, 0, fields, 0, method_id)
+        return served
+
+    def _objection(self, input_bytes: int) -> RpcError | None:
+        host = self._host
+        limit = host.limits.max_calls_per_connection
+        if host.peer_has_drained:
+            return unavailable("The peer is closing, and takes no new calls.")
+        if host.outbox.excess_bytes > 0:
+            return host.outbox.over_limit()
+        if len(self.running.calls) >= limit:
+            remedy = "Make fewer at once, or raise its max_calls_per_connection."
+            return exhausted(f"The peer runs its limit of {limit} calls on this connection. {remedy}")
+        if host.budget.used_bytes + input_bytes > host.budget.max_bytes:
+            return exhausted(f"The peer's calls hold its limit of {host.budget.max_bytes:,} bytes (max_input_bytes).")
+        if len(self.running.abandoned) >= MAX_ABANDONED_HANDLERS:
+            return exhausted("The peer still runs too many handlers of calls that were cancelled.")
+        return None
+
+    def _refuse(self, binding: _Binding, error: RpcError, call_id: int, cost: int) -> None:
+        """Nobody waits for a one-way message, so its refusal is logged on both ends, once for each method."""
+        if call_id == 0:
+            self.running.oneway_window.consume(cost)
+            if binding.was_reported:
+                return
+            binding.was_reported = True
+            log.warning("Dropping the one-way messages of a method from %s: %s", self._host.peer.address, error)
+        self._host.outbox.post(frames.ERROR, call_id, as_prefix(encode_fields(error_fields(error))), frames.NEVER_RAN)

@@ -1,0 +1,97 @@
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..encoding.binary import Body, WithSpans
+from ..encoding.faults import PayloadError
+from ..encoding.payloads import Payload
+from ..errors import Code, Data, RpcError
+from ..memory.spans import OutgoingSpans
+from ..options import Limits
+from ..wire.outbox import Outbox
+
+
+@dataclass(slots=True)
+class Peer:
+    """The other end of a connection."""
+
+    address: str
+    transport: str
+    certificate: Mapping[str, object] | None
+    """As ssl.SSLSocket.getpeercert() gives it."""
+    auth: Data = None
+    """What `authenticate` returned."""
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What the two ends have agreed on in their handshake. It bounds what this end sends."""
+
+    max_message_bytes: int = 0
+    max_metadata_bytes: int = 0
+    max_depth: int = 0
+    peer_window_bytes: int = 0
+    features: frozenset[str] = frozenset()
+
+
+@dataclass(slots=True)
+class Budget:
+    """The inputs that the handlers of all connections hold, or that wait for a thread."""
+
+    max_bytes: int
+    used_bytes: int = 0
+
+
+class Host(ABC):
+    """What calls use of their connection."""
+
+    loop: asyncio.AbstractEventLoop
+    limits: Limits
+    terms: Terms
+    budget: Budget
+    outbox: Outbox
+    outgoing_spans: OutgoingSpans
+    peer: Peer
+    buffered_bytes: int
+    """The windows of the streams that this end receives."""
+    peer_has_drained: bool
+    closed_by: RpcError | None
+
+    @abstractmethod
+    def note_progress(self) -> None:
+        """A call has ended, which a graceful close may be waiting for."""
+
+    def encode(self, payload: Payload, value: object, code: Code, what: str, method: str) -> bytes:
+        terms = self.terms
+        try:
+            body = payload.encode(value, terms.max_depth)
+            if len(body) > terms.max_message_bytes:
+                problem = f"it takes {len(body):,} bytes, over the limit of {terms.max_message_bytes:,}"
+                raise PayloadError(f"{problem}. Raise max_message_bytes on both ends, or stream it", is_limit=True)
+            if type(body) is WithSpans and "spans" not in terms.features:
+                raise PayloadError("it holds a moved array, and the peer's release has no spans. Upgrade the peer")
+        except PayloadError as error:
+            raise error.as_rpc_error(code, f"The {what} of {method} cannot be sent") from None
+        return body
+
+    async def offer(self, call_id: int, body: WithSpans, what: str, method: str) -> None:
+        """Has the peer take a message's spans. The message must follow at once."""
+        try:
+            await self.outgoing_spans.offer(call_id, body.spans)
+        except RpcError as error:
+            raise RpcError(error.code, f"The {what} of {method} cannot be sent: {error.message}") from None
+
+    def decode(self, payload: Payload, body: Body, code: Code, what: str, method: str) -> Data:
+        try:
+            if len(body) > self.limits.max_message_bytes:
+                raise PayloadError("it is over max_message_bytes", is_limit=True)
+            return payload.decode(body, self.limits.max_depth)
+        except PayloadError as error:
+            raise error.as_rpc_error(code, f"The {what} of {method} cannot be read") from None
+        finally:
+            # A block is released with the program's last view, whatever still refers to its message.
+            if type(body) is WithSpans:
+                body.spans.clear()

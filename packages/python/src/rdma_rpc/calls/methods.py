@@ -1,0 +1,99 @@
+"""What a method is: as its handler declares it, as a caller binds it, and as reflection lists it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ..encoding.faults import PayloadError
+from ..encoding.payloads import BY_ID, VALUE, Payload, Streamed
+from ..encoding.schemas import Adapted, Schema
+from ..errors import Data, RpcError, invalid, shorten
+
+REFLECTION = "rdma-rpc.reflection/list"
+_NAME = re.compile("[^/]{1,256}/[^/]{1,256}")
+
+Declared: TypeAlias = Payload | Streamed | None
+
+# By whether the input and the output are streamed.
+SHAPES = {
+    (False, False): "unary",
+    (False, True): "server-stream",
+    (True, False): "client-stream",
+    (True, True): "two-way-stream",
+}
+STREAMED_INPUT = ("client-stream", "two-way-stream")
+STREAMED_OUTPUT = ("server-stream", "two-way-stream")
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    """What is None is left to the other end."""
+
+    input: Payload | None = None
+    output: Payload | None = None
+    streams_input: bool | None = None
+    errors: Mapping[str, Payload] = field(default_factory=dict)
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise invalid(f"{name!r} is no name of a method. Write service/method, with up to 256 characters for each.")
+
+
+def declare(name: str, input: Declared, output: Declared, errors: Mapping[str, Payload] | None) -> Contract:
+    check_name(name)
+    items = [payload.item if isinstance(payload, Streamed) else payload for payload in (input, output)]
+    for payload in [*filter(None, items), *(errors or {}).values()]:
+        if not isinstance(payload, Payload):
+            raise invalid(f"A payload of {name} is {payload!r}. Use value(), bytes_() or struct().")
+    return Contract(items[0], items[1], None if input is None else isinstance(input, Streamed), dict(errors or {}))
+
+
+def describe(name: str, shape: str, contract: Contract, is_idempotent: bool) -> dict[str, object]:
+    return {
+        "name": name,
+        "shape": shape,
+        "idempotent": is_idempotent,
+        "input": (contract.input or VALUE).describe(),
+        **({} if shape == "oneway" else {"output": (contract.output or VALUE).describe()}),
+        "errors": [{"reason": reason, "data": data.describe()} for reason, data in contract.errors.items()],
+    }
+
+
+def agree(encoding: str, description: object, declared: Payload | None, what: str) -> Payload:
+    """The payload by which this end reads what the peer writes in `encoding`, and writes its own."""
+    if declared is not None and declared.id == encoding:
+        return declared
+    if declared is None and encoding in BY_ID:
+        return BY_ID[encoding]
+    if description is None or not isinstance(declared, Schema | None):
+        here = "not declared" if declared is None else declared.id
+        raise RpcError("FAILED_PRECONDITION", f"{what} is {here} in Python, but {shorten(encoding)} for its peer.")
+    try:
+        theirs = Schema(description)
+        return Adapted(theirs, declared) if isinstance(declared, Schema) else theirs
+    except PayloadError as error:
+        raise error.as_rpc_error("FAILED_PRECONDITION", f"{what} cannot be used") from None
+
+
+def contract_of(method: Data, name: str) -> Contract:
+    """From a peer's reflection. An error whose data cannot be read arrives without it."""
+    errors = {}
+    for error in method["errors"]:
+        with suppress(RpcError):
+            errors[error["reason"]] = _reflected(error["data"], "An error")
+    input = _reflected(method["input"], f"The input of {name}")
+    output = _reflected(method["output"], f"The output of {name}") if "output" in method else None
+    return Contract(input, output, method["shape"] in STREAMED_INPUT, errors)
+
+
+def _reflected(payload: Data, what: str) -> Payload:
+    description = payload.get("schema")
+    if "fields" in payload:
+        pairs = [token for field in payload["fields"] for token in (field["name"], field["type"])]
+        description = ["struct", len(payload["fields"]), *pairs]
+    return agree(str(payload["encoding"]), description, None, what)

@@ -1,0 +1,189 @@
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterable, Iterable
+from math import inf
+
+from ..encoding.binary import Body, WithSpans
+from ..encoding.payloads import BY_ID
+from ..errors import Data, RpcError, invalid, log, protocol_error
+from ..wire import frames
+from ..wire.fields import Fields, Metadata
+from .caller import Binding, Caller, Options
+from .failures import timed_out
+from .methods import STREAMED_INPUT, STREAMED_OUTPUT, agree
+from .windows import ItemQueue, SendWindow
+
+
+class OutgoingCall:
+    """A call with an answer, from its first frame to its last. Whoever starts one must `abort` it in the end."""
+
+    items: ItemQueue | None = None
+    _window: SendWindow | None = None
+    _source: asyncio.Task[None] | None = None
+    _timer: asyncio.TimerHandle | None = None
+    _source_is_closing = False
+    _is_over = False
+
+    def __init__(self, caller: Caller, binding: Binding, input: object, options: Options) -> None:
+        self._caller = caller
+        self._host = host = caller.host
+        self._on_metadata = options.on_metadata
+        self.binding = binding
+        streams_input = binding.shape in STREAMED_INPUT
+        if not streams_input:
+            body = host.encode(binding.input, input, "INVALID_ARGUMENT", "input", binding.name)
+        elif isinstance(input, AsyncIterable | Iterable) and not isinstance(input, str | bytes | dict):
+            body = b""
+        else:
+            raise invalid(f"The input of {binding.name} is a stream, so it must be a list, a generator or the like.")
+        body, flags = caller.with_options(binding.name, options, body)
+        self._id = call_id = caller.next_id()
+        self.answer: asyncio.Future[Body | RpcError] = host.loop.create_future()
+        if binding.shape in STREAMED_OUTPUT:
+            self.items = ItemQueue(host, call_id)
+        caller.calls[call_id] = self
+        if options.deadline != inf:
+            self._timer = host.loop.call_at(options.deadline, self._expire)
+        if streams_input:
+            self._window = SendWindow(host, call_id, host.terms.peer_window_bytes)
+            self._source = host.loop.create_task(self._send_items(self._window, input))
+        if type(body) is WithSpans:
+            self._source = host.loop.create_task(self._send_after_spans(body, flags))
+        else:
+            self._send(body, flags)
+
+    def decode(self, body: Body) -> Data:
+        output = self.binding.output
+        if isinstance(output, RpcError):
+            raise RpcError(output.code, output.message)
+        return self._host.decode(output, body, "INTERNAL", "output", self.binding.name)
+
+    async def result(self) -> Data:
+        try:
+            answer = await self.answer
+        finally:
+            self.abort()
+        if isinstance(answer, RpcError):
+            raise answer
+        return self.decode(answer)
+
+    def on_frame(self, kind: int, body: Body) -> None:
+        if kind == frames.REPLY:
+            self.end(body)
+        elif kind == frames.ITEM and self.items is not None:
+            if error := self.items.push(body):
+                self.abort(error)
+        elif kind == frames.ERROR:
+            self.end(self._read_error(body))
+        elif kind == frames.METADATA:
+            self._tell_metadata(Fields(body).metadata("metadata"))
+        elif kind == frames.CREDIT and self._window is not None:
+            self._window.on_credit(body)
+        elif kind == frames.STOP and self._window is not None:
+            self._stop_source()
+        else:
+            raise protocol_error(f"a frame of type {kind} does not fit a call of {self.binding.name}")
+
+    def abort(self, error: RpcError | None = None) -> None:
+        """Ends the call from this side, unless it is over."""
+        if self._is_over:
+            return
+        error = error or RpcError("CANCELLED", f"The call {self.binding.name} was cancelled.")
+        self.end(error)
+        self._host.outbox.post(
+            frames.CANCEL, self._id, b"", frames.DEADLINE_PASSED * (error.code == "DEADLINE_EXCEEDED")
+        )
+
+    def end(self, answer: Body | RpcError) -> None:
+        self._is_over = True
+        del self._caller.calls[self._id]
+        self._host.outbox.withdraw(self._id)
+        if self._timer is not None:
+            self._timer.cancel()
+        self._stop_source()
+        if self.items is not None:
+            self.items.end(answer if isinstance(answer, RpcError) else None)
+        elif not self.answer.done():
+            self.answer.set_result(answer)
+        self._host.note_progress()
+
+    def _send(self, body: bytes, flags: int) -> None:
+        outbox = self._host.outbox
+        outbox.add(frames.CALL, self._id, body, flags, self.binding.id)
+        outbox.flush() if len(self._caller.calls) == 1 else outbox.flush_soon()
+
+    async def _send_after_spans(self, body: WithSpans, flags: int) -> None:
+        try:
+            await self._host.offer(self._id, body, "input", self.binding.name)
+            self._send(body, flags)
+        except RpcError as error:
+            self.abort(error)
+
+    def _expire(self) -> None:
+        self.abort(timed_out(self.binding.name))
+
+    def _tell_metadata(self, metadata: Metadata) -> None:
+        try:
+            if self._on_metadata is not None:
+                self._on_metadata(metadata)
+        except Exception:
+            log.exception("The on_metadata of a call of %s failed.", self.binding.name)
+
+    def _read_error(self, body: Body) -> RpcError:
+        fields, data = Fields.before(body)
+        error = fields.error()
+        if "reason" in fields:
+            error.reason, encoding = fields.text("reason"), fields.text("encoding")
+            declared = self.binding.errors.get(error.reason)
+            if declared is not None or encoding in BY_ID or "schema" in fields:
+                name = self.binding.name
+                try:
+                    # A Python handler need not declare its errors, so a plain value may stand for any payload.
+                    payload = BY_ID.get(encoding) or agree(
+                        encoding, fields.get("schema"), declared, f"An error of {name}"
+                    )
+                    error.data = self._host.decode(payload, data, "INTERNAL", "error's data", name)
+                except RpcError as unreadable:
+                    return unreadable
+        return error
+
+    def _stop_source(self) -> None:
+        """Once only: a second cancellation would interrupt the source's own clean-up."""
+        if self._source is not None and not self._source_is_closing:
+            self._source_is_closing = True
+            self._source.cancel()
+
+    async def _send_items(self, window: SendWindow, source: Data) -> None:
+        name = self.binding.name
+        is_async = isinstance(source, AsyncIterable)
+        end = object()
+        failure = None
+        try:
+            source = aiter(source) if is_async else iter(source)
+            while failure is None:
+                await window.room()
+                item = await anext(source, end) if is_async else next(source, end)
+                if self._source_is_closing:
+                    break
+                if item is end:
+                    self._host.outbox.post(frames.END, self._id)
+                    break
+                try:
+                    body = self._host.encode(self.binding.input, item, "INVALID_ARGUMENT", "input", name)
+                    if type(body) is WithSpans:
+                        await self._host.offer(self._id, body, "input", name)
+                    window.send(frames.ITEM, body)
+                except RpcError as error:
+                    failure = error
+        except Exception as cause:
+            failure = RpcError("CANCELLED", f"The source of the input of {name} failed: {cause!r}")
+            failure.__cause__ = cause
+        finally:
+            self._source_is_closing = True
+            if failure is not None:
+                self.abort(failure)
+            if hasattr(source, "aclose"):
+                await source.aclose()
+            elif hasattr(source, "close"):
+                source.close()

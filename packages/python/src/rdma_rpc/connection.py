@@ -1,0 +1,211 @@
+from __future__ import annotations
+
+import asyncio
+import random
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, Mapping
+from contextlib import suppress
+from math import inf
+from typing import Self
+
+from .calls.caller import Caller, Options
+from .calls.failures import failed, timed_out
+from .calls.methods import SHAPES, Contract, Declared, check_name, declare
+from .calls.outgoing_call import OutgoingCall
+from .calls.registry import Registry
+from .catalogue import Catalogue
+from .dialler import Dialler
+from .encoding.payloads import NOTHING, Payload
+from .errors import Data, RpcError, log, unavailable
+from .handshake import Credentials
+from .links.address import parse_address
+from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, check_seconds
+from .session import Session, Settings
+from .wire.fields import Metadata
+
+_MIN_PAUSE_SECONDS = 0.1
+_MAX_PAUSE_SECONDS = 5
+
+
+async def connect(
+    address: str,
+    *,
+    credentials: Credentials | None = None,
+    tls: ssl.SSLContext | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    keepalive: Keepalive | None = DEFAULT_KEEPALIVE,
+    timeout: float = 20,
+    reconnect: bool = True,
+) -> Connection:
+    """Fails if it cannot reach the server. Once it has succeeded, it reconnects for as long as it stays open."""
+    settings = Settings(limits, keepalive, Registry())
+    dialler = Dialler(parse_address(address), settings, credentials, tls, check_seconds("timeout", timeout))
+    try:
+        return Connection(dialler, await dialler.dial(), reconnect)
+    except RpcError as error:
+        raise failed(error) from error.__cause__
+
+
+class Connection:
+    """A client of one server. It belongs to the event loop that called `connect`."""
+
+    def __init__(self, dialler: Dialler, session: Session, reconnects: bool) -> None:
+        self._dialler = dialler
+        self._loop = session.loop
+        self._catalogue = Catalogue(session)
+        # A server that is closing still answers its open calls while the next session is dialled.
+        self._sessions = {session}
+        self._declared: dict[str, Contract] = {}
+        self._problem: RpcError | None = None
+        self._reconnects = reconnects
+        self._is_closed = False
+        self._changed = asyncio.Event()
+        self._keeper = asyncio.create_task(self._keep_connected(session))
+
+    @property
+    def transport(self) -> str:
+        """Of the latest connection: `shm`, `rdma` or `tcp`."""
+        return self._catalogue.session.peer.transport
+
+    def declare(
+        self, name: str, *, input: Declared = None, output: Declared = None, errors: Mapping[str, Payload] | None = None
+    ) -> None:
+        """Gives a method's payloads, for a server whose reflection is off."""
+        self._declared[name] = declare(name, input, output, errors)
+
+    async def call(
+        self,
+        name: str,
+        input: object = NOTHING,
+        *,
+        timeout: float | None = None,
+        metadata: Metadata | None = None,
+        on_metadata: Callable[[Metadata], None] | None = None,
+        wait_for_ready: bool = False,
+    ) -> Data:
+        """Returns the method's result. An input that is an iterator or an async iterable is sent as a stream."""
+        options = Options(self._deadline_in(timeout), metadata, on_metadata)
+        try:
+            caller, contract = await self._prepare(name, options, wait_for_ready)
+            binding = caller.bind(name, SHAPES[_is_streamed(contract, input), False], contract)
+            return await OutgoingCall(caller, binding, input, options).result()
+        except RpcError as error:
+            raise failed(error) from error.__cause__
+
+    async def stream(
+        self,
+        name: str,
+        input: object = NOTHING,
+        *,
+        timeout: float | None = None,
+        metadata: Metadata | None = None,
+        on_metadata: Callable[[Metadata], None] | None = None,
+        wait_for_ready: bool = False,
+    ) -> AsyncGenerator[Data, None]:
+        """Yields the method's items. The call starts when it is first read, and closing it cancels the call."""
+        options = Options(self._deadline_in(timeout), metadata, on_metadata)
+        try:
+            caller, contract = await self._prepare(name, options, wait_for_ready)
+            binding = caller.bind(name, SHAPES[_is_streamed(contract, input), True], contract)
+            call = OutgoingCall(caller, binding, input, options)
+            assert call.items is not None
+            try:
+                while (body := await call.items.next()) is not None:
+                    yield call.decode(body)
+            finally:
+                call.abort()
+                call.items.discard()
+        except RpcError as error:
+            raise failed(error) from error.__cause__
+
+    async def send(
+        self,
+        name: str,
+        input: object = NOTHING,
+        *,
+        timeout: float | None = None,
+        metadata: Metadata | None = None,
+        wait_for_ready: bool = False,
+    ) -> None:
+        """Returns once the one-way message is on its way, and waits while the handlers are behind."""
+        options = Options(self._deadline_in(timeout), metadata)
+        try:
+            caller, contract = await self._prepare(name, options, wait_for_ready)
+            async with asyncio.timeout_at(None if timeout is None else options.deadline):
+                await caller.send_oneway(caller.bind(name, "oneway", contract), input, options)
+        except TimeoutError:
+            raise failed(timed_out(name)) from None
+        except RpcError as error:
+            raise failed(error) from error.__cause__
+
+    async def close(self, grace: float = 5) -> None:
+        """Gives open calls `grace` seconds to finish."""
+        check_seconds("grace", grace)
+        self._is_closed = True
+        self._changed.set()
+        self._keeper.cancel()
+        for session in self._sessions:
+            session.close(grace)
+        await asyncio.wait([self._keeper])
+        for session in self._sessions:
+            await session.link.released.wait()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _deadline_in(self, timeout: float | None) -> float:
+        return inf if timeout is None else self._loop.time() + check_seconds("timeout", timeout)
+
+    async def _prepare(self, name: str, options: Options, waits: bool) -> tuple[Caller, Contract]:
+        """Waits for nothing, unless the method is new to this connection or there is none."""
+        catalogue = self._catalogue
+        contract = self._declared.get(name) or catalogue.contracts.get(name)
+        if contract is not None and not catalogue.session.stops_taking_calls.is_set():
+            return catalogue.session.caller, contract
+        check_name(name)
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(None if options.deadline == inf else options.deadline):
+                while True:
+                    catalogue = await self._connected(waits)
+                    contract = self._declared.get(name) or await catalogue.look_up(name, options)
+                    if not catalogue.session.stops_taking_calls.is_set():
+                        return catalogue.session.caller, contract
+        raise timed_out(name)
+
+    async def _connected(self, waits: bool) -> Catalogue:
+        while self._catalogue.session.stops_taking_calls.is_set():
+            if self._is_closed:
+                raise RpcError("FAILED_PRECONDITION", f"The connection to {self._dialler.address} is closed.")
+            if not waits or not self._reconnects:
+                problem = self._problem or self._catalogue.session.closed_by
+                why = "The server is closing." if problem is None else problem.message
+                raise unavailable(f"There is no connection to {self._dialler.address}. {why}")
+            self._changed.clear()
+            await self._changed.wait()
+        return self._catalogue
+
+    async def _keep_connected(self, session: Session) -> None:
+        pause = _MIN_PAUSE_SECONDS
+        while self._reconnects:
+            await session.stops_taking_calls.wait()
+            await asyncio.sleep(random.uniform(pause / 2, pause))
+            try:
+                session = await self._dialler.dial()
+            except RpcError as error:
+                self._problem = error
+                pause = min(2 * pause, _MAX_PAUSE_SECONDS)
+                write = log.debug if error.code == "UNAVAILABLE" else log.warning
+                write("Cannot reconnect to %s: %s", self._dialler.address, error)
+                continue
+            pause = _MIN_PAUSE_SECONDS
+            self._problem = None
+            self._sessions = {session, *(old for old in self._sessions if not old.link.released.is_set())}
+            self._catalogue = Catalogue(session)
+            self._changed.set()
+
+
+def _is_streamed(contract: Contract, input: object) -> bool:
+    return contract.streams_input or isinstance(input, AsyncIterable | Iterator)

@@ -1,0 +1,1 @@
+"""The payloads of docs/protocol/encodings.md."""

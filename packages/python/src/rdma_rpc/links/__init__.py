@@ -1,0 +1,1 @@
+"""Links: reliable, ordered connections that carry batches of frames."""

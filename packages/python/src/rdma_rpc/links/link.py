@@ -1,0 +1,101 @@
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol, TypeAlias
+
+from ..errors import RpcError, unavailable
+from ..memory.blocks import Block, Span
+from .address import Address
+
+# How long a closing link may take to deliver its last batches.
+LINGER_SECONDS = 2
+
+
+class Key(NamedTuple):
+    """Where granted memory is. The link gives both parts their meaning."""
+
+    rkey: int
+    addr: int
+
+
+class Receiver(Protocol):
+    def on_batch(self, batch: memoryview) -> None:
+        """The batch's memory is reused once this returns. It never raises."""
+
+    def on_writable(self) -> None: ...
+
+    def on_close(self, error: RpcError) -> None: ...
+
+
+class Link(ABC):
+    """Everything above a link exists once, and never asks which link it has."""
+
+    max_batch_bytes: int
+    shares_memory = False
+    """Whether a peer can keep a block where it is."""
+    certificate: Mapping[str, object] | None = None
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        """The peer's."""
+        self.loop = asyncio.get_running_loop()
+        self.released = asyncio.Event()
+        """Set once its descriptors and memory are gone."""
+        self._receiver: Receiver | None = None
+
+    @abstractmethod
+    def start(self, receiver: Receiver) -> None: ...
+
+    @abstractmethod
+    def send(self, batch: bytes) -> bool:
+        """Takes the whole batch, or else nothing, and then calls `on_writable` when it is worth another try."""
+
+    @abstractmethod
+    def close(self, lingers: bool) -> None:
+        """The receiver hears no more. If it `lingers`, what was sent gets time to arrive."""
+
+    @abstractmethod
+    def grant(self, span: Span, is_gift: bool) -> Key:
+        """Lets the peer read the span. The link holds it until `end_grant`, or until the peer cannot reach it."""
+
+    @abstractmethod
+    def end_grant(self, key: Key) -> None: ...
+
+    @abstractmethod
+    async def read(self, key: Key, into: memoryview) -> None:
+        """One at a time, of at most 1 MiB. The link holds `into` for as long as bytes can land in it."""
+
+    def keep(self, key: Key, size: int, on_release: Callable[[], None]) -> Block:
+        """The peer's memory as a block, on a link that `shares_memory`."""
+        raise NotImplementedError
+
+    def _fail(self, error: RpcError) -> None:
+        receiver = self._receiver
+        self.close(lingers=False)
+        if receiver is not None:
+            receiver.on_close(error)
+
+    def _lost(self, why: object) -> RpcError:
+        return unavailable(f"The connection to {self.address} was lost: {why}.")
+
+
+class Arrival(Protocol):
+    """A client that has reached a listener."""
+
+    async def accept(self) -> Link: ...
+
+    async def refuse(self, reason: str) -> None: ...
+
+    def discard(self) -> None:
+        """Frees whatever no link has taken over."""
+
+
+class Listener(Protocol):
+    address: Address
+
+    def close(self) -> None: ...
+
+
+OnArrival: TypeAlias = Callable[[Arrival], None]

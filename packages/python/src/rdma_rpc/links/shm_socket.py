@@ -1,0 +1,214 @@
+"""The socket of docs/protocol/shm.md, and the pools that pass over it. It outlives its link while blocks are lent."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import os
+import socket
+import struct
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Protocol
+
+from ..errors import RpcError, exhausted, protocol_error
+from ..memory.blocks import ALIGNMENT, Block, Memory, Span, from_any_thread
+from .link import Key
+
+PACKET = struct.Struct("<B3xIQ")
+MAX_PACKET_BYTES = 1024
+WELCOME, REFUSAL, _POOL, _POOL_CLOSED, _GIFT_POOL, _KEPT, _LEAVING, _RETURNED = range(1, 9)
+_DOORBELL = b"\0"
+_MAX_POOLS = 1024
+
+# Whatever becomes of their event loops, the memory that their peers still hold must not be reused.
+_lingering: set[ControlSocket] = set()
+
+
+class Owner(Protocol):
+    def on_packet(self) -> None: ...
+
+    def on_end(self, error: RpcError | None) -> None: ...
+
+
+def check_memory(fds: list[int], size: int) -> int:
+    """Memory that is too small, or could shrink, would let the peer crash this process."""
+    with suppress(IndexError, OSError):
+        if fcntl.fcntl(fds[0], fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK and os.fstat(fds[0]).st_size >= size > 0:
+            return fds[0]
+    raise protocol_error("its memory is too small, not sealed, or was lost for lack of descriptors")
+
+
+class ControlSocket:
+    def __init__(self, control: socket.socket) -> None:
+        self._socket = control
+        self._loop = asyncio.get_running_loop()
+        self._schedule = from_any_thread(self._loop)
+        self._owner: Owner | None = None
+        self._peer_pools: dict[int, Memory] = {}
+        # The ids of each pool of ours that the peer has, by whether it was passed for gifts.
+        self._own_pools: weakref.WeakKeyDictionary[Memory, dict[bool, int]] = weakref.WeakKeyDictionary()
+        self._last_pool_id = 0
+        # A block that went back and forth can be granted, and kept, more than once.
+        self._granted: dict[Key, list[Span]] = {}
+        self._kept_by_peer: Counter[Key] = Counter()
+        self._kept: Counter[Key] = Counter()
+
+    def start(self, owner: Owner) -> None:
+        self._owner = owner
+        self._loop.add_reader(self._socket, self._on_readable)
+
+    def grant(self, span: Span, is_gift: bool) -> Key:
+        memory = span.block.memory
+        ids = self._own_pools.get(memory, {})
+        if is_gift not in ids:
+            if sum(map(len, self._own_pools.values())) >= _MAX_POOLS:
+                raise exhausted(
+                    f"Cannot share more than {_MAX_POOLS:,} pools with one peer. Use fewer and larger ones."
+                )
+            self._last_pool_id += 1
+            packet = PACKET.pack(_GIFT_POOL if is_gift else _POOL, self._last_pool_id, len(memory.bytes))
+            try:
+                socket.send_fds(self._socket, [packet], [memory.fileno()])
+            except OSError as error:
+                raise exhausted(f"Cannot pass a pool to the peer: {error}.") from error
+            ids = self._own_pools[memory] = {**ids, is_gift: self._last_pool_id}
+            weakref.finalize(memory, _tell_of_close, weakref.ref(self), self._last_pool_id)
+        key = Key(ids[is_gift], span.offset)
+        self._granted.setdefault(key, []).append(span)
+        return key
+
+    def end_grant(self, key: Key) -> None:
+        del self._granted.get(key, [])[-1:]
+        if not self._granted.get(key):
+            self._granted.pop(key, None)
+
+    def find(self, key: Key, size: int) -> Memory:
+        # A key can overtake its pool, which is then waiting in the socket.
+        for _ in range(4 * _MAX_POOLS):
+            if key.rkey in self._peer_pools or self._owner is None or not self._receive():
+                break
+        memory = self._peer_pools.get(key.rkey)
+        if memory is None or key.addr + size > len(memory.bytes):
+            raise RpcError("FAILED_PRECONDITION", "Cannot reach a span: its pool is closed, or does not hold it.")
+        return memory
+
+    def keep(self, key: Key, size: int, on_release: Callable[[], None]) -> Block:
+        memory = self.find(key, size)
+        if key.addr % ALIGNMENT != 0:
+            raise RpcError("OUT_OF_RANGE", "Cannot keep a span that is no block of its pool.")
+        self._kept[key] += 1
+        return Block(memory, key.addr, size, partial(self._schedule, partial(self._give_back, key, on_release)))
+
+    def leave(self) -> None:
+        """Shutting the socket down would give the peer back all its memory, so that waits for the last kept block."""
+        self._owner = None
+        self._peer_pools.clear()
+        _lingering.add(self)
+        # If one of these is lost, the peer waits for the end of the socket.
+        if self._kept and all(self._send(_KEPT, *key) for key in self._kept.elements()):
+            self._send(_LEAVING)
+        self._continue_closing()
+
+    def _send(self, kind: int, number: int = 0, size: int = 0) -> bool:
+        try:
+            return self._socket.send(PACKET.pack(kind, number, size), socket.MSG_NOSIGNAL) > 0
+        except OSError:
+            return False
+
+    def _give_back(self, key: Key, on_release: Callable[[], None]) -> None:
+        _count_down(self._kept, key)
+        on_release()
+        if self._owner is None:
+            self._send(_RETURNED, *key)
+            self._continue_closing()
+
+    def _continue_closing(self) -> None:
+        if self._kept or self not in _lingering:
+            return
+        if self._granted:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+        else:
+            _lingering.remove(self)
+            self._loop.remove_reader(self._socket)
+            self._socket.close()
+
+    def _on_readable(self) -> None:
+        self._receive()
+        self._continue_closing()
+
+    def _receive(self) -> bool:
+        """Returns whether there was a packet. The link hears of its end later, since this can run within a poll."""
+        try:
+            packet, fds, _, _ = socket.recv_fds(self._socket, MAX_PACKET_BYTES, 1)
+        except BlockingIOError:
+            return False
+        except OSError:
+            packet, fds = b"", []
+        try:
+            if packet:
+                self._handle(packet, fds)
+            else:
+                self._loop.remove_reader(self._socket)
+                self._loop.call_soon(self._on_peer_end)
+        except RpcError as error:
+            self._loop.call_soon(self._tell_of_end, error)
+        finally:
+            for fd in fds:
+                os.close(fd)
+        return bool(packet)
+
+    def _handle(self, packet: bytes, fds: list[int]) -> None:
+        if self._owner is not None:
+            self._owner.on_packet()
+        if packet == _DOORBELL:
+            return
+        if len(packet) < PACKET.size:
+            raise protocol_error("it sent a packet that is too short")
+        kind, number, size = PACKET.unpack_from(packet)
+        key = Key(number, size)
+        if kind in (_POOL, _GIFT_POOL) and self._owner is not None:
+            self._map(number, size, check_memory(fds, size))
+        elif kind == _POOL_CLOSED:
+            self._peer_pools.pop(number, None)
+        elif kind == _KEPT and key in self._granted:
+            self._kept_by_peer[key] += 1
+        elif kind == _RETURNED and key in self._kept_by_peer and _count_down(self._kept_by_peer, key) == 0:
+            self._granted.pop(key, None)
+        elif kind == _LEAVING:
+            self._loop.call_soon(self._on_peer_leaving)
+
+    def _map(self, pool_id: int, size: int, fd: int) -> None:
+        if pool_id in self._peer_pools or len(self._peer_pools) == _MAX_POOLS:
+            raise protocol_error("it passed a pool twice, or too many")
+        try:
+            self._peer_pools[pool_id] = Memory(size, os.dup(fd))
+        except OSError as error:
+            raise exhausted(f"Cannot map a pool of the peer: {error}. Check `ulimit -n`.") from error
+
+    def _tell_of_end(self, error: RpcError | None) -> None:
+        if self._owner is not None:
+            self._owner.on_end(error)
+
+    def _on_peer_leaving(self) -> None:
+        self._tell_of_end(None)
+        self._granted = {key: spans for key, spans in self._granted.items() if key in self._kept_by_peer}
+        self._continue_closing()
+
+    def _on_peer_end(self) -> None:
+        self._kept_by_peer.clear()
+        self._on_peer_leaving()
+
+
+def _count_down(counts: Counter[Key], key: Key) -> int:
+    counts[key] -= 1
+    return counts[key] or counts.pop(key)
+
+
+def _tell_of_close(reference: weakref.ref[ControlSocket], pool_id: int) -> None:
+    if (control := reference()) is not None:
+        control._schedule(partial(control._send, _POOL_CLOSED, pool_id))

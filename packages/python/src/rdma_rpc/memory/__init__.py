@@ -1,0 +1,1 @@
+"""Pools, and the blocks that change hands in a payload."""

@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import inf
+
+from .errors import invalid
+
+KIB = 1024
+MIB = 1024 * KIB
+MAX_WINDOW_BYTES = 1024 * MIB
+
+_RANGES = {
+    "max_message_bytes": (1, 2046 * MIB),
+    "max_metadata_bytes": (64, 512 * KIB),
+    # Each level takes two of the interpreter's 1,000 frames.
+    "max_depth": (1, 256),
+    "max_queued_bytes": (1, 2**53 - 1),
+    "max_buffered_bytes": (1, 2**53 - 1),
+    "stream_window_bytes": (1, MAX_WINDOW_BYTES),
+    "max_input_bytes": (1, 2**53 - 1),
+    "max_block_bytes": (1, 2**47),
+    "max_calls_per_connection": (1, 2**24),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The bounds of each connection. They mean what the Node.js options of the same names do."""
+
+    max_message_bytes: int = 64 * MIB
+    max_metadata_bytes: int = 32 * KIB
+    max_depth: int = 128
+    max_queued_bytes: int = 256 * MIB
+    max_buffered_bytes: int = 1024 * MIB
+    stream_window_bytes: int = 256 * KIB
+    max_calls_per_connection: int = 65_536
+    max_input_bytes: int = 4096 * MIB
+    """Of the calls whose handlers have not finished, on all connections together."""
+    max_block_bytes: int = 1024 * MIB
+    """Of the spans that have been copied in and are still in use, on all connections together."""
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _RANGES.items():
+            check_integer(name, getattr(self, name), least, most)
+        if self.stream_window_bytes > self.max_buffered_bytes:
+            raise invalid("stream_window_bytes must not be above max_buffered_bytes, or no stream could open.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Keepalive:
+    """A peer that is quiet for `interval` seconds is pinged, and dropped if it stays so for `timeout` more."""
+
+    interval: float = 10
+    timeout: float = 20
+
+    def __post_init__(self) -> None:
+        for name in ("interval", "timeout"):
+            if not 0 < check_seconds(f"The keepalive's {name}", getattr(self, name)) < inf:
+                raise invalid(f"The keepalive's {name} must be finite and above 0. Pass keepalive=None to have none.")
+
+
+def check_integer(name: str, given: object, least: int, most: int) -> int:
+    if type(given) is not int or not least <= given <= most:
+        raise invalid(f"{name} must be an int from {least:,} to {most:,}, but is {given!r}.")
+    return given
+
+
+def check_seconds(name: str, given: object) -> float:
+    if isinstance(given, bool) or not isinstance(given, int | float) or not given >= 0:
+        raise invalid(f"{name} must be a number of seconds that is not negative, but is {given!r}.")
+    return given
+
+
+DEFAULT_LIMITS = Limits()
+DEFAULT_KEEPALIVE = Keepalive()

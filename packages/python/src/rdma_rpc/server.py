@@ -1,0 +1,211 @@
+from __future__ import annotations
+
+import asyncio
+import secrets
+import ssl
+from collections.abc import Callable, Mapping
+from functools import partial
+from math import inf
+from typing import Self, TypeVar
+
+from .calls.call import Handler
+from .calls.callee import MAX_ABANDONED_HANDLERS
+from .calls.incoming_call import IncomingCall
+from .calls.methods import Declared, declare
+from .calls.registry import Registry
+from .encoding.payloads import Payload
+from .errors import RpcError, invalid, log, unavailable
+from .handshake import Authenticate, Handshake, admit
+from .links import schemes
+from .links.address import Address, parse_address
+from .links.link import LINGER_SECONDS, Arrival, Listener
+from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, check_integer, check_seconds
+from .session import Session, Settings
+
+H = TypeVar("H", bound=Handler)
+
+# Telling a client that the server is full takes a descriptor too. Further clients are dropped without a word.
+_MAX_REFUSALS = 64
+# How long a close waits for the `finally` blocks of the handlers that it has cancelled.
+_UNWIND_SECONDS = 2
+_WARNING_PAUSE_SECONDS = 60
+
+
+class Server:
+    """Serves methods on any number of addresses."""
+
+    def __init__(
+        self,
+        *,
+        authenticate: Authenticate | None = None,
+        tls: ssl.SSLContext | None = None,
+        limits: Limits = DEFAULT_LIMITS,
+        keepalive: Keepalive | None = DEFAULT_KEEPALIVE,
+        threads: int = 8,
+        reflection: bool = True,
+        max_connections: int = 10_000,
+        max_handshakes: int = 2048,
+        handshake_timeout: float = 20,
+    ) -> None:
+        if authenticate is not None and not callable(authenticate):
+            raise invalid("authenticate must be a function of (credentials, peer).")
+        self._settings = Settings(limits, keepalive, Registry(check_integer("threads", threads, 1, 1024)))
+        self._authenticate = authenticate
+        self._tls = tls
+        self._max_connections = check_integer("max_connections", max_connections, 1, 2**24)
+        self._max_handshakes = check_integer("max_handshakes", max_handshakes, 1, 2**24)
+        self._handshake_timeout = check_seconds("handshake_timeout", handshake_timeout)
+        self._listeners: list[Listener] = []
+        self._handshakes: set[asyncio.Task[None]] = set()
+        self._refusals: set[asyncio.Task[None]] = set()
+        self._sessions: dict[Session, asyncio.Task[None]] = {}
+        # Handlers that have outlived their connections.
+        self._orphans: set[IncomingCall] = set()
+        self._next_warning = -inf
+        self._is_closed = False
+        if reflection:
+            self._settings.registry.add_reflection()
+
+    def method(
+        self,
+        name: str,
+        *,
+        input: Declared = None,
+        output: Declared = None,
+        errors: Mapping[str, Payload] | None = None,
+        oneway: bool = False,
+        idempotent: bool = False,
+    ) -> Callable[[H], H]:
+        """Decorates the handler of `service/method`. Payloads that are not declared are the caller's."""
+        contract = declare(name, input, output, errors)
+
+        def add(handler: H) -> H:
+            self._settings.registry.add(name, handler, contract, oneway, idempotent)
+            return handler
+
+        return add
+
+    async def listen(self, address: str) -> str:
+        """Returns the bound address, with the port that was picked for port 0."""
+        wanted = parse_address(address)
+        listeners: list[Listener] = []
+        offer: dict[str, object] = {}
+
+        async def listen_on(at: Address) -> Address:
+            listeners.append(await schemes.listen(at, self._tls, partial(self._on_arrival, offer)))
+            return listeners[-1].address
+
+        try:
+            # TCP comes last, so that no client sees half an offer. iWARP cannot share its port.
+            if wanted.scheme == "auto" and self._tls is None:
+                for fast in Address("shm", f"auto-{secrets.token_hex(16)}"), Address("rdma", wanted.host):
+                    try:
+                        bound = await listen_on(fast)
+                        offer.update([("shm", bound.host) if fast.scheme == "shm" else ("rdmaPort", bound.port)])
+                    except RpcError as error:
+                        log.info("%s does not offer %s://: %s", wanted, fast.scheme, error)
+            bound = await listen_on(wanted._replace(scheme="tcp") if wanted.scheme == "auto" else wanted)
+            if self._is_closed:
+                raise RpcError("FAILED_PRECONDITION", "The server is closed.")
+        except BaseException:
+            for listener in listeners:
+                listener.close()
+            raise
+        self._listeners += listeners
+        return str(bound._replace(scheme=wanted.scheme))
+
+    async def close(self, grace: float = 5) -> None:
+        """Stops listening, and gives running calls `grace` seconds to finish."""
+        deadline = asyncio.get_running_loop().time() + check_seconds("grace", grace)
+        self._is_closed = True
+        while self._listeners:
+            self._listeners.pop().close()
+        tasks = [*self._handshakes, *self._refusals]
+        for task in tasks:
+            task.cancel()
+        for session in list(self._sessions):
+            session.close(grace)
+        if tasks or self._sessions:
+            await asyncio.wait([*tasks, *self._sessions.values()])
+        if oneways := [call.task for call in self._orphans if not call.cancelled]:
+            await asyncio.wait(oneways, timeout=deadline - asyncio.get_running_loop().time())
+        for call in list(self._orphans):
+            call.cancel(RpcError("CANCELLED", "The server has closed."))
+        if self._orphans:
+            await asyncio.wait([call.task for call in self._orphans], timeout=_UNWIND_SECONDS)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _on_arrival(self, offer: Mapping[str, object], arrival: Arrival) -> None:
+        if len(self._handshakes) + len(self._sessions) >= self._max_connections:
+            reason = f"It has its limit of {self._max_connections} connections (max_connections)."
+        elif len(self._handshakes) >= self._max_handshakes:
+            reason = f"It has its limit of {self._max_handshakes} unfinished handshakes (max_handshakes)."
+        else:
+            self._track(self._handshakes, asyncio.create_task(self._admit(arrival, offer)), arrival)
+            return
+        now = asyncio.get_running_loop().time()
+        if now >= self._next_warning:
+            self._next_warning = now + _WARNING_PAUSE_SECONDS
+            log.warning("The server turns clients away. %s", reason)
+        if len(self._refusals) < _MAX_REFUSALS:
+            self._track(self._refusals, asyncio.create_task(_refuse(arrival, reason)), arrival)
+        else:
+            arrival.discard()
+
+    def _track(self, tasks: set[asyncio.Task[None]], task: asyncio.Task[None], arrival: Arrival) -> None:
+        def on_done(_: object) -> None:
+            tasks.remove(task)
+            arrival.discard()
+            if not task.cancelled() and task.exception() is not None:
+                log.debug("A client failed to connect: %r", task.exception())
+
+        tasks.add(task)
+        task.add_done_callback(on_done)
+
+    async def _admit(self, arrival: Arrival, offer: Mapping[str, object]) -> None:
+        deadline = asyncio.get_running_loop().time() + self._handshake_timeout
+        async with asyncio.timeout_at(deadline):
+            handshake = Handshake(await arrival.accept(), self._settings, has_dialled=False)
+        session = handshake.session
+        try:
+            async with asyncio.timeout_at(deadline):
+                await admit(handshake, self._authenticate, offer)
+        except TimeoutError:
+            session.abort(RpcError("DEADLINE_EXCEEDED", f"The handshake took over {self._handshake_timeout} s."))
+        except RpcError as error:
+            session.abort(error)
+        finally:
+            if session.has_opened:
+                self._sessions[session] = asyncio.create_task(self._watch(session))
+                if self._is_closed:
+                    session.close(0)
+            else:
+                session.abort(unavailable("It is shutting down."))
+                await session.link.released.wait()
+
+    async def _watch(self, session: Session) -> None:
+        try:
+            await session.link.released.wait()
+        finally:
+            # The task is cancelled when its loop ends under a server that was never closed.
+            session.close(0)
+            del self._sessions[session]
+        running = session.callee.running
+        for call in [*running.oneways, *running.abandoned]:
+            if len(self._orphans) >= MAX_ABANDONED_HANDLERS:
+                call.cancel(RpcError("CANCELLED", "Too many handlers have outlived their connections."))
+            self._orphans.add(call)
+            call.task.add_done_callback(partial(self._forget, call))
+
+    def _forget(self, call: IncomingCall, _: object) -> None:
+        self._orphans.remove(call)
+
+
+async def _refuse(arrival: Arrival, reason: str) -> None:
+    async with asyncio.timeout(LINGER_SECONDS):
+        await arrival.refuse(reason)

@@ -1,0 +1,257 @@
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+
+from .calls.callee import Callee
+from .calls.caller import Caller
+from .calls.host import Budget, Host, Peer, Terms
+from .calls.registry import Registry
+from .encoding.binary import Body
+from .errors import RpcError, exhausted, invalid, log, protocol_error, unavailable
+from .links.link import Link
+from .memory.pool import Intake
+from .memory.spans import IncomingSpans, OutgoingSpans
+from .options import Keepalive, Limits
+from .wire import frames
+from .wire.fields import MAX_FIELDS_BYTES, Fields, encode_fields, error_fields
+from .wire.inbox import Inbox, message_over_limit
+from .wire.outbox import Outbox
+
+# Short enough for the smallest buffer of any link.
+_MAX_FAREWELL_LENGTH = 240
+# Past max_queued_bytes only errors and control frames are added, and one message that came last.
+_MAX_EXCESS_BYTES = 64 * 2**20
+_CARRY_SPANS = (frames.CALL, frames.ONEWAY, frames.REPLY, frames.ITEM)
+
+
+class Settings:
+    """What the connections of an endpoint share."""
+
+    def __init__(self, limits: Limits, keepalive: Keepalive | None, registry: Registry) -> None:
+        if not isinstance(limits, Limits) or not isinstance(keepalive, Keepalive | None):
+            raise invalid("limits must be a Limits(), and keepalive a Keepalive() or None.")
+        self.limits = limits
+        self.keepalive = keepalive
+        self.registry = registry
+        self.budget = Budget(limits.max_input_bytes)
+        self.intake = Intake(limits.max_block_bytes)
+
+
+class Session(Host):
+    """One connection, alike on both ends once it is open. It hands each frame to the part that owns its type."""
+
+    caller: Caller
+    callee: Callee
+
+    def __init__(self, link: Link, settings: Settings, has_dialled: bool, on_handshake: frames.OnFrame) -> None:
+        self.link = link
+        self.loop = link.loop
+        self.limits = settings.limits
+        self.budget = settings.budget
+        self.terms = Terms()
+        self.peer = Peer(str(link.address), link.address.scheme, None)
+        self.outbox = Outbox(link, self.limits.max_queued_bytes, self.note_progress)
+        self.inbox = Inbox(self._on_early_frame)
+        self.outgoing_spans = OutgoingSpans(link, self.outbox)
+        self._incoming_spans = IncomingSpans(link, self.outbox, settings.intake, self.outgoing_spans)
+        self._is_trusted = False
+        self.buffered_bytes = 0
+        self.peer_has_drained = False
+        self.closed_by = None
+        self.has_opened = False
+        self.stops_taking_calls = asyncio.Event()
+        """Set once either end has begun to close."""
+        self.on_end: Callable[[Session], None] | None = None
+        self._settings = settings
+        self._own_parity = 0 if has_dialled else 1
+        self._on_handshake = on_handshake
+        self._is_closing = False
+        self._owes_drained = False
+        self._is_winding_down = False
+        self._grace: asyncio.TimerHandle | None = None
+        self._keepalive: asyncio.TimerHandle | None = None
+        self._was_heard = True
+        link.start(self)
+        self.peer.certificate = link.certificate
+
+    def trust(self) -> None:
+        """The peer may send messages of any size, and grant memory."""
+        self._is_trusted = True
+        self.inbox.max_bytes = self.limits.max_message_bytes + MAX_FIELDS_BYTES
+        self.inbox.over_limit = message_over_limit
+
+    def open(self) -> None:
+        self.has_opened = True
+        self.caller = Caller(self)
+        self.callee = Callee(self, self._settings.registry)
+        self.inbox.on_frame = self._on_frame
+        if keepalive := self._settings.keepalive:
+            self._tick(keepalive, 0)
+
+    def on_batch(self, batch: memoryview) -> None:
+        self._was_heard = True
+        try:
+            self.inbox.read(batch)
+            if self.outbox.excess_bytes > _MAX_EXCESS_BYTES + self.limits.max_message_bytes:
+                raise exhausted("The peer goes on sending, but reads none of the answers.")
+        except Exception as cause:
+            is_ours = not isinstance(cause, RpcError)
+            error = cause if isinstance(cause, RpcError) else RpcError("INTERNAL", f"A frame caused {cause!r}.")
+            # Strangers must not be able to fill the log.
+            write = log.warning if self.has_opened else log.debug
+            write("Dropping the connection to %s: %s", self.peer.address, error, exc_info=is_ours)
+            self.abort(error)
+
+    def on_writable(self) -> None:
+        self.outbox.on_writable()
+
+    def on_close(self, error: RpcError) -> None:
+        self._end(error, is_our_choice=False)
+
+    def note_progress(self) -> None:
+        # Not at once: the end of one call often leads to the next frame within the same turn.
+        if self._is_winding_down:
+            self.loop.call_soon(self._check_drain)
+
+    def close(self, grace: float) -> None:
+        """Lets running calls finish for up to `grace` seconds. A later call can only bring the end forward."""
+        if self.closed_by is not None:
+            return
+        if grace == 0 or not self.has_opened:
+            self._finish()
+            return
+        if not self._is_closing:
+            self._is_closing = self._is_winding_down = True
+            self.stops_taking_calls.set()
+            self.outbox.post(frames.DRAIN)
+        deadline = self.loop.time() + grace
+        if self._grace is not None:
+            deadline = min(deadline, self._grace.when())
+            self._grace.cancel()
+        self._grace = self.loop.call_at(deadline, self._finish)
+
+    def abort(self, error: RpcError, farewell: RpcError | None = None) -> None:
+        """Ends the connection now, and tells the peer why."""
+        self.outbox.add(frames.GOODBYE, 0, encode_fields(error_fields(farewell or error, _MAX_FAREWELL_LENGTH)))
+        self._end(error, is_our_choice=True)
+
+    def leave(self) -> None:
+        """Ends the connection after what has been posted."""
+        self._end(RpcError("CANCELLED", "The connection has served its purpose."), is_our_choice=True)
+
+    def _on_early_frame(self, kind: int, flags: int, method_id: int, call_id: int, body: Body) -> None:
+        needs_no_order = self._is_trusted and kind in (frames.GRANT, frames.REVOKE, frames.PING)
+        if needs_no_order or kind == frames.GOODBYE or kind >= frames.FIRST_OPTIONAL:
+            self._on_control_frame(kind, call_id, body)
+        else:
+            self._on_handshake(kind, flags, method_id, call_id, body)
+
+    def _on_frame(self, kind: int, flags: int, method_id: int, call_id: int, body: Body) -> None:
+        is_ours = call_id & 1 == self._own_parity
+        if flags & frames.HAS_SPANS and kind in _CARRY_SPANS and "spans" in self.terms.features:
+            body = self._incoming_spans.attach(call_id, body)
+        if kind == frames.CALL:
+            if is_ours or call_id < 2:
+                raise protocol_error(f"it may not open a call with the id {call_id}")
+            self.callee.on_call(flags, method_id, call_id, body)
+        elif frames.REPLY <= kind <= frames.STOP or kind == frames.CREDIT:
+            if is_ours or call_id == 0:
+                self.caller.on_frame(kind, call_id, body)
+            else:
+                self.callee.on_frame(kind, call_id, body)
+        elif kind == frames.ONEWAY:
+            if call_id != 0:
+                raise protocol_error("a one-way message has a call id")
+            self.callee.on_call(flags, method_id, 0, body)
+        elif kind == frames.BIND:
+            self.callee.on_bind(method_id, body)
+        elif kind == frames.DESCRIBED and "schemas" in self.terms.features:
+            self.caller.on_described(method_id, body)
+        elif frames.SPANS <= kind <= frames.WITHDRAW and "spans" in self.terms.features:
+            self._on_span_frame(kind, method_id, call_id, body)
+        else:
+            self._on_control_frame(kind, call_id, body)
+
+    def _on_span_frame(self, kind: int, serial: int, call_id: int, body: Body) -> None:
+        if kind == frames.SPANS:
+            self._incoming_spans.on_offer(serial, call_id, body)
+        elif kind == frames.WITHDRAW:
+            self._incoming_spans.on_withdraw(call_id)
+        else:
+            self.outgoing_spans.on_answer(kind, serial, call_id, body)
+
+    def _on_control_frame(self, kind: int, call_id: int, body: Body) -> None:
+        if kind == frames.PING:
+            self.outbox.add(frames.PONG, call_id, b"")
+            self.outbox.flush()
+        elif kind == frames.REVOKE:
+            self._incoming_spans.on_revoke(call_id)
+        elif kind == frames.GRANT:
+            self._incoming_spans.on_grant(call_id, body)
+        elif kind == frames.REVOKED:
+            self.outgoing_spans.on_revoked(call_id)
+        elif kind == frames.DRAIN:
+            self._owes_drained = self._is_winding_down = True
+            self.stops_taking_calls.set()
+            self.note_progress()
+        elif kind == frames.DRAINED and self._is_closing:
+            self.peer_has_drained = True
+            self.note_progress()
+        elif kind == frames.GOODBYE:
+            error = Fields(body).error()
+            if self.has_opened:
+                error = unavailable(f"The peer at {self.peer.address} closed the connection: {error.message}")
+            else:
+                error = RpcError(error.code, f"{self.peer.address} refused the connection: {error.message}")
+            self._end(error, is_our_choice=False)
+        elif kind < frames.FIRST_OPTIONAL and kind not in (frames.PONG, frames.HEALTH):
+            raise protocol_error(f"a frame of type {kind} is not expected here")
+
+    def _tick(self, keepalive: Keepalive, quiet_ticks: int) -> None:
+        """It counts ticks, not time: however long our own loop stalls, the peer's answer is read before the next."""
+        tick = min(keepalive.interval, keepalive.timeout) / 4
+        ping_at = int(keepalive.interval / tick)
+        quiet_ticks = 0 if self._was_heard else quiet_ticks + 1
+        self._was_heard = False
+        self._keepalive = self.loop.call_later(tick, self._tick, keepalive, quiet_ticks)
+        if quiet_ticks == ping_at:
+            self.outbox.post(frames.PING)
+        elif quiet_ticks == ping_at + int(keepalive.timeout / tick):
+            silence = f"did not answer a keepalive ping within {keepalive.timeout} s"
+            causes = "its host is down, its process stopped or the network cut"
+            error = unavailable(f"The peer at {self.peer.address} {silence}: {causes}.")
+            log.warning("Dropping a connection: %s", error)
+            self._end(error, is_our_choice=False)
+
+    def _check_drain(self) -> None:
+        if self.closed_by is not None or self.caller.calls or self.caller.waiting_oneways or not self.outbox.is_empty:
+            return
+        if self._owes_drained:
+            self._owes_drained = False
+            self.outbox.post(frames.DRAINED)
+        elif self.peer_has_drained and not self.callee.running.calls and not self.callee.running.oneways:
+            self._finish()
+
+    def _finish(self) -> None:
+        error = RpcError("CANCELLED", f"The connection to {self.peer.address} was closed by this end.")
+        self.abort(error, unavailable("It is shutting down."))
+
+    def _end(self, error: RpcError, is_our_choice: bool) -> None:
+        if self.closed_by is not None:
+            return
+        self.closed_by = error
+        self._is_winding_down = False
+        for timer in filter(None, (self._grace, self._keepalive)):
+            timer.cancel()
+        self.inbox.close()
+        self.outbox.close(flushes=is_our_choice)
+        self.link.close(lingers=is_our_choice)
+        self.stops_taking_calls.set()
+        self._incoming_spans.close()
+        self.outgoing_spans.close(error)
+        if self.has_opened:
+            self.caller.close(error)
+            self.callee.close(error, aborts_oneways=is_our_choice)
+        if self.on_end is not None:
+            self.on_end(self)

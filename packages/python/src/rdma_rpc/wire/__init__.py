@@ -1,0 +1,1 @@
+"""The frames of docs/protocol/frames.md, into and out of a link."""

@@ -1,0 +1,42 @@
+import asyncio
+import logging
+from contextlib import AsyncExitStack, contextmanager
+from uuid import uuid4
+
+import pytest
+
+from rdma_rpc import RpcError, connect
+
+
+@pytest.fixture(params=["tcp", "shm"])
+def address(request):
+    return "tcp://127.0.0.1:0" if request.param == "tcp" else f"shm://test-{uuid4()}"
+
+
+@pytest.fixture
+async def dial(address, caplog):
+    """Starts a server and connects to it, until the end of the test."""
+    async with AsyncExitStack() as stack:
+
+        async def dial(server, **options):
+            stack.push_async_callback(server.close, 0)
+            connection = await connect(await server.listen(address), **options)
+            stack.push_async_callback(connection.close, 0)
+            return connection
+
+        yield dial
+    uncaught = [it for it in caplog.get_records("call") if it.name == "asyncio" and it.levelno >= logging.ERROR]
+    assert uncaught == []
+
+
+@contextmanager
+def fails(code, words=""):
+    with pytest.raises(RpcError) as caught:
+        yield
+    assert (caught.value.code, words in caught.value.message) == (code, True), caught.value
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.001)

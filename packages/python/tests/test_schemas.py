@@ -1,0 +1,93 @@
+import random
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from conftest import fails
+from test_values import refusal_of
+
+from rdma_rpc import dict_of, list_of, one_of, optional, struct, value
+from rdma_rpc.encoding.faults import PayloadError
+from rdma_rpc.encoding.schemas import Adapted, Schema
+
+FLAT = struct({"id": "u16", "key": "string", "at": "f32[]"})
+NESTED = list_of(struct({"at": "date", "by": dict_of(optional("string")), "as": one_of({"a": value(), "b": "i16[]"})}))
+ROW = {"at": datetime(2020, 1, 1, tzinfo=UTC), "by": {"é": "山", "": None}, "as": {"case": "b", "value": np.int16([1])}}
+SAMPLES = [(FLAT, {"id": 7, "key": "abc", "at": np.float32([1])}), (NESTED, [ROW, ROW])]
+
+
+def test_the_flat_example_of_the_protocol():
+    assert FLAT.id == "struct:bb182dbe5f98cf8b"
+    assert FLAT.encode(SAMPLES[0][1], 8) == bytes.fromhex("0700 03000000 04000000 616263 000000 0000803f")
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "words"),
+    [
+        ("u8", 256, "does not fit u8"),
+        ("u8", 1.5, "does not fit u8"),
+        ("f32", 1e39, "does not fit f32"),
+        ("f64", "1", "must be a number"),
+        ("i32", True, "must be of the type i32"),
+        ("bool", 1, "must be of the type bool"),
+        ("string", "\ud800", "lone surrogate"),
+        ("f32[]", np.zeros(1), "Convert it with astype()"),
+        ("f32[]", np.zeros((1, 1), "f4"), "2 dimensions"),
+        (one_of("a"), "b", "must be one of a"),
+        ("span", np.zeros(1, "u1"), "move()"),
+    ],
+)
+def test_a_field_that_does_not_fit_is_refused_in_either_layout(kind, sent, words):
+    assert words in refusal_of(struct({"x": kind}).encode, {"x": sent}, 8)
+    assert words in refusal_of(list_of(kind).encode, [sent], 8)
+
+
+def test_a_reader_adapts_what_is_compatible():
+    theirs = list_of(struct({"n": "f64", "gone": optional("u8"), "e": one_of("a", "b")}))
+    reader = Adapted(theirs, list_of(struct({"e": one_of("b"), "n": "i32", "new": optional("u8")})))
+    assert reader.decode(theirs.encode([{"n": 2.0, "gone": 1, "e": "b"}], 8), 8) == [{"e": "b", "n": 2, "new": None}]
+    assert "value[0]['n']: 0.5 does not fit" in refusal_of(reader.decode, theirs.encode([{"n": 0.5, "e": "b"}], 8), 8)
+    assert "'a' is unknown" in refusal_of(reader.decode, theirs.encode([{"n": 1, "e": "a"}], 8), 8)
+    for ours in {"n": "u64", "e": one_of("a")}, {"n": "f64"}, {"n": optional("f64"), "e": one_of("a")}:
+        assert "Only an optional field" in refusal_of(Adapted, theirs, list_of(struct(ours)))
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        None,
+        [],
+        ["u8", "u8"],
+        ["struct", 2**40],
+        ["enum", 0],
+        ["enum", 2, "a", "a"],
+        ["list"] * 33 + ["u8"],
+        ["x" * 256],
+    ],
+)
+def test_a_malformed_description_is_refused(tokens):
+    assert "description" in refusal_of(Schema, tokens)
+
+
+def test_a_peer_s_type_cannot_multiply_a_message():
+    message = (100_009).to_bytes(4, "little") + b"\xff" + (100_000).to_bytes(4, "little") + bytes(100_000)
+    assert "too many" in refusal_of(Schema(["list", *["struct", 1, "a"] * 30, "u8"]).decode, message, 8)
+
+
+@pytest.mark.parametrize(("schema", "sample"), SAMPLES)
+def test_damaged_messages_give_a_value_or_a_payload_error(schema, sample):
+    whole, chance, refused = schema.encode(sample, 8), random.Random(1), 0
+    assert repr(schema.decode(whole, 8)) == repr(sample)
+    for _ in range(3000):
+        message = bytearray(whole[: chance.choice([len(whole), chance.randint(1, len(whole))])])
+        message[chance.randrange(len(message))] = chance.choice([chance.randrange(8), 255, chance.randrange(256)])
+        try:
+            schema.decode(bytes(message), 8)
+        except PayloadError:
+            refused += 1
+    assert 0 < refused < 3000
+
+
+def test_an_unknown_type_is_named():
+    with fails("INVALID_ARGUMENT", "'float32' is no type"):
+        struct({"x": "float32"})

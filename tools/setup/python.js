@@ -1,0 +1,100 @@
+import { existsSync, readdirSync, statSync } from 'node:fs'
+import { delimiter, join } from 'node:path'
+import { cached, exclusively } from './cache.js'
+import { installToolchain, SKIPS_SET_UP } from './checkout.js'
+import { installPackages, isDebian } from './debian.js'
+import { hasProgram, ROOT, runQuietly, say, ToolError } from './programs.js'
+
+export const PACKAGE = join(ROOT, 'packages/python')
+const SOURCES = join(PACKAGE, 'src')
+const DEBIAN_PYTHON = '/usr/bin/python3'
+const RUFF_VERSION = '0.16'
+
+/** Debian's name for each module, without its `python3-`. */
+const NEEDS = {
+  running: { numpy: 'numpy', msgpack: 'msgpack', setuptools: 'setuptools' },
+  tests: { pytest: 'pytest', pytest_asyncio: 'pytest-asyncio' },
+  benchmarks: { grpc: 'grpcio' },
+  packaging: { pip: 'pip', venv: 'venv', wheel: 'wheel' },
+  checks: { mypy: 'mypy' },
+}
+
+/** The one that RDMA_RPC_PYTHON names, or that of an active virtual environment, or the system's. */
+export function pythonProgram() {
+  const { RDMA_RPC_PYTHON, VIRTUAL_ENV } = process.env
+  return RDMA_RPC_PYTHON || (VIRTUAL_ENV && join(VIRTUAL_ENV, 'bin/python')) || (isDebian() ? DEBIAN_PYTHON : 'python3')
+}
+
+/** What makes the checkout's package importable, and tells further programs which Python to start. */
+export function pythonEnvironment() {
+  const paths = new Set([SOURCES, ...(process.env.PYTHONPATH?.split(delimiter) ?? [])].filter(Boolean))
+  return { RDMA_RPC_PYTHON: pythonProgram(), PYTHONPATH: [...paths].join(delimiter) }
+}
+
+/**
+ * Installs what is missing and builds the extensions. It is quick when it has nothing to do.
+ * @param {(keyof typeof NEEDS)[]} [purposes] Besides running the package.
+ */
+export function preparePython(purposes = []) {
+  if (SKIPS_SET_UP) return
+  const modules = Object.assign({}, NEEDS.running, ...purposes.map((purpose) => NEEDS[purpose]))
+  if (pythonProgram() !== DEBIAN_PYTHON) checkModules(modules)
+  else installPackages(['python3-dev', ...Object.values(modules).map((name) => `python3-${name}`)], 'Python')
+  exclusively('python-extensions', buildExtensions)
+  // A guest of the lab cannot keep what it compiles.
+  runQuietly([pythonProgram(), '-m', 'compileall', '-q', SOURCES])
+}
+
+/**
+ * Returns why Python cannot be prepared, if it cannot.
+ * @param {(keyof typeof NEEDS)[]} purposes
+ */
+export function findPythonProblem(purposes) {
+  try {
+    preparePython(purposes)
+    return undefined
+  } catch (error) {
+    if (error instanceof ToolError) return error.message
+    throw error
+  }
+}
+
+/** The one on the PATH, or else conda-forge's: Debian 12 has none. */
+export function prepareRuff() {
+  if (hasProgram('ruff')) return 'ruff'
+  const folder = cached(`ruff-${RUFF_VERSION}`, (partial) => {
+    if (!hasProgram('micromamba')) throw new ToolError('ruff is missing. Install it, or micromamba to fetch it.')
+    say('Downloading ruff from conda-forge into the cache')
+    const source = ['--override-channels', '--channel', 'conda-forge', '--no-deps', `ruff=${RUFF_VERSION}`]
+    runQuietly(['micromamba', 'create', '--yes', '--prefix', join(partial, 'environment'), ...source])
+  })
+  return join(folder, 'environment/bin/ruff')
+}
+
+/**
+ * An environment of the user's is theirs to change.
+ * @param {Record<string, string>} modules
+ */
+function checkModules(modules) {
+  const python = pythonProgram()
+  const listMissing = `import importlib.util, sys
+if sys.version_info < (3, 11): sys.exit("rdma-rpc needs Python 3.11 or later. Name one in RDMA_RPC_PYTHON.")
+print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))`
+  const missing = runQuietly([python, '-c', listMissing, ...Object.keys(modules)]).match(/\S+/g)
+  if (!missing) return
+  const names = missing.map((name) => modules[name]).join(' ')
+  throw new ToolError(`${python} lacks some packages. Run this, then try again:\n  ${python} -m pip install ${names}`)
+}
+
+function buildExtensions() {
+  const modifiedAt = (/** @type {string} */ path) => (existsSync(path) ? statSync(path).mtimeMs : 0)
+  const inputs = ['setup.py', ...readdirSync(join(PACKAGE, 'native')).map((name) => join('native', name))]
+  const changedAt = Math.max(...inputs.map((path) => modifiedAt(join(PACKAGE, path))))
+  const outputs = ['_shm', '_rdma'].map((name) => join(SOURCES, `rdma_rpc/links/${name}.abi3.so`))
+  // setuptools rounds the time of what it copies down to a second.
+  if (process.platform !== 'linux' || outputs.every((path) => modifiedAt(path) + 1000 > changedAt)) return
+  // With a toolchain that is known to be there, an extension that does not compile is an error.
+  const env = installToolchain() ? { RDMA_RPC_REQUIRE_EXTENSIONS: '1' } : {}
+  say("Building the Python package's extensions")
+  runQuietly([pythonProgram(), 'setup.py', 'build_ext', '--inplace', '--force', '--parallel=2'], { cwd: PACKAGE, env })
+}
