@@ -88,8 +88,9 @@ class Binding {
     return self;
   }
 
-  static PyObject* CreateModule(const char* module_name, const char* type_name, PyMethodDef* methods) {
-    static PyModuleDef definition{PyModuleDef_HEAD_INIT, module_name, {}, -1, {}, {}, {}, {}, {}};
+  static PyObject* CreateModule(const char* module_name, const char* type_name, PyMethodDef* methods,
+                                PyMethodDef* functions = nullptr) {
+    static PyModuleDef definition{PyModuleDef_HEAD_INIT, module_name, {}, -1, functions, {}, {}, {}, {}};
     PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(New)},
                            {Py_tp_dealloc, reinterpret_cast<void*>(Deallocate)},
                            {Py_tp_methods, methods},

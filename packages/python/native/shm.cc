@@ -1,8 +1,11 @@
-// One end of a pair of rings. Python has no atomics, so this is the part of the shm link that cannot be Python.
+// The parts of the shm link that cannot be Python: it has no atomics, and some builds, such as conda's, no memfds.
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "binding.h"
 #include "ring.h"
@@ -12,6 +15,33 @@ namespace {
 
 using namespace shm;
 
+PyObject* CreateMemfd(PyObject*, PyObject* arguments) {
+  return Guarded([&] {
+    long long size;
+    Parse(arguments, "L", &size);
+    const int fd = memfd_create("rdma-rpc", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0) ThrowErrno("memfd_create");
+    if (ftruncate(fd, size) != 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+      const int number = errno;
+      close(fd);
+      ThrowErrno("ftruncate", number);
+    }
+    return PyLong_FromLong(fd);
+  });
+}
+
+PyObject* SealedSize(PyObject*, PyObject* arguments) {
+  return Guarded([&] {
+    int fd;
+    Parse(arguments, "i", &fd);
+    const int seals = fcntl(fd, F_GET_SEALS);
+    struct stat status;
+    const bool is_sealed = seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && fstat(fd, &status) == 0;
+    return PyLong_FromLongLong(is_sealed ? status.st_size : 0);
+  });
+}
+
+// One end of a pair of rings.
 class Rings {
  public:
   explicit Rings(PyObject* arguments) : Rings(Setting(arguments)) {}
@@ -122,7 +152,12 @@ PyMODINIT_FUNC PyInit__shm() {
       Type::Close(),
       {},
   };
-  return Type::CreateModule("_shm", "rdma_rpc.links._shm.Rings", methods);
+  static PyMethodDef functions[] = {
+      {"create_memfd", CreateMemfd, METH_VARARGS, nullptr},
+      {"sealed_size", SealedSize, METH_VARARGS, nullptr},
+      {},
+  };
+  return Type::CreateModule("_shm", "rdma_rpc.links._shm.Rings", methods, functions);
 }
 
 }  // namespace rdma_rpc::python

@@ -161,8 +161,10 @@ class Server:
         def on_done(_: object) -> None:
             tasks.remove(task)
             arrival.discard()
-            if not task.cancelled() and task.exception() is not None:
-                log.debug("A client failed to connect: %r", task.exception())
+            if not task.cancelled() and (error := task.exception()) is not None:
+                # Strangers must not be able to fill the log.
+                write = log.debug if isinstance(error, OSError | RpcError) else log.error
+                write("A client failed to connect.", exc_info=error)
 
         tasks.add(task)
         task.add_done_callback(on_done)

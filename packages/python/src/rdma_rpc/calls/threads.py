@@ -60,11 +60,12 @@ class Threads:
 
         running = asyncio.wrap_future(self._executor.submit(work))
         try:
-            return await asyncio.shield(running)
+            await asyncio.wait([running])
         except asyncio.CancelledError:
             with suppress(Exception):
                 await running
             raise
+        return running.result()
 
 
 def _for_thread(input: Data) -> Data:

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from ..errors import RpcError, exhausted, protocol_error
-from ..memory.blocks import Block, Span, create_memfd
-from ._shm import Rings
+from ..memory.blocks import Block, Span
+from ._shm import Rings, create_memfd
 from .address import Address
 from .descriptors import BACKLOG, SocketListener, readable
 from .link import Key, Link, Listener, OnArrival, Receiver

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import fcntl
 import os
 import socket
 import struct
@@ -16,6 +15,7 @@ from typing import Protocol
 
 from ..errors import RpcError, exhausted, protocol_error
 from ..memory.blocks import ALIGNMENT, Block, Memory, Span, from_any_thread
+from ._shm import sealed_size
 from .link import Key
 
 PACKET = struct.Struct("<B3xIQ")
@@ -36,9 +36,8 @@ class Owner(Protocol):
 
 def check_memory(fds: list[int], size: int) -> int:
     """Memory that is too small, or could shrink, would let the peer crash this process."""
-    with suppress(IndexError, OSError):
-        if fcntl.fcntl(fds[0], fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK and os.fstat(fds[0]).st_size >= size > 0:
-            return fds[0]
+    if fds and sealed_size(fds[0]) >= size > 0:
+        return fds[0]
     raise protocol_error("its memory is too small, not sealed, or was lost for lack of descriptors")
 
 

@@ -3,7 +3,6 @@ from __future__ import annotations
 import asyncio
 import mmap
 import os
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +16,7 @@ ALIGNMENT = 64
 
 
 class Memory:
-    """A mapping, and on Linux the sealed memfd through which a peer can map it too. It ends with its last block."""
+    """A mapping, with the memfd through which a peer on shm can map it too. It ends with its last block."""
 
     _fd = -1
 
@@ -33,22 +32,6 @@ class Memory:
 
     def fileno(self) -> int:
         return self._fd
-
-
-def create_memfd(size: int) -> int:
-    """-1 where there are none."""
-    if sys.platform != "linux":
-        return -1
-    import fcntl
-
-    fd = os.memfd_create("rdma-rpc", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    try:
-        os.ftruncate(fd, size)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
-    except OSError:
-        os.close(fd)
-        raise
-    return fd
 
 
 class Block:

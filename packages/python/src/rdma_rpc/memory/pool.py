@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..errors import exhausted, invalid
 from ..options import check_integer
-from .blocks import ALIGNMENT, Block, Memory, create_memfd, from_any_thread
+from .blocks import ALIGNMENT, Block, Memory, from_any_thread
 
 T = TypeVar("T", bound=np.generic)
 
@@ -22,13 +22,21 @@ def _footprint(size: int) -> int:
     return max(ALIGNMENT, size + -size % ALIGNMENT)
 
 
+def _create_memory(size: int) -> Memory:
+    try:
+        from ..links._shm import create_memfd
+    except ImportError:
+        return Memory(size)
+    return Memory(size, create_memfd(size))
+
+
 class Pool:
     """Memory whose arrays can be moved to a peer. Pages are taken when they are first touched. It is thread-safe."""
 
     def __init__(self, size: int) -> None:
         self.size = _footprint(check_integer("A pool's size", size, 1, 2**47))
         try:
-            self._memory = Memory(self.size, create_memfd(self.size))
+            self._memory = _create_memory(self.size)
         except OSError as error:
             raise exhausted(f"Cannot create a pool of {size:,} bytes: {error}.") from error
         self._lock = threading.Lock()
