@@ -25,6 +25,7 @@ import { BatchFlow } from './flow/batch-flow.js'
 import { elasticSpareReceives } from './flow/batch-format.js'
 import type { BatchSender } from './flow/batch-sender.js'
 import { DeviceMemory } from './memory/device-memory.js'
+import { withLockedMemory } from './memory/idle-regions.js'
 import type { CompletionTarget } from './queues/completion-dispatcher.js'
 import { LinkQueues } from './queues/link-queues.js'
 import type { CmId } from './setup/cm-id.js'
@@ -57,7 +58,8 @@ export class RdmaLink implements Link, CompletionTarget {
 
   /** Takes the id over, unless it rejects, as it does if the id is closed meanwhile. */
   static async create(id: CmId, settings: RdmaSettings, poll: PollMode): Promise<RdmaLink> {
-    const queues = new LinkQueues(id.handle, settings, poll)
+    // A card pins a new group's queues too.
+    const queues = await withLockedMemory(() => new LinkQueues(id.handle, settings, poll))
     try {
       await queues.reserve(queues.plan.guaranteedSendBuffers, queues.plan.guaranteedCredits + elasticSpareReceives)
       await queues.createQueuePair()

@@ -147,3 +147,18 @@ test.each([0, 1])('a connection that dies with %i shared receives costs the queu
   ends[1].poster.postReceives()
   expect(host.postedReceives).toHaveLength(host.receives.promised)
 })
+
+test('a peer that sends credit batches beyond its spares is dropped before it can empty a shared queue', async () => {
+  const host = new Host(true)
+  const [rogue, victim] = await End.pair({}, { host })
+  const [bystander] = await End.pair({}, { host })
+  expect(() => {
+    while (host.postedReceives.length > 0) {
+      rogue.inFlight.push({ bytes: Buffer.of(2, 0, 1, 0) })
+      rogue.transmit()
+      victim.poll()
+    }
+  }).toThrow(/without credit/)
+  bystander.put()
+  expect(() => bystander.transmit()).not.toThrow()
+})

@@ -14,6 +14,8 @@ export class BatchReceiver {
   private spares = 0
   /** Buffers that wait to be delivered, or are being delivered. */
   private held = 0
+  /** Since the last SEND, which replaced the spares that earlier ones took. */
+  private creditBatches = 0
   private readonly arrived = new Queue<MessageBuffer>()
   /** Data batches to come before the peer must have seen the last credit batch, and so have replaced its buffer. */
   private untilCreditBatchSeen = 0
@@ -35,7 +37,7 @@ export class BatchReceiver {
     this.spares = spares
   }
 
-  /** Returns false for a data batch that had no credit, whose buffer the caller keeps. */
+  /** Returns false for a batch for which no receive was promised, whose buffer the caller keeps. */
   accept(buffer: MessageBuffer, kind: number, length: number): boolean {
     if (kind === Kind.data) {
       if (this.peerCredits === 0) return false
@@ -44,6 +46,8 @@ export class BatchReceiver {
       this.queue.promised--
     } else if (kind === Kind.goodbye) {
       this.promise(0, 0)
+    } else if (++this.creditBatches >= this.spares && this.spares > 0) {
+      return false
     }
     // The promise of a credit batch's spare stands, so the next SEND posts a buffer for it.
     if (length === batchHeaderBytes || kind === Kind.credit) {
@@ -77,6 +81,7 @@ export class BatchReceiver {
 
   /** The credits for a batch of that kind to return. They wait until a quarter of the allowance can be posted at once. */
   takeCredits(kind: number): number {
+    this.creditBatches = 0
     const { size } = this.allowance
     const owed = size - this.peerCredits - this.held
     if (4 * owed < size || kind === Kind.goodbye || this.spares === 0) return 0
