@@ -37,6 +37,7 @@ const WARM_UP_BYTES = 4096
 const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   echo: CALLS,
   echoBytes: CALLS,
+  page: CALLS,
   upload: CALLS,
   stream: BURSTS,
   feed: BURSTS,

@@ -57,6 +57,17 @@ const overloaded = ['compute', 'await'].flatMap((kind) => [
   absolute(`shm, handlers ${kind}: back to normal latency`, 'overload', [`shm-jobs-${kind}`, 'longest recovery'], ['under', 1e6], 'µs'),
 ])
 
+// biome-ignore format: a table, one target a line
+const rows = [
+  ...['20 rows', '1,000 rows'].flatMap((page) => [
+    versus(`shm list(struct()), ${page} ÷ plain socket`, 'rows', page, 'rows-struct', 'socket', ['at least', 6]),
+    versus(`shm value(), ${page} ÷ plain socket`, 'rows', page, 'rows-value', 'socket', ['at least', page === '20 rows' ? 2 : 1.5]),
+    versus(`shm old and new schema, ${page} ÷ equal schemas`, 'rows', page, 'rows-evolved', 'rows-struct', ['at least', 0.8]),
+    versus(`list(struct()) alone, ${page} ÷ the fastest other codec`, 'row-codecs', page, 'struct', 'best-other', ['at least', 2.5]),
+  ]),
+  versus('shm value(), 20 rows with dates ÷ plain socket', 'rows', '20 with dates', 'rows-value', 'socket', ['at least', 1.5]),
+]
+
 const granted = (label: string, id: string) =>
   ratio(
     `${label} grant, write, revoke ÷ bare write`,
@@ -95,4 +106,4 @@ const softRoce = [
   absolute('Soft-RoCE transfer with a correct checksum', 'large-transfer', ['rdma-value', 'verified'], ['at least', 256 * MiB], 'B'),
 ].map((target) => ({ ...target, softRoce: true }))
 
-export const targets: readonly Target[] = [...calls, ...features, ...overloaded, ...bulk, ...softRoce]
+export const targets: readonly Target[] = [...calls, ...features, ...rows, ...overloaded, ...bulk, ...softRoce]

@@ -83,7 +83,20 @@ const besideRdma: readonly Listing[] = [
   },
 ]
 
-export const catalogue = [...libraries, ...jobServers, ...featureSets, ...besideRdma]
+const rowPayloads: readonly Listing[] = (
+  [
+    ['struct', 'list(struct())'],
+    ['evolved', 'list(struct()), old and new schema'],
+    ['value', 'value()'],
+  ] as const
+).map(([key, label]) => ({
+  id: `rows-${key}`,
+  name: `rdma-rpc ${label}`,
+  link: 'shm',
+  load: async () => (await import('./rdma-rpc-rows.js')).rowsOverShm(key),
+}))
+
+export const catalogue = [...libraries, ...jobServers, ...featureSets, ...rowPayloads, ...besideRdma]
 
 export const everyFeatureSet = featureSets.map(({ id }) => id)
 export const everyValue = transports.map((link) => `${link}-value`)

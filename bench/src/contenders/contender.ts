@@ -1,4 +1,5 @@
 import type { SendJob } from '../load/jobs.js'
+import type { Row } from '../load/pages.js'
 import type { Entry } from '../load/payloads.js'
 
 /** One library, set up to do the benchmark's work. Its two halves run in separate processes. */
@@ -17,6 +18,7 @@ export interface Service {
 export interface Session {
   echo(entry: Entry): Promise<Entry>
   job?: SendJob
+  echoPage?(rows: Row[]): Promise<Row[]>
   echoBytes?(bytes: Uint8Array): Promise<Uint8Array>
   /** Resolves to the server's `digest` of the values. */
   upload?(values: Float32Array): Promise<number>

@@ -12,7 +12,7 @@ export function createResponder(send: Deliver): Deliver {
   return (id, method, argument) => send(id, method, method === ECHO ? argument : digest(argument as Uint8Array))
 }
 
-export function createCaller(send: Deliver): Pick<Session, 'echo' | 'upload'> & { settle: Deliver } {
+export function createCaller(send: Deliver): Pick<Session, 'echo' | 'echoPage' | 'upload'> & { settle: Deliver } {
   const pending = new Map<number, (result: never) => void>()
   let nextId = 0
   const call = <Result>(method: number, argument: unknown) =>
@@ -22,6 +22,7 @@ export function createCaller(send: Deliver): Pick<Session, 'echo' | 'upload'> & 
     })
   return {
     echo: (entry) => call<Entry>(ECHO, entry),
+    echoPage: (rows) => call<typeof rows>(ECHO, rows),
     upload: (values) => call<number>(UPLOAD, asBytes(values)),
     settle(id, _method, result) {
       pending.get(id)?.(result as never)

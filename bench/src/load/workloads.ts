@@ -1,5 +1,6 @@
 import { crc32 } from 'node:zlib'
 import type { MemoryPair, Session } from '../contenders/contender.js'
+import { echoPages, type PageWork } from './pages.js'
 import { digest, type Entry, entry, fillPattern, isEntry, isMessage, MESSAGE_BYTES, numberMessage } from './payloads.js'
 
 /** An operation to repeat, and the means to tell that it was done right. */
@@ -11,7 +12,7 @@ export interface Workload<Reply = unknown> {
 }
 
 export type Work =
-  { kind: 'echo' | 'echoBytes' | 'stream' | 'feed' } | { kind: 'upload' | 'copy' | Transfer; bytes: number }
+  PageWork | { kind: 'echo' | 'echoBytes' | 'stream' | 'feed' } | { kind: 'upload' | 'copy' | Transfer; bytes: number }
 type Transfer = 'read' | 'write' | 'grantWriteRevoke'
 
 /** Items in one operation of a stream or a feed. */
@@ -21,6 +22,8 @@ export async function createWorkload(session: Session, work: Work): Promise<Work
   switch (work.kind) {
     case 'echo':
       return echo(session)
+    case 'page':
+      return echoPages(need(session, 'echoPage'), work)
     case 'echoBytes':
       return echoBytes(need(session, 'echoBytes'))
     case 'stream':

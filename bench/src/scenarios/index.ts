@@ -11,6 +11,7 @@ import { overload } from './overload.js'
 import { production } from './production.js'
 import { rate } from './rate.js'
 import { readWrite } from './read-write.js'
+import { rowCodecs, rows } from './rows.js'
 import type { Scenario } from './scenario.js'
 import { streams } from './streams.js'
 import { timers } from './timers.js'
@@ -29,6 +30,8 @@ export const scenarios: readonly Scenario[] = [
   oneCore,
   connections,
   ucx,
+  rows,
+  rowCodecs,
   streams,
   channels,
   verbs,
