@@ -13,11 +13,13 @@ await runTool(() => {
   if (process.platform !== 'linux') return 0
   const others = Object.entries(TOOLCHAINS).filter(([arch]) => arch !== process.arch)
   for (const [arch, { prefix, debianPackage }] of others) {
-    // An addon of an earlier build must not be packed in its place.
-    rmSync(join(ROOT, `packages/native/prebuilds/linux-${arch}`), { recursive: true, force: true })
     const compiler = `${prefix}-g++`
     const loss = `the tarball has no addon for ${arch}`
-    if (!hasProgram(compiler) && !installIfPossible([debianPackage], `the addon for ${arch}`, loss)) continue
+    if (!hasProgram(compiler) && !installIfPossible([debianPackage], `the addon for ${arch}`, loss)) {
+      // An addon of an earlier build must not be packed in its place.
+      rmSync(join(ROOT, `packages/native/prebuilds/linux-${arch}`), { recursive: true, force: true })
+      continue
+    }
     say(`Building the addon for ${arch}`)
     const env = { CC: `${prefix}-gcc`, CXX: compiler, LINK: compiler, CI: 'true', RDMA_RPC_SANITIZE: '0' }
     runQuietly([process.execPath, 'packages/native/scripts/build-addon.js', arch], { env })
