@@ -88,7 +88,7 @@ export function agreeInProcess(first: Session, second: Session): void {
   const adoptFrom = (other: Session, session: Session): void => {
     const bytes = Buffer.concat(encodeFields(termsOf(other, ownFeatures)).parts)
     adoptTerms(session, Fields.of(Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })))
-    session.handshakeInbox.trust()
+    session.handshakeInbox.expectCalls()
   }
   adoptFrom(first, second)
   adoptFrom(second, first)
