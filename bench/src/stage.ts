@@ -45,6 +45,12 @@ const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   write: TRANSFERS,
   grantWriteRevoke: TRANSFERS,
   copy: [],
+  allocate: [],
+  pages: [],
+  download: TRANSFERS,
+  items: TRANSFERS,
+  span: TRANSFERS,
+  move: TRANSFERS,
 }
 
 /** Starts the processes that scenarios ask for, and takes turns between them. */

@@ -90,7 +90,22 @@ const bulk = [
 ]
 
 // biome-ignore format: a table, one target a line
+const tensors = [
+  ...['64 KiB', '1 MiB', '16 MiB'].flatMap((size) => [
+    versus(`shm ${size} argument ÷ allocate and copy`, 'tensors', size, 'shm-upload', 'allocate', ['at least', 0.5]),
+    versus(`tcp ${size} argument ÷ plain socket`, 'tensors', size, 'tcp-upload', 'socket', ['at least', 1.2]),
+  ]),
+  versus('shm 16 MiB span ÷ write', 'tensors', '16 MiB', 'shm-span', 'shm-write', ['at least', 0.8]),
+  ratio('shm move: round trip at 16 MiB ÷ at 64 KiB', 'tensor-delays', ['shm-value', 'move 16 MiB'], ['shm-value', 'move 64 KiB'], ['at most', 1.5]),
+  ratio('shm 1,000 pages: rate of a list ÷ of one read', 'tensor-delays', ['shm-value', 'one read'], ['shm-value', 'list of pages'], ['at least', 0.5]),
+  ...['shm', 'tcp'].map((link) => absolute(`${link} beside 16 MiB arguments: small calls' p99`, 'tensor-delays', [`${link}-value`, "calls' p99 beside"], ['under', 1000], 'µs')),
+]
+
+// biome-ignore format: a table, one target a line
 const softRoce = [
+  versus('Soft-RoCE 64 KiB argument ÷ write', 'tensors', '64 KiB', 'rdma-upload', 'rdma-write', ['at least', 0.5]),
+  versus('Soft-RoCE 1 MiB argument ÷ write', 'tensors', '1 MiB', 'rdma-upload', 'rdma-write', ['at least', 0.7]),
+  versus('Soft-RoCE 1 MiB span ÷ write', 'tensors', '1 MiB', 'rdma-span', 'rdma-write', ['at least', 0.8]),
   versus('Soft-RoCE p50 ÷ round trip of ib_send_lat', 'verbs', 'p50 round trip', 'rdma-value', 'perftest', ['at most', 3]),
   versus('Soft-RoCE rate at depth 128 ÷ ib_send_bw', 'verbs', 'depth 128', 'rdma-value', 'perftest', ['at least', 2]),
   absolute('Soft-RoCE SENDs a lone call', 'verbs', ['rdma-value', 'SENDs a lone call'], ['at most', 2.1], ''),
@@ -106,4 +121,4 @@ const softRoce = [
   absolute('Soft-RoCE transfer with a correct checksum', 'large-transfer', ['rdma-value', 'verified'], ['at least', 256 * MiB], 'B'),
 ].map((target) => ({ ...target, softRoce: true }))
 
-export const targets: readonly Target[] = [...calls, ...features, ...rows, ...overloaded, ...bulk, ...softRoce]
+export const targets: readonly Target[] = [...calls, ...features, ...rows, ...overloaded, ...bulk, ...tensors, ...softRoce]

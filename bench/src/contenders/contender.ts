@@ -27,6 +27,7 @@ export interface Session {
   /** The server pushes `count` numbered 64-byte messages. */
   feed?(count: number, onMessage: (message: Uint8Array) => void): Promise<void>
   memory?(bytes: number): Promise<MemoryPair>
+  tensors?(bytes: number): Promise<Tensors>
   sends?(): number
   close(): Promise<void> | void
 }
@@ -38,6 +39,17 @@ export interface MemoryPair {
   write(): Promise<void>
   /** Grants the local block, has the server write its own into it, and revokes the grant. */
   grantWriteRevoke(): Promise<void>
+  /** Returns a read of these ranges of the remote block, as one list, into the local one. */
+  listOf(offsets: number[], length: number): () => Promise<void>
   fillRemote(seed: number): Promise<void>
   remoteChecksum(): Promise<number>
+}
+
+/** Tensors of one size, with the values of `floatsOf`. */
+export interface Tensors {
+  download(): Promise<Float32Array>
+  items(count: number): AsyncIterable<Float32Array>
+  /** Both resolve to the server's `digest`. */
+  sendSpan(): Promise<number>
+  sendMoved(fill: (floats: Float32Array) => void): Promise<number>
 }

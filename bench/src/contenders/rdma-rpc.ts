@@ -21,6 +21,7 @@ import {
 import { digest, type Entry, entry, fillPattern, MESSAGE_BYTES, numberMessage } from '../load/payloads.js'
 import type { Contender, MemoryPair } from './contender.js'
 import { joinHostPort } from './host-port.js'
+import { POOL_BYTES, tensorHandlers, tensorService, tensorSource } from './rdma-rpc-tensors.js'
 
 type CodecName = 'value' | 'struct'
 type Bench = ReturnType<typeof defineBench>
@@ -50,7 +51,8 @@ export function rdmaRpc(transport: Transport, codec: CodecName, rdma: { windows?
   const bench = defineBench(codec)
   return {
     async serve(host) {
-      const server = createServer({ ...options, rdma }).add(bench, createHandlers())
+      const pool = hasPool ? { pool: await createPool({ bytes: POOL_BYTES }) } : {}
+      const server = createServer({ ...options, rdma, ...pool }).add(bench, createHandlers()).add(tensorService, tensorHandlers)
       const place = transport === 'shm' ? `bench-${randomUUID()}` : joinHostPort(host, 0)
       return { address: await server.listen(`${transport}://${place}`), sends: () => server.stats().sends }
     },
@@ -72,6 +74,7 @@ export function rdmaRpc(transport: Transport, codec: CodecName, rdma: { windows?
           for await (const batch of feed.batches()) for (const message of batch) onMessage(message)
         },
         memory: (size) => pairMemory(connection, client, size),
+        tensors: tensorSource(connection),
         sends: () => connection.stats().sends,
         close: () => connection.close(),
       }
@@ -122,6 +125,10 @@ async function pairMemory(peer: Peer, client: Client<Bench>, size: number): Prom
       const grant = await peer.grant(block, 'w')
       await client.writeTo(grant)
       await grant.revoke()
+    },
+    listOf(offsets, length) {
+      const regions = offsets.map((offset) => region.subspan(offset, length))
+      return () => peer.read(regions, block)
     },
     fillRemote: (seed) => client.fill({ size, seed }),
     remoteChecksum: () => client.checksum(size),

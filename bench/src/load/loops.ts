@@ -1,5 +1,6 @@
 // The timed loops. Each reads the clock at most once a call and stores a plain number: histograms are built afterwards.
 import { performance } from 'node:perf_hooks'
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Workload } from './workloads.js'
 
 export interface Timing {
@@ -110,4 +111,21 @@ export async function besideLoop(bulk: Workload, small: Workload, perSecond: num
     }),
   ])
   return { operations: 1, elapsedMs, latenciesMs }
+}
+
+/** Times a `small` call about every millisecond, from when it is made, while the `bulk` lanes are kept busy. */
+export async function probeLoop(small: Workload, bulk: Workload[], durationMs: number): Promise<Timing> {
+  const start = performance.now()
+  async function probe(): Promise<number> {
+    let count = 0
+    do {
+      await sleep(1)
+      const before = performance.now()
+      if (!small.isRight(await small.start(count), count)) throw wrongReply(count)
+      samples[count++] = performance.now() - before
+    } while (performance.now() - start < durationMs && count < samples.length)
+    return count
+  }
+  const [count] = await Promise.all([probe(), pipelinedLoop(bulk, durationMs)])
+  return { operations: count, elapsedMs: performance.now() - start, latenciesMs: samples.slice(0, count) }
 }

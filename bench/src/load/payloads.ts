@@ -48,6 +48,25 @@ export function digest(floats: ArrayBufferView): number {
   return sum
 }
 
+let floats = new Float32Array(0)
+
+/** The same array for as long as one size is asked for. Its digest reads eight of its values. */
+export function floatsOf(bytes: number): Float32Array {
+  if (floats.byteLength !== bytes) {
+    floats = new Float32Array(bytes / 4)
+    for (let index = 0; index < floats.length; index++) floats[index] = index & 0xffff
+  }
+  floats[0] = Math.ceil(floats.length / 8)
+  return floats
+}
+
+/** What `digest` reads. */
+export function sampledIndexes(values: Float32Array): number[] {
+  const indexes = [0]
+  for (let index = values.length - 1; index > 0; index -= values[0] as number) indexes.push(index)
+  return indexes
+}
+
 /** The pattern's length is prime, so a chunk that lands in the wrong place changes the checksum. */
 export function fillPattern(bytes: Uint8Array, seed: number): void {
   const pattern = Buffer.alloc(4099)

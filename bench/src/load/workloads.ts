@@ -1,18 +1,17 @@
 import { crc32 } from 'node:zlib'
 import type { MemoryPair, Session } from '../contenders/contender.js'
 import { echoPages, type PageWork } from './pages.js'
-import { digest, type Entry, entry, fillPattern, isEntry, isMessage, MESSAGE_BYTES, numberMessage } from './payloads.js'
+import { digest, type Entry, entry, fillPattern, floatsOf, isEntry, isMessage, MESSAGE_BYTES, numberMessage } from './payloads.js'
+import { allocateAndCopy, readPages, sendTensors } from './tensor-workloads.js'
+import type { Workload } from './workload.js'
 
-/** An operation to repeat, and the means to tell that it was done right. */
-export interface Workload<Reply = unknown> {
-  start(sequence: number): Promise<Reply>
-  isRight(reply: Reply, sequence: number): boolean
-  /** A check too slow for the timed loop, run after it. */
-  verify?(): Promise<boolean>
-}
+export type { Workload }
 
 export type Work =
-  PageWork | { kind: 'echo' | 'echoBytes' | 'stream' | 'feed' } | { kind: 'upload' | 'copy' | Transfer; bytes: number }
+  | PageWork
+  | { kind: 'echo' | 'echoBytes' | 'stream' | 'feed' }
+  | { kind: 'upload' | 'copy' | 'allocate' | 'pages' | Transfer | TensorWork; bytes: number }
+type TensorWork = 'download' | 'items' | 'span' | 'move'
 type Transfer = 'read' | 'write' | 'grantWriteRevoke'
 
 /** Items in one operation of a stream or a feed. */
@@ -34,6 +33,15 @@ export async function createWorkload(session: Session, work: Work): Promise<Work
       return upload(need(session, 'upload'), work.bytes)
     case 'copy':
       return copy(work.bytes)
+    case 'allocate':
+      return allocateAndCopy(work.bytes)
+    case 'pages':
+      return readPages(await memoryOf(session, work.bytes))
+    case 'download':
+    case 'items':
+    case 'span':
+    case 'move':
+      return sendTensors(work.kind, await need(session, 'tensors')(work.bytes), work.bytes)
     default:
       return transfer(await memoryOf(session, work.bytes), work.kind)
   }
@@ -65,15 +73,8 @@ function burst<Item>(
   }
 }
 
-let floats = new Float32Array(0)
-
 function upload(call: NonNullable<Session['upload']>, bytes: number): Workload<number> {
-  if (floats.byteLength !== bytes) {
-    floats = new Float32Array(bytes / 4)
-    for (let index = 0; index < floats.length; index++) floats[index] = index & 0xffff
-  }
-  const values = floats
-  values[0] = Math.ceil(values.length / 8)
+  const values = floatsOf(bytes)
   const expected = digest(values)
   return {
     start: () => call(values),

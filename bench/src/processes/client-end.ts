@@ -1,6 +1,6 @@
 import type { Contender, Session } from '../contenders/contender.js'
 import { type JobKind, type OfferOutcome, offerJobs } from '../load/jobs.js'
-import { besideLoop, closedLoop, openLoop, pipelinedLoop, type Timing } from '../load/loops.js'
+import { besideLoop, closedLoop, openLoop, pipelinedLoop, probeLoop, type Timing } from '../load/loops.js'
 import { createWorkload, echo, type Work, type Workload } from '../load/workloads.js'
 import { createVitals } from './vitals.js'
 
@@ -10,6 +10,8 @@ export type Loop =
   /** One echo in flight on each connection. */
   | { kind: 'everyConnection' }
   | { kind: 'open' | 'beside'; perSecond: number }
+  /** Lone calls, with a pause after each, beside four arguments of this size in flight. */
+  | { kind: 'probe'; besideBytes: number }
 
 export type ClientEnd = ReturnType<typeof createClientEnd>
 
@@ -36,7 +38,7 @@ export function createClientEnd(load: () => Promise<Contender>) {
       workload = await createWorkload(first(), work)
     },
 
-    run(loop: Loop, durationMs: number): Promise<Timing> {
+    async run(loop: Loop, durationMs: number): Promise<Timing> {
       if (!workload) throw new Error('No work has been prepared.')
       switch (loop.kind) {
         case 'closed':
@@ -47,6 +49,11 @@ export function createClientEnd(load: () => Promise<Contender>) {
           return pipelinedLoop(sessions.map(echo), durationMs)
         case 'open':
           return openLoop(workload, { perSecond: loop.perSecond, durationMs: () => durationMs, wake: setImmediate })
+        case 'probe': {
+          if (loop.besideBytes === 0) return probeLoop(workload, [], durationMs)
+          const bulk = await createWorkload(first(), { kind: 'upload', bytes: loop.besideBytes })
+          return probeLoop(workload, Array(4).fill(bulk), durationMs)
+        }
         case 'beside':
           return besideLoop(workload, echo(first()), loop.perSecond)
       }

@@ -14,6 +14,7 @@ import { readWrite } from './read-write.js'
 import { rowCodecs, rows } from './rows.js'
 import type { Scenario } from './scenario.js'
 import { streams } from './streams.js'
+import { tensorDelays, tensors } from './tensors.js'
 import { timers } from './timers.js'
 import { ucx } from './ucx.js'
 import { verbs, verbsConnections } from './verbs.js'
@@ -39,6 +40,8 @@ export const scenarios: readonly Scenario[] = [
   grants,
   readWrite,
   bandwidth,
+  tensors,
+  tensorDelays,
   largeArguments,
   largeTransfer,
 ]

@@ -1,0 +1,71 @@
+import { everyValue, type Subject, withoutCodec } from '../contenders/catalogue.js'
+import { itemsPerStream, PAGE_BYTES } from '../load/tensor-workloads.js'
+import type { Pair } from '../processes/pair.js'
+import type { Trial } from '../stage.js'
+import { percentilesUs, perSecond } from '../statistics.js'
+import { type Figure, figures, KiB, MiB, type Scenario, sizeName } from './scenario.js'
+
+const WAYS = { upload: 'argument', download: 'result', items: 'stream item', span: 'span', write: 'write' } as const
+const allocation: Subject = { id: 'allocate', name: 'allocate and copy', link: 'none' }
+const loop = { kind: 'pipelined', depth: 4 } as const
+const lone = { kind: 'closed' } as const
+
+export const tensors: Scenario = {
+  name: 'tensors',
+  title: 'A tensor in each way, four in flight',
+  emulated: true,
+  async run(stage) {
+    const pairs = await stage.pairs(everyValue, 'data')
+    const sockets = await stage.pairs(['socket'], 'data')
+    const all: Figure[] = []
+    for (const bytes of stage.setting.emulated ? [64 * KiB, MiB] : [64 * KiB, MiB, 16 * MiB]) {
+      const kinds = Object.keys(WAYS) as (keyof typeof WAYS)[]
+      const rows = [
+        ...pairs.flatMap((pair) => kinds.map((kind) => ({ pair, kind, subject: rowOf(pair, kind) }))),
+        ...sockets.map((pair) => ({ pair, kind: 'upload' as const, subject: pair.subject })),
+        ...pairs.slice(0, 1).map((pair) => ({ pair, kind: 'allocate' as const, subject: allocation })),
+      ]
+      const trials = rows.map((row) => ({ ...row, work: { kind: row.kind, bytes }, loop }))
+      for (const result of await stage.compare(trials, bytes > MiB ? 240 : 150)) {
+        const bytesEach = result.kind === 'items' ? bytes * itemsPerStream(bytes) : bytes
+        all.push(...figures(result.subject, 'B/s', { [sizeName(bytes)]: perSecond(result) * bytesEach }))
+      }
+    }
+    return all
+  },
+}
+
+function rowOf({ subject }: Pair, kind: keyof typeof WAYS): Subject {
+  return { id: `${subject.link}-${kind}`, name: WAYS[kind], link: subject.link }
+}
+
+export const tensorDelays: Scenario = {
+  name: 'tensor-delays',
+  title: 'A moved block, 1,000 scattered pages, and small calls beside 16 MiB arguments',
+  async run(stage) {
+    const all: Figure[] = []
+    for (const pair of await stage.pairs(everyValue, 'data')) {
+      const subject = withoutCodec(pair.subject)
+      const bytes = 1000 * PAGE_BYTES
+      const trials: (Trial & { column: string })[] = [
+        { pair, work: { kind: 'move', bytes: 64 * KiB }, loop: lone, column: 'move 64 KiB' },
+        { pair, work: { kind: 'move', bytes: 16 * MiB }, loop: lone, column: 'move 16 MiB' },
+        { pair, work: { kind: 'read', bytes }, loop: lone, column: 'one read' },
+        { pair, work: { kind: 'pages', bytes }, loop: lone, column: 'list of pages' },
+      ]
+      for (const { column, latenciesMs } of await stage.compare(trials, 90)) {
+        all.push(...figures(subject, 'µs', { [column]: percentilesUs(latenciesMs).p50 }))
+      }
+      const probes = [0, 16 * MiB].map((besideBytes) => ({
+        pair,
+        work: { kind: 'echo' } as const,
+        loop: { kind: 'probe', besideBytes } as const,
+        column: besideBytes === 0 ? "calls' p99 alone" : "calls' p99 beside",
+      }))
+      for (const { column, latenciesMs } of await stage.compare(probes, 600)) {
+        all.push(...figures(subject, 'µs', { [column]: percentilesUs(latenciesMs).p99 }))
+      }
+    }
+    return all
+  },
+}
