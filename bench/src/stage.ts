@@ -46,7 +46,7 @@ const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   grantWriteRevoke: TRANSFERS,
   copy: [],
   allocate: [],
-  pages: [],
+  gather: [],
   download: TRANSFERS,
   items: TRANSFERS,
   span: TRANSFERS,

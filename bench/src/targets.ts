@@ -96,9 +96,9 @@ const tensors = [
     versus(`tcp ${size} argument ÷ plain socket`, 'tensors', size, 'tcp-upload', 'socket', ['at least', 1.2]),
   ]),
   versus('shm 16 MiB span ÷ write', 'tensors', '16 MiB', 'shm-span', 'shm-write', ['at least', 0.8]),
-  ratio('shm move: round trip at 16 MiB ÷ at 64 KiB', 'tensor-delays', ['shm-value', 'move 16 MiB'], ['shm-value', 'move 64 KiB'], ['at most', 1.5]),
-  ratio('shm 1,000 pages: rate of a list ÷ of one read', 'tensor-delays', ['shm-value', 'one read'], ['shm-value', 'list of pages'], ['at least', 0.5]),
-  ...['shm', 'tcp'].map((link) => absolute(`${link} beside 16 MiB arguments: small calls' p99`, 'tensor-delays', [`${link}-value`, "calls' p99 beside"], ['under', 1000], 'µs')),
+  ratio('shm move: round trip at 16 MiB ÷ at 64 KiB', 'tensor-delays', ['shm-spans', 'move 16 MiB'], ['shm-spans', 'move 64 KiB'], ['at most', 1.5]),
+  ratio('shm 1,000 pages: rate of a list ÷ of one read', 'tensor-delays', ['shm-spans', 'one read'], ['shm-spans', 'list of pages'], ['at least', 0.5]),
+  ...['shm', 'tcp'].map((link) => absolute(`${link} beside 16 MiB arguments: small calls' p99`, 'tensor-delays', [`${link}-spans`, "calls' p99 beside"], ['under', 1000], 'µs')),
 ]
 
 // biome-ignore format: a table, one target a line
@@ -121,4 +121,12 @@ const softRoce = [
   absolute('Soft-RoCE transfer with a correct checksum', 'large-transfer', ['rdma-value', 'verified'], ['at least', 256 * MiB], 'B'),
 ].map((target) => ({ ...target, softRoce: true }))
 
-export const targets: readonly Target[] = [...calls, ...features, ...rows, ...overloaded, ...bulk, ...tensors, ...softRoce]
+export const targets: readonly Target[] = [
+  ...calls,
+  ...features,
+  ...rows,
+  ...overloaded,
+  ...bulk,
+  ...tensors,
+  ...softRoce,
+]

@@ -24,10 +24,10 @@ describe('with default options', () => {
     const before = await pinned()
     const connection = await dial(t.server.address)
     await connection.client(Store).echo(pattern(2 ** 20))
-    for (const [end, after] of (await pinned()).entries()) {
-      expect(after - before[end]).toBeGreaterThan(0)
-      expect(after - before[end]).toBeLessThanOrEqual(512)
-    }
+    const grown = async () => (await pinned()).map((after, end) => after - before[end])
+    // Its staging goes once it is idle.
+    await expect.poll(async () => Math.max(...(await grown())), { timeout: 30_000 }).toBeLessThanOrEqual(512)
+    expect(Math.min(...(await grown()))).toBeGreaterThan(0)
   })
 
   test('lone calls cost at most 2.1 SENDs, and calls made together 0.25', async () => {

@@ -23,7 +23,7 @@ const CONFORMANCE = 'test/conformance/**/*.test.js'
 const COMPATIBILITY = 'test/compatibility/**/*.test.js'
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
 const SLOW_IN_A_GUEST = [
-  'calls/{capture,deadlines,processes,sizes}',
+  'calls/{capture,deadlines,large-values,processes,sizes}',
   'load/{memory-budget,shedding}',
   'endpoints/{backoff,balancing,fairness,keepalive,reconnect,restarts}',
   'memory/{spans-ended,transfers-delayed,transfers-ended}',

@@ -66,6 +66,14 @@ const jobServers: readonly Listing[] = (['shm', 'tcp'] as const).map((link) => (
   load: async () => (await import('./rdma-rpc-jobs.js')).rdmaRpcJobs(link),
 }))
 
+/** Their servers have the option `pool`. */
+const spanTakers: readonly Listing[] = transports.map((link) => ({
+  id: `${link}-spans`,
+  name: 'rdma-rpc',
+  link,
+  load: async () => (await import('./rdma-rpc.js')).rdmaRpc(link, 'value', {}, true),
+}))
+
 /** What the RDMA link is compared with. */
 const besideRdma: readonly Listing[] = [
   {
@@ -96,9 +104,10 @@ const rowPayloads: readonly Listing[] = (
   load: async () => (await import('./rdma-rpc-rows.js')).rowsOverShm(key),
 }))
 
-export const catalogue = [...libraries, ...jobServers, ...featureSets, ...rowPayloads, ...besideRdma]
+export const catalogue = [...libraries, ...jobServers, ...featureSets, ...rowPayloads, ...spanTakers, ...besideRdma]
 
 export const everyFeatureSet = featureSets.map(({ id }) => id)
+export const everySpanTaker = spanTakers.map(({ id }) => id)
 export const everyValue = transports.map((link) => `${link}-value`)
 /** The field for small calls. */
 export const everyRpc = libraries.map(({ id }) => id).filter((id) => id !== 'tcp-struct' && id !== 'zeromq-ipc')

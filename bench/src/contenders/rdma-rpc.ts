@@ -47,12 +47,19 @@ function defineBench(codec: CodecName) {
   })
 }
 
-export function rdmaRpc(transport: Transport, codec: CodecName, rdma: { windows?: boolean } = {}): Contender {
+export function rdmaRpc(
+  transport: Transport,
+  codec: CodecName,
+  rdma: { windows?: boolean } = {},
+  hasPool = false,
+): Contender {
   const bench = defineBench(codec)
   return {
     async serve(host) {
       const pool = hasPool ? { pool: await createPool({ bytes: POOL_BYTES }) } : {}
-      const server = createServer({ ...options, rdma, ...pool }).add(bench, createHandlers()).add(tensorService, tensorHandlers)
+      const server = createServer({ ...options, rdma, ...pool })
+        .add(bench, createHandlers())
+        .add(tensorService, tensorHandlers)
       const place = transport === 'shm' ? `bench-${randomUUID()}` : joinHostPort(host, 0)
       return { address: await server.listen(`${transport}://${place}`), sends: () => server.stats().sends }
     },

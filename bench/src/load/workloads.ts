@@ -1,7 +1,17 @@
 import { crc32 } from 'node:zlib'
 import type { MemoryPair, Session } from '../contenders/contender.js'
 import { echoPages, type PageWork } from './pages.js'
-import { digest, type Entry, entry, fillPattern, floatsOf, isEntry, isMessage, MESSAGE_BYTES, numberMessage } from './payloads.js'
+import {
+  digest,
+  type Entry,
+  entry,
+  fillPattern,
+  floatsOf,
+  isEntry,
+  isMessage,
+  MESSAGE_BYTES,
+  numberMessage,
+} from './payloads.js'
 import { allocateAndCopy, readPages, sendTensors } from './tensor-workloads.js'
 import type { Workload } from './workload.js'
 
@@ -10,7 +20,7 @@ export type { Workload }
 export type Work =
   | PageWork
   | { kind: 'echo' | 'echoBytes' | 'stream' | 'feed' }
-  | { kind: 'upload' | 'copy' | 'allocate' | 'pages' | Transfer | TensorWork; bytes: number }
+  | { kind: 'upload' | 'copy' | 'allocate' | 'gather' | Transfer | TensorWork; bytes: number }
 type TensorWork = 'download' | 'items' | 'span' | 'move'
 type Transfer = 'read' | 'write' | 'grantWriteRevoke'
 
@@ -35,7 +45,7 @@ export async function createWorkload(session: Session, work: Work): Promise<Work
       return copy(work.bytes)
     case 'allocate':
       return allocateAndCopy(work.bytes)
-    case 'pages':
+    case 'gather':
       return readPages(await memoryOf(session, work.bytes))
     case 'download':
     case 'items':

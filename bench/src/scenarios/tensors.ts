@@ -1,4 +1,4 @@
-import { everyValue, type Subject, withoutCodec } from '../contenders/catalogue.js'
+import { everySpanTaker, everyValue, type Subject } from '../contenders/catalogue.js'
 import { itemsPerStream, PAGE_BYTES } from '../load/tensor-workloads.js'
 import type { Pair } from '../processes/pair.js'
 import type { Trial } from '../stage.js'
@@ -16,13 +16,14 @@ export const tensors: Scenario = {
   emulated: true,
   async run(stage) {
     const pairs = await stage.pairs(everyValue, 'data')
-    const sockets = await stage.pairs(['socket'], 'data')
+    const spanTakers = await stage.pairs(everySpanTaker, 'data')
+    const others = await stage.pairs(['socket', 'rdma-no-windows'], 'data')
     const all: Figure[] = []
     for (const bytes of stage.setting.emulated ? [64 * KiB, MiB] : [64 * KiB, MiB, 16 * MiB]) {
-      const kinds = Object.keys(WAYS) as (keyof typeof WAYS)[]
       const rows = [
-        ...pairs.flatMap((pair) => kinds.map((kind) => ({ pair, kind, subject: rowOf(pair, kind) }))),
-        ...sockets.map((pair) => ({ pair, kind: 'upload' as const, subject: pair.subject })),
+        ...pairs.flatMap((pair) => rowsOf(pair, ['upload', 'download', 'items'])),
+        ...spanTakers.flatMap((pair) => rowsOf(pair, ['span', 'write'])),
+        ...others.map((pair) => ({ pair, kind: 'upload' as const, subject: pair.subject })),
         ...pairs.slice(0, 1).map((pair) => ({ pair, kind: 'allocate' as const, subject: allocation })),
       ]
       const trials = rows.map((row) => ({ ...row, work: { kind: row.kind, bytes }, loop }))
@@ -35,8 +36,9 @@ export const tensors: Scenario = {
   },
 }
 
-function rowOf({ subject }: Pair, kind: keyof typeof WAYS): Subject {
-  return { id: `${subject.link}-${kind}`, name: WAYS[kind], link: subject.link }
+function rowsOf(pair: Pair, kinds: (keyof typeof WAYS)[]) {
+  const { link } = pair.subject
+  return kinds.map((kind) => ({ pair, kind, subject: { id: `${link}-${kind}`, name: WAYS[kind], link } }))
 }
 
 export const tensorDelays: Scenario = {
@@ -44,14 +46,14 @@ export const tensorDelays: Scenario = {
   title: 'A moved block, 1,000 scattered pages, and small calls beside 16 MiB arguments',
   async run(stage) {
     const all: Figure[] = []
-    for (const pair of await stage.pairs(everyValue, 'data')) {
-      const subject = withoutCodec(pair.subject)
+    for (const pair of await stage.pairs(everySpanTaker, 'data')) {
+      const { subject } = pair
       const bytes = 1000 * PAGE_BYTES
       const trials: (Trial & { column: string })[] = [
         { pair, work: { kind: 'move', bytes: 64 * KiB }, loop: lone, column: 'move 64 KiB' },
         { pair, work: { kind: 'move', bytes: 16 * MiB }, loop: lone, column: 'move 16 MiB' },
         { pair, work: { kind: 'read', bytes }, loop: lone, column: 'one read' },
-        { pair, work: { kind: 'pages', bytes }, loop: lone, column: 'list of pages' },
+        { pair, work: { kind: 'gather', bytes }, loop: lone, column: 'list of pages' },
       ]
       for (const { column, latenciesMs } of await stage.compare(trials, 90)) {
         all.push(...figures(subject, 'µs', { [column]: percentilesUs(latenciesMs).p50 }))

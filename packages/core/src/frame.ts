@@ -27,6 +27,9 @@ export const FrameType = {
   declined: 23,
   withdraw: 24,
   described: 25,
+  stage: 26,
+  staged: 27,
+  unstaged: 28,
 
   hello: 32,
   welcome: 33,
@@ -103,12 +106,12 @@ export class Frame {
     this.end = at + frameHeaderBytes + view.getUint32(at, true)
   }
 
-  /** Gives the frame a body of its own, still to be filled. */
-  allocate(): void {
-    this.memory = new ByteView(Buffer.allocUnsafeSlow(this.length))
+  /** Gives the frame a body that is still to be filled: in `borrowed` memory, or else of its own. */
+  allocate(borrowed?: ByteView): void {
+    this.memory = borrowed ?? new ByteView(Buffer.allocUnsafeSlow(this.length))
     this.end = this.length
     this.start = 0
-    this.owned = true
+    this.owned = borrowed === undefined
   }
 
   copy(): Frame {

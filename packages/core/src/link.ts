@@ -38,12 +38,21 @@ export interface FrameBatchSender {
   commit(end: number): void
   /** Sends the open batch, if there is one. */
   flush(): void
+  /**
+   * Sends the open batch, and then the start of `bytes` as a `more` frame would, but without a copy. Returns how many it
+   * has taken, or -1 as `reserve` does. It reads none of them after it has returned.
+   */
+  readonly sendFragment?: ((slot: number, bytes: Uint8Array) => number) | undefined
 }
 
 /** Its methods never throw. Any of them may close the link. */
 export interface LinkReceiver {
   /** One or more whole commits, back to back. The memory is valid only during the call. */
   onBatch(memory: ByteView, start: number, end: number): void
+  /** The body of a `more` frame, or a part of it, in its place among the batches. The peer may still change it. */
+  onFragment?(slot: number, bytes: Uint8Array): void
+  /** Where the slot's next bytes belong, if the link may put them there itself before it reports them. */
+  roomFor?(slot: number): Uint8Array | undefined
   onWritable(): void
   /** The link ended other than by `close`, after the last batch that arrived. It has freed itself. Called once. */
   onClose(error: RpcError): void

@@ -1,14 +1,18 @@
 import type { ByteView } from '../byte-view.js'
-import { bodyBytesOf, headerBytes, headerProblem, typeOf } from './records.js'
+import { bodyBytesOf, headerBytes, headerProblem, slotOf, typeOf } from './records.js'
 import { giveBuffer, takeBuffer } from './spare-buffers.js'
 
 export interface RecordListener {
   /** The body is whole, has a length that its type allows, and is valid only during the call. */
   onRecord(type: number, memory: ByteView, start: number, end: number): void
+  /** A fragment is never gathered: each part is passed on as it arrives. */
+  onFragment(slot: number, bytes: Uint8Array): void
 }
 
 /** Cuts a byte stream into records. One that arrives in one piece is passed on in place; any other is gathered first. */
 export class RecordReader {
+  /** Whether the latest record was a fragment, so that another is likely to follow. */
+  followsFragment = false
   private header = 0
   private headerFilled = 0
   private body: ByteView | undefined
@@ -24,7 +28,15 @@ export class RecordReader {
   read(memory: ByteView, start: number, end: number): number {
     if (this.stopped) return end
     const at = this.headerFilled < headerBytes ? this.readHeader(memory, start, end) : start
-    return this.headerFilled === headerBytes ? this.readBody(memory, at, end) : at
+    if (this.headerFilled < headerBytes) return at
+    this.followsFragment = slotOf(this.header) >= 0
+    return this.followsFragment ? this.readFragment(memory, at, end) : this.readBody(memory, at, end)
+  }
+
+  /** The fragment that the stream is in the middle of. */
+  get openFragment(): { readonly slot: number; readonly missingBytes: number } | undefined {
+    if (!this.followsFragment || this.headerFilled < headerBytes) return undefined
+    return { slot: slotOf(this.header), missingBytes: bodyBytesOf(this.header) - this.bodyFilled }
   }
 
   /** Safe from inside `onRecord`. */
@@ -48,6 +60,15 @@ export class RecordReader {
     const problem = this.headerFilled === headerBytes ? headerProblem(this.header) : undefined
     if (problem !== undefined) throw problem
     return at
+  }
+
+  private readFragment({ bytes }: ByteView, start: number, end: number): number {
+    const count = Math.min(end - start, bodyBytesOf(this.header) - this.bodyFilled)
+    this.bodyFilled += count
+    if (this.bodyFilled === bodyBytesOf(this.header)) this.bodyFilled = this.headerFilled = 0
+    if (count > 0)
+      this.listener.onFragment(slotOf(this.header), new Uint8Array(bytes.buffer, bytes.byteOffset + start, count))
+    return start + count
   }
 
   private readBody(memory: ByteView, start: number, end: number): number {

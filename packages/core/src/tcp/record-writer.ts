@@ -2,11 +2,14 @@ import type { Socket } from 'node:net'
 import type { ByteView } from '../byte-view.js'
 import { noMemory } from '../byte-view.js'
 import type { LinkStats } from '../link.js'
-import { headerBytes, headerOf, maxBatchBytes, RecordType } from './records.js'
-import { batchBuffers, chunkBuffers, giveBuffer } from './spare-buffers.js'
+import { headerBytes, headerOf, maxBatchBytes, maxChunkBytes, RecordType } from './records.js'
+import { batchBuffers, chunkBuffers, giveBuffer, takeBuffer } from './spare-buffers.js'
+import { writeNow } from './write-now.js'
 
 /** A batch is sent without a `flush` once it has this many frames, so that the peer works on them while this end makes more. */
 const framesPerBatch = 64
+
+const fragmentHeader = Buffer.alloc(headerBytes)
 
 /** Requests or replies that wait to be sent. Their bytes are copied only when the socket can take them. */
 export interface RecordSource {
@@ -42,11 +45,7 @@ export class RecordWriter {
     if (this.stopped) return -1
     if (this.end + bytes > headerBytes + maxBatchBytes) {
       this.flush()
-      if (this.end > headerBytes) {
-        this.stalled = true
-        this.stats.creditStalls++
-        return -1
-      }
+      if (this.end > headerBytes) return this.stall()
     }
     if (this.memory === noMemory) this.memory = batchBuffers.take()
     return this.end
@@ -64,6 +63,27 @@ export class RecordWriter {
     else this.flushWanted = true
   }
 
+  /** One system call takes the open batch too. Only what the kernel has no room for is copied. */
+  sendFragment(slot: number, bytes: Uint8Array): number {
+    if (this.stopped) return -1
+    if (this.unsent.length > 0) return this.stall()
+    // A little less than two whole ones is halved, since a short one costs the same system calls.
+    const body = bytes.subarray(0, Math.ceil(bytes.length / Math.ceil(bytes.length / maxChunkBytes)))
+    fragmentHeader.writeInt32LE(headerOf(RecordType.fragment + slot, body.length))
+    const { memory: batch, end } = this
+    const parts = [fragmentHeader, body]
+    if (end > headerBytes) parts.unshift(this.closeBatch().bytes.subarray(0, end))
+    this.stats.sends++
+    this.stats.bytesSent += body.length
+    let written = writeNow(this.socket, parts)
+    for (const part of parts) {
+      if (written < part.length) this.sendCopy(part.subarray(Math.max(written, 0)))
+      written -= part.length
+    }
+    if (end > headerBytes) giveBuffer(batch)
+    return body.length
+  }
+
   /** Sends what the sources have, for as long as the socket takes it at once. */
   pump(): void {
     while (this.unsent.length === 0 && this.sendFromSources());
@@ -78,7 +98,25 @@ export class RecordWriter {
     this.unsent.length = 0
   }
 
+  private stall(): number {
+    this.flush()
+    this.stalled = true
+    this.stats.creditStalls++
+    return -1
+  }
+
+  private sendCopy(bytes: Uint8Array): void {
+    const memory = takeBuffer(bytes.length)
+    memory.bytes.set(bytes)
+    this.send(memory, bytes.length)
+  }
+
   private sendBatch(): void {
+    const { end } = this
+    this.send(this.closeBatch(), end)
+  }
+
+  private closeBatch(): ByteView {
     const { memory, end } = this
     memory.view.setUint32(0, headerOf(RecordType.batch, end - headerBytes), true)
     this.stats.bytesSent += end - headerBytes
@@ -86,7 +124,7 @@ export class RecordWriter {
     this.end = headerBytes
     this.frames = 0
     this.flushWanted = false
-    this.send(memory, end)
+    return memory
   }
 
   private sendFromSources(): boolean {

@@ -4,6 +4,8 @@ import { ByteView } from '../byte-view.js'
 export interface SocketListener {
   /** The memory is valid only during the call. */
   onBytes(memory: ByteView, start: number, end: number): void
+  /** Asked after each read: the memory for the next, or how much of the shared memory it may fill. Default: all of it. */
+  nextRead?(): Uint8Array | number | undefined
   /** After the last bytes, once. Without an error the peer closed in order. */
   onEnd(error: Error | undefined): void
 }
@@ -26,14 +28,24 @@ export class SocketReader {
   constructor(open: (onread: OnReadOpts) => Socket) {
     readMemory ??= new ByteView(Buffer.allocUnsafeSlow(readBytes))
     const memory = readMemory
+    let hasRead = false
     const callback = (count: number, buffer: Uint8Array): boolean => {
+      hasRead = true
       this.isLastOfTurn = count < buffer.length
-      // Bun reads into a buffer of its own.
       this.receive(buffer === memory.bytes ? memory : new ByteView(buffer), count)
       this.isLastOfTurn = false
       return true
     }
-    this.socket = open({ buffer: memory.bytes, callback })
+    let current: Uint8Array = memory.bytes
+    // Node.js asks when it sets a handle up, and after each read. Then nothing stands for no change, and costs least.
+    const nextBuffer = (): Uint8Array | undefined => {
+      const wanted = (hasRead ? this.listener?.nextRead?.() : undefined) ?? memory.bytes
+      const isUnchanged = hasRead && wanted === current
+      current = typeof wanted === 'number' ? memory.bytes.subarray(0, wanted) : wanted
+      return isUnchanged ? undefined : current
+    }
+    const buffer = process.versions.bun || process.versions.deno ? memory.bytes : (nextBuffer as () => Uint8Array)
+    this.socket = open({ buffer, callback })
       .on('data', (chunk: Buffer) => this.receive(new ByteView(chunk), chunk.length))
       .on('end', () => this.end(undefined))
       .on('error', (error) => this.end(error))

@@ -1,7 +1,7 @@
 import type { PeerCertificate, TLSSocket } from 'node:tls'
 import type { ByteView } from '../byte-view.js'
 import { longestTimerMs } from '../deadlines.js'
-import { messageOf, RpcError, toRpcError } from '../errors.js'
+import { messageOf, protocolError, RpcError, toRpcError } from '../errors.js'
 import type { Direction, Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey, Segment } from '../link.js'
 import type { Access, Extent } from '../memory/extent.js'
 import { clearTimeout, nextTick, setImmediate, setTimeout } from '../timers.js'
@@ -12,6 +12,12 @@ import { maxOpenBytes, type Operation, Requester } from './requester.js'
 import { Responder } from './responder.js'
 import type { SocketListener, SocketReader } from './socket-reader.js'
 import { TurnBudget } from './turn-budget.js'
+import { descriptorOf } from './write-now.js'
+
+/** Below this, a copy costs less than a read of its own. */
+const leastDirectBytes = 96 * 1024
+/** After a long fragment only this much is read, so that the next one is seen before its bytes are. */
+const peekBytes = 4096
 
 /** A link over a socket whose preambles have been exchanged. */
 export class TcpLink implements Link, SocketListener, RecordListener {
@@ -23,12 +29,14 @@ export class TcpLink implements Link, SocketListener, RecordListener {
   readonly certificate: PeerCertificate | undefined
   /** Which of a name's addresses was reached. */
   readonly remoteIp: string | undefined
+  readonly sendFragment: Link['sendFragment']
   private readonly counts: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
   private readonly reader = new RecordReader(this)
   private readonly requester = new Requester(this.counts)
   private readonly responder = new Responder()
   private readonly budget = new TurnBudget()
   private readonly writer: RecordWriter
+  private lastFragmentWasLong = false
   private receiver: LinkReceiver | undefined
   /** Set once the link has stopped; settles once its socket is gone. */
   private closed: Promise<void> | undefined
@@ -40,6 +48,7 @@ export class TcpLink implements Link, SocketListener, RecordListener {
     const { socket } = input
     const sources = [this.responder, this.requester]
     this.writer = new RecordWriter(socket, sources, this.counts, () => this.receiver?.onWritable())
+    if (descriptorOf(socket) !== undefined) this.sendFragment = (slot, bytes) => this.writer.sendFragment(slot, bytes)
     this.remoteIp = socket.remoteAddress
     this.certificate = verifiedCertificate(socket as Partial<TLSSocket>)
   }
@@ -142,6 +151,23 @@ export class TcpLink implements Link, SocketListener, RecordListener {
     } else if (type === RecordType.result) this.requester.onResult(memory, start, end)
     else if (type === RecordType.refusal) this.requester.onRefusal(memory.view.getUint8(start))
     else this.responder.onRequest(type, memory, start, end)
+  }
+
+  onFragment(slot: number, bytes: Uint8Array): void {
+    if (this.receiver?.onFragment === undefined) throw protocolError('it sent a fragment outside a connection')
+    this.counts.bytesReceived += bytes.length
+    this.lastFragmentWasLong = bytes.length >= leastDirectBytes
+    this.receiver.onFragment(slot, bytes)
+    this.budget.chargeTime()
+  }
+
+  nextRead(): Uint8Array | number | undefined {
+    if (!this.reader.followsFragment) return undefined
+    const open = this.reader.openFragment
+    const isWorthIt = open !== undefined && open.missingBytes >= leastDirectBytes
+    const room = isWorthIt ? this.receiver?.roomFor?.(open.slot)?.subarray(0, open.missingBytes) : undefined
+    if (room !== undefined) return room
+    return this.lastFragmentWasLong ? (open?.missingBytes ?? 0) + peekBytes : undefined
   }
 
   onEnd(cause: Error | undefined): void {

@@ -6,6 +6,8 @@ namespace {
 // Small batches that have queued up share one call into JavaScript, up to a size that still lets both ends work at
 // once.
 constexpr uint32_t kJoinedBytes = 512;
+// A longer batch may hold pieces of large messages, which JavaScript copies from the ring straight to their place.
+constexpr uint32_t kInPlaceBytes = 8 * 1024;
 
 }  // namespace
 
@@ -74,11 +76,20 @@ uint32_t Channel::Take(bool joins) {
 }
 
 bool Channel::DeliverBatch() {
-  const bool was_backlogged = std::exchange(backlogged_, reader_.HasRecord());
-  if (!backlogged_) return false;
+  const std::optional<RingReader::Record> record = reader_.Peek();
+  const bool was_backlogged = std::exchange(backlogged_, record.has_value());
+  if (!record) return reader_.corrupt();
+  const Napi::Env env = listeners_->on_batch.env();
+  if (record->length >= kInPlaceBytes) {
+    reader_.Pass(*record);
+    listeners_->on_batch.Call({Napi::Number::New(env, record->length), Napi::Number::New(env, record->offset)});
+    reader_.Release();
+    WakePeer(kWakeForRoom);
+    return true;
+  }
   // Looking for a second record costs a cache miss, which a lone batch should not wait for.
   const uint32_t length = Take(was_backlogged);
-  if (length > 0) listeners_->on_batch.Call({Napi::Number::New(listeners_->on_batch.env(), length)});
+  if (length > 0) listeners_->on_batch.Call({Napi::Number::New(env, length)});
   return true;
 }
 

@@ -14,7 +14,7 @@
 namespace rdma_rpc::shm {
 
 // One end of a pair of rings. JavaScript writes batches straight into the outgoing ring, within a window that this
-// class keeps up to date, and gets incoming ones in its thread's inbox.
+// class keeps up to date, and gets incoming ones in its thread's inbox, or a long one as an offset into their ring.
 class Channel final : public PollSource {
  public:
   struct Parts {

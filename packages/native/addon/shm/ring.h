@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 
 namespace rdma_rpc::shm {
 
@@ -129,22 +130,36 @@ class RingReader {
   bool corrupt() const { return corrupt_; }
   uint32_t position() const { return position_; }
 
-  // Appends the next record's batch to the `filled` bytes of `into`, unless they would then exceed `capacity`. Returns
-  // whether it took a record. Decoders get a copy because they cannot survive bytes that change while they read:
-  // V8, for one, measures a UTF-8 string before it decodes it.
-  bool Take(uint8_t* into, uint32_t& filled, uint32_t capacity) {
+  struct Record {
+    // Of its batch, within the ring.
+    uint32_t offset, length;
+    uint32_t next_position;
+  };
+
+  std::optional<Record> Peek() {
     const uint32_t header = HeaderAt(ring_, position_).load();
-    if (header == 0) return false;
+    if (header == 0) return std::nullopt;
     const uint32_t length = header & ~kWrapFlag;
     const uint32_t offset = OffsetOf(position_);
     if (length > kMaxBatchBytes || offset + RecordBytes(length) > kRingBytes || (length == 0 && offset == 0)) {
       corrupt_ = true;
-      return false;
+      return std::nullopt;
     }
-    if (filled + length > capacity) return false;
-    std::memcpy(into + filled, ring_ + offset + kHeaderBytes, length);
-    filled += length;
-    position_ = (header & kWrapFlag) != 0 ? NextLap(position_) : position_ + RecordBytes(length);
+    const uint32_t next = (header & kWrapFlag) != 0 ? NextLap(position_) : position_ + RecordBytes(length);
+    return Record{offset + kHeaderBytes, length, next};
+  }
+
+  void Pass(const Record& record) { position_ = record.next_position; }
+
+  // Appends the next record's batch to the `filled` bytes of `into`, unless they would then exceed `capacity`. Returns
+  // whether it took a record. Decoders get a copy because they cannot survive bytes that change while they read:
+  // V8, for one, measures a UTF-8 string before it decodes it.
+  bool Take(uint8_t* into, uint32_t& filled, uint32_t capacity) {
+    const std::optional<Record> record = Peek();
+    if (!record || filled + record->length > capacity) return false;
+    std::memcpy(into + filled, ring_ + record->offset, record->length);
+    filled += record->length;
+    Pass(*record);
     return true;
   }
 

@@ -30,7 +30,13 @@ export interface ShmBindings {
     window: Uint32Array,
     inbox: Uint8Array,
   ): number
-  channelStart(id: number, onBatch: (length: number) => void, onWritable: () => void, onCorrupt: () => void): void
+  /** A batch lies in the inbox, unless it comes with its offset in the incoming ring. */
+  channelStart(
+    id: number,
+    onBatch: (length: number, offset?: number) => void,
+    onWritable: () => void,
+    onCorrupt: () => void,
+  ): void
   channelPublish(id: number, end: number): void
   channelMakeRoom(id: number, bytes: number): boolean
   channelStopPolling(id: number): void

@@ -3,6 +3,8 @@ import {
   clearTimeout,
   type Direction,
   type Extent,
+  FrameType,
+  frameHeaderBytes,
   type Handover,
   type Link,
   type LinkGrant,
@@ -62,6 +64,7 @@ export class ShmLink implements Link, PacketReceiver {
   private readonly socket: ControlSocket
   private readonly memory: MemfdSlab
   private readonly inbox: ByteView
+  private readonly incomingRing: ByteView
   private readonly grants: SharedPools
   private readonly kept: KeptBlocks
   private readonly peerMemory: PeerMemory
@@ -85,6 +88,7 @@ export class ShmLink implements Link, PacketReceiver {
     this.memory = memory
     this.inbox = sharedInbox ??= new ByteView(Buffer.allocUnsafeSlow(maxBatchBytes))
     this.sendMemory = new ByteView(memory.bytes(outgoingRingOffset(isListener), ringBytes))
+    this.incomingRing = new ByteView(memory.bytes(outgoingRingOffset(!isListener), ringBytes))
     this.grants = new SharedPools(socket, () => this.continueClosing())
     this.kept = new KeptBlocks(socket)
     this.peerMemory = new PeerMemory(socket, this.counters, this.kept)
@@ -106,7 +110,7 @@ export class ShmLink implements Link, PacketReceiver {
     }
     this.native.channelStart(
       this.channel,
-      (length) => this.deliver(length),
+      (length, offset) => (offset === undefined ? this.deliver(length) : this.deliverFromRing(offset, offset + length)),
       () => this.receiver?.onWritable(),
       () => this.onFault(protocolError('it corrupted the ring in shared memory')),
     )
@@ -201,6 +205,31 @@ export class ShmLink implements Link, PacketReceiver {
   private deliver(length: number): void {
     this.counters.bytesReceived += length
     this.receiver?.onBatch(this.inbox, 0, length)
+  }
+
+  /** Pieces of large messages are only ever copied, so they alone need no copy that the peer cannot change. */
+  private deliverFromRing(start: number, end: number): void {
+    const { view, bytes } = this.incomingRing
+    const rangeOf = (from: number, to: number): Uint8Array =>
+      new Uint8Array(bytes.buffer, bytes.byteOffset + from, to - from)
+    let delivered = start
+    const deliverUpTo = (to: number): void => {
+      if (to === delivered) return
+      this.inbox.bytes.set(rangeOf(delivered, to))
+      this.deliver(to - delivered)
+    }
+    for (let at = start; at + frameHeaderBytes <= end && this.receiver?.onFragment !== undefined; ) {
+      const word = view.getInt32(at + 4, true)
+      const next = at + frameHeaderBytes + view.getUint32(at, true)
+      if (next <= end && (word & 0xff) === FrameType.more) {
+        deliverUpTo(at)
+        delivered = next
+        this.counters.bytesReceived += next - at
+        this.receiver?.onFragment?.(word >>> 16, rangeOf(at + frameHeaderBytes, next))
+      }
+      at = next
+    }
+    deliverUpTo(end)
   }
 
   /**

@@ -1,6 +1,6 @@
-import { readFileSync } from 'node:fs'
 import { formatBytes } from '@rdma-rpc/core'
 import { addonProblem, type DeviceReport, type RdmaReport } from '@rdma-rpc/native'
+import { mayLockAnything } from '../support/locked-memory.js'
 
 export interface Finding {
   readonly check: string
@@ -12,7 +12,6 @@ export interface Finding {
 
 /** Below this, one pool of a useful size or a few hundred connections reach the limit. */
 const ampleLockedBytes = 1024 ** 3
-const ipcLockCapability = 1n << 14n
 
 /** In the order in which they depend on each other. What an earlier problem makes unknowable is left out. */
 export function checkHost(rdma: RdmaReport): Finding[] {
@@ -67,21 +66,6 @@ function checkLockedMemory(limit: number): Finding {
     `The limit is ${formatBytes(limit)}, for all the pools and connections of a process that uses rdma://. Raise it ` +
     'with `ulimit -l` or LimitMEMLOCK=infinity, or give the container the IPC_LOCK capability.'
   return { check, status: 'warning', detail }
-}
-
-/** The kernel honours the capability only in the first user namespace, which maps every id to itself. */
-function mayLockAnything(): boolean {
-  const capabilities = /^CapEff:\s*([\da-f]+)/m.exec(readOrEmpty('/proc/self/status'))?.[1] ?? '0'
-  const isFirstNamespace = /^\s*(0\s+0\s+4294967295\s*)?$/.test(readOrEmpty('/proc/self/uid_map'))
-  return isFirstNamespace && (BigInt(`0x${capabilities}`) & ipcLockCapability) !== 0n
-}
-
-export function readOrEmpty(path: string): string {
-  try {
-    return readFileSync(path, 'utf8')
-  } catch {
-    return ''
-  }
 }
 
 function ok(check: string, detail: string): Finding {

@@ -1,5 +1,5 @@
 import { type DeviceReport, isSoftRoce } from '@rdma-rpc/native'
-import { readOrEmpty } from './host-checks.js'
+import { readOrEmpty } from '../support/locked-memory.js'
 
 /**
  * For a connect to this host's own address that timed out. Soft-RoCE's management queue pair, which carries every

@@ -115,6 +115,7 @@ function adoptTerms(session: Session, theirs: Fields): void {
     peerWindowBytes: theirs.integer('streamWindowBytes', 1, maxWindowBytes),
     features: new Set(ownFeatures.filter((name) => features.includes(name))),
   }
+  outbox.writer.usesLongFragments = session.link.sendFragment !== undefined && features.includes('long-fragments')
 }
 
 function expose({ grants, settings }: Session): Promise<RegionNames> {

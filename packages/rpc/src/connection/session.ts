@@ -1,7 +1,6 @@
 import {
   type ByteView,
   type Frame,
-  FrameFlag,
   FrameType,
   firstOptionalFrameType,
   keepOutOfLogs,
@@ -16,17 +15,16 @@ import {
 import { Callee, type ServingEndpoint } from '../calls/callee.js'
 import { Caller } from '../calls/caller.js'
 import { type AccountHolder, MemoryAccount, type MemoryBudget } from '../load/memory-budget.js'
-import { IncomingSpans } from '../memory/incoming-spans.js'
-import { OutgoingSpans } from '../memory/outgoing-spans.js'
 import { OwnGrants } from '../memory/own-grants.js'
 import { PeerGrants } from '../memory/peer-grants.js'
 import { readRegion } from '../memory/region.js'
 import { BufferBudget } from '../streams/host.js'
 import { encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type FrameHandler, Inbox } from '../wire/inbox.js'
-import { belongsToCall, carriesPayload, type Message } from '../wire/message.js'
+import { belongsToCall, type Message } from '../wire/message.js'
 import { Outbox, type OutboxOwner } from '../wire/outbox.js'
 import { noTerms, type Terms } from '../wire/terms.js'
+import { BulkFrames } from './bulk-frames.js'
 import { Drain } from './drain.js'
 import { HandshakeInbox } from './handshake-inbox.js'
 import { type Health, healthy, readHealth } from './health.js'
@@ -85,8 +83,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   onPong: ((id: number) => void) | undefined
   closedBy: RpcError | undefined
   private drain: Drain | undefined
-  private outgoingSpans: OutgoingSpans | undefined
-  private incomingSpans: IncomingSpans | undefined
+  private readonly bulk: BulkFrames = new BulkFrames(this)
   private resolveClosed!: (done: Promise<void>) => void
 
   constructor(
@@ -156,16 +153,27 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   }
 
   onBatch(memory: ByteView, start: number, end: number): void {
-    const { outbox } = this
-    this.wasHeard = true
-    this.callee.onBatch()
-    outbox.cork()
+    this.beginBatch()
     try {
       this.inbox.read(memory, start, end)
     } catch (thrown) {
       this.onFault(thrown)
     }
-    outbox.uncork()
+    this.outbox.uncork()
+  }
+
+  onFragment(slot: number, bytes: Uint8Array): void {
+    this.beginBatch()
+    try {
+      this.inbox.fill(slot, bytes)
+    } catch (thrown) {
+      this.onFault(thrown)
+    }
+    this.outbox.uncork()
+  }
+
+  roomFor(slot: number): Uint8Array | undefined {
+    return this.inbox.roomFor(slot)
   }
 
   onWritable(): void {
@@ -179,7 +187,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   onFrame(frame: Frame): void {
     const { type, callId } = frame
     const isOurs = (callId & 1) === this.sideBit
-    if (this.hasSpans(frame)) this.onSpanFrame(frame)
+    if (this.bulk.hasSpans(frame)) this.bulk.deliver(frame, false)
     else if (type === FrameType.call) {
       if (isOurs || callId < 2) throw protocolError(`it may not open a call with the id ${callId}`)
       this.callee.onCall(frame)
@@ -193,8 +201,11 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   }
 
   offerSpans(message: Message, spans: readonly Span[]): void {
-    this.outgoingSpans ??= new OutgoingSpans(this.grants)
-    this.outgoingSpans.offer(message, spans)
+    this.bulk.offerSpans(message, spans)
+  }
+
+  onLargeMessage(byteLength: number): void {
+    this.bulk.onLargeMessage(byteLength)
   }
 
   roleOf(callId: number): 'input' | 'result' | undefined {
@@ -206,7 +217,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     const { type, callId } = frame
     const error = this.account.budget.exhausted()
     if (!belongsToCall(type)) throw error
-    if (this.hasSpans(frame) && this.incomingSpans !== undefined) this.incomingSpans.deliver(frame, true)
+    if (this.bulk.hasSpans(frame)) this.bulk.deliver(frame, true)
     else if (type === FrameType.call || type === FrameType.oneway) this.callee.onTooLarge(frame)
     else if ((callId & 1) === this.sideBit) this.caller.calls.get(callId)?.abort(error)
     else this.callee.abort(callId, error)
@@ -246,8 +257,10 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.end(new RpcError('CANCELLED', 'The connection has served its purpose.'), undefined, true)
   }
 
-  private hasSpans({ flags, type }: Frame): boolean {
-    return (flags & FrameFlag.spans) !== 0 && carriesPayload(type) && this.terms.features.has('spans')
+  private beginBatch(): void {
+    this.wasHeard = true
+    this.callee.onBatch()
+    this.outbox.cork()
   }
 
   private onControlFrame(frame: Frame): void {
@@ -263,20 +276,9 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     else if (type === FrameType.drain) this.beginDrain().onPeerClosing()
     else if (type === FrameType.drained && this.drain !== undefined) this.drain.onPeerDrained()
     else if (type === FrameType.goodbye) this.onGoodbye(readError(Fields.of(frame)))
-    else if (type >= FrameType.spans && type <= FrameType.withdraw && this.terms.features.has('spans')) {
-      this.onSpanFrame(frame)
-    } else if (type < firstOptionalFrameType) {
+    else if (!this.bulk.onFrame(frame) && type < firstOptionalFrameType) {
       throw protocolError(`a frame of type ${type} is not expected here`)
     }
-  }
-
-  private onSpanFrame(frame: Frame): void {
-    const { type } = frame
-    this.incomingSpans ??= new IncomingSpans(this)
-    if (type === FrameType.taken || type === FrameType.declined) this.outgoingSpans?.onAnswer(frame)
-    else if (type === FrameType.spans) this.incomingSpans.onOffer(frame)
-    else if (type === FrameType.withdraw) this.incomingSpans.onWithdraw(frame.callId)
-    else this.incomingSpans.deliver(frame)
   }
 
   private onHealth(health: Health): void {
@@ -313,7 +315,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     // Routers first, so that nothing which a failing call sets off is sent here.
     this.notify()
     this.grants.close()
-    this.incomingSpans?.close()
+    this.bulk.close()
     this.caller.close(error)
     this.callee.close(error, isOurChoice)
     this.endpoint.onSessionEnded(this)

@@ -20,8 +20,8 @@ import { checkAccess, type Granted, Region } from './region.js'
 
 interface GrantTerms {
   isWanted(): boolean
-  /** The peer may keep a gift, so it is never ended by force. */
-  readonly kind?: 'gift' | undefined
+  /** Neither is ended by force. The peer may keep a gift, and one that was only busy may still write to its staging. */
+  readonly kind?: 'gift' | 'staging' | undefined
 }
 
 /** Memory that the peer has been told of. Its block is held until the link says that the peer cannot touch it. */
@@ -36,7 +36,7 @@ export class OpenGrant implements Granted, Expiring {
   deadline = Infinity
   watchIndex = -1
   private isWithdrawn = false
-  private readonly withdrawn: Promise<void>
+  readonly withdrawn: Promise<void>
   private resolveWithdrawn!: () => void
 
   constructor(

@@ -1,4 +1,5 @@
 import { lacksDescriptors, noDescriptorsToLoad } from '@rdma-rpc/core'
+import { mayLockAnything } from './locked-memory.js'
 
 type Native = typeof import('@rdma-rpc/native')
 
@@ -19,4 +20,9 @@ export async function loadNative(): Promise<Native> {
 
 export function pinnedPoolBytes(): number {
   return loaded?.pinnedPoolBytes() ?? 0
+}
+
+/** How much this process may pin. Only for one that has an RDMA link. */
+export function lockableBytes(): number {
+  return mayLockAnything() ? Infinity : (loaded?.lockedMemoryLimit() ?? 0)
 }

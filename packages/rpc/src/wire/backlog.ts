@@ -1,6 +1,7 @@
-import { type FrameBatchSender, FrameType, frameHeaderBytes, Queue, RpcError, writeFrameHeader } from '@rdma-rpc/core'
+import { Queue, type RpcError } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
 import { belongsToCall, type Message } from './message.js'
+import { linkIsFull, type MessageWriter, mustPause } from './message-writer.js'
 
 /** How many large messages may be partly sent at once. The last slot is for those that belong to no call. */
 export const fragmentSlots = 5
@@ -8,6 +9,7 @@ const connectionSlot = fragmentSlots - 1
 
 /** What one turn of the event loop copies at most, so that timers and other connections get theirs. */
 const turnBytes = 1024 * 1024
+const likeSizeFactor = 2
 
 /** A large or held-back message, and what must follow it. */
 class Lane extends Queue<Message> {
@@ -21,30 +23,26 @@ class Lane extends Queue<Message> {
   }
 }
 
-/** What `advance` returns in place of a size. */
-const linkIsFull = -1
-const mustPause = -2
-
 /** The messages that could not go straight into the link. It cuts large ones up, and lets small ones pass them. */
 export class Backlog {
   heldBytes = 0
+  pausedLanes = 0
   private readonly arrivals = new Queue<Message>()
   /** By call id. */
   private readonly lanes = new Map<number, Lane>()
   /** For a slot. */
   private readonly waitingLanes = new Queue<Lane>()
-  private readonly runningLanes = new Queue<Lane>()
+  /** Oldest first. */
+  private readonly runningLanes: Lane[] = []
+  private lastLane = 0
   private readonly freeSlots = Array.from({ length: connectionSlot }, (_, slot) => slot)
   /** While positive, it is the small messages' turn. */
   private smallShareBytes = 0
-  private readonly maxBodyBytes: number
 
   constructor(
-    private readonly link: FrameBatchSender,
+    private readonly writer: MessageWriter,
     private readonly account: MemoryAccount,
-  ) {
-    this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes
-  }
+  ) {}
 
   get hasArrivals(): boolean {
     return this.arrivals.length > 0
@@ -69,6 +67,7 @@ export class Backlog {
     const lane = this.lanes.get(callId)
     if (lane?.isPaused !== true) return false
     lane.isPaused = false
+    this.pausedLanes--
     if (lane.slot < 0) this.waitingLanes.push(lane)
     else this.runningLanes.push(lane)
     return true
@@ -81,7 +80,7 @@ export class Backlog {
       const small = this.hasArrivals && (this.smallShareBytes > 0 || !this.lanesCanRun)
       const bytes = small ? this.advanceArrivals() : this.advanceLanes()
       if (bytes === linkIsFull) return 'full'
-      this.smallShareBytes = small ? this.smallShareBytes - bytes : this.link.maxFrameBytes
+      this.smallShareBytes = small ? this.smallShareBytes - bytes : this.writer.maxBodyBytes
       budget -= Math.max(bytes, 256)
     }
     return this.isEmpty ? 'empty' : 'paused'
@@ -91,7 +90,7 @@ export class Backlog {
     const messages = [this.arrivals, ...this.lanes.values()].flatMap((queue) => queue.takeAll())
     this.lanes.clear()
     this.waitingLanes.takeAll()
-    this.runningLanes.takeAll()
+    this.runningLanes.length = 0
     this.hold(-this.heldBytes)
     for (const message of messages) message.settle(error)
   }
@@ -103,7 +102,7 @@ export class Backlog {
   private advanceArrivals(): number {
     const message = this.arrivals.peek() as Message
     const { type, callId } = message
-    const isSlow = message.isHeldBack || message.byteLength > this.maxBodyBytes
+    const isSlow = message.isHeldBack || message.byteLength > this.writer.maxBodyBytes
     if (!this.holdsUp(type, callId) && !(isSlow && belongsToCall(type))) {
       return this.advance(this.arrivals, connectionSlot)
     }
@@ -123,63 +122,49 @@ export class Backlog {
       next.slot = this.freeSlots.pop() as number
       this.runningLanes.push(next)
     }
-    const lane = this.runningLanes.shift() as Lane
+    const lane = this.nextLane()
     const bytes = this.advance(lane, lane.slot)
-    lane.isPaused = bytes === mustPause
+    if (bytes !== mustPause && lane.length > 0) return bytes
+    this.runningLanes.splice(this.runningLanes.indexOf(lane), 1)
     if (lane.length === 0) this.lanes.delete(lane.callId)
-    else if (!lane.isPaused) this.runningLanes.push(lane)
-    if (lane.length === 0 || (lane.isPaused && lane.peek()?.isHeldBack)) {
+    else {
+      lane.isPaused = true
+      this.pausedLanes++
+    }
+    if (lane.length === 0 || lane.peek()?.isHeldBack) {
       this.freeSlots.push(lane.slot)
       lane.slot = -1
     }
     return lane.isPaused ? 0 : bytes
   }
 
-  /** Writes the next frame of the queue's first message. Returns its size, `linkIsFull` or `mustPause`. */
+  /**
+   * Lanes take turns, but a message does not begin beside an older one of like size. Both would arrive later for it, and
+   * the receiver would hold both meanwhile.
+   */
+  private nextLane(): Lane {
+    const lanes = this.runningLanes
+    for (;;) {
+      this.lastLane = (this.lastLane + 1) % lanes.length
+      const lane = lanes[this.lastLane] as Lane
+      const { byteLength, remainingBytes, state } = lane.peek() as Message
+      if (remainingBytes < byteLength || byteLength <= this.writer.maxBodyBytes || state === 'dropped') return lane
+      const isAlike = (older: Lane): boolean => (older.peek() as Message).byteLength <= likeSizeFactor * byteLength
+      if (lanes.findIndex(isAlike) === this.lastLane) return lane
+    }
+  }
+
+  /** Takes the queue's first message a step further. Returns what the writer does. */
   private advance(queue: Queue<Message>, slot: number): number {
     const message = queue.peek() as Message
     if (message.state === 'dropped') {
-      if (message.slot >= 0 && this.writeMarker(FrameType.abort, message) < 0) return linkIsFull
+      if (!this.writer.writeAbort(message)) return linkIsFull
       this.retire(queue)
       return 0
     }
-    if (message.isHeldBack) return mustPause
-    const isWhole = message.byteLength <= this.maxBodyBytes
-    if (!isWhole && message.slot < 0) {
-      message.slot = slot
-      if (this.writeMarker(FrameType.begin, message) < 0) message.slot = -1
-      return message.slot < 0 ? linkIsFull : 0
-    }
-    const { link } = this
-    const bytes = Math.min(message.remainingBytes, this.maxBodyBytes)
-    const at = link.reserve(frameHeaderBytes + bytes)
-    if (at < 0) return linkIsFull
-    const { view, bytes: target } = link.sendMemory
-    if (!message.copyInto(target, at + frameHeaderBytes, bytes)) {
-      message.settle(detached())
-      return 0
-    }
-    if (isWhole) writeFrameHeader(view, at, bytes, message.type, message.flags, message.methodId, message.callId)
-    else writeFrameHeader(view, at, bytes, FrameType.more, 0, message.slot, 0)
-    link.commit(at + frameHeaderBytes + bytes)
-    if (message.remainingBytes === 0) this.retire(queue).settle(undefined)
-    return frameHeaderBytes + bytes
-  }
-
-  /** The frame that begins a large message carries that message's own header. */
-  private writeMarker(type: number, message: Message): number {
-    const { link } = this
-    const length = type === FrameType.begin ? frameHeaderBytes : 0
-    const at = link.reserve(frameHeaderBytes + length)
-    if (at < 0) return linkIsFull
-    const { view } = link.sendMemory
-    const body = at + frameHeaderBytes
-    writeFrameHeader(view, at, length, type, 0, message.slot, 0)
-    if (length > 0) {
-      writeFrameHeader(view, body, message.byteLength, message.type, message.flags, message.methodId, message.callId)
-    }
-    link.commit(body + length)
-    return 0
+    const bytes = this.writer.writeNext(message, slot, slot !== connectionSlot)
+    if (bytes >= 0 && message.state === 'waiting' && message.isWritten) this.retire(queue).settle(undefined)
+    return bytes
   }
 
   private retire(queue: Queue<Message>): Message {
@@ -192,11 +177,4 @@ export class Backlog {
     this.heldBytes += bytes
     this.account.add(bytes)
   }
-}
-
-function detached(): RpcError {
-  return new RpcError(
-    'INVALID_ARGUMENT',
-    'A binary value was detached or released while it was being sent. One over 64 KiB is borrowed, not copied: keep it until the call settles.',
-  )
 }

@@ -79,13 +79,14 @@ export class Encoded implements MessageSink {
     for (; done < byteLength; done++) to.setUint8(start + done, from.getUint8(this.start + done))
   }
 
-  reserve(bytes: number): number {
+  /** `room` is memory for it alone, if there is some at hand. */
+  reserve(bytes: number, room?: ByteView): number {
     const isLarge = bytes > chunkBytes / 2
     if (!isLarge && chunkUsed + bytes > chunkBytes) {
       chunk = new ByteView(Buffer.allocUnsafeSlow(chunkBytes))
       chunkUsed = 0
     }
-    this.memory = isLarge ? new ByteView(Buffer.allocUnsafeSlow(bytes)) : chunk
+    this.memory = isLarge ? (room ?? new ByteView(Buffer.allocUnsafeSlow(bytes))) : chunk
     this.start = isLarge ? 0 : chunkUsed
     return this.start
   }

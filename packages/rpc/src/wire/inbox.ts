@@ -16,6 +16,8 @@ export interface FrameHandler {
   onFrame(frame: Frame): void
   /** The memory budget has no room for a large message. The frame has its header and its length, but no body. */
   onRefused(frame: Frame): void
+  /** One has begun to arrive. */
+  onLargeMessage?(byteLength: number): void
   /** The error for a message over `maxBytes`, if the peer cannot know that limit yet. */
   overLimit?(): RpcError | undefined
 }
@@ -51,15 +53,37 @@ export class Inbox {
     for (const slot of this.slots.keys()) this.vacate(slot)
   }
 
-  private readFragment(fragment: Frame): void {
-    const slot = fragment.methodId
+  /** The next bytes of the slot's message, however they have come. */
+  fill(slot: number, bytes: Uint8Array): void {
+    if (!this.open) return
     const partial = this.slots[slot]
-    if (slot >= fragmentSlots || (partial === undefined) !== (fragment.type === FrameType.begin)) {
-      throw protocolError(`a fragment does not fit what slot ${slot} holds`)
+    if (partial === undefined) throw misfit(slot)
+    const { frame, isRefused: wasRefused } = partial
+    partial.add(bytes)
+    // A one-way message takes credit only if its sender does not give it up, which shows at its end.
+    const isToldNow = frame.type === FrameType.oneway ? partial.isComplete : !wasRefused
+    if (partial.isComplete) {
+      partial.stopCounting()
+      this.slots[slot] = undefined
     }
-    if (partial === undefined) this.slots[slot] = this.begin(fragment)
-    else if (fragment.type === FrameType.abort) this.vacate(slot)
-    else this.fill(partial, fragment)
+    try {
+      if (partial.isRefused && isToldNow) this.handler.onRefused(frame)
+      else if (!partial.isRefused && partial.isComplete) this.handler.onFrame(frame)
+    } finally {
+      if (partial.isComplete) partial.release()
+    }
+  }
+
+  roomFor(slot: number): Uint8Array | undefined {
+    return this.slots[slot]?.room
+  }
+
+  private readFragment(fragment: Frame): void {
+    const { methodId: slot, type, memory, start, length } = fragment
+    if (slot >= fragmentSlots || (this.slots[slot] === undefined) !== (type === FrameType.begin)) throw misfit(slot)
+    if (type === FrameType.begin) this.slots[slot] = this.begin(fragment)
+    else if (type === FrameType.abort) this.vacate(slot)
+    else this.fill(slot, new Uint8Array(memory.bytes.buffer, memory.bytes.byteOffset + start, length))
   }
 
   private begin(fragment: Frame): Reassembly {
@@ -70,21 +94,17 @@ export class Inbox {
       const what = `a message of ${formatBytes(frame.length)} is over the limit that it was told`
       throw this.handler.overLimit?.() ?? protocolError(what)
     }
+    this.handler.onLargeMessage?.(frame.length)
     return new Reassembly(frame, this.account)
-  }
-
-  private fill(partial: Reassembly, fragment: Frame): void {
-    const { frame, isRefused: wasRefused } = partial
-    partial.add(fragment)
-    if (partial.isComplete) this.vacate(fragment.methodId)
-    // A one-way message takes credit only if its sender does not give it up, which shows at its end.
-    const isToldNow = frame.type === FrameType.oneway ? partial.isComplete : !wasRefused
-    if (partial.isRefused && isToldNow) this.handler.onRefused(frame)
-    else if (!partial.isRefused && partial.isComplete) this.handler.onFrame(frame)
   }
 
   private vacate(slot: number): void {
     this.slots[slot]?.stopCounting()
+    this.slots[slot]?.release()
     this.slots[slot] = undefined
   }
+}
+
+function misfit(slot: number): RpcError {
+  return protocolError(`a fragment does not fit what slot ${slot} holds`)
 }

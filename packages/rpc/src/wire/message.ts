@@ -1,6 +1,7 @@
-import { FrameType, keepOutOfLogs, type RpcError, type Span } from '@rdma-rpc/core'
+import { type ByteView, FrameType, keepOutOfLogs, Queue, type RpcError, type Span } from '@rdma-rpc/core'
 import { totalBytes } from '../encoding/binary.js'
 import { copyBorrowed, type Encoded, noParts } from './encoded.js'
+import { giveSpare, takeIfSpare } from './spare-bodies.js'
 
 /** Roughly the heap that a waiting message takes beside its body, so that empty ones are bounded too. */
 export const messageOverheadBytes = 256
@@ -11,6 +12,17 @@ const maxSpanCredit = 2 ** 26
 /** What a message's spans add to its cost in a stream's window. */
 export function creditForSpans(spans: readonly Span[]): number {
   return Math.min(totalBytes(spans), maxSpanCredit)
+}
+
+/** Bytes of a message that go to the peer by a one-sided write, and are then announced in a frame. */
+export interface StagedPiece {
+  readonly state: 'writing' | 'written' | 'failed'
+  /** In the peer's staging area. */
+  readonly offset: number
+  bytes: Uint8Array
+  /** Once `bytes` is filled. The call's lane is resumed when the write is over. */
+  write(): void
+  finish(wasAnnounced: boolean): void
 }
 
 /** A message that waits for its turn, or is partly sent. */
@@ -24,12 +36,16 @@ export class Message {
   state: 'waiting' | 'sent' | 'dropped' = 'waiting'
   /** The receiver's reassembly slot, from the first fragment on. */
   slot = -1
+  /** Those that have not been read from the body yet. */
   remainingBytes: number
+  /** Read from the body, but not announced yet. */
+  staged: Queue<StagedPiece> | undefined
   readonly byteLength: number
   /** What it costs in a stream's window. */
   readonly creditBytes: number
   readonly spans: readonly Span[] | undefined
   private parts: readonly Uint8Array[]
+  private spare: ByteView | undefined
   private partIndex = 0
   private partOffset = 0
 
@@ -45,6 +61,7 @@ export class Message {
     this.byteLength = body.byteLength + (prefix?.byteLength ?? 0)
     this.remainingBytes = this.byteLength
     this.spans = body.spans
+    this.spare = takeIfSpare(body.memory)
     this.creditBytes = this.byteLength + (body.spans === undefined ? 0 : creditForSpans(body.spans))
   }
 
@@ -52,9 +69,18 @@ export class Message {
     return this.byteLength + messageOverheadBytes
   }
 
+  get isWritten(): boolean {
+    return this.remainingBytes === 0 && !this.staged?.length
+  }
+
+  addStaged(piece: StagedPiece): void {
+    this.staged ??= new Queue()
+    this.staged.push(piece)
+  }
+
   /** Copies what the body borrows. */
   stopBorrowing(): void {
-    this.parts = copyBorrowed(this.parts)
+    if (this.spare === undefined) this.parts = copyBorrowed(this.parts)
   }
 
   /** Nothing more is read from the body, so whatever it borrowed is the user's again. */
@@ -64,6 +90,9 @@ export class Message {
     this.onSettled = this.onRetired = undefined
     this.isHeldBack = false
     this.parts = noParts
+    if (this.spare !== undefined) giveSpare(this.spare)
+    this.spare = undefined
+    if (this.staged !== undefined) for (const piece of this.staged.takeAll()) piece.finish(false)
     onRetired?.()
   }
 
@@ -72,6 +101,21 @@ export class Message {
     if (error === undefined) this.state = 'sent'
     this.drop()
     onSettled?.(error)
+  }
+
+  /** The next bytes of the body that lie together. Empty if they have been detached. */
+  restOfPart(): Uint8Array | undefined {
+    const part = this.parts[this.partIndex]
+    return part === undefined || part.length === 0 ? part : part.subarray(this.partOffset)
+  }
+
+  /** Passes over bytes of `restOfPart`. */
+  skip(bytes: number): void {
+    this.remainingBytes -= bytes
+    this.partOffset += bytes
+    if (this.partOffset < (this.parts[this.partIndex] as Uint8Array).length) return
+    this.partIndex++
+    this.partOffset = 0
   }
 
   /** Copies the next `bytes` of the body. Returns false if they are gone, as a borrowed buffer was detached. */

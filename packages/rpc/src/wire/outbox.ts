@@ -18,6 +18,8 @@ import type { MemoryAccount } from '../load/memory-budget.js'
 import { Backlog } from './backlog.js'
 import { Encoded, type Encoder, foreignRegion, noBody, type Referable } from './encoded.js'
 import { carriesPayload, Message } from './message.js'
+import { MessageWriter } from './message-writer.js'
+import { peekSpare } from './spare-bodies.js'
 import type { Terms } from './terms.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
@@ -42,6 +44,7 @@ export class Outbox implements MessageSink {
   maxDepth = 0
   /** What the latest `send` costs in a stream's window: its body, prefix and spans. */
   lastBytes = 0
+  readonly writer: MessageWriter
 
   /** What waits in send windows, and counts as unsent too. */
   private parkedBytes = 0
@@ -68,7 +71,8 @@ export class Outbox implements MessageSink {
     private readonly maxQueuedBytes: number,
     private readonly account: MemoryAccount,
   ) {
-    this.backlog = new Backlog(link, account)
+    this.writer = new MessageWriter(link)
+    this.backlog = new Backlog(this.writer, account)
     this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes
   }
 
@@ -89,10 +93,11 @@ export class Outbox implements MessageSink {
     return this.unsentBytes > 0 && !this.account.accepts(0)
   }
 
-  /** Whether the link has been full ever since this was last asked. */
+  /** Whether the link has been full, or a message has waited for the peer's answer, ever since this was last asked. */
   hasStalled(): boolean {
-    const hasStalled = !this.hasWritten && this.state === 'full'
-    this.hasWritten = this.state !== 'full'
+    const isStuck = this.state === 'full' || this.backlog.pausedLanes > 0
+    const hasStalled = !this.hasWritten && isStuck
+    this.hasWritten = !isStuck
     return hasStalled
   }
 
@@ -207,6 +212,7 @@ export class Outbox implements MessageSink {
   /** What a call's waiting message waited for has happened. */
   resume(callId: number): void {
     if (!this.backlog.resume(callId) || this.state !== 'open') return
+    this.hasWritten = true
     this.direct = false
     this.scheduleTick()
   }
@@ -224,7 +230,7 @@ export class Outbox implements MessageSink {
     this.outside = undefined
     if (this.reserveInLink(this.prefixBytes, bytes)) return this.start
     this.outside = new Encoded()
-    const at = this.outside.reserve(bytes)
+    const at = this.outside.reserve(bytes, peekSpare(bytes))
     this.memory = this.outside.memory
     return at
   }

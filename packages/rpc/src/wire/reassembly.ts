@@ -1,5 +1,6 @@
-import { type Frame, FrameType, noMemory, protocolError } from '@rdma-rpc/core'
+import { type ByteView, type Frame, FrameType, noMemory, protocolError } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
+import { expectMoreOf, giveSpare, takeSpare } from './spare-bodies.js'
 
 /** A body is allocated once this part of it has arrived, so that merely announcing a length costs nothing. */
 const earnestShare = 1 / 256
@@ -8,6 +9,7 @@ const earnestShare = 1 / 256
 export class Reassembly {
   /** Set once the budget had no room. The rest of the message is skipped. */
   isRefused = false
+  private spare: ByteView | undefined
   private receivedBytes = 0
   private countedBytes = 0
   /** What has arrived, until the body is allocated. */
@@ -24,13 +26,27 @@ export class Reassembly {
     return this.receivedBytes === this.frame.length
   }
 
-  add(fragment: Frame): void {
+  /** The rest of the body, once that has memory of its own. */
+  get room(): Uint8Array | undefined {
+    const { frame } = this
+    return frame.owned && !this.isRefused ? frame.memory.bytes.subarray(this.receivedBytes) : undefined
+  }
+
+  /** The bytes may lie in `room` already. */
+  add(bytes: Uint8Array): void {
     const { frame, receivedBytes: at } = this
-    const { length } = fragment
+    const { length } = bytes
     if (length > frame.length - at) throw protocolError('a message is longer than announced')
     this.receivedBytes += length
     if (this.isRefused || !this.count(length)) return
-    this.targetFor(at).set(fragment.memory.bytes.subarray(fragment.start, fragment.end), at)
+    const target = this.targetFor(at)
+    if (bytes.buffer !== target.buffer) target.set(bytes, at)
+  }
+
+  /** Once nothing reads the frame any more. */
+  release(): void {
+    if (this.spare !== undefined) giveSpare(this.spare)
+    this.spare = undefined
   }
 
   stopCounting(): void {
@@ -59,7 +75,9 @@ export class Reassembly {
     const { frame, early, receivedBytes } = this
     if (early === undefined) return frame.memory.bytes
     if (receivedBytes >= frame.length * earnestShare) {
-      frame.allocate()
+      expectMoreOf(frame.length)
+      this.spare = takeSpare(frame.length)
+      frame.allocate(this.spare)
       this.early = undefined
     } else if (receivedBytes > early.length) this.early = Buffer.allocUnsafeSlow(2 * receivedBytes)
     const target = this.early ?? frame.memory.bytes

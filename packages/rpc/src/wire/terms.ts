@@ -1,7 +1,7 @@
 export const maxWindowBytes = 2 ** 30
 
 /** The abilities beyond version 1 of the protocol that this build has. docs/protocol/frames.md lists them. */
-export const ownFeatures: readonly string[] = ['spans', 'redirect', 'schemas', 'tables']
+export const ownFeatures: readonly string[] = ['spans', 'staging', 'long-fragments', 'redirect', 'schemas', 'tables']
 
 /** What the two ends of a connection have agreed on in their handshake. */
 export interface Terms {
