@@ -4,6 +4,7 @@ import { PROGRAMS, setUp } from './setup/checkout.js'
 import { hostDeviceAddress } from './setup/host-device.js'
 import { findReleaseProblem } from './setup/last-release.js'
 import { runTool, say, ToolError } from './setup/programs.js'
+import { findPythonProblem } from './setup/python.js'
 import { lacksOfDevice } from './test/device-abilities.js'
 import { PROJECTS } from './test/projects.js'
 import { runProjects } from './test/run-projects.js'
@@ -20,8 +21,10 @@ await runTool(async () => {
   const device = hostDeviceAddress()
   const labProblem = findLabProblem(long)
   const releaseProblem = findReleaseProblem()
+  const pythonProblem = findPythonProblem(long ? ['tests', 'benchmarks', 'packaging'] : ['tests'])
   /** @param {Project} project */
-  function problemOf({ needs, usesRelease }) {
+  function problemOf({ needs, usesRelease, usesPython }) {
+    if (usesPython && pythonProblem) return pythonProblem
     if (usesRelease && releaseProblem) return releaseProblem
     return !needs || (needs === 'device' && device) ? undefined : labProblem
   }

@@ -1,7 +1,7 @@
 // A peer written from docs/protocol/frames.md, on a bare link. It shares no code with the sessions that it tests.
 import { randomUUID } from 'node:crypto'
 import { dialTcp, holdSpan, listenTcp, parseAddress } from '@rdma-rpc/core'
-import { dialShm, listenShm } from '@rdma-rpc/native'
+import { dialRdma, dialShm, listenRdma, listenShm } from '@rdma-rpc/native'
 import { Packr } from 'msgpackr'
 
 // biome-ignore format: a table
@@ -53,7 +53,10 @@ export const welcome = (fields) =>
 export const bind = (methodId, name, shape, input = 'msgpack') =>
   frame(Type.bind, { methodId, body: pack({ name, shape, input, output: 'msgpack' }) })
 
-export const addressOn = (scheme) => (scheme === 'shm' ? `shm://test-${randomUUID()}` : 'tcp://127.0.0.1:0')
+export function addressOn(scheme) {
+  if (scheme === 'rdma') return `rdma://${process.env.RDMA_RPC_TEST_HOST}:0`
+  return scheme === 'shm' ? `shm://test-${randomUUID()}` : 'tcp://127.0.0.1:0'
+}
 
 export class RawPeer {
   received = []
@@ -76,7 +79,8 @@ export class RawPeer {
   static async dial(text) {
     const address = parseAddress(text)
     const options = { ...linkOptions, signal: new AbortController().signal }
-    return new RawPeer(await (address.scheme === 'shm' ? dialShm(address.name, options) : dialTcp(address, options)))
+    const dial = { shm: dialShm, rdma: dialRdma }[address.scheme] ?? dialTcp
+    return new RawPeer(await dial(address.name ?? address, options))
   }
 
   /** Dials and shakes hands. */
@@ -92,7 +96,7 @@ export class RawPeer {
     const address = parseAddress(addressOn(scheme))
     const admit = () => ({ fill: (link) => onPeer(new RawPeer(link)), giveUp() {} })
     const options = { ...linkOptions, setupTimeoutMs: 60_000, admit }
-    return scheme === 'shm' ? listenShm(address.name, options) : listenTcp(address, options)
+    return { shm: listenShm, rdma: listenRdma, tcp: listenTcp }[scheme](address.name ?? address, options)
   }
 
   async send(...pieces) {

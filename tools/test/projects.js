@@ -10,6 +10,7 @@ import { sanitizedEnvironment } from '../../test/sanitizers/environment.js'
  * @property {'device' | 'lab' | 'rxe' | 'siw'} [needs] Any RDMA device, guests that the tests boot, or a guest with
  *   that driver.
  * @property {boolean} [usesRelease] Runs the last release, which is built from the history.
+ * @property {boolean} [usesPython] Runs the Python package.
  * @property {{ globalSetup?: string, setupFiles?: string }} [setup] As vitest takes them.
  * @property {boolean} [long] Runs in `npm run test:long`, and not in `npm test`.
  */
@@ -21,6 +22,8 @@ const LONG = '**/*.long.test.{ts,js}'
 const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
 const COMPATIBILITY = 'test/compatibility/**/*.test.js'
+const PYTHON = 'test/python/**/*.test.js'
+const PYTHON_SLOW_IN_A_GUEST = 'test/python/{blocks,python-client,python-server}.test.js'
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
 const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,large-values,processes,sizes}',
@@ -57,6 +60,11 @@ function compatibilityOn(link) {
   return { ...conformanceOn(link), ...WITH_RELEASE, include: 'test/compatibility/*.test.js' }
 }
 
+/** @param {'tcp' | 'shm' | 'rdma'} link */
+function pythonOn(link) {
+  return { ...conformanceOn(link), include: 'test/python/*.test.js', usesPython: true }
+}
+
 /**
  * Soft-RoCE behind the layer that makes it as strict as that card.
  * @param {import('../../test/cards/profiles.js').Profile} profile
@@ -86,7 +94,7 @@ function sanitized(link, ownTests) {
 
 /** @type {Project[]} */
 export const PROJECTS = [
-  { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE, COMPATIBILITY, CARD_TESTS] },
+  { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE, COMPATIBILITY, PYTHON, CARD_TESTS] },
   { name: 'conformance-tcp', ...conformanceOn('tcp') },
   { name: 'conformance-shm', ...conformanceOn('shm') },
   { name: 'conformance-rdma', ...conformanceOn('rdma'), exclude: [LONG, ...SLOW_IN_A_GUEST], needs: 'device' },
@@ -94,6 +102,10 @@ export const PROJECTS = [
   { name: 'compatibility-tcp', ...compatibilityOn('tcp') },
   { name: 'compatibility-shm', ...compatibilityOn('shm') },
   { name: 'compatibility-rdma', ...compatibilityOn('rdma'), needs: 'device' },
+  { name: 'python', include: 'test/python/host/*.test.js', exclude: [LONG], usesPython: true },
+  { name: 'python-tcp', ...pythonOn('tcp') },
+  { name: 'python-shm', ...pythonOn('shm') },
+  { name: 'python-rdma', ...pythonOn('rdma'), exclude: [PYTHON_SLOW_IN_A_GUEST], needs: 'device' },
   { name: 'verbs', include: VERBS, needs: 'device' },
   { name: 'cards', include: CARD_TESTS, exclude: [LONG], ...asCard(CARDS.mlx5) },
   { name: 'lab', include: LAB, needs: 'lab' },
@@ -126,6 +138,9 @@ export const PROJECTS = [
     needs: 'siw',
     long: true,
   },
+  { name: 'python-rdma-slow', ...pythonOn('rdma'), include: PYTHON_SLOW_IN_A_GUEST, needs: 'device', long: true },
+  { name: 'python-siw', ...pythonOn('rdma'), needs: 'siw', long: true },
+  { name: 'python-mlx5', ...pythonOn('rdma'), ...asCard(CARDS.mlx5), long: true },
   { name: 'verbs-api-mlx5', include: VERBS_API, ...asCard(CARDS.mlx5), long: true },
   { name: 'long-cards', include: 'test/cards/*.long.test.js', ...asCard(CARDS.mlx5), long: true },
   sanitized('shm', `packages/native/${ANY}`),

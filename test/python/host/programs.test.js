@@ -1,0 +1,34 @@
+import { execFile } from 'node:child_process'
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { promisify } from 'node:util'
+import { expect, test } from 'vitest'
+import { ROOT } from '../../../tools/setup/programs.js'
+import { PACKAGE, pythonEnvironment, pythonProgram } from '../../../tools/setup/python.js'
+import { runExample } from './example.fixture.js'
+
+const manual = readFileSync(join(ROOT, 'docs/python.md'), 'utf8')
+
+function python(...args) {
+  const options = { cwd: PACKAGE, env: { ...process.env, ...pythonEnvironment() } }
+  return promisify(execFile)(pythonProgram(), args, options).catch((failure) => failure)
+}
+
+test("the package's own tests pass", { timeout: 180_000 }, async () => {
+  const { stdout, code } = await python('-m', 'pytest', '--quiet')
+  expect(code, stdout).toBeUndefined()
+})
+
+test('the example runs through the one command, over shared memory', async () => {
+  const command = [process.execPath, join(ROOT, 'tools/python.js'), join(ROOT, 'examples/python/model.py')]
+  expect(await runExample(command)).toBe('shm')
+})
+
+test("the manual's first program runs, and the manual names every export", async () => {
+  const [, program] = /^```python\n(.*?)^```/ms.exec(manual)
+  const ownName = program.replace('shm://model', `shm://model-${process.pid}`)
+  const { stdout, stderr } = await python('-c', `${ownName}\nimport rdma_rpc\nprint(*rdma_rpc.__all__)`)
+  const [printed, exported] = stdout.split('\n')
+  expect([printed, stderr]).toEqual(['(768,)', ''])
+  expect(exported.split(' ').filter((name) => !new RegExp(`\`[^\`]*\\b${name}\\b`).test(manual))).toEqual([])
+})
