@@ -89,6 +89,22 @@ const bulk = [
   ]),
 ]
 
+const overGrpcio = (text: string, column: string, bound: Bound) =>
+  versus(`Python server on shm: ${text} ÷ gRPC`, 'python', column, 'python-shm', 'python-grpc', bound)
+
+const python = [
+  overGrpcio('p50', 'p50', ['at most', 1 / 8]),
+  overGrpcio('rate at depth 128', 'depth 128', ['at least', 8]),
+  overGrpcio('4 MiB Float32Array argument', '4 MiB', ['at least', 4]),
+  ratio(
+    'Python server on shm, move: round trip at 64 MiB ÷ at 64 KiB',
+    'python',
+    ['python-shm', 'move 64 MiB'],
+    ['python-shm', 'move 64 KiB'],
+    ['at most', 2],
+  ),
+]
+
 // biome-ignore format: a table, one target a line
 const tensors = [
   ...['64 KiB', '1 MiB', '16 MiB'].flatMap((size) => [
@@ -128,5 +144,6 @@ export const targets: readonly Target[] = [
   ...overloaded,
   ...bulk,
   ...tensors,
+  ...python,
   ...softRoce,
 ]

@@ -59,6 +59,17 @@ const featureSets: readonly Listing[] = (
   },
 }))
 
+const pythonServers: readonly Listing[] = [
+  { id: 'python-shm', name: 'rdma-rpc', link: 'shm', load: async () => (await import('./python.js')).inPython('shm') },
+  { id: 'python-tcp', name: 'rdma-rpc', link: 'tcp', load: async () => (await import('./python.js')).inPython('tcp') },
+  {
+    id: 'python-grpc',
+    name: 'grpc-js and grpcio',
+    link: 'tcp',
+    load: async () => (await import('./python.js')).inPython('grpc'),
+  },
+]
+
 const jobServers: readonly Listing[] = (['shm', 'tcp'] as const).map((link) => ({
   id: `${link}-jobs`,
   name: 'rdma-rpc',
@@ -104,7 +115,15 @@ const rowPayloads: readonly Listing[] = (
   load: async () => (await import('./rdma-rpc-rows.js')).rowsOverShm(key),
 }))
 
-export const catalogue = [...libraries, ...jobServers, ...featureSets, ...rowPayloads, ...spanTakers, ...besideRdma]
+export const catalogue = [
+  ...libraries,
+  ...jobServers,
+  ...featureSets,
+  ...rowPayloads,
+  ...spanTakers,
+  ...besideRdma,
+  ...pythonServers,
+]
 
 export const everyFeatureSet = featureSets.map(({ id }) => id)
 export const everySpanTaker = spanTakers.map(({ id }) => id)

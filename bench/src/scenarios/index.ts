@@ -9,6 +9,7 @@ import { oneCore } from './one-core.js'
 import { openLoop } from './open-loop.js'
 import { overload } from './overload.js'
 import { production } from './production.js'
+import { python } from './python.js'
 import { rate } from './rate.js'
 import { readWrite } from './read-write.js'
 import { rowCodecs, rows } from './rows.js'
@@ -44,4 +45,5 @@ export const scenarios: readonly Scenario[] = [
   tensorDelays,
   largeArguments,
   largeTransfer,
+  python,
 ]
