@@ -19,7 +19,7 @@ test('values are encoded, so the handler gets a copy, of any size', async () => 
   const echo = vi.fn((input) => input)
   const input = { at: new Date(5), data: new Uint8Array(3 * 2 ** 20).fill(7) }
   const reply = await testClient(shop, { echo }).echo(input)
-  expect(echo.mock.calls[0][0]).not.toBe(input)
+  expect(echo.mock.calls[0][0] === input).toBe(false)
   expect([reply.at, Buffer.compare(reply.data, input.data)]).toEqual([input.at, 0])
 })
 
