@@ -1,6 +1,6 @@
 // `npm test`, and with --long `npm run test:long`. Other arguments, such as parts of file names, go to vitest.
 import { prepareLab } from './lab/index.js'
-import { PROGRAMS, setUp } from './setup/checkout.js'
+import { PROGRAMS, SKIPS_SET_UP, setUp } from './setup/checkout.js'
 import { hostDeviceAddress } from './setup/host-device.js'
 import { findReleaseProblem } from './setup/last-release.js'
 import { runTool, say, ToolError } from './setup/programs.js'
@@ -17,6 +17,7 @@ await runTool(async () => {
   const long = args.includes('--long')
   const vitestArguments = args.filter((arg) => arg !== '--long')
   setUp(PROGRAMS)
+  if (!SKIPS_SET_UP) process.env.RDMA_RPC_BUNDLE_IS_FRESH = '1'
 
   const device = hostDeviceAddress()
   const labProblem = findLabProblem(long)

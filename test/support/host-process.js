@@ -1,4 +1,5 @@
 import { fork } from 'node:child_process'
+import { quickStart } from './quick-start.js'
 
 /** A process that runs host.js. It ends with the test process, and does not keep that alive. */
 export class HostProcess {
@@ -11,7 +12,7 @@ export class HostProcess {
 
   constructor({ execArgv = [], env } = {}) {
     this.#child = fork(new URL('./host.js', import.meta.url), {
-      execArgv: ['--expose-gc', ...execArgv],
+      execArgv: ['--expose-gc', ...quickStart, ...execArgv],
       env: { ...process.env, ...env },
       serialization: 'advanced',
       stdio: ['ignore', 'inherit', 'pipe', 'ipc'],
