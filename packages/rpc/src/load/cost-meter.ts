@@ -4,7 +4,7 @@ import { nextTick, performance } from '@rdma-rpc/core'
 const assumedCostMs = 0.25
 const leastCostMs = 0.0001
 /** After a stretch that was shorter than this, the next is measured only once `unmeasuredCalls` have started. */
-const notableMs = 0.05
+const notableMs = 0.5
 const unmeasuredCalls = 32
 
 /** How long one call of a method keeps the event loop busy. */

@@ -2,10 +2,6 @@ import { performance, setImmediate } from '@rdma-rpc/core'
 import type { ArrivedCall, CallQueue } from './call-queue.js'
 import { CostMeter } from './cost-meter.js'
 
-/** What handlers may take of one turn of the event loop, before the links are read again. */
-const turnMs = 2
-/** Calls that cost less than this in all need no turn to be counted. */
-const unnoticedMs = turnMs / 4
 /** Past this a connection's oldest call starts at once, so that the link holds its sender back. */
 const maxQueueBytes = 32 * 1024 * 1024
 /** How many connections' queues a prediction looks at. */
@@ -39,7 +35,7 @@ export class Dispatcher {
 
   /** `clock` tells when the call arrived, and is asked only if that matters. */
   dispatch(call: ArrivedCall, queue: CallQueue, clock: { readonly arrivalTime: number }): void {
-    if (this.round.length > 0 || this.spentMs >= turnMs) this.enqueue(call, queue, clock.arrivalTime)
+    if (this.round.length > 0 || this.spentMs >= turnMsOf(call)) this.enqueue(call, queue, clock.arrivalTime)
     else if (call.deadline !== Infinity && this.waitsTooLongInHandler(call, clock.arrivalTime)) this.shed(call)
     else this.start(call)
   }
@@ -62,7 +58,8 @@ export class Dispatcher {
     const { cost } = call.method
     this.meter.add(cost)
     this.spentMs += cost.latestMs
-    if (this.spentMs > unnoticedMs) this.scheduleTurn()
+    // Counting a turn costs an immediate, which cheap calls need only now and then.
+    if (this.spentMs > turnMsOf(call) / 2) this.scheduleTurn()
     call.start()
   }
 
@@ -119,9 +116,11 @@ export class Dispatcher {
     const startedAt = performance.now()
     this.turnIsScheduled = false
     this.spentMs = 0
+    let turnMs = Infinity
     for (let now = startedAt; round.length > 0 && Math.max(this.spentMs, now - startedAt) < turnMs; ) {
       if (this.nextInRound >= round.length) this.nextInRound = 0
       const queue = round[this.nextInRound] as CallQueue
+      if (queue.first !== undefined) turnMs = Math.min(turnMs, turnMsOf(queue.first.call))
       const shedBefore = this.shedCalls
       this.startOldest(queue, now)
       if (queue.length === 0) this.leaveRound(queue)
@@ -136,6 +135,11 @@ export class Dispatcher {
     queue.isInRound = false
     this.round.splice(this.nextInRound, 1)
   }
+}
+
+/** What handlers may take of one turn of the event loop. That long, new calls wait unseen, so it follows deadlines. */
+function turnMsOf({ timeoutMs }: ArrivedCall): number {
+  return timeoutMs >= 500 ? 10 : Math.max(timeoutMs / 50, 1)
 }
 
 /** For what the server cannot see: the call's way here, the reply's way back, and the error of the prediction. */
