@@ -127,6 +127,7 @@ export const catalogue = [
 
 export const everyFeatureSet = featureSets.map(({ id }) => id)
 export const everySpanTaker = spanTakers.map(({ id }) => id)
+export const everyPython = pythonServers.map(({ id }) => id)
 export const everyValue = transports.map((link) => `${link}-value`)
 /** The field for small calls. */
 export const everyRpc = libraries.map(({ id }) => id).filter((id) => id !== 'tcp-struct' && id !== 'zeromq-ipc')
