@@ -108,7 +108,7 @@ export class BinaryReader {
     if (!Number.isInteger(count)) throw badPiece()
     const { bytes } = this.memory
     if (this.canShare(from, kind.BYTES_PER_ELEMENT)) return new kind(bytes.buffer, bytes.byteOffset + from, count)
-    return new kind(rangeOf(this.memory, from, this.next).slice().buffer, 0, count)
+    return new kind(copyBytes(this.memory, from, this.next).buffer, 0, count)
   }
 
   arrayBuffer(length: number, alignment: number): ArrayBufferLike {

@@ -36,8 +36,16 @@ export function rangeOf({ bytes }: ByteView, start: number, end: number): Uint8A
   return new Uint8Array(bytes.buffer, bytes.byteOffset + start, end - start)
 }
 
+/** `slice` fills its result with zeros first, which above this costs more than one more view. */
+const zeroedBytes = 4096
+
 export function copyBytes(memory: ByteView, start: number, end: number): Uint8Array {
   const length = end - start
+  if (length > zeroedBytes) {
+    const large = new Uint8Array(Buffer.allocUnsafeSlow(length).buffer)
+    large.set(rangeOf(memory, start, end))
+    return large
+  }
   if (length > loopBytes) return rangeOf(memory, start, end).slice()
   const { bytes } = memory
   const copy = new Uint8Array(length)
