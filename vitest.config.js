@@ -1,10 +1,12 @@
 import { defineConfig } from 'vitest/config'
+import { quickStart } from './test/support/quick-start.js'
 import { labPool } from './tools/lab/vitest-pool.js'
 import { hostDeviceAddress } from './tools/setup/host-device.js'
 import { lacksOfDevice } from './tools/test/device-abilities.js'
 import { PROJECTS } from './tools/test/projects.js'
 
 const GENERATED = ['**/node_modules/**', '**/dist/**', '**/build/**']
+const USES_ONLY_PUBLIC_API = /^conformance-(tcp|shm|rdma)$/
 const MINUTE_MS = 60_000
 const DAY_MINUTES = 24 * 60
 const FUZZ_SCALE = Math.max(Number(process.env.RDMA_RPC_FUZZ_SCALE) || 1, 1)
@@ -39,7 +41,7 @@ function configure({ name, include, exclude = [], env, needs, long, setup }) {
       testTimeout: timeoutMs,
       hookTimeout: timeoutMs,
       expect: { poll: { timeout: timeoutMs / 2 } },
-      execArgv: ['--expose-gc'],
+      execArgv: ['--expose-gc', ...(USES_ONLY_PUBLIC_API.test(name) ? quickStart : [])],
       // Built packages load as they do for users, once and untransformed.
       server: { deps: { external: [/\/(dist|entries)\//] } },
       ...setup,

@@ -49,7 +49,7 @@ test('list', async () => {
       name: 'get',
       shape: 'unary',
       idempotent: true,
-      input: { ...plain, vendor: 'zod' },
+      input: { ...plain, vendor: 'zod', jsonSchema: expect.objectContaining({ type: 'string' }) },
       output: { encoding: aString, fields: [{ name: 'id', type: 'u64' }] },
       errors: [{ reason: 'MISSING', data: plain }],
     },

@@ -22,6 +22,7 @@ const LONG = '**/*.long.test.{ts,js}'
 const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
 const COMPATIBILITY = 'test/compatibility/**/*.test.js'
+const COMPATIBILITY_SLOW_IN_A_GUEST = 'test/compatibility/{overload,rows}.test.js'
 const PYTHON = 'test/python/**/*.test.js'
 const PYTHON_SLOW_IN_A_GUEST = 'test/python/{blocks,python-client,python-server}.test.js'
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
@@ -30,7 +31,7 @@ const SLOW_IN_A_GUEST = [
   'load/{memory-budget,shedding}',
   'endpoints/{backoff,balancing,fairness,keepalive,reconnect,restarts}',
   'memory/{spans-ended,transfers-delayed,transfers-ended}',
-  'streams/{cancellation,flow-control,interleavings}',
+  'streams/{cancellation,flow-control,interleavings,topic}',
   'survival/{default-logger,descriptors,survival}',
 ].map((names) => `test/conformance/${names}.test.js`)
 const CARD_TESTS = 'test/cards/*.test.js'
@@ -101,7 +102,14 @@ export const PROJECTS = [
   { name: 'compatibility-programs', include: 'test/compatibility/programs/*.test.js', ...WITH_RELEASE },
   { name: 'compatibility-tcp', ...compatibilityOn('tcp') },
   { name: 'compatibility-shm', ...compatibilityOn('shm') },
-  { name: 'compatibility-rdma', ...compatibilityOn('rdma'), needs: 'device' },
+  { name: 'compatibility-rdma', ...compatibilityOn('rdma'), exclude: [COMPATIBILITY_SLOW_IN_A_GUEST], needs: 'device' },
+  {
+    name: 'compatibility-rdma-slow',
+    ...compatibilityOn('rdma'),
+    include: COMPATIBILITY_SLOW_IN_A_GUEST,
+    needs: 'device',
+    long: true,
+  },
   { name: 'python', include: 'test/python/host/*.test.js', exclude: [LONG], usesPython: true },
   { name: 'python-tcp', ...pythonOn('tcp') },
   { name: 'python-shm', ...pythonOn('shm') },

@@ -19,18 +19,18 @@ async function slowServer(costMs, server) {
   return { ...pair, started }
 }
 
-/** Asks for over a minute of work within a deadline of 20 seconds, so that no machine is quick or slow enough to matter. */
+/** Asks for 14 seconds of work, by the clock and so on any machine, within a deadline of 8. */
 async function overload({ client }, kind) {
   for (const _ of range(3)) await invoke(client, kind)
   const controller = new AbortController()
-  const options = (id) => ({ signal: controller.signal, timeoutMs: 20_000, metadata: { id: String(id) } })
+  const options = (id) => ({ signal: controller.signal, timeoutMs: 8000, metadata: { id: String(id) } })
   const outcomes = range(700).map((id) => invoke(client, kind, options(id)).catch((error) => error))
   return { last: outcomes.at(-1), cancel: () => controller.abort() }
 }
 
 describe('a call that would miss its deadline', () => {
   test.each(['unary', 'serverStream', 'channel'])('is refused before any handler sees it: %s', async (kind) => {
-    const pair = await slowServer(100)
+    const pair = await slowServer(20)
     const { last, cancel } = await overload(pair, kind)
     expect(await last).toMatchObject({ code: 'RESOURCE_EXHAUSTED', message: expect.stringContaining('overloaded') })
     const { shedCalls, queuedCalls, queueDelayMs } = pair.server.stats()
@@ -41,7 +41,7 @@ describe('a call that would miss its deadline', () => {
   })
 
   test('is dropped if it is a one-way message, which both ends log once', async () => {
-    const pair = await slowServer(100)
+    const pair = await slowServer(20)
     await overload(pair, 'oneway')
     await expect.poll(() => pair.server.stats().shedCalls).toBeGreaterThan(1)
     await expect.poll(() => pair.connection.logs).toMatchObject([{ error: expect.stringContaining('overloaded') }])
@@ -49,7 +49,7 @@ describe('a call that would miss its deadline', () => {
   })
 
   test('waits like any other with shedLoad: false', async () => {
-    const pair = await slowServer(100, { shedLoad: false })
+    const pair = await slowServer(20, { shedLoad: false })
     const { last, cancel } = await overload(pair, 'unary')
     await expect.poll(() => pair.server.stats().calls).toBe(703)
     cancel()
@@ -67,7 +67,7 @@ describe('calls that wait for their turn', () => {
   })
 
   test("take turns with other connections' calls", async () => {
-    const { client, started, server } = await slowServer(20)
+    const { client, started, server } = await slowServer(5)
     const modest = (await dial(server.address)).client(kinds)
     const controller = new AbortController()
     const burst = Promise.allSettled(range(3000).map(() => client.unary(0, { signal: controller.signal })))

@@ -222,7 +222,7 @@ test('an idempotent call that carries a region is not retried on the next connec
   expect(seen).toEqual(['region', 'plain', 'plain'])
 })
 
-test('a block in a payload is refused with the remedy', async () => {
+test('a block in a payload is refused with the remedy, where its receiver has no pool', async () => {
   const { remote, owner } = await lendBlock({}, 64)
-  await expect(owner.pass({ remote })).rejects.toEqual(failure('INVALID_ARGUMENT', /grant/))
+  await expect(owner.pass({ remote })).rejects.toEqual(failure('FAILED_PRECONDITION', /option `pool`/))
 })

@@ -2,6 +2,8 @@ import { performance, setImmediate } from '@rdma-rpc/core'
 import type { ArrivedCall, CallQueue } from './call-queue.js'
 import { CostMeter } from './cost-meter.js'
 
+/** However cheap they seem, as what they set off may come later. */
+const maxCallsPerTurn = 256
 /** Past this a connection's oldest call starts at once, so that the link holds its sender back. */
 const maxQueueBytes = 32 * 1024 * 1024
 /** How many connections' queues a prediction looks at. */
@@ -117,7 +119,8 @@ export class Dispatcher {
     this.turnIsScheduled = false
     this.spentMs = 0
     let turnMs = Infinity
-    for (let now = startedAt; round.length > 0 && Math.max(this.spentMs, now - startedAt) < turnMs; ) {
+    for (let now = startedAt, count = 0; round.length > 0 && count < maxCallsPerTurn; count++) {
+      if (Math.max(this.spentMs, now - startedAt) >= turnMs) break
       if (this.nextInRound >= round.length) this.nextInRound = 0
       const queue = round[this.nextInRound] as CallQueue
       if (queue.first !== undefined) turnMs = Math.min(turnMs, turnMsOf(queue.first.call))
