@@ -7,4 +7,5 @@ const [source, sink] = await Promise.all([client, server].map((end) => allocate(
 source.bytes.set(Buffer.from('hello'))
 server.queuePair.postReceive({ id: 1, region: sink.region })
 client.queuePair.postSend({ id: 2, region: source.region })
+await client.completions.next()
 console.log((await server.completions.next()).status, Buffer.from(sink.bytes).toString())

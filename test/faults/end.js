@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
+import { quickStart } from '../support/quick-start.js'
 
 const PROGRAM = fileURLToPath(new URL('./end.fixture.js', import.meta.url))
 
@@ -21,7 +22,8 @@ export class End {
   launch() {
     const requests = new Map()
     this.#requests = requests
-    this.#process = this.guest.start([process.execPath, PROGRAM, `/dev/shm/${this.#name}.ledger`], { ipc: true })
+    const command = [process.execPath, ...quickStart, PROGRAM, `/dev/shm/${this.#name}.ledger`]
+    this.#process = this.guest.start(command, { ipc: true })
     this.#process.on('message', ({ request, result, error }) => {
       requests.get(request)(error === undefined ? result : Promise.reject(new Error(`The ${this.#name}: ${error}`)))
     })

@@ -1,8 +1,9 @@
 import { fileURLToPath } from 'node:url'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { startGuest } from '../../tools/lab/index.js'
+import { quickStart } from '../support/quick-start.js'
 
-const program = [process.execPath, fileURLToPath(new URL('./host-programs.fixture.js', import.meta.url))]
+const program = [process.execPath, ...quickStart, fileURLToPath(new URL('./host-programs.fixture.js', import.meta.url))]
 const matching = (pattern) => expect.stringMatching(pattern)
 
 let guest

@@ -141,7 +141,7 @@ export const PROJECTS = [
   },
   {
     name: 'verbs-api-siw',
-    include: ['examples/rping/*.verbs.test.js', 'test/verbs/{capabilities,shared-receives}.verbs.test.js'],
+    include: ['examples/rping/*.verbs.long.test.js', 'test/verbs/{capabilities,shared-receives}.verbs.test.js'],
     env: SOFT_IWARP,
     needs: 'siw',
     long: true,

@@ -142,7 +142,7 @@ export class Dispatcher {
 
 /** What handlers may take of one turn of the event loop. That long, new calls wait unseen, so it follows deadlines. */
 function turnMsOf({ timeoutMs }: ArrivedCall): number {
-  return timeoutMs >= 500 ? 10 : Math.max(timeoutMs / 50, 1)
+  return timeoutMs >= 1250 ? 25 : Math.max(timeoutMs / 50, 1)
 }
 
 /** For what the server cannot see: the call's way here, the reply's way back, and the error of the prediction. */
