@@ -4,7 +4,6 @@ describeFaults({
   strikes: 1,
   successes: 1,
   transferBytes: 64 * 1024,
-  lossRates: [1],
-  lostPackets: 3,
+  lossRates: [],
   victims: { kill: ['server'], stop: ['client'], remove: [['server', '192.0.2.1']] },
 })

@@ -27,13 +27,17 @@ const PYTHON = 'test/python/**/*.test.js'
 const PYTHON_SLOW_IN_A_GUEST = 'test/python/{blocks,python-client,python-server}.test.js'
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
 const SLOW_IN_A_GUEST = [
-  'calls/{capture,deadlines,large-values,processes,sizes}',
+  'calls/{capture,deadlines,large-values,payloads,processes,sizes}',
   'load/{memory-budget,shedding}',
-  'endpoints/{backoff,balancing,fairness,keepalive,reconnect,restarts}',
+  'endpoints/{addresses,backoff,balancing,fairness,keepalive,reconnect,restarts}',
   'memory/{spans-ended,transfers-delayed,transfers-ended}',
   'streams/{cancellation,flow-control,interleavings,topic}',
   'survival/{default-logger,descriptors,survival}',
 ].map((names) => `test/conformance/${names}.test.js`)
+// They mostly wait, and test what lies above the link, so `npm test` runs them on shared memory alone.
+const SLOW_ON_THE_HOST = ['endpoints/{keepalive,restarts}', 'load/shedding', 'survival/{default-logger,survival}'].map(
+  (names) => `test/conformance/${names}.test.js`,
+)
 const CARD_TESTS = 'test/cards/*.test.js'
 const LINK_CONTRACT = 'packages/native/src/rdma/contract.verbs.test.js'
 // The other tests of the verbs API break a card's rules on purpose, as a user may, or need Soft-RoCE's own identity.
@@ -96,7 +100,8 @@ function sanitized(link, ownTests) {
 /** @type {Project[]} */
 export const PROJECTS = [
   { name: 'unit', include: ANY, exclude: [VERBS, LAB, LONG, CONFORMANCE, COMPATIBILITY, PYTHON, CARD_TESTS] },
-  { name: 'conformance-tcp', ...conformanceOn('tcp') },
+  { name: 'conformance-tcp', ...conformanceOn('tcp'), exclude: [VERBS, LAB, LONG, ...SLOW_ON_THE_HOST] },
+  { name: 'conformance-tcp-slow', ...conformanceOn('tcp'), include: SLOW_ON_THE_HOST, long: true },
   { name: 'conformance-shm', ...conformanceOn('shm') },
   { name: 'conformance-rdma', ...conformanceOn('rdma'), exclude: [LONG, ...SLOW_IN_A_GUEST], needs: 'device' },
   { name: 'compatibility-programs', include: 'test/compatibility/programs/*.test.js', ...WITH_RELEASE },
