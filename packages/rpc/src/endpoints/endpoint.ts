@@ -47,7 +47,7 @@ export class Endpoint implements SessionOwner {
     private readonly openEvent: 'connection' | 'connect',
     { shedLoad, maxMemoryBytes }: LoadSettings = unlimited,
   ) {
-    this.dispatcher = new Dispatcher(shedLoad)
+    this.dispatcher = new Dispatcher(shedLoad, this.sessions)
     this.memory = new MemoryBudget(maxMemoryBytes, settings.maxMessageBytes)
     this.middleware = new MiddlewareChain(settings.use)
     this.keepalive = settings.keepalive && new Keepalive(settings.keepalive)

@@ -23,7 +23,10 @@ export class Dispatcher {
   private spentMs = 0
   private turnIsScheduled = false
 
-  constructor(private readonly sheds: boolean) {}
+  constructor(
+    private readonly sheds: boolean,
+    private readonly connections: { readonly size: number },
+  ) {}
 
   get queuedCalls(): number {
     return this.round.reduce((sum, queue) => sum + queue.length, 0)
@@ -37,7 +40,9 @@ export class Dispatcher {
 
   /** `clock` tells when the call arrived, and is asked only if that matters. */
   dispatch(call: ArrivedCall, queue: CallQueue, clock: { readonly arrivalTime: number }): void {
-    if (this.round.length > 0 || this.spentMs >= turnMsOf(call)) this.enqueue(call, queue, clock.arrivalTime)
+    // Waiting splits a batch's replies, and without a deadline or another connection it helps nobody.
+    const isTurnOver = this.spentMs >= turnMsOf(call) && (call.deadline !== Infinity || this.connections.size > 1)
+    if (this.round.length > 0 || isTurnOver) this.enqueue(call, queue, clock.arrivalTime)
     else if (call.deadline !== Infinity && this.waitsTooLongInHandler(call, clock.arrivalTime)) this.shed(call)
     else this.start(call)
   }
