@@ -1,5 +1,5 @@
 import { ByteView, keepOutOfLogs, noMemory, RpcError, type Span } from '@rdma-rpc/core'
-import { totalBytes } from '../encoding/binary.js'
+import { copyRange, totalBytes } from '../encoding/binary.js'
 import { borrowAboveBytes, type Encoding, type MessageSink } from '../encoding/encoding.js'
 import { withoutTables } from '../encoding/index.js'
 
@@ -20,8 +20,6 @@ export function foreignRegion(): RpcError {
 }
 
 const chunkBytes = 8192
-/** Up to here a loop copies faster than `set`, which needs a view. */
-const wordCopyBytes = 256
 
 /** Small bodies share a chunk, each part of which is written only once. */
 let chunk = new ByteView(Buffer.allocUnsafeSlow(chunkBytes))
@@ -63,20 +61,15 @@ export class Encoded implements MessageSink {
 
   /** Only while it `isIntact`. */
   copyTo(target: ByteView, start: number): void {
-    const { byteLength } = this
-    if (this.pieces !== undefined || byteLength > wordCopyBytes) {
-      let at = start
-      for (const part of this.parts) {
-        if (part.length > 0) target.bytes.set(part, at)
-        at += part.length
-      }
+    if (this.pieces === undefined) {
+      copyRange(this.memory, this.start, this.byteLength, target, start)
       return
     }
-    const from = this.memory.view
-    const to = target.view
-    let done = 0
-    for (; done + 4 <= byteLength; done += 4) to.setInt32(start + done, from.getInt32(this.start + done, true), true)
-    for (; done < byteLength; done++) to.setUint8(start + done, from.getUint8(this.start + done))
+    let at = start
+    for (const part of this.pieces) {
+      if (part.length > 0) target.bytes.set(part, at)
+      at += part.length
+    }
   }
 
   /** `room` is memory for it alone, if there is some at hand. */

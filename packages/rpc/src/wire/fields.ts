@@ -9,13 +9,13 @@ import {
   RpcError,
 } from '@rdma-rpc/core'
 import { type MessageSource, valueEncoding } from '../encoding/index.js'
+import { sideTableMark } from '../encoding/msgpack/format.js'
 import { capture, Encoded } from './encoded.js'
 import { isMap, MapCursor } from './map-cursor.js'
 
 /** The most that the protocol's own part of a message may take. */
 export const maxFieldsBytes = 1024 * 1024
 
-const sideTableMark = 0xc1
 const longestNumberBytes = 9
 const maxErrorLength = 16 * 1024
 
