@@ -134,11 +134,13 @@ EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attribut
 EXPORT int ibv_destroy_qp(ibv_qp* qp) {
   const Key key{qp->context, qp->qp_num};
   const int result = REAL(ibv_destroy_qp)(qp);
-  if (Destroyed(result == EINVAL ? EBUSY : result, "a queue pair still has a window bound to it") == EBUSY)
+  if (Breaks(result == EINVAL || result == EBUSY, "destroy-order", "a queue pair still has a window bound to it"))
     return result;
   const std::lock_guard lock(state().mutex);
   const auto destroyed = state().queue_pairs.extract(key);
+  // An rdma_create_qp that fails halfway destroys a queue pair that was never counted.
   if (destroyed.empty()) return result;
+  CountObjects(-1);
   Promise(destroyed.mapped(), -1);
   Unpin(RingBytes(destroyed.mapped().capacity));
   return result;
