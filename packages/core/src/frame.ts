@@ -1,4 +1,5 @@
 import { ByteView, noMemory } from './byte-view.js'
+import { allocateReceived } from './garbage.js'
 import type { MessageBlocks } from './memory/message-blocks.js'
 
 /** Little-endian: u32 length of the body, u8 type, u8 flags, u16 method id, u32 call id. */
@@ -108,7 +109,7 @@ export class Frame {
 
   /** Gives the frame a body that is still to be filled: in `borrowed` memory, or else of its own. */
   allocate(borrowed?: ByteView): void {
-    this.memory = borrowed ?? new ByteView(Buffer.allocUnsafeSlow(this.length))
+    this.memory = borrowed ?? new ByteView(allocateReceived(this.length))
     this.end = this.length
     this.start = 0
     this.owned = borrowed === undefined

@@ -1,5 +1,6 @@
 import { constants } from 'node:buffer'
 import { formatBytes, RpcError } from '../errors.js'
+import { shortLived } from '../garbage.js'
 import { PoolBlock } from './block.js'
 import type { Lease } from './lease.js'
 import type { LeaseTable, Wanted } from './lease-table.js'
@@ -133,11 +134,11 @@ export class PoolIntake {
   /** The closure must not reach the block, which could then never be collected. */
   private countAsInput(lease: Lease, account: InputAccount): void {
     this.charge(account, lease.byteLength)
-    lease.stopCounting = () => {
+    lease.stopCounting = shortLived(() => {
       lease.stopCounting = undefined
       this.charge(account, -lease.byteLength)
       this.serveInputs()
-    }
+    })
   }
 
   private charge(account: InputAccount, bytes: number): void {

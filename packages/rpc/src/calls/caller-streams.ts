@@ -1,4 +1,4 @@
-import { type Frame, FrameType, type Logger, messageOf, RpcError } from '@rdma-rpc/core'
+import { type Frame, FrameType, type Logger, messageOf, RpcError, shortLived } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { ChannelStream } from '../streams/channel-stream.js'
 import { ItemSender } from '../streams/item-sender.js'
@@ -52,9 +52,9 @@ export class CallerStreams implements StreamOwner {
       call.abort(error)
       return error
     })
-    this.sendEnd = () => {
+    this.sendEnd = shortLived(() => {
       if (window.closedBy === undefined) host.outbox.post(FrameType.end, callId)
-    }
+    })
     if (output instanceof ChannelStream) output.open(this.sender, this.sendEnd)
   }
 

@@ -1,4 +1,4 @@
-import { type Frame, FrameType, type RpcError } from '@rdma-rpc/core'
+import { type Frame, FrameType, type RpcError, shortLived } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { claimMoves, type Moves } from '../memory/move.js'
 import { ChannelStream } from '../streams/channel-stream.js'
@@ -35,7 +35,7 @@ export class HandlerStreams implements StreamOwner {
     const { spec, id } = call
     if (!spec.streamsOutput) return
     const window = new SendWindow(host, FrameType.item, id, windowBytes)
-    window.beforeFirstItem = () => this.announce()
+    window.beforeFirstItem = shortLived(() => this.announce())
     this.sender = new ItemSender(window, spec.output.encoding, (cause) => this.refuse(cause))
   }
 

@@ -1,4 +1,13 @@
-import { type Frame, FrameFlag, FrameType, performance, queueMicrotask, RpcError, timedOut } from '@rdma-rpc/core'
+import {
+  type Frame,
+  FrameFlag,
+  FrameType,
+  performance,
+  queueMicrotask,
+  RpcError,
+  shortLived,
+  timedOut,
+} from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { ArrivedCall, QueuePlace } from '../load/call-queue.js'
@@ -309,10 +318,10 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
 
   private endOnceSent(reply: Message): void {
     this.waitingReply = reply
-    reply.onSettled = (error) => {
+    reply.onSettled = shortLived((error) => {
       if (error === undefined) this.end(undefined, false)
       else if (this.host.closedBy === undefined) this.fail(unsendableOutput(this.spec, error, this.host))
-    }
+    })
   }
 
   private end(error: RpcError | undefined, isCancelled: boolean): void {

@@ -1,4 +1,4 @@
-import { Cancellation, type Frame, FrameFlag, FrameType, msUntil, RpcError } from '@rdma-rpc/core'
+import { Cancellation, type Frame, FrameFlag, FrameType, msUntil, RpcError, shortLived } from '@rdma-rpc/core'
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
@@ -240,7 +240,7 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     } catch (cause) {
       throw this.unsendable(cause)
     }
-    if (this.waiting !== undefined) this.waiting.onSettled = (error) => this.onSendingSettled(error)
+    if (this.waiting !== undefined) this.waiting.onSettled = shortLived((error) => this.onSendingSettled(error))
     // A getter in the argument has cancelled the call.
     if (this.caller === undefined) this.recall(caller, 0)
     if (caller.calls.size === 1) outbox.flushNow()
@@ -268,7 +268,7 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     else {
       this.caller = caller
       this.queuedOneway = queued
-      queued.listener = (error) => {
+      queued.listener = shortLived((error) => {
         const { closedBy } = caller.host
         if (error !== undefined && closedBy !== undefined) this.onConnectionLost(closedBy)
         else if (error !== undefined) this.onSendingSettled(error)
@@ -276,7 +276,7 @@ export class OutgoingCall extends CallRecord implements OpenCall {
           this.endAttempt(undefined)
           this.takeOutcome()?.succeed()
         }
-      }
+      })
     }
   }
 

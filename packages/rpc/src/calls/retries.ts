@@ -1,4 +1,4 @@
-import { clearTimeout, RpcError, setTimeout } from '@rdma-rpc/core'
+import { clearTimeout, RpcError, setTimeout, shortLived } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { rejectNextTurn } from '../support/promises.js'
 import type { Router } from './router.js'
@@ -64,10 +64,10 @@ export class Retries {
         return resolve(rejectNextTurn(this.router.unavailable(this.spec)))
       }
       const timer = limitMs === Infinity ? undefined : setTimeout(end, limitMs)
-      this.stopWaiting = () => {
+      this.stopWaiting = shortLived(() => {
         clearTimeout(timer)
         stopWatching?.()
-      }
+      })
     })
   }
 }

@@ -1,4 +1,4 @@
-import type { ByteView } from '@rdma-rpc/core'
+import { allocateReceived, type ByteView } from '@rdma-rpc/core'
 
 export interface ArrayKind<V> {
   new (length: number): V
@@ -42,7 +42,7 @@ const zeroedBytes = 4096
 export function copyBytes(memory: ByteView, start: number, end: number): Uint8Array {
   const length = end - start
   if (length > zeroedBytes) {
-    const large = new Uint8Array(Buffer.allocUnsafeSlow(length).buffer)
+    const large = new Uint8Array(allocateReceived(length).buffer)
     large.set(rangeOf(memory, start, end))
     return large
   }

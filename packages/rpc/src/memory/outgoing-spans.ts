@@ -1,4 +1,4 @@
-import { type Frame, FrameType, type Hold, holdSpan, RpcError, toRpcError } from '@rdma-rpc/core'
+import { type Frame, FrameType, type Hold, holdSpan, RpcError, shortLived, toRpcError } from '@rdma-rpc/core'
 import { noBody } from '../wire/encoded.js'
 import { Fields, readError } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
@@ -24,12 +24,12 @@ export class OutgoingSpans {
     const offer = new Offer(this.grants, message, this.serial)
     this.offers.set(message.callId, offer)
     message.isHeldBack = true
-    message.onRetired = () => {
+    message.onRetired = shortLived(() => {
       this.offers.delete(message.callId)
       if (message.state === 'sent') return
       offer.withdraw()
       this.grants.host.outbox.resume(message.callId)
-    }
+    })
     void offer.make(spans)
   }
 
@@ -104,11 +104,11 @@ class Offer {
     }
     const { hold } = moved
     const offered: OfferedSpan = { hold, ...this.shortcutFor(span, hold), grant: undefined }
-    moved.onPoolClose = () => {
+    moved.onPoolClose = shortLived(() => {
       // The peer has a mapping of its own, and a closed pool reuses nothing.
       if (offered.grant?.kind === 'gift') hold.end()
       else this.onSpanGone()
-    }
+    })
     return offered
   }
 

@@ -1,4 +1,4 @@
-import { invalid, keepOutOfLogs, nextTurn, queueMicrotask, type RpcError } from '@rdma-rpc/core'
+import { invalid, keepOutOfLogs, nextTurn, queueMicrotask, type RpcError, shortLived } from '@rdma-rpc/core'
 import type { Encoding } from '../encoding/index.js'
 import { claimMoves, Move, type Moves } from '../memory/move.js'
 import { capture, type Encoded } from '../wire/encoded.js'
@@ -17,12 +17,12 @@ export class ItemSender {
     /** Ends the call, and returns the error that it ended with. */
     private readonly refuse: (cause: unknown) => RpcError,
   ) {
-    window.onChange = () => {
+    window.onChange = shortLived(() => {
       const { waiters } = this
       if (waiters.length === 0) return
       this.waiters = []
       for (const waiter of waiters) waiter()
-    }
+    })
   }
 
   /** Goes after what waits already. Returns a promise unless the item has left, and the next may follow. */
@@ -89,13 +89,13 @@ export class ItemSender {
       return undefined
     }
     return new Promise((resolve, reject) => {
-      queued.listener = (error) => {
+      queued.listener = shortLived((error) => {
         moves?.discard()
         if (error === undefined) resolve()
         // A lost connection closes the window next, with the error that names the call.
         else if (this.window.hasLostConnection) queueMicrotask(() => reject(this.window.closedBy ?? error))
         else reject(this.window.closedBy ?? this.refuse(error))
-      }
+      })
     })
   }
 }

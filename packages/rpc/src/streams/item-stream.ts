@@ -1,4 +1,4 @@
-import { type Frame, type MessageBlocks, protocolError, Queue, RpcError } from '@rdma-rpc/core'
+import { type Frame, type MessageBlocks, protocolError, Queue, RpcError, shortLived } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
 import type { Checked, PayloadReader } from '../wire/payload-reader.js'
 import type { StreamHost } from './host.js'
@@ -44,7 +44,7 @@ export class ItemStream extends PullStream<unknown> {
     this.chargedBytes = window.size
     this.#wire = { host, window, reader }
     this.#account = host.account
-    if (reader.validates) this.check = (item) => releasingIfInvalid(reader.validate(item), this.takenBlocks)
+    if (reader.validates) this.check = shortLived((item) => releasingIfInvalid(reader.validate(item), this.takenBlocks))
   }
 
   /** What is buffered is the user's from here on. */

@@ -1,4 +1,4 @@
-import { type Frame, protocolError, Queue, queueMicrotask, type RpcError } from '@rdma-rpc/core'
+import { type Frame, protocolError, Queue, queueMicrotask, type RpcError, shortLived } from '@rdma-rpc/core'
 import { capture, type Encoded, type Encoder } from '../wire/encoded.js'
 import { type Message, messageOverheadBytes } from '../wire/message.js'
 import type { StreamHost } from './host.js'
@@ -158,7 +158,7 @@ export class SendWindow {
   private watch(item: QueuedItem, message: Message): QueuedItem {
     this.inOutbox = item
     item.message = message
-    message.onSettled = (error) => this.onSettled(item, error === undefined, error)
+    message.onSettled = shortLived((error) => this.onSettled(item, error === undefined, error))
     return item
   }
 

@@ -1,6 +1,6 @@
 import { type ByteView, type Frame, FrameType, noMemory, protocolError } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
-import { expectMoreOf, giveSpare, takeSpare } from './spare-bodies.js'
+import { giveSpare, takeSpare } from './spare-bodies.js'
 
 /** A body is allocated once this part of it has arrived, so that merely announcing a length costs nothing. */
 const earnestShare = 1 / 256
@@ -75,7 +75,6 @@ export class Reassembly {
     const { frame, early, receivedBytes } = this
     if (early === undefined) return frame.memory.bytes
     if (receivedBytes >= frame.length * earnestShare) {
-      expectMoreOf(frame.length)
       this.spare = takeSpare(frame.length)
       frame.allocate(this.spare)
       this.early = undefined

@@ -33,18 +33,3 @@ export function takeIfSpare(memory: ByteView): ByteView | undefined {
 export function giveSpare(memory: ByteView): void {
   free.push(memory)
 }
-
-/** Just under the largest block by which glibc still adapts. */
-const churnBytes = 31 * 1024 * 1024
-let receivedBytes = 0
-
-/**
- * V8 frees received arrays 32 MiB at a time. glibc returns that to the kernel, and the next arrays fault every page in
- * again, at twice the cost of their copy. It keeps twice the largest block that it has seen freed, so a thread that has
- * received this much allocates one such block, once, and never touches it.
- */
-export function expectMoreOf(bytes: number): void {
-  if (receivedBytes >= churnBytes) return
-  receivedBytes += bytes
-  if (receivedBytes >= churnBytes) Buffer.allocUnsafeSlow(churnBytes)
-}
