@@ -5,15 +5,16 @@ import type { Metadata } from '../api/calls.js'
 import { writeAscii } from '../encoding/text.js'
 import { Encoded } from '../wire/encoded.js'
 import { asPrefix, commitPrefix, decodeField, encodeFields, Fields, integerAt, wrongField } from '../wire/fields.js'
-import { isMap } from '../wire/map-cursor.js'
+import { isMap, MapKey } from '../wire/map-cursor.js'
 import { maxWindowBytes } from '../wire/terms.js'
 import { checkMetadataSize, isMetadata } from './metadata.js'
 
 /** Fields that may be longer go through the general encoder, as does metadata that is not all ASCII text. */
-const maxDirectBytes = 1024
+const maxDirectBytes = 2048
 const declined = -1
-const writeTimeoutKey = keyWriter('timeoutMs')
-const writeMetadataKey = keyWriter('metadata')
+const timeoutKey = new MapKey('timeoutMs')
+const metadataKey = new MapKey('metadata')
+const windowKey = new MapKey('streamWindowBytes')
 const isOwn = Object.prototype.hasOwnProperty
 
 /** `timeoutMs` is the time that is left, so the two clocks need not agree. `metadata` must be a checked copy. */
@@ -40,38 +41,25 @@ function writeDirectly(timeoutMs: number | undefined, metadata: Metadata | undef
   const { view, bytes } = prefix.memory
   let at = start + 5
   bytes[start + 4] = 0x80 + Number(timeoutMs !== undefined) + Number(metadata !== undefined)
-  if (timeoutMs !== undefined) at = writeUnsigned(view, writeTimeoutKey(view, at), timeoutMs)
-  if (metadata !== undefined) at = writeTextMap(bytes, writeMetadataKey(view, at), start + maxDirectBytes, metadata)
+  if (timeoutMs !== undefined) at = writeUnsigned(view, timeoutKey.write(view, at), timeoutMs)
+  if (metadata !== undefined) at = writeTextMap(bytes, metadataKey.write(view, at), start + maxDirectBytes, metadata)
   return at === declined ? undefined : commitPrefix(prefix, start, at)
 }
 
-function writeTextMap(bytes: Uint8Array, start: number, limit: number, metadata: Metadata): number {
+function writeTextMap(bytes: Buffer, start: number, limit: number, metadata: Metadata): number {
   let at = start + 1
   let count = 0
   for (const key in metadata) {
     if (!isOwn.call(metadata, key)) continue
     const value = metadata[key]
     if (typeof value !== 'string' || key === '__proto__' || ++count > 15) return declined
-    if (at + key.length + value.length + 4 > limit) return declined
+    if (at + 3 * (key.length + value.length) + 4 > limit) return declined
     at = writeText(bytes, at, key)
     if (at !== declined) at = writeText(bytes, at, value)
     if (at === declined) return declined
   }
   bytes[start] = 0x80 | count
   return at
-}
-
-/** For a key of up to 11 characters. It writes three words, the last of which the value overwrites in part. */
-function keyWriter(key: string): (view: DataView, at: number) => number {
-  const encoded = Buffer.alloc(12)
-  const length = writeText(encoded, 0, key)
-  const [first, second, third] = [encoded.readInt32LE(0), encoded.readInt32LE(4), encoded.readInt32LE(8)]
-  return (view, at) => {
-    view.setInt32(at, first, true)
-    view.setInt32(at + 4, second, true)
-    view.setInt32(at + 8, third, true)
-    return at + length
-  }
 }
 
 function writeUnsigned(view: DataView, at: number, value: number): number {
@@ -81,12 +69,17 @@ function writeUnsigned(view: DataView, at: number, value: number): number {
   return at + 1 + size
 }
 
-function writeText(bytes: Uint8Array, at: number, text: string): number {
+function writeText(bytes: Buffer, at: number, text: string): number {
   const { length } = text
-  const start = at + (length < 0x20 ? 1 : 2)
+  if (length < 0x20) {
+    bytes[at] = 0xa0 | length
+    return writeAscii(bytes, at + 1, text) ? at + 1 + length : declined
+  }
+  const start = at + (length <= 0xff ? 2 : 3)
+  bytes[at] = length <= 0xff ? 0xd9 : 0xda
+  bytes[at + 1] = length >> 8
   bytes[start - 1] = length
-  bytes[at] = length < 0x20 ? 0xa0 | length : 0xd9
-  return length <= 0xff && writeAscii(bytes, start, text) ? start + length : declined
+  return bytes.write(text, start) === length ? start + length : declined
 }
 
 /** What a caller has sent beside its input. The metadata is checked at once, and decoded when it is first read. */
@@ -106,14 +99,14 @@ export class CallPrefix {
       const cursor = fields.cursor()
       if (cursor === undefined) this.takeDecoded(fields)
       while (cursor?.next()) {
-        if (cursor.keyIs('timeoutMs')) {
+        if (cursor.keyIs(timeoutKey)) {
           this.timeoutMs = Math.max(1, integerAt(cursor, 'timeoutMs', 0, Number.MAX_SAFE_INTEGER))
-        } else if (cursor.keyIs('metadata')) {
+        } else if (cursor.keyIs(metadataKey)) {
           this.metadata = cursor.memory
           this.start = cursor.valueStart
           this.end = cursor.valueEnd
           if (!cursor.holdsOnlyText || !isMap(cursor.memory, this.start, this.end)) throw wrongField('metadata')
-        } else if (cursor.keyIs('streamWindowBytes')) {
+        } else if (cursor.keyIs(windowKey)) {
           this.streamWindowBytes = integerAt(cursor, 'streamWindowBytes', 1, maxWindowBytes)
         }
       }
@@ -130,9 +123,9 @@ export class CallPrefix {
   takeMetadata(): Metadata | undefined {
     const { metadata } = this
     this.metadata = undefined
-    if (metadata instanceof ByteView) return decodeMetadata(metadata, this.start, this.end)
+    if (metadata instanceof ByteView) return decodeField(metadata, this.start, this.end) as Metadata
     if (typeof metadata !== 'string') return metadata
-    return decodeMetadata(new ByteView(Buffer.from(metadata, 'latin1')), 0, metadata.length)
+    return decodeField(new ByteView(Buffer.from(metadata, 'latin1')), 0, metadata.length) as Metadata
   }
 
   private takeDecoded(fields: Fields): void {
@@ -140,14 +133,4 @@ export class CallPrefix {
     if (fields.has('metadata')) this.metadata = fields.get('metadata', isMetadata)
     if (fields.has('streamWindowBytes')) this.streamWindowBytes = fields.integer('streamWindowBytes', 1, maxWindowBytes)
   }
-}
-
-/** A peer can change shared memory between the check and this. */
-function decodeMetadata(memory: ByteView, start: number, end: number): Metadata {
-  const metadata = decodeField(memory, start, end) as Metadata
-  if (typeof metadata !== 'object') throw wrongField('metadata')
-  for (const key in metadata) {
-    if (typeof metadata[key] !== 'string' && isOwn.call(metadata, key)) throw wrongField('metadata')
-  }
-  return metadata
 }

@@ -22,6 +22,8 @@ export interface ViewedCall extends CallRecord {
   readInput(): Promise<unknown>
 }
 
+let callOf: (view: CallView) => ViewedCall
+
 /**
  * What users hold of a call. It has no fields of its own, so a logger that takes them finds no payload or credentials.
  * Its functions are bound, so that it can be destructured.
@@ -31,6 +33,11 @@ export class CallView implements MiddlewareCall {
 
   constructor(call: ViewedCall) {
     this.#call = call
+  }
+
+  // For the subclass. A field and a constructor of its own would double the cost of making one.
+  static {
+    callOf = (view) => view.#call
   }
 
   get side(): CallInfo['side'] {
@@ -87,39 +94,37 @@ export class CallView implements MiddlewareCall {
   }
 }
 
-export interface ViewedIncomingCall extends ViewedCall {
+interface ViewedIncomingCall extends ViewedCall {
   readonly peer: Peer
   readonly host: { readonly settings: { readonly intake: PoolIntake | undefined } }
   onEnd(listener: () => void): void
 }
 
+function incomingCallOf(view: HandlerCallView): ViewedIncomingCall {
+  return callOf(view) as ViewedIncomingCall
+}
+
 export class HandlerCallView extends CallView implements Call<Errors> {
-  readonly #call: ViewedIncomingCall
-
-  constructor(call: ViewedIncomingCall) {
-    super(call)
-    this.#call = call
-  }
-
   override get side(): 'handler' {
     return 'handler'
   }
 
   override get peer(): Peer {
-    return this.#call.peer
+    return incomingCallOf(this).peer
   }
 
   get onEnd(): (listener: () => void) => void {
-    return (listener) => this.#call.onEnd(listener)
+    return (listener) => incomingCallOf(this).onEnd(listener)
   }
 
   get keep(): (block: Block) => Block {
-    return (block) => keepBlock(block, this.#call.blocks, this.#call.host.settings.intake)
+    const call = incomingCallOf(this)
+    return (block) => keepBlock(block, call.blocks, call.host.settings.intake)
   }
 
   get error(): (reason: string, data: unknown, code?: Code) => RpcError {
     return (reason, data, code = 'FAILED_PRECONDITION') => {
-      const declared = this.#call.spec.errors.get(reason)
+      const declared = incomingCallOf(this).spec.errors.get(reason)
       if (declared === undefined) throw new TypeError(`${this.method} declares no error named ${String(reason)}.`)
       return declareError(new RpcError(code, `${this.method} failed: ${reason}.`), reason, declared.payload, data)
     }

@@ -163,15 +163,15 @@ export class OutgoingCall extends CallRecord implements OpenCall {
   }
 
   private applyOptions(options: CallOptions): void {
-    const { name } = this.spec
+    const { name, labels } = this.spec
     checkCallOptions(name, options)
     const { metadata, onMetadata, signal, timeoutMs, parent } = options
     this.windowBytes = options.streamWindowBytes
     if (options.waitForReady === true) this.retries = new Retries(this.router, this.spec, true)
-    if (metadata !== undefined) this.metadata = copyMetadata(metadata, `The metadata of ${name}`)
+    if (metadata !== undefined) this.metadata = copyMetadata(metadata, labels.metadata)
     if (onMetadata !== undefined) this.onMetadata = bindToContext(onMetadata)
     if (signal === undefined && timeoutMs === undefined && parent === undefined) return
-    this.cancellation = new Cancellation(options, `The call ${name}`, (error) => {
+    this.cancellation = new Cancellation(options, labels.call, (error) => {
       if (error.code === 'CANCELLED') this.streams?.output?.fail(fromCall(error), true)
       this.abort(error)
     })
@@ -250,11 +250,11 @@ export class OutgoingCall extends CallRecord implements OpenCall {
 
   private encodePrefix(maxBytes: number): Encoded | undefined {
     const { cancellation, windowBytes, metadata } = this
-    const { name } = this.spec
+    const { labels } = this.spec
     const timeoutMs = this.isStarting ? (cancellation?.allowedMs ?? Infinity) : msUntil(this.deadline)
     if (timeoutMs === Infinity && windowBytes === undefined && metadata === undefined) return undefined
-    const checked = this.metadataWasRead ? copyMetadata(metadata, `The metadata of ${name}`) : metadata
-    return encodeCallPrefix(name, maxBytes, timeoutMs, windowBytes, checked)
+    const checked = this.metadataWasRead ? copyMetadata(metadata, labels.metadata) : metadata
+    return encodeCallPrefix(this.spec.name, maxBytes, timeoutMs, windowBytes, checked)
   }
 
   private sendOneway(caller: Caller, input: unknown, methodId: number, flags: number, prefix?: Encoded): void {

@@ -24,6 +24,8 @@ export interface Signature {
 export interface MethodSpec {
   /** `service/method` */
   readonly name: string
+  /** How errors begin. They are made once, since most calls would make them for nothing. */
+  readonly labels: { readonly call: string; readonly metadata: string }
   readonly service: string
   readonly key: string
   readonly shape: Shape
@@ -80,6 +82,7 @@ function compileMethod(service: string, key: string, method: Methods[string]): M
     .join('')
   return {
     name,
+    labels: { call: `The call ${name}`, metadata: `The metadata of ${name}` },
     service,
     key,
     shape,

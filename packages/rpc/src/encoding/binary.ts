@@ -54,7 +54,7 @@ export function copyBytes(memory: ByteView, start: number, end: number): Uint8Ar
 }
 
 /** Up to here a loop over words beats creating a view. */
-const wordLoopBytes = 256
+const wordLoopBytes = 192
 
 export function copyRange(from: ByteView, start: number, length: number, to: ByteView, at: number): void {
   if (length > wordLoopBytes) {
@@ -63,9 +63,16 @@ export function copyRange(from: ByteView, start: number, length: number, to: Byt
   }
   const source = from.view
   const target = to.view
-  let done = 0
-  for (; done + 4 <= length; done += 4) target.setInt32(at + done, source.getInt32(start + done, true), true)
-  for (; done < length; done++) target.setUint8(at + done, source.getUint8(start + done))
+  if (length < 8) {
+    for (let done = 0; done < length; done++) target.setUint8(at + done, source.getUint8(start + done))
+    return
+  }
+  // The last step overlaps the one before it, which costs less than a loop over the rest.
+  for (let next = 0; next < length; next += 8) {
+    const done = Math.min(next, length - 8)
+    target.setInt32(at + done, source.getInt32(start + done, true), true)
+    target.setInt32(at + done + 4, source.getInt32(start + done + 4, true), true)
+  }
 }
 
 export function totalBytes(parts: readonly { readonly byteLength: number }[]): number {

@@ -11,7 +11,7 @@ import {
 import { type MessageSource, valueEncoding } from '../encoding/index.js'
 import { sideTableMark } from '../encoding/msgpack/format.js'
 import { capture, Encoded } from './encoded.js'
-import { isMap, MapCursor } from './map-cursor.js'
+import { isMap, MapCursor, MapKey } from './map-cursor.js'
 
 /** The most that the protocol's own part of a message may take. */
 export const maxFieldsBytes = 1024 * 1024
@@ -129,10 +129,11 @@ export class Fields {
 
   /** It reads to the end, so that no part of a malformed map is used. Of a key that comes twice, the last counts. */
   private find(key: string): FoundField | undefined {
+    const wanted = new MapKey(key)
     let found: FoundField | undefined
     try {
       for (const cursor = this.cursor() as MapCursor; cursor.next(); ) {
-        if (!cursor.keyIs(key)) continue
+        if (!cursor.keyIs(wanted)) continue
         const { memory, valueStart, valueEnd, holdsOnlyText } = cursor
         found = { memory, valueStart, valueEnd, holdsOnlyText }
       }

@@ -5,6 +5,36 @@ export function isMap({ bytes }: ByteView, start: number, end: number): boolean 
   return (token & 0xf0) === 0x80 || token === 0xde || token === 0xdf
 }
 
+/** An ASCII name of up to 31 characters, which is compared and written a word at a time. */
+export class MapKey {
+  readonly length: number
+  private readonly words: number[] = []
+
+  constructor(name: string) {
+    this.length = name.length
+    for (let index = 0; index < name.length; index++) {
+      this.words[index >> 2] = (this.words[index >> 2] ?? 0) | (name.charCodeAt(index) << (8 * (index & 3)))
+    }
+  }
+
+  liesAt(view: DataView, at: number): boolean {
+    const { words, length } = this
+    let done = 0
+    for (; done + 4 <= length; done += 4) if (view.getInt32(at + done, true) !== words[done >> 2]) return false
+    let rest = 0
+    for (let index = length - 1; index >= done; index--) rest = (rest << 8) | view.getUint8(at + index)
+    return done === length || rest === words[done >> 2]
+  }
+
+  /** Returns where it ends. It overwrites up to three bytes after that. */
+  write(view: DataView, at: number): number {
+    const { words, length } = this
+    view.setUint8(at, 0xa0 | length)
+    for (let index = 0; index < words.length; index++) view.setInt32(at + 1 + 4 * index, words[index] as number, true)
+    return at + 1 + length
+  }
+}
+
 /**
  * Steps through the entries of a MessagePack map without building them. Each length is read once and then checked, so
  * a peer that changes shared memory meanwhile does no harm.
@@ -47,13 +77,8 @@ export class MapCursor {
     return true
   }
 
-  /** `key` is ASCII. */
-  keyIs(key: string): boolean {
-    const { keyStart } = this
-    if (this.valueStart - keyStart !== key.length) return false
-    const { bytes } = this.memory
-    for (let index = 0; index < key.length; index++) if (bytes[keyStart + index] !== key.charCodeAt(index)) return false
-    return true
+  keyIs(key: MapKey): boolean {
+    return this.valueStart - this.keyStart === key.length && key.liesAt(this.memory.view, this.keyStart)
   }
 
   private tokenAt(at: number): number {
