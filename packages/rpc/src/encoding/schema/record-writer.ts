@@ -77,7 +77,7 @@ export class RecordWriter {
       const b = text.charCodeAt(index + 1)
       const c = text.charCodeAt(index + 2)
       const d = text.charCodeAt(index + 3)
-      seen |= a | b | c | d
+      if ((a | b | c | d) > 0xff) return this.wideText(text)
       view.setInt32(start + index, a | (b << 8) | (c << 16) | (d << 24), true)
     }
     for (; index < length; index++) {
@@ -104,9 +104,18 @@ export class RecordWriter {
     this.size(2 * length + 1)
     if (this.at % 2 === 1) this.size(0)
     const at = this.advance(2 * length)
-    if (length > loopChars) this.memory.bytes.write(text, at, 'utf16le')
-    else for (let index = 0; index < length; index++) this.view.setUint16(at + 2 * index, text.charCodeAt(index), true)
-    return text.isWellFormed()
+    if (length > loopChars) {
+      this.memory.bytes.write(text, at, 'utf16le')
+      return text.isWellFormed()
+    }
+    const { view } = this
+    let hasSurrogate = false
+    for (let index = 0; index < length; index++) {
+      const code = text.charCodeAt(index)
+      hasSurrogate ||= (code & 0xf800) === 0xd800
+      view.setUint16(at + 2 * index, code, true)
+    }
+    return !hasSurrogate || text.isWellFormed()
   }
 
   /** The type has accepted the value. */
