@@ -32,8 +32,10 @@ const CALLS = [
 ]
 const BURSTS = [{ depth: 1, maxOperations: 20, ms: 1500 }]
 const TRANSFERS = [{ depth: 1, maxOperations: 20_000, ms: 1000 }]
-/** The compiler learns as much from a small transfer as from a large one. */
+/** For the code that all sizes share, the compiler learns as much from a small transfer as from a large one. */
 const WARM_UP_BYTES = 4096
+/** It also compiles in the background, which takes this long where both ends keep a core busy. */
+const SETTLING_MS = [250, 250]
 const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   echo: CALLS,
   echoBytes: CALLS,
@@ -91,7 +93,10 @@ export class Stage {
   async warmUp({ pair, work, loop }: Trial, ms: number): Promise<void> {
     await this.warmCode(pair, work)
     await pair.client.prepare(work)
-    await pair.measure(loop, this.ms(ms))
+    const trial = JSON.stringify([work, loop.kind])
+    const settling = pair.warmed.has(trial) || FIRST_WARM_UP[work.kind].length === 0 ? [] : SETTLING_MS
+    pair.warmed.add(trial)
+    for (const sliceMs of [...settling, ms]) await pair.measure(loop, this.ms(sliceMs))
   }
 
   /** Runs each kind of work in a pair until it is compiled, once. */

@@ -1,6 +1,5 @@
 import type { Subject } from '../contenders/catalogue.js'
 import type { Timing } from '../load/loops.js'
-import type { Work } from '../load/workloads.js'
 import type { ClientEnd, Loop } from './client-end.js'
 import { type Commanded, command, type Port } from './port.js'
 import type { ServerEnd } from './server-end.js'
@@ -15,8 +14,8 @@ export interface Measurement extends Timing {
 export class Pair {
   readonly server: Commanded<ServerEnd>
   readonly client: Commanded<ClientEnd>
-  /** The kinds of work that these processes have already been warmed up on. */
-  readonly warmed = new Set<Work['kind']>()
+  /** The kinds of work, and the trials, that these processes have already been warmed up on. */
+  readonly warmed = new Set<string>()
   readonly #ports: Port[]
 
   constructor(

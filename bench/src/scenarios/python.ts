@@ -4,7 +4,7 @@ import { compareLatency } from './latency.js'
 import { figures, KiB, MiB, type Scenario, sizeName } from './scenario.js'
 
 const ARGUMENT_BYTES = 4 * MiB
-const MOVED_BYTES = [64 * KiB, 64 * MiB]
+const MOVED_BYTES = [64 * KiB, 16 * MiB, 64 * MiB]
 
 export const python: Scenario = {
   name: 'python',
