@@ -1,4 +1,5 @@
 import { formatBytes, RpcError, setTimeout } from '@rdma-rpc/core'
+import { trimFreeMemory } from '../support/native.js'
 
 /** What a connection may hold however full the budget is, so that small calls, cancels and pings get through. */
 const floorBytes = 64 * 1024
@@ -53,6 +54,8 @@ export class MemoryBudget {
 
   private dropStalled(): void {
     this.timer = undefined
+    // Buffers that were freed would otherwise stay resident while calls, which live in V8's heap, take their share.
+    trimFreeMemory()
     const stalled = [...this.holders].filter((holder) => holder.hasStalled() && holder.unsentBytes > floorBytes)
     for (const holder of stalled.sort((a, b) => b.unsentBytes - a.unsentBytes)) {
       if (this.usedBytes <= this.maxBytes) return
