@@ -5,6 +5,7 @@ import { rolldown } from 'rolldown'
 import { ROOT } from './setup/programs.js'
 
 const COMPILED = join(ROOT, 'packages/rpc/dist')
+const NATIVE = join(ROOT, 'packages/native')
 /** As deep as the compiled files, so that their relative paths to the addon and the manifest hold here too. */
 const OUTPUT = join(ROOT, 'packages/rpc/bundle')
 
@@ -32,12 +33,27 @@ async function write(format, extension, names) {
     strict: true,
     esModule: false,
     comments: false,
+    // Short local names compile sooner. Functions keep their names and lines, for stack traces.
+    minify: { compress: false, mangle: { toplevel: false, keepNames: true }, codegen: { removeWhitespace: false } },
     entryFileNames: `[name].${extension}`,
     chunkFileNames: `[name].${extension}`,
-    // One file holds the whole library. Opening another later could fail, as when descriptors have run out.
-    codeSplitting: { groups: [{ name: 'library', test: isLibrary }] },
+    // V8 compiles a file of pure ASCII faster.
+    plugins: [{ name: 'ascii', renderChunk: (code) => code.replace(/[^ -~\s]/g, escapeCharacter) }],
+    // Opening a file later could fail, as when descriptors have run out. So only what needs the addon, which has to be
+    // opened later too, is left out of the first. A user's bundler gets one file, and so makes no chunk of it.
+    codeSplitting: {
+      groups: [
+        { name: 'library', test: (path) => isLibrary(path) && (format === 'esm' || !path.startsWith(NATIVE)) },
+        { name: 'native', test: isLibrary },
+      ],
+    },
   })
   await build.close()
+}
+
+/** @param {string} character */
+function escapeCharacter(character) {
+  return `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`
 }
 
 /** @param {string} path */

@@ -1,4 +1,5 @@
 export * from './address.js'
+export * from './builtins.js'
 export * from './byte-view.js'
 export * from './cancellation.js'
 export * from './deadlines.js'

@@ -1,6 +1,7 @@
 import { connect, isIP } from 'node:net'
-import { type ConnectionOptions, connect as connectTls, TLSSocket } from 'node:tls'
+import type { ConnectionOptions, TLSSocket } from 'node:tls'
 import { formatAddress, type HostPort } from '../address.js'
+import { builtins } from '../builtins.js'
 import type { DialOptions, Link } from '../link.js'
 import { encodePreamble, readPreamble, Verdict, version } from './preamble.js'
 import { dialError, type TlsProgress, tlsOptionsError } from './setup-errors.js'
@@ -32,14 +33,14 @@ export async function dialTcp(
   if (accepted && !signal.aborted) return new TcpLink(input, address)
   socket.destroy()
   signal.throwIfAborted()
-  if (progress === 'started' && socket instanceof TLSSocket && socket.authorizationError) progress = 'rejected'
+  if (progress === 'started' && (socket as Partial<TLSSocket>).authorizationError) progress = 'rejected'
   throw dialError(address, answer, progress)
 }
 
 function openTls({ host, port }: HostPort, tls: ConnectionOptions, address: string): TLSSocket {
   try {
     // Node sends no server name unless told to, and an IP address is not allowed as one.
-    return connectTls({ ...(isIP(host) ? {} : { servername: host }), ...tls, host, port })
+    return builtins.tls.connect({ ...(isIP(host) ? {} : { servername: host }), ...tls, host, port })
   } catch (cause) {
     throw tlsOptionsError(`Cannot connect to ${address}`, cause)
   }

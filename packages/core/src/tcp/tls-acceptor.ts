@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net'
-import { createServer, type Server, type TLSSocket, type TlsOptions } from 'node:tls'
+import type { Server, TLSSocket, TlsOptions } from 'node:tls'
+import { builtins } from '../builtins.js'
 import { messageOf } from '../errors.js'
 import type { Logger } from '../logger.js'
 import { tlsHandshakeByte } from './preamble.js'
@@ -14,7 +15,8 @@ export class TlsAcceptor {
     if (!(options.cert && options.key) && !options.pfx && !options.SNICallback && !options.pskCallback) {
       throw new Error('they hold no certificate and key')
     }
-    this.server = createServer(options)
+    this.server = builtins.tls
+      .createServer(options)
       .on('secureConnection', (secured) => {
         const onSecured = this.handshakes.get(endpointsOf(secured))
         if (onSecured === undefined) secured.destroy()

@@ -1,5 +1,4 @@
-import { randomBytes } from 'node:crypto'
-import type { Address, ListenOptions } from '@rdma-rpc/core'
+import { type Address, builtins, type ListenOptions } from '@rdma-rpc/core'
 import type { Fields } from '../wire/fields.js'
 
 /** Where a server sends a client on to. It is told before authentication, so it holds no secret. */
@@ -23,7 +22,9 @@ const offeredName = /^auto-[0-9a-f]{32}$/
 
 /** An address of this process alone, on a link that can be offered. */
 export function privateAddress(scheme: 'shm' | 'rdma', host: string): Address {
-  return scheme === 'shm' ? { scheme, name: `auto-${randomBytes(16).toString('hex')}` } : { scheme, host, port: 0 }
+  return scheme === 'shm'
+    ? { scheme, name: `auto-${builtins.crypto.randomBytes(16).toString('hex')}` }
+    : { scheme, host, port: 0 }
 }
 
 export function offerOf(bound: Address): Offer {

@@ -1,7 +1,15 @@
-import dns from 'node:dns/promises'
 import { isIP } from 'node:net'
 import type { ConnectionOptions } from 'node:tls'
-import { type Address, clearTimeout, formatAddress, messageOf, performance, RpcError, setTimeout } from '@rdma-rpc/core'
+import {
+  type Address,
+  builtins,
+  clearTimeout,
+  formatAddress,
+  messageOf,
+  performance,
+  RpcError,
+  setTimeout,
+} from '@rdma-rpc/core'
 import type { Target } from './dialler.js'
 
 /** However many servers are lost at once, the names are not resolved more often than this. */
@@ -76,7 +84,7 @@ export class Resolver {
   private async targetsOf(address: Address): Promise<Target[]> {
     if (address.scheme === 'shm' || isIP(address.host) !== 0) return [{ address, tls: this.tls }]
     const tls = this.tls && { servername: address.host, ...this.tls }
-    const found = await dns.lookup(address.host, { all: true })
+    const found = await builtins.dns.lookup(address.host, { all: true })
     return found.map(({ address: host }) => ({ address: { ...address, host }, tls }))
   }
 }

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto'
+import { builtins } from '@rdma-rpc/core'
 
 type Json = string | number | readonly Json[]
 
@@ -6,7 +6,7 @@ const shortEscapes = new Map(Array.from('"\\\b\f\n\r\t', (character, index) => [
 
 /** The first 16 hexadecimal digits of the SHA-256 of `data` as compact JSON. */
 export function fingerprint(data: Json): string {
-  return createHash('sha256').update(spell(data)).digest('hex').slice(0, 16)
+  return builtins.crypto.createHash('sha256').update(spell(data)).digest('hex').slice(0, 16)
 }
 
 // Not JSON.stringify: it obeys a `toJSON` that any library may have put on a prototype.

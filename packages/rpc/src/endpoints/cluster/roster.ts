@@ -1,8 +1,8 @@
 // How the workers behind one address find each other: each keeps a shared-memory link to the one that holds the
 // address. That link admits only this user, and tells either end when the other has gone.
-import { createHash } from 'node:crypto'
 import {
   type Address,
+  builtins,
   formatAddress,
   type Link,
   type LinkListener,
@@ -96,7 +96,7 @@ export async function joinRoster(
 
 /** The primary's process id keeps two clusters apart, so that the second finds the address in use. */
 function rosterAddress(shared: Address): Address {
-  const digest = createHash('sha256').update(formatAddress(shared)).digest('hex')
+  const digest = builtins.crypto.createHash('sha256').update(formatAddress(shared)).digest('hex')
   return { scheme: 'shm', name: `workers-${process.ppid}-${digest.slice(0, 32)}` }
 }
 

@@ -1,10 +1,9 @@
-import cluster from 'node:cluster'
-import { clearInterval, setInterval } from '@rdma-rpc/core'
+import { builtins, clearInterval, setInterval } from '@rdma-rpc/core'
 
 const disconnectCheckMs = 100
 
 export function isClusterWorker(): boolean {
-  return cluster.isWorker
+  return builtins.cluster.isWorker
 }
 
 /**
@@ -12,6 +11,7 @@ export function isClusterWorker(): boolean {
  * The 'disconnect' event would not do: it waits for the very TLS connections that the callback is to close.
  */
 export function whenWorkerRetires(retire: () => void): () => void {
+  const { cluster } = builtins
   const timer = setInterval(() => cluster.worker?.exitedAfterDisconnect && retire(), disconnectCheckMs).unref()
   return () => clearInterval(timer)
 }
