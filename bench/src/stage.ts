@@ -96,7 +96,9 @@ export class Stage {
     const trial = JSON.stringify([work, loop.kind])
     const settling = pair.warmed.has(trial) || FIRST_WARM_UP[work.kind].length === 0 ? [] : SETTLING_MS
     pair.warmed.add(trial)
-    for (const sliceMs of [...settling, ms]) await pair.measure(loop, this.ms(sliceMs))
+    for (const sliceMs of settling)
+      await pair.measure(loop, sliceMs * Math.min(this.#options.scale, 1) * Math.sqrt(this.#slowdown))
+    await pair.measure(loop, this.ms(ms))
   }
 
   /** Runs each kind of work in a pair until it is compiled, once. */

@@ -12,7 +12,9 @@ export const leastStagedBytes = 32 * 1024
 const mostAreas = 32
 /** The program's own pools and connections come first. */
 const shareOfLockable = 1 / 4
-const idleMs = 1000
+const idleCheckMs = 1000
+/** Without an area a burst begins in SENDs, so one is kept through a pause, unless others may be waiting for it. */
+const idleChecksWithoutShortage = 8
 const retryMs = 30_000
 
 let openAreas = 0
@@ -32,10 +34,12 @@ export class StagingArea {
     onIdle: () => void,
   ) {
     this.bytes = hold.extent.bytes()
+    let idleChecks = 0
     this.timer = setInterval(() => {
-      if (!this.wasUsed) onIdle()
+      idleChecks = this.wasUsed ? 0 : idleChecks + 1
       this.wasUsed = false
-    }, idleMs).unref()
+      if (idleChecks >= (openAreas === allowedAreas ? 1 : idleChecksWithoutShortage)) onIdle()
+    }, idleCheckMs).unref()
   }
 
   /** Its memory is new, so it holds nothing of another peer's. Returns nothing at once if there is none to be had. */
