@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { pattern, range, sameBytes, scaled } from '../../support/index.js'
@@ -27,6 +28,18 @@ inEachGrantMode((options) => {
       await user.peer.read(region.subspan(3, size), target.subspan(5, size))
       expect(sameBytes(bytesOf(remote.subspan(0, size + 8)), expected(3))).toBe(true)
       expect(sameBytes(bytesOf(target.subspan(0, size + 8)), expected(5))).toBe(true)
+    }
+  })
+
+  test('reads finish although the messages after them do so first', async () => {
+    const { alloc, remote, region, user } = await lendBlock(options, 256 * KiB, 'r', MiB)
+    const target = await alloc(256 * KiB)
+    for (const round of range(10)) {
+      bytesOf(remote).set(pattern(256 * KiB, round))
+      const reading = user.peer.read(region, target)
+      await nextTurn()
+      await Promise.all([reading, user.pass(pattern(2 * KiB))])
+      expect(sameBytes(bytesOf(target), bytesOf(remote))).toBe(true)
     }
   })
 
