@@ -10,8 +10,8 @@ const jobs = service('jobs', {
 })
 const burst = scaled(4000, 1500)
 const mostInOneTurn = 600
-/** An RDMA link delivers all that its peer had credit for, so there the bound follows this option. */
-const both = { rdma: { queueDepth: 4 } }
+/** An RDMA link delivers all that its peer had credit for, so there the bound follows these options. */
+const both = { rdma: { queueDepth: 4, bufferBytes: 1024 } }
 
 /** Counts the jobs in each turn of the event loop. A slower machine does fewer in one, never more. */
 function turnCounter() {

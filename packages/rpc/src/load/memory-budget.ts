@@ -40,6 +40,11 @@ export class MemoryBudget {
     return Math.max((this.maxBytes * (17 / 16) - this.usedBytes) / 2, floorBytes)
   }
 
+  /** For memory that only makes things faster, and so should not be why a call is refused. */
+  canSpare(bytes: number): boolean {
+    return bytes <= this.maxBytes / 16 && this.usedBytes + bytes <= this.maxBytes / 2
+  }
+
   exhausted(): RpcError {
     return new RpcError(
       'RESOURCE_EXHAUSTED',

@@ -25,7 +25,7 @@ export class IncomingStaging {
   onLargeMessage(): void {
     const { logger, account } = this.host
     if (this.area !== undefined) this.area.wasUsed = true
-    if (this.isLending || !account.admits(areaBytes)) return
+    if (this.isLending || !account.budget.canSpare(areaBytes)) return
     const opening = StagingArea.open(logger, () => void this.grant?.revoke())
     if (opening === undefined) return
     this.isLending = true
