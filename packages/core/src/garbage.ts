@@ -40,7 +40,8 @@ function collectReceived(): void {
 }
 
 function prepareForBulk(): () => void {
-  if (process.versions.bun || process.versions.deno) return () => {}
+  // Only Node.js itself lets a program change V8's flags.
+  if (process.versions.bun || process.versions.deno || process.versions.electron) return () => {}
   // glibc returns freed arrays to the kernel, and the next ones fault every page in again, at twice the cost of their
   // copy. It keeps twice the largest block that it has seen freed, so it is shown one, which is never touched.
   Buffer.allocUnsafeSlow(glibcBlockBytes)

@@ -53,8 +53,18 @@ test("a call's options arrive as they were sent, also once their frame's memory 
   fc.assert(property, { numRuns })
 })
 
+test.each([31, 32, 255, 256, 600, 700, 3000])(
+  'a value of %i characters arrives, whatever its last one is',
+  (length) => {
+    for (const last of ['x', 'é', '山', '\ud800']) {
+      const metadata = { token: last.padStart(length, 'x') }
+      expect(read(bytesOf({ timeoutMs: 5, metadata })).prefix.takeMetadata()).toEqual(metadata)
+    }
+  },
+)
+
 test('text metadata is plain MessagePack', () => {
-  const metadata = { tenant: 'acme', id: 'x'.repeat(255) }
+  const metadata = { tenant: 'acme', id: 'x'.repeat(255), token: 'y'.repeat(256) }
   for (const timeoutMs of [1, 127, 128, 255, 256, 65_535, 65_536, 2 ** 32 - 1]) {
     const bytes = bytesOf({ timeoutMs, metadata })
     expect(packr.unpack(bytes.subarray(4, 4 + bytes.readUInt32LE(0)))).toEqual({ timeoutMs, metadata })
