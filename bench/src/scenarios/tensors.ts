@@ -27,7 +27,7 @@ export const tensors: Scenario = {
         ...pairs.slice(0, 1).map((pair) => ({ pair, kind: 'allocate' as const, subject: allocation })),
       ]
       const trials = rows.map((row) => ({ ...row, work: { kind: row.kind, bytes }, loop }))
-      for (const result of await stage.compare(trials, bytes > MiB ? 240 : 150)) {
+      for (const result of await stage.compare(trials, stage.setting.emulated ? 150 : 450)) {
         const bytesEach = result.kind === 'items' ? bytes * itemsPerStream(bytes) : bytes
         all.push(...figures(result.subject, 'B/s', { [sizeName(bytes)]: perSecond(result) * bytesEach }))
       }
