@@ -15,7 +15,7 @@ test.each(['import.mjs', 'require.cjs', 'frozen.mjs'])('%s calls and reads on ev
   expect(await project.roundTrips(program, localAddresses())).toEqual(['tcp', 'shm', 'shm'].map(succeededOn))
 })
 
-test('import and require give the same instance, from three files of the package and without pino', async () => {
+test('import and require give the same instance, from four files of the package, without its native part or pino', async () => {
   const { differing, files } = JSON.parse(await project.run(process.execPath, ['one-instance.cjs']))
   expect(differing).toEqual([])
   const loaded = files.map((file) => file.split('node_modules/')[1])
@@ -23,6 +23,7 @@ test('import and require give the same instance, from three files of the package
     'rdma-rpc/entries/index.cjs',
     'rdma-rpc/packages/rpc/bundle/index.cjs',
     'rdma-rpc/packages/rpc/bundle/library.cjs',
+    'rdma-rpc/packages/rpc/bundle/rolldown-runtime.cjs',
   ])
 })
 

@@ -8,17 +8,7 @@ const address = `rdma://${process.env.RDMA_RPC_TEST_HOST}:0`
 describe('with default options', () => {
   const t = useServer(new URL('./store.fixture.js', import.meta.url), { service: Store, address })
 
-  test('2,000 calls at a blocked server all succeed, and never find it without a receive buffer', async () => {
-    await t.client.echo(pattern(1))
-    const before = countNotReady()
-    const blocking = t.client.block(1000)
-    const replies = await Promise.all(range(2000).map((seed) => t.client.echo(pattern(200, seed))))
-    await blocking
-    expect(replies.findIndex((reply, seed) => !sameBytes(reply, pattern(200, seed)))).toBe(-1)
-    expect(t.connection.stats().creditStalls).toBeGreaterThan(0)
-    expect(countNotReady()).toBe(before)
-  })
-
+  // First, since buffers that an earlier test had borrowed would be unpinned meanwhile, and offset the growth.
   test('a connection pins at most 512 KiB at either end, also after a large message', async () => {
     const pinned = async () => [pinnedKiB(), await t.server.pinnedKiB()]
     const before = await pinned()
@@ -28,6 +18,17 @@ describe('with default options', () => {
     // Its staging goes once it is idle.
     await expect.poll(async () => Math.max(...(await grown())), { timeout: 30_000 }).toBeLessThanOrEqual(512)
     expect(Math.min(...(await grown()))).toBeGreaterThan(0)
+  })
+
+  test('2,000 calls at a blocked server all succeed, and never find it without a receive buffer', async () => {
+    await t.client.echo(pattern(1))
+    const before = countNotReady()
+    const blocking = t.client.block(1000)
+    const replies = await Promise.all(range(2000).map((seed) => t.client.echo(pattern(200, seed))))
+    await blocking
+    expect(replies.findIndex((reply, seed) => !sameBytes(reply, pattern(200, seed)))).toBe(-1)
+    expect(t.connection.stats().creditStalls).toBeGreaterThan(0)
+    expect(countNotReady()).toBe(before)
   })
 
   test('lone calls cost at most 2.1 SENDs, and calls made together 0.25', async () => {
