@@ -19,7 +19,7 @@ const isOwn = Object.prototype.hasOwnProperty
 
 /** `timeoutMs` is the time that is left, so the two clocks need not agree. `metadata` must be a checked copy. */
 export function encodeCallPrefix(
-  method: string,
+  what: string,
   maxBytes: number,
   timeoutMs: number,
   streamWindowBytes: number | undefined,
@@ -30,7 +30,7 @@ export function encodeCallPrefix(
   if (direct !== undefined && direct.byteLength <= maxBytes) return direct
   const given = Object.entries({ timeoutMs: wholeMs, streamWindowBytes, metadata })
   const fields = encodeFields(Object.fromEntries(given.filter(([, value]) => value !== undefined)))
-  checkMetadataSize(fields.byteLength, maxBytes, `The metadata of ${method}`)
+  checkMetadataSize(fields.byteLength, maxBytes, what)
   return asPrefix(fields)
 }
 

@@ -220,7 +220,7 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
   }
 
   expire(): void {
-    this.abort(timedOut(`The call ${this.spec.name}`, (this.prefix as CallPrefix).timeoutMs))
+    this.abort(timedOut(this.spec.labels.call, (this.prefix as CallPrefix).timeoutMs))
   }
 
   /** Ends the call from this side while its handler may still run. */

@@ -254,7 +254,7 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     const timeoutMs = this.isStarting ? (cancellation?.allowedMs ?? Infinity) : msUntil(this.deadline)
     if (timeoutMs === Infinity && windowBytes === undefined && metadata === undefined) return undefined
     const checked = this.metadataWasRead ? copyMetadata(metadata, labels.metadata) : metadata
-    return encodeCallPrefix(this.spec.name, maxBytes, timeoutMs, windowBytes, checked)
+    return encodeCallPrefix(labels.metadata, maxBytes, timeoutMs, windowBytes, checked)
   }
 
   private sendOneway(caller: Caller, input: unknown, methodId: number, flags: number, prefix?: Encoded): void {

@@ -54,13 +54,17 @@ export class MemoryBudget {
 
   /** Refusals stop the growth. Only dropping a peer frees what it will never read. */
   watchForStalls(): void {
-    this.timer ??= setTimeout(() => this.dropStalled(), stallCheckMs).unref()
+    this.timer ??= setTimeout(() => this.freeMemory(), stallCheckMs).unref()
   }
 
-  private dropStalled(): void {
+  private freeMemory(): void {
     this.timer = undefined
     // Buffers that were freed would otherwise stay resident while calls, which live in V8's heap, take their share.
     trimFreeMemory()
+    this.dropStalled()
+  }
+
+  private dropStalled(): void {
     const stalled = [...this.holders].filter((holder) => holder.hasStalled() && holder.unsentBytes > floorBytes)
     for (const holder of stalled.sort((a, b) => b.unsentBytes - a.unsentBytes)) {
       if (this.usedBytes <= this.maxBytes) return
