@@ -49,8 +49,8 @@ export class Cancellation implements Expiring, Follower {
   readonly deadline: number
   watchIndex = -1
   readonly allowedMs: number
-  private ofSignal: Following | undefined
-  private ofParent: Following | undefined
+  private ofSignal: Following | undefined = undefined
+  private ofParent: Following | undefined = undefined
 
   /** Throws if the operation is cancelled already. `what` names it in errors, as in `The call kv/get`. */
   constructor(

@@ -88,7 +88,7 @@ export class Frame {
   end = 0
   /** Whether `memory` holds this frame alone, and is the receiver's to keep. */
   owned = false
-  blocks: MessageBlocks | undefined
+  blocks: MessageBlocks | undefined = undefined
 
   get length(): number {
     return this.end - this.start

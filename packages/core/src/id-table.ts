@@ -9,7 +9,7 @@ export class IdTable<Entry extends { readonly id: number }> {
   size = 0
   private slots: (Entry | undefined)[] = [undefined, undefined]
   /** Entries whose slot was taken, so that no choice of ids can make the table slow or large. */
-  private overflow: Map<number, Entry> | undefined
+  private overflow: Map<number, Entry> | undefined = undefined
   private sequence = 0
 
   /** `sharedBits` is how many of the lowest bits all ids have in common. */

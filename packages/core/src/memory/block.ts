@@ -11,7 +11,7 @@ const contentsOfBuffers = new WeakMap<ArrayBuffer, BlockContents>()
 
 /** What a block, its subspans, views and extents share. The block counts as collected once this is. */
 export class BlockContents implements UserBufferOwner {
-  private userBuffer: ArrayBuffer | undefined
+  private userBuffer: ArrayBuffer | undefined = undefined
 
   constructor(
     readonly lease: Lease,

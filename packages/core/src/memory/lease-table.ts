@@ -31,7 +31,7 @@ export class LeaseTable implements LeaseOwner {
   /** Memory from here on was never handed out, so it is zero, and touching it would only make it resident. */
   private unusedFrom = 0
   private holds = 0
-  private onLastHoldEnded: (() => void) | undefined
+  private onLastHoldEnded: (() => void) | undefined = undefined
 
   constructor(
     readonly slab: PoolMemory,

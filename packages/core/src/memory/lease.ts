@@ -49,11 +49,11 @@ class OpenHold implements Hold {
  */
 export class Lease {
   /** Set while the block counts as a call's input. It runs at the release. */
-  stopCounting: (() => void) | undefined
-  private releasedBy: 'release' | 'close' | undefined
-  private holds: IdTable<OpenHold> | undefined
+  stopCounting: (() => void) | undefined = undefined
+  private releasedBy: 'release' | 'close' | undefined = undefined
+  private holds: IdTable<OpenHold> | undefined = undefined
   private nextHoldId = 0
-  private userBufferOwner: WeakRef<UserBufferOwner> | undefined
+  private userBufferOwner: WeakRef<UserBufferOwner> | undefined = undefined
   private reclaimed = false
 
   constructor(

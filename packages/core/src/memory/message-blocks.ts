@@ -3,7 +3,7 @@ import type { Block } from './types.js'
 /** The blocks that came with a message. They are released after its frame is handled, unless the handler claims them. */
 export class MessageBlocks {
   isClaimed = false
-  private kept: Set<Block> | undefined
+  private kept: Set<Block> | undefined = undefined
 
   constructor(
     /** In the order in which the payload names them. */

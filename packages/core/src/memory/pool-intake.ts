@@ -10,7 +10,7 @@ import type { Block } from './types.js'
 /** What one call's input takes of a pool. */
 export class InputAccount {
   bytes = 0
-  waiting: IntakeRequest | undefined
+  waiting: IntakeRequest | undefined = undefined
 }
 
 /** The blocks of one arriving message. */

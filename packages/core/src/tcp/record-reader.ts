@@ -15,7 +15,7 @@ export class RecordReader {
   followsFragment = false
   private header = 0
   private headerFilled = 0
-  private body: ByteView | undefined
+  private body: ByteView | undefined = undefined
   private bodyFilled = 0
   private stopped = false
 

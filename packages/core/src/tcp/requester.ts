@@ -36,7 +36,7 @@ export class Requester implements RecordSource {
   private readonly waiting = new Queue<Request>()
   private readonly open = new Queue<Request>()
   private openBytes = 0
-  private failure: RpcError | undefined
+  private failure: RpcError | undefined = undefined
 
   constructor(private readonly stats: LinkStats) {}
 

@@ -20,9 +20,9 @@ export class SocketReader {
   readonly socket: Socket
   /** Whether the bytes being reported are known to be the last of this turn: libuv reads on only after a full read. */
   isLastOfTurn = false
-  private listener: SocketListener | undefined
+  private listener: SocketListener | undefined = undefined
   private readonly kept: Uint8Array[] = []
-  private ended: { error: Error | undefined } | undefined
+  private ended: { error: Error | undefined } | undefined = undefined
 
   /** `open` may give `onread` to the socket, which spares every read an allocation and the stream's machinery. */
   constructor(open: (onread: OnReadOpts) => Socket) {

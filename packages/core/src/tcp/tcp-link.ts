@@ -37,9 +37,9 @@ export class TcpLink implements Link, SocketListener, RecordListener {
   private readonly budget = new TurnBudget()
   private readonly writer: RecordWriter
   private lastFragmentWasLong = false
-  private receiver: LinkReceiver | undefined
+  private receiver: LinkReceiver | undefined = undefined
   /** Set once the link has stopped; settles once its socket is gone. */
-  private closed: Promise<void> | undefined
+  private closed: Promise<void> | undefined = undefined
 
   constructor(
     private readonly input: SocketReader,

@@ -44,7 +44,7 @@ export class MemfdSlab implements Slab {
   /** Owned by the slab; -1 once it is closed. */
   fd: number
   private readonly closeListeners = new CloseListeners()
-  private whole: ArrayBuffer | undefined
+  private whole: ArrayBuffer | undefined = undefined
 
   /** The memory starts zeroed, and becomes resident as it is touched. */
   static create(byteLength: number, { hugePages = false, numaNode }: Placement = {}): MemfdSlab {

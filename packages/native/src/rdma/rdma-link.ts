@@ -36,10 +36,10 @@ export class RdmaLink implements Link, CompletionTarget {
   readonly transport = 'rdma'
   readonly certificate = undefined
   readonly address: string
-  receiver: LinkReceiver | undefined
+  receiver: LinkReceiver | undefined = undefined
   hasCompletions = false
   /** Told once, of the first batch that arrives or of the link's end before that. */
-  onFirstSign: ((error?: RpcError) => void) | undefined
+  onFirstSign: ((error?: RpcError) => void) | undefined = undefined
 
   private readonly flow: BatchFlow
   private readonly sender: BatchSender
@@ -49,12 +49,12 @@ export class RdmaLink implements Link, CompletionTarget {
   /** Until then, batches wait in their buffers, and the end of the link with them. */
   private isDelivering = false
   /** Of the first request that failed, unless that was only flushed and a later one was not. */
-  private failure: { why: string; isFlush: boolean } | undefined
+  private failure: { why: string; isFlush: boolean } | undefined = undefined
   private hasDisconnected = false
   private hasCmEnded = false
-  private ending: RpcError | undefined
-  private closed: Promise<void> | undefined
-  private onClosed: (() => void) | undefined
+  private ending: RpcError | undefined = undefined
+  private closed: Promise<void> | undefined = undefined
+  private onClosed: (() => void) | undefined = undefined
 
   /** Takes the id over, unless it rejects, as it does if the id is closed meanwhile. */
   static async create(id: CmId, settings: RdmaSettings, poll: PollMode): Promise<RdmaLink> {

@@ -26,7 +26,7 @@ const packetsPerTurn = 64
 
 /** The Unix socket beside a pair of rings. It keeps the process alive while it is open. */
 export class ControlSocket {
-  receiver: PacketReceiver | undefined
+  receiver: PacketReceiver | undefined = undefined
   private readonly native = bindings()
   private readonly outbox = new Queue<Outgoing>()
   private closed = false

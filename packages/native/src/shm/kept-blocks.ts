@@ -16,7 +16,7 @@ export class KeptBlocks {
   private readonly users = new Map<MemfdSlab, number>()
   /** Pools that only blocks still use. */
   private readonly unwanted = new Set<MemfdSlab>()
-  private onLastReturned: (() => void) | undefined
+  private onLastReturned: (() => void) | undefined = undefined
 
   constructor(private readonly socket: ControlSocket) {}
 

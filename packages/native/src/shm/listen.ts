@@ -31,7 +31,7 @@ class ShmListener implements LinkListener {
   private readonly shortage = new ShortageWarning((message) =>
     this.options.logger.warn({ address: this.address }, message),
   )
-  private retry: NodeJS.Timeout | undefined
+  private retry: NodeJS.Timeout | undefined = undefined
   private closed = false
 
   constructor(

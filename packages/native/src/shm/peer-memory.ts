@@ -28,7 +28,7 @@ let ranges = new Float64Array()
 export class PeerMemory {
   /** An error stands for a pool for which this process had no address space. */
   private readonly pools = new Map<number, MemfdSlab | RpcError>()
-  private refusal: RpcError | undefined
+  private refusal: RpcError | undefined = undefined
   private readonly native = bindings()
 
   constructor(

@@ -13,8 +13,8 @@ interface SharedPool {
 class SharedGrant implements LinkGrant {
   private hasEnded = false
   /** Made only for one who has to wait. */
-  private ended: Promise<void> | undefined
-  private settle: (() => void) | undefined
+  private ended: Promise<void> | undefined = undefined
+  private settle: (() => void) | undefined = undefined
 
   constructor(
     private readonly grants: SharedPools,
@@ -52,11 +52,11 @@ export class SharedPools {
   /** The grants that the peer may still use. */
   private readonly open = new IdTable<SharedGrant>()
   /** The open grants by their place, once the peer has begun to name those that it keeps. */
-  private places: Map<string, Place> | undefined
+  private places: Map<string, Place> | undefined = undefined
   private peerHasLeft = false
   private nextGrantId = 0
   private nextPoolId = 1
-  private refusal: RpcError | undefined
+  private refusal: RpcError | undefined = undefined
 
   constructor(
     private readonly socket: ControlSocket,

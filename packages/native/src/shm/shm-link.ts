@@ -75,12 +75,12 @@ export class ShmLink implements Link, PacketReceiver {
   private limit = 0
   private frames = 0
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
-  private receiver: LinkReceiver | undefined
+  private receiver: LinkReceiver | undefined = undefined
   /** Why the link ended by itself. Nothing is sent after that, but the ring may hold batches to deliver. */
-  private failure: RpcError | undefined
+  private failure: RpcError | undefined = undefined
   private sending = true
-  private closing: Promise<void> | undefined
-  private onSettled: (() => void) | undefined
+  private closing: Promise<void> | undefined = undefined
+  private onSettled: (() => void) | undefined = undefined
 
   constructor({ address, socket, memory, isListener, poll }: ShmLinkParts) {
     this.address = address

@@ -10,7 +10,7 @@ const openBySerial = new Map<number, Lifetime>()
  */
 export class Lifetime<Handle extends VerbsHandle = VerbsHandle> {
   isOpen: boolean
-  private listener: WeakRef<() => void> | undefined
+  private listener: WeakRef<() => void> | undefined = undefined
 
   /** `onGone` runs once the device has let go, also after a collection. It must not refer to the public object. */
   constructor(

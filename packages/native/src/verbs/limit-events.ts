@@ -8,8 +8,8 @@ const waiting = new Verb('ibv_modify_srq', 'Cannot wait for the limit')
 /** The SRQ_LIMIT_REACHED events of one shared receive queue. */
 export class LimitEvents {
   /** Its own, since each context gets a copy of every asynchronous event of the device. */
-  private context: ContextHandle | undefined
-  private failWaiter: ((error: unknown) => void) | undefined
+  private context: ContextHandle | undefined = undefined
+  private failWaiter: ((error: unknown) => void) | undefined = undefined
 
   constructor(
     private readonly queue: VerbsObject<SharedReceiveQueueHandle>,

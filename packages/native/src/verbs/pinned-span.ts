@@ -11,10 +11,10 @@ import type { Verb } from './verb.js'
  */
 export class PinnedSpan {
   private readonly hold: Hold
-  private lifetime: Lifetime | undefined
+  private lifetime: Lifetime | undefined = undefined
   private queues = 0
   /** Keeps the addresses mapped for that copy, should the pool close first. Zero pages then take its place. */
-  private view: Uint8Array | undefined
+  private view: Uint8Array | undefined = undefined
   isPoolClosed = false
 
   constructor(span: Span) {

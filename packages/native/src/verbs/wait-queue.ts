@@ -28,7 +28,7 @@ export class WaitQueue<Item> {
   private readonly waiters = new Set<Waiter<Item>>()
   private readonly lifetime: Lifetime<CompletionQueueHandle | EventChannelHandle>
   private isWatching = false
-  private idleCheck: NodeJS.Immediate | undefined
+  private idleCheck: NodeJS.Immediate | undefined = undefined
 
   constructor(
     private readonly verb: Verb,

@@ -86,9 +86,9 @@ function writeText(bytes: Buffer, at: number, text: string): number {
 export class CallPrefix {
   /** 0 without a deadline. */
   timeoutMs = 0
-  streamWindowBytes: number | undefined
+  streamWindowBytes: number | undefined = undefined
   /** Undecoded, it lies from `start` to `end` of the frame's memory, or else in a string of its bytes. */
-  private metadata: Metadata | ByteView | string | undefined
+  private metadata: Metadata | ByteView | string | undefined = undefined
   private start = 0
   private end = 0
 

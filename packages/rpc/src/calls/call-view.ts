@@ -5,6 +5,8 @@ import {
   type Follower,
   type Following,
   followCancellation,
+  invalid,
+  type MessageBlocks,
   msUntil,
   type PoolIntake,
   RpcError,
@@ -12,32 +14,35 @@ import {
 import type { Call, CallInfo, Metadata, MiddlewareCall } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import { declareError, type Errors } from '../contract/contract.js'
+import type { MethodSpec } from '../contract/method-spec.js'
 import { keepBlock } from '../memory/incoming-spans.js'
-import type { CallRecord } from './call-record.js'
+import type { CallSignal } from './call-signal.js'
 
-export interface ViewedCall extends CallRecord {
+/** What the records of both sides have. They share no base class, which would make each twice as slow to create. */
+export interface CallRecord {
+  readonly spec: MethodSpec
   readonly peer: Peer | undefined
   /** On the clock of `performance.now()`, or Infinity. */
   readonly deadline: number
+  readonly signal: CallSignal
+  replyMetadata: Metadata | undefined
+  readMetadata(): Metadata
   readInput(): Promise<unknown>
+  readOutput(): unknown
+  writeOutput(output: unknown): void
 }
 
-let callOf: (view: CallView) => ViewedCall
+const record = Symbol('record')
 
 /**
- * What users hold of a call. It has no fields of its own, so a logger that takes them finds no payload or credentials.
- * Its functions are bound, so that it can be destructured.
+ * What users hold of a call. It has no named field, so a logger that takes them finds no payload or credentials. Its
+ * functions are bound, so that it can be destructured.
  */
-export class CallView implements MiddlewareCall {
-  readonly #call: ViewedCall
+export class CallView<Viewed extends CallRecord = CallRecord> implements MiddlewareCall {
+  declare readonly [record]: Viewed
 
-  constructor(call: ViewedCall) {
-    this.#call = call
-  }
-
-  // For the subclass. A field and a constructor of its own would double the cost of making one.
-  static {
-    callOf = (view) => view.#call
+  constructor(call: Viewed) {
+    this[record] = call
   }
 
   get side(): CallInfo['side'] {
@@ -45,44 +50,46 @@ export class CallView implements MiddlewareCall {
   }
 
   get method(): string {
-    return this.#call.spec.name
+    return this[record].spec.name
   }
 
   get peer(): Peer | undefined {
-    return this.#call.peer
+    return this[record].peer
   }
 
   get metadata(): Metadata {
-    return this.#call.readMetadata()
+    return this[record].readMetadata()
   }
 
   get replyMetadata(): Metadata {
-    this.#call.replyMetadata ??= {}
-    return this.#call.replyMetadata
+    this[record].replyMetadata ??= {}
+    return this[record].replyMetadata
   }
 
   get signal(): AbortSignal {
-    return this.#call.signal
+    return this[record].signal.abortSignal
   }
 
   get remainingMs(): number {
-    return msUntil(this.#call.deadline)
+    return msUntil(this[record].deadline)
   }
 
   get input(): () => Promise<unknown> {
-    return () => this.#call.readInput()
+    return () => this[record].readInput()
   }
 
   get output(): unknown {
-    return this.#call.readOutput()
+    return this[record].readOutput()
   }
 
   set output(output: unknown) {
-    this.#call.writeOutput(output)
+    const { name, streamsOutput } = this[record].spec
+    if (streamsOutput) throw invalid(`Cannot assign call.output: the output of ${name} is streamed.`)
+    this[record].writeOutput(output)
   }
 
   [followCancellation](follower: Follower): RpcError | Following {
-    return this.#call.follow(follower)
+    return this[record].signal.follow(follower)
   }
 
   toJSON(): object {
@@ -94,37 +101,34 @@ export class CallView implements MiddlewareCall {
   }
 }
 
-interface ViewedIncomingCall extends ViewedCall {
+interface HandlerRecord extends CallRecord {
+  readonly blocks: MessageBlocks | undefined
   readonly peer: Peer
   readonly host: { readonly settings: { readonly intake: PoolIntake | undefined } }
   onEnd(listener: () => void): void
 }
 
-function incomingCallOf(view: HandlerCallView): ViewedIncomingCall {
-  return callOf(view) as ViewedIncomingCall
-}
-
-export class HandlerCallView extends CallView implements Call<Errors> {
+export class HandlerCallView extends CallView<HandlerRecord> implements Call<Errors> {
   override get side(): 'handler' {
     return 'handler'
   }
 
   override get peer(): Peer {
-    return incomingCallOf(this).peer
+    return this[record].peer
   }
 
   get onEnd(): (listener: () => void) => void {
-    return (listener) => incomingCallOf(this).onEnd(listener)
+    return (listener) => this[record].onEnd(listener)
   }
 
   get keep(): (block: Block) => Block {
-    const call = incomingCallOf(this)
+    const call = this[record]
     return (block) => keepBlock(block, call.blocks, call.host.settings.intake)
   }
 
   get error(): (reason: string, data: unknown, code?: Code) => RpcError {
     return (reason, data, code = 'FAILED_PRECONDITION') => {
-      const declared = incomingCallOf(this).spec.errors.get(reason)
+      const declared = this[record].spec.errors.get(reason)
       if (declared === undefined) throw new TypeError(`${this.method} declares no error named ${String(reason)}.`)
       return declareError(new RpcError(code, `${this.method} failed: ${reason}.`), reason, declared.payload, data)
     }

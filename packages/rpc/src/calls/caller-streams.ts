@@ -19,13 +19,13 @@ export interface StreamingCall {
 
 /** The streamed input and output of an outgoing call. */
 export class CallerStreams implements StreamOwner {
-  readonly output: ItemStream | undefined
+  readonly output: ItemStream | undefined = undefined
   /** False once an attempt has read the source or delivered something, so that no other can follow it. */
   isRepeatable = true
   /** The streamed input, until something reads it. */
-  private source: Source | undefined
-  private sender: ItemSender | undefined
-  private sendEnd: (() => void) | undefined
+  private source: Source | undefined = undefined
+  private sender: ItemSender | undefined = undefined
+  private sendEnd: (() => void) | undefined = undefined
 
   constructor(
     private readonly call: StreamingCall,

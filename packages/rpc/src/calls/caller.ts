@@ -16,7 +16,7 @@ export interface OpenCall {
 export class Caller {
   readonly calls = new IdTable<OpenCall>(1)
   readonly methods: OwnBindings
-  private onewayWindow: SendWindow | undefined
+  private onewayWindow: SendWindow | undefined = undefined
 
   constructor(
     readonly host: CallHost,

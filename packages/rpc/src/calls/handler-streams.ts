@@ -21,11 +21,11 @@ export interface StreamedCall {
 
 /** The streamed input and output of an incoming call. */
 export class HandlerStreams implements StreamOwner {
-  private items: ItemStream | undefined
+  private items: ItemStream | undefined = undefined
   private readonly sender: ItemSender | undefined
   private isAccepted = false
   /** Of a source that is an array or the like, and so may never be read to its end. */
-  private moves: Moves | undefined
+  private moves: Moves | undefined = undefined
 
   constructor(
     private readonly call: StreamedCall,

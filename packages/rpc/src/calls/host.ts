@@ -15,7 +15,7 @@ export class CallCounts {
   endedCalls = 0
   failedCalls = 0
   /** Set only while somebody watches, since it makes each call read the clock. */
-  observer: CallObserver | undefined
+  observer: CallObserver | undefined = undefined
 
   end(failed: boolean): void {
     this.endedCalls++

@@ -2,6 +2,8 @@ import {
   type Frame,
   FrameFlag,
   FrameType,
+  keepOutOfLogs,
+  type MessageBlocks,
   performance,
   queueMicrotask,
   RpcError,
@@ -10,47 +12,61 @@ import {
 } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
+import type { MethodSpec } from '../contract/method-spec.js'
 import type { ArrivedCall, QueuePlace } from '../load/call-queue.js'
 import type { CallStart } from '../load/latency-model.js'
-import { claimMoves } from '../memory/move.js'
+import { claimMoves, type Moves } from '../memory/move.js'
 import { bindToContext, forkContext, runListener } from '../support/callbacks.js'
 import { isThenable } from '../support/promises.js'
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
 import type { Message } from '../wire/message.js'
 import type { Checked } from '../wire/payload-reader.js'
 import { CallPrefix } from './call-prefix.js'
-import { CallRecord } from './call-record.js'
-import { HandlerCallView } from './call-view.js'
+import { CallSignal } from './call-signal.js'
+import { type CallRecord, HandlerCallView } from './call-view.js'
 import { sendFailure, toPublicError, unexpectedFrame, unsendableOutput } from './failure.js'
 import { HandlerStreams } from './handler-streams.js'
 import type { CallHost } from './host.js'
 import { sendReplyMetadata } from './metadata.js'
 import type { ServedMethod } from './method-bindings.js'
-import type { Outcome } from './middleware.js'
+import type { ChainedCall, Outcome } from './middleware.js'
 import type { RunningCall, RunningCalls } from './running-calls.js'
 
 /**
  * A call of any kind on its handler's side, from top to bottom: frame, middleware, decoding, handler, reply. A one-way
  * message has id 0, and no answer.
  */
-export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall {
+export class IncomingCall implements CallRecord, ChainedCall, RunningCall, ArrivedCall {
   readonly id: number
-  readonly view = new HandlerCallView(this)
+  readonly spec: MethodSpec
+  readonly view: HandlerCallView = new HandlerCallView(this)
   deadline = Infinity
   watchIndex = -1
   isListed = false
-  arrivedAt: number | undefined
+  arrivedAt: number | undefined = undefined
   readonly host: CallHost
-  private readonly prefix: CallPrefix | undefined
-  private sentMetadata: Metadata | undefined
-  private streams: HandlerStreams | undefined
-  private input: Checked | Promise<Checked> | undefined
+  isOver = false
+  isAnswered = false
+  replyMetadata: Metadata | undefined = undefined
+  /** What came with a single input. */
+  blocks: MessageBlocks | undefined
+  /** What was moved in a single output. */
+  private moves: Moves | undefined = undefined
+  private metadata: Metadata | undefined = undefined
+  private output: unknown = undefined
+  /** Who hears of the core's end: the innermost middleware, or else this record. Set while the core runs. */
+  private outcome: Outcome | undefined = undefined
+  private ownSignal: CallSignal | undefined = undefined
+  private readonly prefix: CallPrefix | undefined = undefined
+  private sentMetadata: Metadata | undefined = undefined
+  private streams: HandlerStreams | undefined = undefined
+  private input: Checked | Promise<Checked> | undefined = undefined
   /** The output as it was when the handler returned, where middleware delays the reply. */
-  private captured: Encoded | undefined
-  private waitingReply: Message | undefined
-  private endListeners: (() => void)[] | undefined
-  private place: QueuePlace | undefined
-  private callStart: CallStart | undefined
+  private captured: Encoded | undefined = undefined
+  private waitingReply: Message | undefined = undefined
+  private endListeners: (() => void)[] | undefined = undefined
+  private place: QueuePlace | undefined = undefined
+  private callStart: CallStart | undefined = undefined
   private handlerIsPending = false
 
   /** Throws a protocol error, having counted nothing, if the options are malformed. */
@@ -63,10 +79,10 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
     private readonly credit: number,
     readonly heldBytes: number,
   ) {
-    super(method.spec)
     const { spec } = method
     const { callId, flags } = frame as Frame
     this.id = callId
+    this.spec = spec
     this.host = running.host
     if ((flags & FrameFlag.options) !== 0) {
       this.prefix = new CallPrefix(frame as Frame, this.host.terms.maxMetadataBytes)
@@ -81,6 +97,11 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
 
   get peer(): Peer {
     return this.host.peer
+  }
+
+  get signal(): CallSignal {
+    this.ownSignal ??= new CallSignal()
+    return this.ownSignal
   }
 
   get timeoutMs(): number {
@@ -112,9 +133,9 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
     this.end(refusal.error, true)
   }
 
-  override readMetadata(): Metadata {
-    this.metadata ??= this.prefix?.takeMetadata()
-    return super.readMetadata()
+  readMetadata(): Metadata {
+    this.metadata ??= this.prefix?.takeMetadata() ?? {}
+    return this.metadata
   }
 
   async readInput(): Promise<unknown> {
@@ -125,20 +146,26 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
   }
 
   /** Whoever has the value can change it, as when it takes out a field, so it is encoded again. */
-  override readOutput(): unknown {
+  readOutput(): unknown {
     this.captured = undefined
     return this.output
   }
 
-  override writeOutput(output: unknown): void {
+  writeOutput(output: unknown): void {
     this.moves = claimMoves(output)?.and(this.moves) ?? this.moves
-    super.writeOutput(output)
+    this.output = output
+    this.isAnswered = true
     this.captured = undefined
+  }
+
+  clearOutput(): void {
+    this.output = undefined
+    this.isAnswered = false
   }
 
   runCore(outcome: Outcome): void {
     if (this.isOver) {
-      outcome.fail(this.cancelledBy ?? this.hasEnded())
+      outcome.fail(this.ownSignal?.cancelledBy ?? this.hasEnded())
       return
     }
     this.outcome = outcome
@@ -243,7 +270,8 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
     const { frame, running } = this
     if (this.input === undefined) {
       this.frame = undefined
-      this.input = frame === undefined ? { error: this.cancelledBy ?? this.hasEnded() } : this.method.input.read(frame)
+      this.input =
+        frame === undefined ? { error: this.ownSignal?.cancelledBy ?? this.hasEnded() } : this.method.input.read(frame)
       if (this.input instanceof Promise) this.input = running.inTurn(this, this.input)
     }
     if (running.isValidating && !(this.input instanceof Promise)) this.input = running.inTurn(this, this.input)
@@ -287,7 +315,7 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
     this.handlerIsPending = false
     if (!this.isOver) return
     this.running.abandonedHandlers--
-    this.release(this.isFollowed)
+    this.release(this.ownSignal?.isFollowed === true)
   }
 
   private onHandlerFailed(thrown: unknown): void {
@@ -324,6 +352,13 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
     })
   }
 
+  /** Only the first end of the core counts: a result can cross a cancellation. */
+  private takeOutcome(): Outcome | undefined {
+    const { outcome } = this
+    this.outcome = undefined
+    return outcome
+  }
+
   private end(error: RpcError | undefined, isCancelled: boolean): void {
     if (this.isOver) return
     const { running } = this
@@ -338,7 +373,7 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
     if (isCancelled) {
       // `next` does not wait for the handler of a call that has been cancelled.
       this.takeOutcome()?.fail(error)
-      this.announceCancellation(error as RpcError)
+      this.signal.cancel(error as RpcError)
     }
     if (this.endListeners !== undefined) for (const listener of this.endListeners) listener()
   }
@@ -356,3 +391,4 @@ export class IncomingCall extends CallRecord implements RunningCall, ArrivedCall
     return new RpcError('FAILED_PRECONDITION', `The call ${this.spec.name} has ended.`)
   }
 }
+keepOutOfLogs(IncomingCall)

@@ -28,7 +28,7 @@ export interface CalledMethod {
 export class OwnBindings {
   private readonly ids = new Map<string, number>()
   private readonly methods = new WeakMap<MethodSpec, CalledMethod>()
-  private latest: CalledMethod | undefined
+  private latest: CalledMethod | undefined = undefined
   /** By method id: the handler's output, where it differs from ours. */
   private readonly described = new Map<number, Described | undefined>()
   private readonly quota = new DescriptionQuota()

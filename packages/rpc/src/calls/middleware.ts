@@ -47,11 +47,11 @@ const succeeded = Promise.resolve()
 class Step implements Outcome {
   /** Of what `next` starts. */
   private state: 'unstarted' | 'running' | 'succeeded' | 'failed' = 'unstarted'
-  private error: unknown
+  private error: unknown = undefined
   private hasReturned = false
-  private promise: Promise<unknown> | undefined
-  private resolve: ((value: undefined) => void) | undefined
-  private reject: ((error: unknown) => void) | undefined
+  private promise: Promise<unknown> | undefined = undefined
+  private resolve: ((value: undefined) => void) | undefined = undefined
+  private reject: ((error: unknown) => void) | undefined = undefined
 
   constructor(
     private readonly call: ChainedCall,

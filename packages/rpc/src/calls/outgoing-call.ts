@@ -1,8 +1,18 @@
-import { Cancellation, type Frame, FrameFlag, FrameType, msUntil, RpcError, shortLived } from '@rdma-rpc/core'
+import {
+  Cancellation,
+  type Frame,
+  FrameFlag,
+  FrameType,
+  keepOutOfLogs,
+  type MessageBlocks,
+  msUntil,
+  RpcError,
+  shortLived,
+} from '@rdma-rpc/core'
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { claimMoves } from '../memory/move.js'
+import { claimMoves, type Moves } from '../memory/move.js'
 import type { QueuedItem } from '../streams/send-window.js'
 import { bindToContext, runListener } from '../support/callbacks.js'
 import { fromCall } from '../support/nested-errors.js'
@@ -13,53 +23,68 @@ import type { Message } from '../wire/message.js'
 import type { Checked, PayloadReader } from '../wire/payload-reader.js'
 import { checkCallOptions } from './call-options.js'
 import { encodeCallPrefix } from './call-prefix.js'
-import { CallRecord } from './call-record.js'
-import { CallView } from './call-view.js'
+import { CallSignal } from './call-signal.js'
+import { type CallRecord, CallView } from './call-view.js'
 import type { Caller, OpenCall } from './caller.js'
 import { CallerStreams } from './caller-streams.js'
 import { connectionLost, decodeFailure, unexpectedFrame, unsendable } from './failure.js'
 import { copyMetadata, readMetadata } from './metadata.js'
-import type { Outcome } from './middleware.js'
+import type { ChainedCall, Outcome } from './middleware.js'
 import { mayPassWithTime, Retries } from './retries.js'
 import type { Router } from './router.js'
 
 /** A call of any kind on its caller's side, from top to bottom: options, middleware, attempts, answer. */
-export class OutgoingCall extends CallRecord implements OpenCall {
-  peer: Peer | undefined
-  private resolve: ((value: unknown) => void) | undefined
-  private reject: ((error: unknown) => void) | undefined
-  private ownView: CallView | undefined
-  private cancellation: Cancellation | undefined
-  private onMetadata: ((reply: Metadata) => void) | undefined
+export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
+  peer: Peer | undefined = undefined
+  isOver = false
+  isAnswered = false
+  replyMetadata: Metadata | undefined = undefined
+  /** What came with a single output. */
+  private blocks: MessageBlocks | undefined = undefined
+  /** What was moved in a single input. */
+  private moves: Moves | undefined = undefined
+  private metadata: Metadata | undefined = undefined
+  private output: unknown = undefined
+  /** Who hears of the core's end: the innermost middleware, or else this record. Set while the core runs. */
+  private outcome: Outcome | undefined = undefined
+  private ownSignal: CallSignal | undefined = undefined
+  private resolve: ((value: unknown) => void) | undefined = undefined
+  private reject: ((error: unknown) => void) | undefined = undefined
+  private ownView: CallView | undefined = undefined
+  private cancellation: Cancellation | undefined = undefined
+  private onMetadata: ((reply: Metadata) => void) | undefined = undefined
   private hasReplyMetadata = false
   /** By middleware, which may have put anything into it. */
   private metadataWasRead = false
   /** While the stub runs, the call has all of its time left, and sending it need not read the clock again. */
   private isStarting = true
-  private windowBytes: number | undefined
-  private streams: CallerStreams | undefined
-  private retries: Retries | undefined
+  private windowBytes: number | undefined = undefined
+  private streams: CallerStreams | undefined = undefined
+  private retries: Retries | undefined = undefined
   /** Undefined until the argument is encoded. `noBody` if it went straight into the link. */
-  private body: Encoded | undefined
+  private body: Encoded | undefined = undefined
 
   // Of the attempt under way.
   id = 0
-  private caller: Caller | undefined
-  private reader: PayloadReader | undefined
-  private waiting: Message | undefined
-  private queuedOneway: QueuedItem | undefined
+  private caller: Caller | undefined = undefined
+  private reader: PayloadReader | undefined = undefined
+  private waiting: Message | undefined = undefined
+  private queuedOneway: QueuedItem | undefined = undefined
 
   constructor(
     private readonly router: Router,
-    spec: MethodSpec,
+    readonly spec: MethodSpec,
     private argument: unknown,
-  ) {
-    super(spec)
-  }
+  ) {}
 
   get view(): CallView {
     this.ownView ??= new CallView(this)
     return this.ownView
+  }
+
+  get signal(): CallSignal {
+    this.ownSignal ??= new CallSignal()
+    return this.ownSignal
   }
 
   get deadline(): number {
@@ -89,17 +114,32 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     return returned
   }
 
-  override readMetadata(): Metadata {
+  readMetadata(): Metadata {
     this.metadataWasRead = true
-    return super.readMetadata()
+    this.metadata ??= {}
+    return this.metadata
   }
 
   async readInput(): Promise<unknown> {
     return this.spec.streamsInput ? undefined : this.argument
   }
 
+  readOutput(): unknown {
+    return this.output
+  }
+
+  writeOutput(output: unknown): void {
+    this.output = output
+    this.isAnswered = true
+  }
+
+  clearOutput(): void {
+    this.output = undefined
+    this.isAnswered = false
+  }
+
   runCore(outcome: Outcome): void {
-    if (this.isOver) outcome.fail(this.cancelledBy ?? this.cancelled())
+    if (this.isOver) outcome.fail(this.ownSignal?.cancelledBy ?? this.cancelled())
     else {
       this.outcome = outcome
       this.attempt()
@@ -126,11 +166,11 @@ export class OutgoingCall extends CallRecord implements OpenCall {
   }
 
   abort(error: RpcError): void {
-    if (this.isOver || this.cancelledBy !== undefined) return
+    if (this.isOver || this.ownSignal?.cancelledBy !== undefined) return
     // Middleware that is not waiting for `next` cannot pass the error on.
     const outcome = this.takeOutcome() ?? this
     this.cancelAttempt(error)
-    this.announceCancellation(error)
+    this.signal.cancel(error)
     outcome.fail(error)
   }
 
@@ -365,6 +405,13 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     this.streams?.detach(error)
   }
 
+  /** Only the first end of the core counts: a result can cross a cancellation. */
+  private takeOutcome(): Outcome | undefined {
+    const { outcome } = this
+    this.outcome = undefined
+    return outcome
+  }
+
   private end(failed: boolean): boolean {
     if (this.isOver) return false
     this.isOver = true
@@ -383,5 +430,6 @@ export class OutgoingCall extends CallRecord implements OpenCall {
     return new RpcError('CANCELLED', `The call ${this.spec.name} was cancelled.`)
   }
 }
+keepOutOfLogs(OutgoingCall)
 
 const noResult: Checked = { value: undefined, error: undefined }

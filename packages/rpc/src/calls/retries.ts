@@ -15,7 +15,7 @@ export function mayPassWithTime(error: unknown): boolean {
 /** Decides whether one call is tried again, and when. Each promise resolves once the next attempt is due. */
 export class Retries {
   private failures = 0
-  private stopWaiting: (() => void) | undefined
+  private stopWaiting: (() => void) | undefined = undefined
 
   constructor(
     private readonly router: Router,

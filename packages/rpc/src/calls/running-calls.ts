@@ -1,6 +1,5 @@
 import {
   type Expiring,
-  type Follower,
   type Frame,
   IdTable,
   performance,
@@ -11,6 +10,7 @@ import {
 import type { MethodSpec } from '../contract/method-spec.js'
 import { ReceiveWindow } from '../streams/receive-window.js'
 import type { Checked } from '../wire/payload-reader.js'
+import type { CallSignal } from './call-signal.js'
 import type { CallHost } from './host.js'
 import { Refusal } from './refusal.js'
 
@@ -19,11 +19,11 @@ export interface RunningCall extends Expiring {
   readonly id: number
   readonly spec: MethodSpec
   readonly heldBytes: number
+  readonly signal: CallSignal
   /** Whether it has outlasted the reading of its frame. One that does not enters no table, timer or budget. */
   isListed: boolean
   /** Set only while calls are observed. */
   arrivedAt: number | undefined
-  follow(follower: Follower): unknown
   onFrame(frame: Frame): void
   onConnectionLost(error: RpcError): void
   abort(error: RpcError): void
@@ -41,10 +41,10 @@ export class RunningCalls {
   /** It opens as the handlers of one-way messages finish. */
   readonly onewayWindow: ReceiveWindow
   /** The last call that waits for its own validation or an earlier call's. */
-  private lastTurn: Promise<unknown> | undefined
+  private lastTurn: Promise<unknown> | undefined = undefined
   /** 0 until a call of the batch asks for it. */
   private batchTime = 0
-  private shedding: Refusal | undefined
+  private shedding: Refusal | undefined = undefined
 
   constructor(readonly host: CallHost) {
     this.onewayWindow = new ReceiveWindow(host, 0)
@@ -80,7 +80,7 @@ export class RunningCalls {
    */
   inTurn(call: RunningCall, input: Checked | Promise<Checked>): Promise<Checked> {
     const ready = new Promise<Checked>((resolve) => {
-      call.follow({ onCancelled: (error) => resolve({ error: error as RpcError }) })
+      call.signal.follow({ onCancelled: (error) => resolve({ error: error as RpcError }) })
       Promise.resolve(input).then(resolve)
     })
     const turn = this.lastTurn === undefined ? ready : this.lastTurn.then(() => ready)

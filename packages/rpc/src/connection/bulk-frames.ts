@@ -14,10 +14,10 @@ export interface BulkHost extends SpanHost, Omit<StagingHost, 'settings'> {
 
 /** Hands the frames of spans and of staging to their parts, which a connection has only once it needs them. */
 export class BulkFrames {
-  private outgoingSpans: OutgoingSpans | undefined
-  private incomingSpans: IncomingSpans | undefined
-  private outgoingStaging: OutgoingStaging | undefined
-  private incomingStaging: IncomingStaging | undefined
+  private outgoingSpans: OutgoingSpans | undefined = undefined
+  private incomingSpans: IncomingSpans | undefined = undefined
+  private outgoingStaging: OutgoingStaging | undefined = undefined
+  private incomingStaging: IncomingStaging | undefined = undefined
 
   constructor(private readonly host: BulkHost) {}
 

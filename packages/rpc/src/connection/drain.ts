@@ -39,7 +39,7 @@ export class Drain {
   private hasDrained = false
   private deadline = Infinity
   private timer: NodeJS.Timeout | undefined
-  private immediate: NodeJS.Immediate | undefined
+  private immediate: NodeJS.Immediate | undefined = undefined
 
   constructor(private readonly host: DrainHost) {}
 

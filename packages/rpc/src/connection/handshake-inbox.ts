@@ -32,8 +32,8 @@ export class HandshakeInbox implements FrameHandler {
   private isTrusted = false
   private keptBytes = 0
   private readonly frames = new Queue<Frame>()
-  private wake: (() => void) | undefined
-  private interrupt: ((error: RpcError) => void) | undefined
+  private wake: (() => void) | undefined = undefined
+  private interrupt: ((error: RpcError) => void) | undefined = undefined
 
   constructor(private readonly host: HandshakeHost) {
     this.maxBytes = host.settings.maxMetadataBytes + helloOverheadBytes

@@ -25,7 +25,7 @@ export class Keepalive {
   private readonly tickMs: number
   private readonly pingAt: number
   private readonly dropAt: number
-  private timer: NodeJS.Timeout | undefined
+  private timer: NodeJS.Timeout | undefined = undefined
 
   constructor(private readonly settings: KeepaliveSettings) {
     const { intervalMs, timeoutMs } = settings

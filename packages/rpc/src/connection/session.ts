@@ -71,7 +71,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   readonly watchers = new Set<() => void>()
 
   terms: Terms = noTerms
-  auth: unknown
+  auth: unknown = undefined
   health: Health = healthy
   /** Whether the server is a worker of a cluster, so that others serve its address when it goes. */
   peerIsWorker = false
@@ -80,9 +80,9 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   /** Whether this end may open calls: after the handshake, and until either end begins to close. */
   takesCalls = false
   wasHeard = true
-  onPong: ((id: number) => void) | undefined
-  closedBy: RpcError | undefined
-  private drain: Drain | undefined
+  onPong: ((id: number) => void) | undefined = undefined
+  closedBy: RpcError | undefined = undefined
+  private drain: Drain | undefined = undefined
   private readonly bulk: BulkFrames = new BulkFrames(this)
   private resolveClosed!: (done: Promise<void>) => void
 

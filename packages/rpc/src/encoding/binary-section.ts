@@ -14,7 +14,7 @@ export class BinaryWriter {
   private readonly alignments: number[] = []
   private pieceBytes = 0
   private borrows = false
-  private spans: Span[] | undefined
+  private spans: Span[] | undefined = undefined
 
   /** The piece starts at a multiple of `alignment`, at most 8, within the message. Returns its length. */
   add(piece: Uint8Array, alignment: number): number {

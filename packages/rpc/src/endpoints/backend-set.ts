@@ -27,16 +27,16 @@ const recheckLimitMs = 2000
 export class BackendSet implements BackendOwner {
   readonly endpoint: Endpoint
   readonly dialler: Dialler
-  readonly reconnect: ReconnectSettings | undefined
+  readonly reconnect: ReconnectSettings | undefined = undefined
   readonly retries: number
   readonly timeoutMs: number
   /** The sessions that take calls. */
   ready: Session[] = []
   /** The latest session to open, which may have ended. */
-  latest: Session | undefined
+  latest: Session | undefined = undefined
   isClosed = false
   /** Called when a server is lost, or cannot be reached. */
-  onTrouble: (() => void) | undefined
+  onTrouble: (() => void) | undefined = undefined
   /** Whether servers may still be added. */
   mayGrow = false
   private readonly connectionsEach: number
@@ -44,7 +44,7 @@ export class BackendSet implements BackendOwner {
   private wanted: ReadonlyMap<string, Target> = new Map()
   private readonly waiters = new Set<() => void>()
   /** The server that last stopped serving, until `recheck` has acted on it. */
-  private loss: { readonly backend: Backend; readonly at: number } | undefined
+  private loss: { readonly backend: Backend; readonly at: number } | undefined = undefined
   private recheckEndsAt = 0
   /** The sessions whose frames wait until `connect` has resolved. Undefined from then on. */
   private held: Session[] | undefined = []

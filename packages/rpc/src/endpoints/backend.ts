@@ -28,9 +28,9 @@ const moveLimitMs = 1000
 /** Keeps a client connected to one address. */
 export class Backend {
   /** Set while it takes calls. */
-  session: Session | undefined
+  session: Session | undefined = undefined
   /** Why there is no session. Undefined during the first attempt. */
-  problem: RpcError | undefined
+  problem: RpcError | undefined = undefined
   /** Whether it has no session, and will try for none. */
   hasGivenUp = false
   /** The attempts that have failed since its last session, and whether a warning has told of them. */
@@ -47,7 +47,7 @@ export class Backend {
   private shortSessions = 0
   private readonly stopper = new AbortController()
   /** Set during the pause between two attempts. */
-  private timer: NodeJS.Timeout | undefined
+  private timer: NodeJS.Timeout | undefined = undefined
 
   constructor(
     readonly target: Target,

@@ -84,7 +84,7 @@ export class Monitor implements CallObserver {
 }
 
 class Watcher {
-  wake: (() => void) | undefined
+  wake: (() => void) | undefined = undefined
   private readonly tallies = new Map<string, Tally>()
   private startedAt = performance.now()
   private before: Stats

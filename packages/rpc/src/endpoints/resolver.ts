@@ -21,8 +21,8 @@ export class Resolver {
   problems: RpcError[] = []
   /** A name that stops resolving keeps its targets: an outage of DNS must not drop healthy servers. */
   private readonly known = new Map<Address, Target[]>()
-  private onTargets: ((targets: Target[]) => void) | undefined
-  private timer: NodeJS.Timeout | undefined
+  private onTargets: ((targets: Target[]) => void) | undefined = undefined
+  private timer: NodeJS.Timeout | undefined = undefined
   private resolvedAt = 0
 
   constructor(

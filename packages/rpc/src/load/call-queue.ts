@@ -16,8 +16,8 @@ export interface ArrivedCall {
 }
 
 export class QueuePlace {
-  previous: QueuePlace | undefined
-  next: QueuePlace | undefined
+  previous: QueuePlace | undefined = undefined
+  next: QueuePlace | undefined = undefined
 
   constructor(
     private queue: CallQueue | undefined,
@@ -35,14 +35,14 @@ export class QueuePlace {
 
 /** One connection's calls that wait for their turn, in the order of their arrival. */
 export class CallQueue {
-  first: QueuePlace | undefined
+  first: QueuePlace | undefined = undefined
   length = 0
   /** What running them all is expected to take. */
   workMs = 0
   heldBytes = 0
   /** Whether its dispatcher has it in the round. */
   isInRound = false
-  private last: QueuePlace | undefined
+  private last: QueuePlace | undefined = undefined
 
   add(call: ArrivedCall, now: number): QueuePlace {
     const place = new QueuePlace(this, call, now, call.method.cost.typicalMs)

@@ -23,7 +23,7 @@ export class MemoryBudget {
   readonly ceilingBytes: number
   readonly lastBytes: number
   readonly holders = new Set<AccountHolder>()
-  private timer: NodeJS.Timeout | undefined
+  private timer: NodeJS.Timeout | undefined = undefined
 
   constructor(
     readonly maxBytes: number,

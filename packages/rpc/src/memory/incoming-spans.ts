@@ -144,9 +144,9 @@ interface OfferedSpan {
 
 /** One offer on its way into blocks. Whatever happens, each of its grants is acknowledged once. */
 class Fetch {
-  fetched: Block[] | undefined
+  fetched: Block[] | undefined = undefined
   isAbandoned = false
-  private request: IntakeRequest | undefined
+  private request: IntakeRequest | undefined = undefined
 
   constructor(
     private readonly host: SpanHost,

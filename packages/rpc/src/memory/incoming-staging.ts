@@ -16,8 +16,8 @@ export interface StagingHost extends MemoryHost {
 export class IncomingStaging {
   /** From the request for an area until it is gone again. */
   private isLending = false
-  private area: StagingArea | undefined
-  private grant: OpenGrant | undefined
+  private area: StagingArea | undefined = undefined
+  private grant: OpenGrant | undefined = undefined
 
   constructor(private readonly host: StagingHost) {}
 

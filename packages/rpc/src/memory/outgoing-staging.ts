@@ -14,7 +14,7 @@ const piecesInFlight = 3
  */
 export class OutgoingStaging implements Stager {
   private target: Granted | undefined
-  private area: StagingArea | undefined
+  private area: StagingArea | undefined = undefined
   private isOpening = false
   private hasFailed = false
   private ranges = new RangeAllocator(areaBytes)

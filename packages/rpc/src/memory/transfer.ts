@@ -53,7 +53,7 @@ function listOf(given: unknown): readonly unknown[] {
 class Transfer implements ChunkSource {
   private readonly holds: Hold[] = []
   private readonly scheduler: ChunkScheduler
-  private cancellation: Cancellation | undefined
+  private cancellation: Cancellation | undefined = undefined
   private hasFailed = false
   private chunksUnderWay = 0
   private unstartedBytes = 0

@@ -15,7 +15,7 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
   /** Set by `open`, before user code gets the channel. */
   private sender!: ItemSender
   private sendEnd!: () => void
-  private ended: Promise<void> | undefined
+  private ended: Promise<void> | undefined = undefined
 
   open(sender: ItemSender, sendEnd: () => void): void {
     this.sender = sender

@@ -22,8 +22,8 @@ export class ItemStream extends PullStream<unknown> {
   private readonly items = new Queue<unknown>()
   private readonly costs = new Queue<number>()
   /** By the buffered item that has them. */
-  private blocks: Map<unknown, MessageBlocks> | undefined
-  private takenBlocks: MessageBlocks | undefined
+  private blocks: Map<unknown, MessageBlocks> | undefined = undefined
+  private takenBlocks: MessageBlocks | undefined = undefined
   private bufferedBytes = 0
   /** Of the connection's `maxBufferedBytes`: the window, or what is buffered where a large item has passed it. */
   private chargedBytes = 0

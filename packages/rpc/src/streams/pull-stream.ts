@@ -11,12 +11,12 @@ type Failure =
 /** The consumer's view of a buffer of items. Those that arrived before an error are delivered before it. */
 export abstract class PullStream<T> implements Stream<T> {
   /** Set once nothing more will be added. */
-  protected ending: Failure | 'complete' | undefined
+  protected ending: Failure | 'complete' | undefined = undefined
   /** Validation happens as items are consumed, so that the work of a stream stays within its window. */
-  protected check: ((item: unknown) => Checked | Promise<Checked>) | undefined
-  private wake: (() => void) | undefined
+  protected check: ((item: unknown) => Checked | Promise<Checked>) | undefined = undefined
+  private wake: (() => void) | undefined = undefined
   /** The last read that is under way, which a further one has to follow. */
-  private reading: Promise<unknown> | undefined
+  private reading: Promise<unknown> | undefined = undefined
 
   protected abstract get buffered(): number
   protected abstract take(): unknown

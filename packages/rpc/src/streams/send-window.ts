@@ -9,11 +9,11 @@ export const itemOverheadBytes = 32
 /** An item that is not in the link yet: it waits for credit, and then perhaps in the outbox. */
 export class QueuedItem {
   /** Called once, when the item has left or with the reason why it never will. Not after `withdraw`. */
-  listener: ((error: RpcError | undefined) => void) | undefined
+  listener: ((error: RpcError | undefined) => void) | undefined = undefined
   /** Set once it waits in the outbox. */
-  message: Message | undefined
+  message: Message | undefined = undefined
   /** Hands it to the outbox. Undefined from then on, and once it is withdrawn. */
-  write: (() => Message | undefined) | undefined
+  write: (() => Message | undefined) | undefined = undefined
   /** What the outbox counts for it while it waits for credit. */
   parkedBytes = 0
 }
@@ -24,17 +24,17 @@ export class QueuedItem {
  */
 export class SendWindow {
   /** Called whenever `isReady` or `isIdle` may have turned true, and when the window closes. */
-  onChange: (() => void) | undefined
+  onChange: (() => void) | undefined = undefined
   /** Called once, before the first item. */
-  beforeFirstItem: (() => void) | undefined
-  closedBy: RpcError | undefined
+  beforeFirstItem: (() => void) | undefined = undefined
+  closedBy: RpcError | undefined = undefined
   /** Whether the window closed on items that had not left. */
   hasLostItems = false
   /** The cost of what has been written since the event loop is last known to have turned. */
   burstBytes = 0
   private credit: number
   private readonly parked = new Queue<QueuedItem>()
-  private inOutbox: QueuedItem | undefined
+  private inOutbox: QueuedItem | undefined = undefined
   /** Set while a value is encoded, which can run a getter that sends on this very stream. */
   private busy = false
 

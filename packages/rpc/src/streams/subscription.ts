@@ -39,7 +39,8 @@ export class Subscription<T> extends PullStream<T> {
   dropped = 0
   private readonly entries = new Queue<Entry<T>>()
   private readonly entriesByKey = new Map<unknown, Entry<T>>()
-  private feeding: { readonly sender: ItemSender; resolve(): void; reject(error: unknown): void } | undefined
+  private feeding: { readonly sender: ItemSender; resolve(): void; reject(error: unknown): void } | undefined =
+    undefined
 
   constructor(
     private readonly owner: SubscriptionOwner<T>,

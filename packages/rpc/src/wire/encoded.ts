@@ -31,15 +31,15 @@ export const noParts: readonly Uint8Array[] = []
 export class Encoded implements MessageSink {
   byteLength = 0
   /** The outbox of the only connection on which it can travel, if it refers to a region. */
-  home: object | undefined
+  home: object | undefined = undefined
   /** They travel beside the body. */
-  spans: readonly Span[] | undefined
+  spans: readonly Span[] | undefined = undefined
   /** A body that was written in one piece lies here, from `start` on. Any other is in `pieces`. */
   memory = noMemory
   private start = 0
   /** True if it may hold tables, and then the same body without them once a peer has needed that. */
-  plainForm: Encoded | true | undefined
-  private pieces: readonly Uint8Array[] | undefined
+  plainForm: Encoded | true | undefined = undefined
+  private pieces: readonly Uint8Array[] | undefined = undefined
 
   constructor(readonly maxDepth = 0) {}
 

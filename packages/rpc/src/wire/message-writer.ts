@@ -20,7 +20,7 @@ export class MessageWriter {
   readonly maxBodyBytes: number
   /** Whether the peer takes what `sendFragment` sends. */
   usesLongFragments = false
-  stager: Stager | undefined
+  stager: Stager | undefined = undefined
 
   constructor(private readonly link: FrameBatchSender) {
     this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes

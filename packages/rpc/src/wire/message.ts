@@ -28,9 +28,9 @@ export interface StagedPiece {
 /** A message that waits for its turn, or is partly sent. */
 export class Message {
   /** Called once: when the last byte is in the link, or with the reason why it never will be. Not after `drop`. */
-  onSettled: ((error: RpcError | undefined) => void) | undefined
+  onSettled: ((error: RpcError | undefined) => void) | undefined = undefined
   /** Called once, when it is sent or given up, before `onSettled`. */
-  onRetired: (() => void) | undefined
+  onRetired: (() => void) | undefined = undefined
   /** Set while its spans are on their way. Whoever clears it, or drops the message meanwhile, resumes the outbox. */
   isHeldBack = false
   state: 'waiting' | 'sent' | 'dropped' = 'waiting'
@@ -39,7 +39,7 @@ export class Message {
   /** Those that have not been read from the body yet. */
   remainingBytes: number
   /** Read from the body, but not announced yet. */
-  staged: Queue<StagedPiece> | undefined
+  staged: Queue<StagedPiece> | undefined = undefined
   readonly byteLength: number
   /** What it costs in a stream's window. */
   readonly creditBytes: number

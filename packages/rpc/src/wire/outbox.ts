@@ -61,7 +61,7 @@ export class Outbox implements MessageSink {
   /** Where the encoding put the body: in the link from `start` to `end`, or else `outside`. */
   private start = 0
   private end = 0
-  private outside: Encoded | undefined
+  private outside: Encoded | undefined = undefined
   /** The room that the value being encoded must leave before it. */
   private prefixBytes = 0
 

@@ -9,7 +9,7 @@ const earnestShare = 1 / 256
 export class Reassembly {
   /** Set once the budget had no room. The rest of the message is skipped. */
   isRefused = false
-  private spare: ByteView | undefined
+  private spare: ByteView | undefined = undefined
   private receivedBytes = 0
   private countedBytes = 0
   /** What has arrived, until the body is allocated. */

@@ -32,7 +32,7 @@ export class BatchFlow implements SenderOwner, Sweepable {
   hasHeardPeer = false
   hasPeerLeft = false
   /** How the peer broke the protocol. Batches before that can still be delivered. */
-  violation: string | undefined
+  violation: string | undefined = undefined
 
   private state: 'new' | 'open' | 'leaving' | 'left' | 'stopped' = 'new'
   /** The most credits that the peer can give. */

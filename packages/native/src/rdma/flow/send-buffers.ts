@@ -10,7 +10,7 @@ import { batchHeaderBytes } from './batch-format.js'
  */
 export class SendBuffers {
   /** Where batches are written. */
-  current: MessageBuffer | undefined
+  current: MessageBuffer | undefined = undefined
   /** The offset in its memory from which it is unused. */
   next = 0
   held = 0

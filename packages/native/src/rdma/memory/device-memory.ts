@@ -41,8 +41,8 @@ export class DeviceMemory implements RemoteMemory {
   /** Those in use, which the end of the link releases. */
   private readonly ranges = new Set<Registered>()
   /** Eight bytes for each work slot, from the first atomic on. */
-  private reservingResults: Promise<void> | undefined
-  private results: MessageBuffer | undefined
+  private reservingResults: Promise<void> | undefined = undefined
+  private results: MessageBuffer | undefined = undefined
 
   /** `endConnection` takes effect before it returns. */
   constructor(

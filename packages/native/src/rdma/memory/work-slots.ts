@@ -13,7 +13,7 @@ export class WorkSlots {
   private readonly waiting = new Queue<Waiter<number>>()
   private readonly posted: (Waiter<void> | undefined)[]
   private readonly refusals = new Map<number, RpcError>()
-  private ending: RpcError | undefined
+  private ending: RpcError | undefined = undefined
 
   constructor(count: number) {
     this.free = Array.from({ length: count }, (_, slot) => slot)

@@ -13,7 +13,7 @@ export interface PinnedMemory {
 /** The buffers of one registration. */
 class Segment {
   /** While it is retired, its buffers gather here and are not handed out. */
-  parked: MessageBuffer[] | undefined
+  parked: MessageBuffer[] | undefined = undefined
   idleSweeps = 0
 
   constructor(
@@ -59,7 +59,7 @@ export class BufferPool implements Sweepable {
   private reserved = 0
   /** Last in, first out, so that a buffer is reused while it is in the cache. */
   private free: MessageBuffer[] = []
-  private growing: Promise<void> | undefined
+  private growing: Promise<void> | undefined = undefined
   private isClosed = false
 
   constructor(

@@ -25,7 +25,7 @@ export class CompletionDispatcher {
   readonly targets = new Map<number, CompletionTarget>()
   private readonly records = new Uint32Array(mostRecords * recordWords)
   private readonly due = new Queue<CompletionTarget>()
-  private failure: string | undefined
+  private failure: string | undefined = undefined
 
   /** After `onFailure` the queue is of no more use. */
   constructor(

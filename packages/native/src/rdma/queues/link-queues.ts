@@ -39,7 +39,7 @@ export class LinkQueues implements GroupMember {
   private readonly group: QueueGroup
   /** Beside the allowances' loans. */
   private readonly reservations: [pool: BufferPool, count: number][] = []
-  private stopListening: (() => void) | undefined
+  private stopListening: (() => void) | undefined = undefined
   private isFreed = false
 
   /** Call `free` in the end, also after a failure of a later step. */

@@ -22,7 +22,8 @@ const mostLostReceives = 64
  */
 export class QueueGroup {
   readonly completions: CompletionDispatcher
-  readonly shared: { readonly handle: SharedReceiveQueueHandle; readonly receives: ReceiveQueue } | undefined
+  readonly shared: { readonly handle: SharedReceiveQueueHandle; readonly receives: ReceiveQueue } | undefined =
+    undefined
   private readonly members = new Set<GroupMember>()
   private readonly stopListening: () => void
   /** Of the completion queue, beside those for the shared receives. */

@@ -23,7 +23,7 @@ export class ReceiveQueue {
   /** As the last audit found. */
   lost = 0
   private suspects = 0
-  private audit: Audit | undefined
+  private audit: Audit | undefined = undefined
   private posted = 0
   private sequence = 0
   /** By the ids of their requests. */

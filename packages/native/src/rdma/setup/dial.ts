@@ -50,9 +50,9 @@ export async function dialRdma(to: HostPort, options: DialOptions): Promise<Link
 /** Resolves the name, the address and the route, and connects: each step begins on the event that ends the last. */
 class Dial {
   readonly outcome: Promise<Link>
-  private settle: { resolve(link: Link): void; reject(reason: unknown): void } | undefined
-  private id: CmId | undefined
-  private link: RdmaLink | undefined
+  private settle: { resolve(link: Link): void; reject(reason: unknown): void } | undefined = undefined
+  private id: CmId | undefined = undefined
+  private link: RdmaLink | undefined = undefined
 
   constructor(
     private readonly to: HostPort,

@@ -47,7 +47,7 @@ class RdmaListener implements LinkListener {
   readonly address: string
   private readonly at: HostPort
   private id: CmId
-  private relistenTimer: NodeJS.Timeout | undefined
+  private relistenTimer: NodeJS.Timeout | undefined = undefined
   /** Gives up each request that is admitted but not yet handed over. */
   private readonly setups = new Set<() => void>()
 

@@ -29,7 +29,7 @@ export class OpenDevice {
   private readonly queueListeners = new Map<number, FailureListener>()
   private readonly lossListeners = new Set<FailureListener>()
   private readonly messageBytesByPort = new Map<number, number>()
-  private domain: DomainHandle | undefined
+  private domain: DomainHandle | undefined = undefined
   /** mlx5 allocates windows even where its firmware forbids what a bind does, so only a bind can tell. */
   hasFailedToBind = false
 

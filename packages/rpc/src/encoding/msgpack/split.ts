@@ -52,7 +52,7 @@ export function split(value: unknown, sink: MessageSink, options: SplitOptions =
 
 class Walk {
   /** Of the value that was visited last. */
-  patch: Patch | undefined
+  patch: Patch | undefined = undefined
   hasTables = false
   readonly binaries = new BinaryWriter()
   // The containers that are open, and the step taken in each.

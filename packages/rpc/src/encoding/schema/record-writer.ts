@@ -27,7 +27,7 @@ export class RecordWriter {
   capacity = initialBytes
   private memory = new ByteView(Buffer.allocUnsafeSlow(initialBytes))
   view = this.memory.view
-  sideValues: unknown[] | undefined
+  sideValues: unknown[] | undefined = undefined
 
   static take(): RecordWriter {
     const writer = spare ?? new RecordWriter()

@@ -16,7 +16,7 @@ import { dialLink, listenLink } from '../links.js'
 export class Roster {
   private readonly links = new Set<Link>()
   private readonly workers = new Map<Link, Address>()
-  private listener: LinkListener | undefined
+  private listener: LinkListener | undefined = undefined
   private isClosed = false
   private turn = 0
 

@@ -45,10 +45,10 @@ class SharedListener implements LinkListener {
   private readonly options: ListenOptions
   private readonly stopper = new AbortController()
   /** The holder has the first two, and any other worker the third. */
-  private shared: LinkListener | undefined
-  private roster: Roster | undefined
-  private membership: Membership | undefined
-  private rejoining: Promise<void> | undefined
+  private shared: LinkListener | undefined = undefined
+  private roster: Roster | undefined = undefined
+  private membership: Membership | undefined = undefined
+  private rejoining: Promise<void> | undefined = undefined
 
   constructor(
     private at: Address,
