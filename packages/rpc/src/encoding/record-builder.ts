@@ -24,9 +24,9 @@ export class RecordBuilder {
   }
 }
 
-export function recordOf(keys: readonly string[], values: readonly unknown[]): object {
+export function recordOf(keys: readonly string[], values: readonly unknown[], count = keys.length): Record<string, unknown> {
   const builder = new RecordBuilder()
-  for (let index = 0; index < keys.length; index++) builder.set(keys[index] as string, values[index])
+  for (let index = 0; index < count; index++) builder.set(keys[index] as string, values[index])
   return builder.record
 }
 

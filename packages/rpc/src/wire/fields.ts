@@ -11,7 +11,8 @@ import {
 import { type MessageSource, valueEncoding } from '../encoding/index.js'
 import { sideTableMark } from '../encoding/msgpack/format.js'
 import { capture, Encoded } from './encoded.js'
-import { isMap, MapCursor, MapKey } from './map-cursor.js'
+import { MapKey } from '../encoding/msgpack/map-key.js'
+import { isMap, MapCursor } from './map-cursor.js'
 
 /** The most that the protocol's own part of a message may take. */
 export const maxFieldsBytes = 1024 * 1024

@@ -1,38 +1,9 @@
 import type { ByteView } from '@rdma-rpc/core'
+import type { MapKey } from '../encoding/msgpack/map-key.js'
 
 export function isMap({ bytes }: ByteView, start: number, end: number): boolean {
   const token = start < end ? (bytes[start] as number) : 0
   return (token & 0xf0) === 0x80 || token === 0xde || token === 0xdf
-}
-
-/** An ASCII name of up to 31 characters, which is compared and written a word at a time. */
-export class MapKey {
-  readonly length: number
-  private readonly words: number[] = []
-
-  constructor(name: string) {
-    this.length = name.length
-    for (let index = 0; index < name.length; index++) {
-      this.words[index >> 2] = (this.words[index >> 2] ?? 0) | (name.charCodeAt(index) << (8 * (index & 3)))
-    }
-  }
-
-  liesAt(view: DataView, at: number): boolean {
-    const { words, length } = this
-    let done = 0
-    for (; done + 4 <= length; done += 4) if (view.getInt32(at + done, true) !== words[done >> 2]) return false
-    let rest = 0
-    for (let index = length - 1; index >= done; index--) rest = (rest << 8) | view.getUint8(at + index)
-    return done === length || rest === words[done >> 2]
-  }
-
-  /** Returns where it ends. It overwrites up to three bytes after that. */
-  write(view: DataView, at: number): number {
-    const { words, length } = this
-    view.setUint8(at, 0xa0 | length)
-    for (let index = 0; index < words.length; index++) view.setInt32(at + 1 + 4 * index, words[index] as number, true)
-    return at + 1 + length
-  }
 }
 
 /**
@@ -78,7 +49,7 @@ export class MapCursor {
   }
 
   keyIs(key: MapKey): boolean {
-    return this.valueStart - this.keyStart === key.length && key.liesAt(this.memory.view, this.keyStart)
+    return this.valueStart - this.keyStart === key.name.length && key.isTextAt(this.memory.view, this.keyStart)
   }
 
   private tokenAt(at: number): number {

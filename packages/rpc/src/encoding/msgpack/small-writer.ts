@@ -16,6 +16,7 @@ import {
   sideTableMark,
   viewKinds,
 } from './format.js'
+import { KnownKeys } from './map-key.js'
 import { estimateCells, minRows } from './table.js'
 
 /** From here on rows are quicker as a table, even if they would fit. */
@@ -40,6 +41,7 @@ let currentSink: MessageSink | undefined
 let patch: Patch | undefined
 let binaries: BinaryWriter | undefined
 
+const knownKeys = new KnownKeys(isReservedKey)
 const isOwn = Object.prototype.hasOwnProperty
 
 /** Sends a small value in one pass, as the very bytes that the general path writes. Returns false for anything else. */
@@ -204,8 +206,9 @@ function writeObject(object: Record<string, unknown>, start: number, depthLeft: 
   // In this form V8 reads keys and values straight from the object's shape, and drops the check for inherited keys.
   for (const key in object) {
     if (!isOwn.call(object, key)) continue
-    if (at > smallMessageBytes || isReservedKey(key)) return declined
-    at = writeString(key, at)
+    if (at > smallMessageBytes) return declined
+    const known = knownKeys.get(key)
+    at = known !== undefined ? known.write(view, at) : isReservedKey(key) ? declined : writeString(key, at)
     if (at === declined) return declined
     at = writeValue(object[key], at, depthLeft)
     if (at === declined) return declined

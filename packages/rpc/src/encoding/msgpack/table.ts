@@ -4,6 +4,7 @@ import { malformed } from '../faults.js'
 import { Program } from '../program.js'
 import { isOrdinaryKey, recordOf, startsWithDigit } from '../record-builder.js'
 import { isPlainText } from './format.js'
+import { ShapeCache } from './shape-cache.js'
 
 export const minRows = 4
 /** With one column, tables in tables could make many objects of each byte. */
@@ -56,18 +57,8 @@ export function columnsOf(items: readonly unknown[]): Columns | undefined {
 
 type RowMaker = (columns: readonly unknown[][], length: number) => object[]
 
-interface Shape {
-  readonly keys: readonly string[]
-  /** Counts down. A peer's keys earn generated code with the cells that pay for compiling it. */
-  cellsLeft: number
-  makeRows: RowMaker | undefined
-}
-
-export const cellsToEarnCode = 4096
-const maxShapes = 128
 const maxShapeKeyLength = 64
-const shapes: Shape[] = []
-let oldestShape = 0
+const shapes = new ShapeCache<{ readonly keys: readonly string[]; readonly makeRows: RowMaker }>()
 
 /** The reverse of `columnsOf`, for a table from a peer. `count` is told the number of rows before they are made. */
 export function rowsOf(table: unknown, count: (rows: number) => void): object[] {
@@ -78,12 +69,8 @@ export function rowsOf(table: unknown, count: (rows: number) => void): object[] 
   if (keys.length < minColumns || keys.length > maxColumns || keys.some(startsWithDigit)) throw badTable()
   if (!columns.every((column) => Array.isArray(column) && column.length === length)) throw badTable()
   count(length)
-  const shape = shapeOf(keys)
-  if (shape !== undefined && shape.cellsLeft > 0) {
-    shape.cellsLeft -= keys.length * length
-    if (shape.cellsLeft <= 0) shape.makeRows = generateRowMaker(keys)
-  }
-  if (shape?.makeRows !== undefined) return shape.makeRows(columns, length)
+  const makeRows = rowMakerFor(keys, length)
+  if (makeRows !== undefined) return makeRows(columns, length)
   return Array.from({ length }, (_, index) =>
     recordOf(
       keys,
@@ -92,20 +79,15 @@ export function rowsOf(table: unknown, count: (rows: number) => void): object[] 
   )
 }
 
-function shapeOf(keys: readonly string[]): Shape | undefined {
-  for (const shape of shapes) {
-    if (
-      shape.keys[0] === keys[0] &&
-      shape.keys.length === keys.length &&
-      keys.every((key, at) => key === shape.keys[at])
-    )
-      return shape
-  }
-  if (keys.some((key) => key.length > maxShapeKeyLength)) return undefined
-  const shape = { keys, cellsLeft: cellsToEarnCode, makeRows: undefined }
-  shapes[oldestShape] = shape
-  oldestShape = (oldestShape + 1) % maxShapes
-  return shape
+function rowMakerFor(keys: readonly string[], rows: number): RowMaker | undefined {
+  let hash = 0
+  for (const key of keys) hash = Math.imul(hash, 31) ^ (key.length << 8) ^ key.charCodeAt(0)
+  const known = shapes.get(hash)
+  if (known?.keys.length === keys.length && keys.every((key, at) => key === known.keys[at])) return known.makeRows
+  if (keys.some((key) => key.length > maxShapeKeyLength) || !shapes.pay(hash, keys.length * rows)) return undefined
+  const makeRows = generateRowMaker(keys)
+  shapes.set(hash, makeRows && { keys, makeRows })
+  return makeRows
 }
 
 function generateRowMaker(keys: readonly string[]): RowMaker | undefined {
