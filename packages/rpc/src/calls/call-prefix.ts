@@ -2,10 +2,10 @@
 // written and read in one pass each, without an object in between.
 import { ByteView, type Frame } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
+import { KnownKeys, MapKey } from '../encoding/msgpack/map-key.js'
 import { writeAscii } from '../encoding/text.js'
 import { Encoded } from '../wire/encoded.js'
 import { asPrefix, commitPrefix, decodeField, encodeFields, Fields, integerAt, wrongField } from '../wire/fields.js'
-import { MapKey } from '../encoding/msgpack/map-key.js'
 import { isMap } from '../wire/map-cursor.js'
 import { maxWindowBytes } from '../wire/terms.js'
 import { checkMetadataSize, isMetadata } from './metadata.js'
@@ -16,6 +16,7 @@ const declined = -1
 const timeoutKey = new MapKey('timeoutMs')
 const metadataKey = new MapKey('metadata')
 const windowKey = new MapKey('streamWindowBytes')
+const knownKeys = new KnownKeys(() => false)
 const isOwn = Object.prototype.hasOwnProperty
 
 /** `timeoutMs` is the time that is left, so the two clocks need not agree. `metadata` must be a checked copy. */
@@ -41,13 +42,14 @@ function writeDirectly(timeoutMs: number | undefined, metadata: Metadata | undef
   const start = prefix.reserve(maxDirectBytes + 8)
   const { view, bytes } = prefix.memory
   let at = start + 5
-  bytes[start + 4] = 0x80 + Number(timeoutMs !== undefined) + Number(metadata !== undefined)
+  bytes[start + 4] = 0x80 + (timeoutMs === undefined ? 0 : 1) + (metadata === undefined ? 0 : 1)
   if (timeoutMs !== undefined) at = writeUnsigned(view, timeoutKey.write(view, at), timeoutMs)
-  if (metadata !== undefined) at = writeTextMap(bytes, metadataKey.write(view, at), start + maxDirectBytes, metadata)
+  if (metadata !== undefined)
+    at = writeTextMap(prefix.memory, metadataKey.write(view, at), start + maxDirectBytes, metadata)
   return at === declined ? undefined : commitPrefix(prefix, start, at)
 }
 
-function writeTextMap(bytes: Buffer, start: number, limit: number, metadata: Metadata): number {
+function writeTextMap({ bytes, view }: ByteView, start: number, limit: number, metadata: Metadata): number {
   let at = start + 1
   let count = 0
   for (const key in metadata) {
@@ -55,7 +57,7 @@ function writeTextMap(bytes: Buffer, start: number, limit: number, metadata: Met
     const value = metadata[key]
     if (typeof value !== 'string' || key === '__proto__' || ++count > 15) return declined
     if (at + 3 * (key.length + value.length) + 4 > limit) return declined
-    at = writeText(bytes, at, key)
+    at = knownKeys.get(key)?.write(view, at) ?? writeText(bytes, at, key)
     if (at !== declined) at = writeText(bytes, at, value)
     if (at === declined) return declined
   }

@@ -56,7 +56,7 @@ export class Callee {
     const { dispatcher } = this.host.endpoint
     const { callId, length } = frame
     const method = this.methods.get(frame.methodId)
-    if (method instanceof Refusal) {
+    if (!('spec' in method)) {
       this.refuse(frame, method)
       return
     }

@@ -20,7 +20,7 @@ import { bindToContext, forkContext, runListener } from '../support/callbacks.js
 import { isThenable } from '../support/promises.js'
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
 import type { Message } from '../wire/message.js'
-import type { Checked } from '../wire/payload-reader.js'
+import { type Checked, isPending } from '../wire/payload-reader.js'
 import { CallPrefix } from './call-prefix.js'
 import { CallSignal } from './call-signal.js'
 import { type CallRecord, HandlerCallView } from './call-view.js'
@@ -116,8 +116,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   start(): void {
     const { middleware } = this.host.endpoint
     forkContext().runInAsyncScope(middleware.run, middleware, this)
-    const hasHandlerFinished =
-      this.input !== undefined && this.outcome === undefined && !(this.input instanceof Promise)
+    const hasHandlerFinished = this.input !== undefined && this.outcome === undefined && !isPending(this.input)
     // How long a stream lasts is up to its peer, and says nothing about load.
     if (!this.isOver && !hasHandlerFinished && this.streams === undefined) {
       const isTimed = this.deadline !== Infinity
@@ -170,7 +169,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     }
     this.outcome = outcome
     const input = this.decodeOnce()
-    if (input instanceof Promise) input.then((checked) => this.runHandler(checked))
+    if (isPending(input)) input.then((checked) => this.runHandler(checked))
     else this.runHandler(input)
   }
 
@@ -272,9 +271,9 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
       this.frame = undefined
       this.input =
         frame === undefined ? { error: this.ownSignal?.cancelledBy ?? this.hasEnded() } : this.method.input.read(frame)
-      if (this.input instanceof Promise) this.input = running.inTurn(this, this.input)
+      if (isPending(this.input)) this.input = running.inTurn(this, this.input)
     }
-    if (running.isValidating && !(this.input instanceof Promise)) this.input = running.inTurn(this, this.input)
+    if (running.isValidating && !isPending(this.input)) this.input = running.inTurn(this, this.input)
     return this.input
   }
 

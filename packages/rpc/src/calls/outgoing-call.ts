@@ -20,7 +20,7 @@ import { keepResolvers, rejectNextTurn, resolvers } from '../support/promises.js
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
 import { Fields } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
-import type { Checked, PayloadReader } from '../wire/payload-reader.js'
+import { type Checked, isPending, type PayloadReader } from '../wire/payload-reader.js'
 import { checkCallOptions } from './call-options.js'
 import { encodeCallPrefix } from './call-prefix.js'
 import { CallSignal } from './call-signal.js'
@@ -332,7 +332,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.endAttempt(undefined)
     if (!this.spec.streamsOutput) this.blocks = frame.blocks?.claim()
     const result = this.spec.streamsOutput ? noResult : (this.reader as PayloadReader).read(frame)
-    if (result instanceof Promise) result.then((checked) => this.onAnswer(checked))
+    if (isPending(result)) result.then((checked) => this.onAnswer(checked))
     else this.onAnswer(result)
   }
 

@@ -63,16 +63,14 @@ export function copyRange(from: ByteView, start: number, length: number, to: Byt
   }
   const source = from.view
   const target = to.view
-  if (length < 8) {
+  if (length < 4) {
     for (let done = 0; done < length; done++) target.setUint8(at + done, source.getUint8(start + done))
     return
   }
-  // The last step overlaps the one before it, which costs less than a loop over the rest.
-  for (let next = 0; next < length; next += 8) {
-    const done = Math.min(next, length - 8)
-    target.setInt32(at + done, source.getInt32(start + done, true), true)
-    target.setInt32(at + done + 4, source.getInt32(start + done + 4, true), true)
-  }
+  const last = length - 4
+  for (let done = 0; done < last; done += 4) target.setInt32(at + done, source.getInt32(start + done, true), true)
+  // The last word overlaps the one before it, which costs less than a loop over the rest.
+  target.setInt32(at + last, source.getInt32(start + last, true), true)
 }
 
 export function totalBytes(parts: readonly { readonly byteLength: number }[]): number {

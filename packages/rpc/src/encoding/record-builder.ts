@@ -24,7 +24,11 @@ export class RecordBuilder {
   }
 }
 
-export function recordOf(keys: readonly string[], values: readonly unknown[], count = keys.length): Record<string, unknown> {
+export function recordOf(
+  keys: readonly string[],
+  values: readonly unknown[],
+  count = keys.length,
+): Record<string, unknown> {
   const builder = new RecordBuilder()
   for (let index = 0; index < count; index++) builder.set(keys[index] as string, values[index])
   return builder.record

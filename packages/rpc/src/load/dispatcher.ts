@@ -41,7 +41,7 @@ export class Dispatcher {
   /** `clock` tells when the call arrived, and is asked only if that matters. */
   dispatch(call: ArrivedCall, queue: CallQueue, clock: { readonly arrivalTime: number }): void {
     // Waiting splits a batch's replies, and without a deadline or another connection it helps nobody.
-    const isTurnOver = this.spentMs >= turnMsOf(call) && (call.deadline !== Infinity || this.connections.size > 1)
+    const isTurnOver = (call.deadline !== Infinity || this.connections.size > 1) && this.spentMs >= turnMsOf(call)
     if (this.round.length > 0 || isTurnOver) this.enqueue(call, queue, clock.arrivalTime)
     else if (call.deadline !== Infinity && this.waitsTooLongInHandler(call, clock.arrivalTime)) this.shed(call)
     else this.start(call)

@@ -10,8 +10,8 @@ import {
 } from '@rdma-rpc/core'
 import { type MessageSource, valueEncoding } from '../encoding/index.js'
 import { sideTableMark } from '../encoding/msgpack/format.js'
-import { capture, Encoded } from './encoded.js'
 import { MapKey } from '../encoding/msgpack/map-key.js'
+import { capture, Encoded } from './encoded.js'
 import { isMap, MapCursor } from './map-cursor.js'
 
 /** The most that the protocol's own part of a message may take. */

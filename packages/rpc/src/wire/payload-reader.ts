@@ -4,7 +4,12 @@ import type { PayloadSpec } from '../contract/method-spec.js'
 import { describeIssues, type Encoding, type MessageSource } from '../encoding/index.js'
 import { isThenable } from '../support/promises.js'
 
-export type Checked = { readonly value: unknown; readonly error?: undefined } | { readonly error: RpcError }
+export type Checked = { readonly value: unknown; readonly error: undefined } | { readonly error: RpcError }
+
+/** `instanceof` would walk the prototypes, where this is one check of the object's shape. */
+export function isPending(checked: Checked | Promise<Checked>): checked is Promise<Checked> {
+  return !('error' in checked)
+}
 
 /** Turns one connection's frames into values of one payload. Nothing here throws or rejects. */
 export class PayloadReader {

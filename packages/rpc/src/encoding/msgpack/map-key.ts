@@ -28,7 +28,8 @@ export class MapKey {
     const { words, byteLength } = this
     let at = 0
     for (; at + 4 <= byteLength; at += 4) {
-      if (((view.getInt32(start - 1 + at, true) ^ (words[at >> 2] as number)) & (at === 0 ? ~0xff : -1)) !== 0) return false
+      if (((view.getInt32(start - 1 + at, true) ^ (words[at >> 2] as number)) & (at === 0 ? ~0xff : -1)) !== 0)
+        return false
     }
     for (at = Math.max(at, 1); at < byteLength; at++) {
       if (view.getUint8(start - 1 + at) !== (((words[at >> 2] as number) >> (8 * (at & 3))) & 0xff)) return false

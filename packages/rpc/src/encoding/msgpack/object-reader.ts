@@ -34,7 +34,8 @@ export function generateObjectReader(sample: object, parts: ReaderParts): Object
   const values = keys.map((_, index) => `value${index}`)
   const entries = Object.entries(sample).map(([name, value], index) => {
     const key = new MapKey(name)
-    const read = typeof value === 'number' ? parts.readNumber : typeof value === 'string' ? parts.readString : parts.readValue
+    const read =
+      typeof value === 'number' ? parts.readNumber : typeof value === 'string' ? parts.readString : parts.readValue
     return `at = ${cursor}.at
       if (at + ${key.byteLength} > end || ${differs(key)}) break shape
       ${cursor}.at = at + ${key.byteLength}
