@@ -1,6 +1,6 @@
-import type { ByteView } from '../byte-view.js'
-import { frameHeaderBytes } from '../frame.js'
-import { performance } from '../timers.js'
+import type { ByteView } from './byte-view.js'
+import { frameHeaderBytes } from './frame.js'
+import { performance } from './timers.js'
 
 /** Frames are counted as well as time, because an async handler does its work after the delivery has returned. */
 const framesPerTurn = 192

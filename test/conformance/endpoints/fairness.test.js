@@ -10,8 +10,6 @@ const jobs = service('jobs', {
 })
 const burst = scaled(4000, 1500)
 const mostInOneTurn = 600
-/** An RDMA link delivers all that its peer had credit for, so there the bound follows these options. */
-const both = { rdma: { queueDepth: 4, bufferBytes: 1024 } }
 
 /** Counts the jobs in each turn of the event loop. A slower machine does fewer in one, never more. */
 function turnCounter() {
@@ -44,7 +42,7 @@ test.each([
   ['items', (client) => [client.feed(range(burst))]],
 ])("one client's burst of %s is served in order, and leaves turns for other clients", async (_, send) => {
   const seen = turnCounter()
-  const { client } = await localPair(jobs, handlersFor(seen), { both })
+  const { client } = await localPair(jobs, handlersFor(seen))
   await Promise.all([...send(client), seen.allDone])
   expect(seen.done).toEqual(range(burst))
   expect(seen.most).toBeLessThan(mostInOneTurn)

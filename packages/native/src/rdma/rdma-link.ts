@@ -48,6 +48,8 @@ export class RdmaLink implements Link, CompletionTarget {
   private isOpen = false
   /** Until then, batches wait in their buffers, and the end of the link with them. */
   private isDelivering = false
+  /** It has had its share of this turn of the event loop, and batches are left. */
+  private awaitsTurn = false
   /** Of the first request that failed, unless that was only flushed and a later one was not. */
   private failure: { why: string; isFlush: boolean } | undefined = undefined
   private hasDisconnected = false
@@ -240,7 +242,7 @@ export class RdmaLink implements Link, CompletionTarget {
       onFirstSign(flow.hasHeardPeer ? undefined : this.ending)
     }
     if (!this.isDelivering) return
-    flow.receiver.deliver(this)
+    if (!this.awaitsTurn && flow.receiver.deliverTurn(this)) this.deliverNextTurn()
     // On iWARP a completion does not mean that the peer has the data, so there it is the peer that disconnects.
     if (flow.hasPeerLeft || (flow.hasGoodbyeCompleted && !this.queues.device.isIwarp)) this.end('it was closed')
     if (this.ending !== undefined) {
@@ -250,6 +252,14 @@ export class RdmaLink implements Link, CompletionTarget {
     flow.sendOverdueBatch()
     if (this.sender.takeWritable()) this.receiver?.onWritable()
     flow.sendWhatIsDue()
+  }
+
+  private deliverNextTurn(): void {
+    this.awaitsTurn = true
+    setImmediate(() => {
+      this.awaitsTurn = false
+      this.advance()
+    })
   }
 
   private onCmEvent({ type, status }: NativeCmEvent): void {
@@ -302,7 +312,7 @@ export class RdmaLink implements Link, CompletionTarget {
 
   private finish(error: RpcError): void {
     // Ending may have brought in more.
-    this.flow.receiver.deliver(this)
+    this.flow.receiver.deliverAll(this)
     const { receiver } = this
     this.receiver = undefined
     this.queues.free()

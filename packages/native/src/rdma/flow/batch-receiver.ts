@@ -1,8 +1,12 @@
-import { type LinkReceiver, type LinkStats, Queue } from '@rdma-rpc/core'
+import { type LinkReceiver, type LinkStats, Queue, TurnBudget } from '@rdma-rpc/core'
 import type { Allowance } from '../queues/allowance.js'
 import type { MessageBuffer } from '../queues/buffer-pool.js'
 import type { ReceiveQueue } from '../queues/receive-queue.js'
 import { batchHeaderBytes, Kind } from './batch-format.js'
+
+interface Recipient {
+  readonly receiver: LinkReceiver | undefined
+}
 
 /** The batches that have arrived, and the credits given for more. Together they stay within its allowance. */
 export class BatchReceiver {
@@ -17,6 +21,7 @@ export class BatchReceiver {
   /** Since the last SEND, which replaced the spares that earlier ones took. */
   private creditBatches = 0
   private readonly arrived = new Queue<MessageBuffer>()
+  private readonly budget = new TurnBudget()
   /** Data batches to come before the peer must have seen the last credit batch, and so have replaced its buffer. */
   private untilCreditBatchSeen = 0
 
@@ -61,15 +66,26 @@ export class BatchReceiver {
     return true
   }
 
-  deliver(to: { readonly receiver: LinkReceiver | undefined }): void {
-    for (let buffer = this.arrived.shift(); buffer !== undefined; buffer = this.arrived.shift()) {
-      const { memory, offset, length } = buffer
-      this.stats.bytesReceived += length - batchHeaderBytes
-      to.receiver?.onBatch(memory, offset + batchHeaderBytes, offset + length)
-      // Only now: a reply from inside onBatch must not post the buffer that is being read.
-      this.held--
-      this.queue.pool.give(buffer)
+  /** Delivers one batch, and as many more as fit in a turn of the event loop. Returns whether any are left. */
+  deliverTurn(to: Recipient): boolean {
+    const { arrived, budget } = this
+    if (arrived.length <= 1) {
+      this.deliverAll(to)
+      return false
     }
+    budget.renew()
+    budget.startClock()
+    for (let next = arrived.peek(), isFirst = true; next !== undefined; next = arrived.peek(), isFirst = false) {
+      budget.chargeFrames(next.memory, next.offset + batchHeaderBytes, next.offset + next.length)
+      if (budget.isSpent && !isFirst) return true
+      this.deliverNext(to)
+      budget.chargeTime()
+    }
+    return false
+  }
+
+  deliverAll(to: Recipient): void {
+    while (this.arrived.length > 0) this.deliverNext(to)
   }
 
   /** Whether so much credit is owed that it should not wait for a batch to carry it. */
@@ -89,5 +105,15 @@ export class BatchReceiver {
     this.peerCredits += owed
     this.queue.promised += owed
     return owed
+  }
+
+  private deliverNext(to: Recipient): void {
+    const buffer = this.arrived.shift() as MessageBuffer
+    const { memory, offset, length } = buffer
+    this.stats.bytesReceived += length - batchHeaderBytes
+    to.receiver?.onBatch(memory, offset + batchHeaderBytes, offset + length)
+    // Only now: a reply from inside onBatch must not post the buffer that is being read.
+    this.held--
+    this.queue.pool.give(buffer)
   }
 }
