@@ -1,19 +1,15 @@
 // What a peer can make a server hold or repeat is in proportion to what it sends, and within the memory budget.
 import { once } from 'node:events'
 import { connect as connectSocket } from 'node:net'
-import { expect, onTestFinished, test } from 'vitest'
-import { deferred, range, retainedBytes } from '../support/index.js'
-import { bind, fieldsOf, frame, hello, pack, RawPeer, Type, u32 } from './raw-peer.js'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { range, retainedBytes } from '../support/index.js'
+import { testDecodingCosts } from './decoding-costs.fixture.js'
+import { rawClient } from './raw-ends.js'
+import { bind, frame, hello, pack, Type, u32 } from './raw-peer.js'
 import { bindings, Id, serveSubject } from './subject.js'
 
 const MiB = 2 ** 20
 const call = (methodId, callId, body) => frame(Type.call, { methodId, callId, body })
-
-async function open(server, how = 'connect') {
-  const peer = await RawPeer[how](server.address)
-  onTestFinished(() => peer.close())
-  return peer
-}
 
 /** A TCP client that shakes hands, and from then on reads nothing. */
 async function deafClient(server) {
@@ -33,30 +29,11 @@ async function deafClient(server) {
   return { send }
 }
 
-test('the unknown fields of a hello are not built', async () => {
-  const gate = deferred()
-  let asked = 0
-  const { server } = await serveSubject('tcp', { authenticate: () => asked++ === 0 || gate.promise })
-  const heavy = hello({ later: range(3000).map(() => ({ 1023: 0 })) })
-  const peers = await Promise.all(range(20).map(() => open(server, 'dial')))
-  const before = await retainedBytes()
-  for (const peer of peers) await peer.send(heavy)
-  await expect.poll(() => asked).toBe(21)
-  expect((await retainedBytes()) - before).toBeLessThan(20 * 5 * heavy.length + MiB)
-})
-
-test('a name longer than any method has ends the connection, and a long encoding is not echoed', async () => {
-  const { server } = await serveSubject('tcp')
-  const peer = await open(server)
-  await peer.send(bind(0, 'subject/echo', 'unary', 'e'.repeat(50_000)), call(0, 2))
-  expect(fieldsOf((await peer.next(Type.error)).body).message.length).toBeLessThan(500)
-  await peer.send(bind(1, 'n'.repeat(514), 'unary'))
-  expect(await peer.farewell()).toMatch('too long')
-})
+describe.each(['tcp', 'shm'])('over %s', (scheme) => testDecodingCosts(scheme))
 
 test('an announced length takes no memory until its bytes come', async () => {
   const { server } = await serveSubject('tcp')
-  const peer = await open(server)
+  const peer = await rawClient(server)
   const before = await retainedBytes()
   const begin = (slot) => frame(Type.begin, { methodId: slot, body: frame(Type.call, { callId: 2, length: 64 * MiB }) })
   const more = (slot) => frame(Type.more, { methodId: slot, body: Buffer.alloc(100) })
@@ -70,7 +47,7 @@ test('an announced length takes no memory until its bytes come', async () => {
 
 test('a large message may come in pieces of any size', async () => {
   const { server } = await serveSubject('tcp')
-  const peer = await open(server)
+  const peer = await rawClient(server)
   const text = range(10_000).join()
   const body = pack(text)
   const cuts = [0, 0, 1, 3, 10, 50, 150, 400, 20_000, body.length]
@@ -85,7 +62,7 @@ test('a large message may come in pieces of any size', async () => {
 
 test('bindings beyond the ordinary count against the budget', async () => {
   const { server, bystander } = await serveSubject('tcp', { maxMemoryBytes: MiB })
-  const peer = await open(server)
+  const peer = await rawClient(server)
   await peer.send(...range(5000).map((id) => bind(id, `a/${id}`, 'unary')))
   expect(await peer.farewell()).toMatch('maxMemoryBytes')
   expect([await bystander.echo(1), server.stats().memoryBytes]).toEqual([1, 0])

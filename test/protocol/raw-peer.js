@@ -41,6 +41,14 @@ export function frame(type, { flags = 0, methodId = 0, callId = 0, body = Buffer
   return Buffer.concat([u32(length ?? body.length), u32(type | (flags << 8) | (methodId << 16)), u32(callId), body])
 }
 
+/** A frame as a large message, in pieces that fit any link. */
+export function inPieces(whole) {
+  const pieces = [frame(Type.begin, { body: whole.subarray(0, 12) })]
+  for (let at = 12; at < whole.length; at += 1000)
+    pieces.push(frame(Type.more, { body: whole.subarray(at, at + 1000) }))
+  return pieces
+}
+
 export function grantBody({ addr = 0n, length = 64n, rkey = 1, access = 3 } = {}) {
   return Buffer.concat([Buffer.from(BigUint64Array.of(addr, length).buffer), u32(rkey), u32(access)])
 }
