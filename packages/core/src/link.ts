@@ -27,6 +27,8 @@ export interface Link extends FrameBatchSender, RemoteMemory {
 export interface FrameBatchSender {
   /** The most that one `reserve` may ask for, and at least 1 KiB. */
   readonly maxFrameBytes: number
+  /** The best length for the frames of a message that needs several, where that is less. */
+  readonly pieceBytes?: number
   /** Read it after each `reserve`: it may change. Never handed to user code. */
   readonly sendMemory: ByteView
   /**
@@ -98,9 +100,10 @@ export interface RemoteMemory {
   readonly handover?: Handover
   /** 'rw' allows atomics too. The key is usable by the time a frame committed after this is done arrives. */
   grant(extent: Extent, access: Access): LinkGrant | Promise<LinkGrant>
-  read(from: RemoteKey, into: Extent): MaybePromise
+  /** `transferBytes` is the length of the transfer that this chunk is part of. */
+  read(from: RemoteKey, into: Extent, transferBytes?: number): MaybePromise
   /** Frames committed after this is done arrive after the bytes are visible. */
-  write(to: RemoteKey, from: Extent): MaybePromise
+  write(to: RemoteKey, from: Extent, transferBytes?: number): MaybePromise
   /** Reads or writes several ranges, of `chunkBytes` at most together, for less than one call each would cost. */
   transferBatch?(direction: Direction, segments: readonly Segment[]): MaybePromise
   /** Unsigned, 64 bits. Both resolve to the old value. */

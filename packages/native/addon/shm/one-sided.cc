@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "memory/mapping.h"
+#include "memory/streaming-copy.h"
 #include "support/module.h"
 #include "support/numbers.h"
 
@@ -29,10 +30,17 @@ uint64_t* LocateWord(const Napi::CallbackInfo& info) {
   return reinterpret_cast<uint64_t*>(at);
 }
 
+// The fourth argument says whether the whole transfer is too long for the cache.
+void Copy(const Napi::CallbackInfo& info, uint8_t* to, const uint8_t* from, size_t length) {
+  if (length == 0) return;
+  if (info[3].As<Napi::Boolean>()) return CopyStreaming(to, from, length);
+  std::memcpy(to, from, length);
+}
+
 void Read(const Napi::CallbackInfo& info) {
   auto into = info[2].As<Napi::Uint8Array>();
   const uint8_t* from = Locate(info, into.ByteLength());
-  if (into.ByteLength() > 0) std::memcpy(into.Data(), from, into.ByteLength());
+  Copy(info, into.Data(), from, into.ByteLength());
 }
 
 // A read fault maps the pages around it too, and writable, where a write fault maps one. So the first write to a pool
@@ -46,7 +54,7 @@ void Write(const Napi::CallbackInfo& info) {
   const auto from = info[2].As<Napi::Uint8Array>();
   uint8_t* to = Locate(info, from.ByteLength());
   MapByReading(to, from.ByteLength());
-  if (from.ByteLength() > 0) std::memcpy(to, from.Data(), from.ByteLength());
+  Copy(info, to, from.Data(), from.ByteLength());
 }
 
 // Takes two mappings, and three numbers for each range: its offset in the first, its offset in the second, its length.

@@ -43,8 +43,8 @@ export interface ShmBindings {
   channelTake(id: number): number
   channelClose(id: number): void
 
-  mappingRead(mapping: MappingHandle, offset: bigint, into: Uint8Array): void
-  mappingWrite(mapping: MappingHandle, offset: bigint, from: Uint8Array): void
+  mappingRead(mapping: MappingHandle, offset: bigint, into: Uint8Array, isStreaming: boolean): void
+  mappingWrite(mapping: MappingHandle, offset: bigint, from: Uint8Array, isStreaming: boolean): void
   mappingCopyRanges(from: MappingHandle, to: MappingHandle, ranges: Float64Array): void
   mappingFetchAdd(mapping: MappingHandle, offset: bigint, add: bigint): bigint
   mappingCompareSwap(mapping: MappingHandle, offset: bigint, expected: bigint, next: bigint): bigint

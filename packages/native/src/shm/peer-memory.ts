@@ -22,6 +22,8 @@ import { maxPools } from './protocol.js'
 const unreachable = (error: unknown): RpcError => toRpcError(error, 'OUT_OF_RANGE', "Cannot reach the peer's memory")
 
 /** Filled and read within one call. */
+/** From here on the source and the target together outgrow a core's share of the last cache. */
+const leastStreamedBytes = 12 * 1024 * 1024
 let ranges = new Float64Array()
 
 /** The peer's pools, mapped into this process. */
@@ -61,8 +63,8 @@ export class PeerMemory {
     return this.kept.add(rkey, this.find(rkey), Number(addr), byteLength, onRelease)
   }
 
-  copy(direction: Direction, key: RemoteKey, extent: Extent): MaybePromise {
-    return inSlice(() => this.copyNow(direction, key, extent))
+  copy(direction: Direction, key: RemoteKey, extent: Extent, transferBytes = 0): MaybePromise {
+    return inSlice(() => this.copyNow(direction, key, extent, transferBytes >= leastStreamedBytes))
   }
 
   copyBatch(direction: Direction, segments: readonly Segment[]): MaybePromise {
@@ -89,15 +91,15 @@ export class PeerMemory {
     for (const id of this.pools.keys()) this.remove(id)
   }
 
-  private copyNow(direction: Direction, { rkey, addr }: RemoteKey, extent: Extent): void {
+  private copyNow(direction: Direction, { rkey, addr }: RemoteKey, extent: Extent, isStreaming: boolean): void {
     const began = performance.now()
     try {
       const { mapping } = this.find(rkey)
       if (direction === 'read') {
-        this.native.mappingRead(mapping, addr, extent.bytes())
+        this.native.mappingRead(mapping, addr, extent.bytes(), isStreaming)
         this.stats.bytesReceived += extent.byteLength
       } else {
-        this.native.mappingWrite(mapping, addr, extent.bytes())
+        this.native.mappingWrite(mapping, addr, extent.bytes(), isStreaming)
         this.stats.bytesSent += extent.byteLength
       }
     } catch (error) {

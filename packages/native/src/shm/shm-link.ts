@@ -50,8 +50,9 @@ export class ShmLink implements Link, PacketReceiver {
   readonly transport = 'shm'
   readonly address: string
   readonly certificate = undefined
+  readonly maxFrameBytes = maxBatchBytes
   /** Several fit in the ring, so that both ends copy a large message at once. */
-  readonly maxFrameBytes = 32 * 1024
+  readonly pieceBytes = 32 * 1024
   readonly sendMemory: ByteView
   readonly chunkBytes = 2 ** 20
   readonly chunksInFlight = 2
@@ -137,12 +138,12 @@ export class ShmLink implements Link, PacketReceiver {
     return this.grants.grant(extent, false)
   }
 
-  read(from: RemoteKey, into: Extent): MaybePromise {
-    return this.peerMemory.copy('read', from, into)
+  read(from: RemoteKey, into: Extent, transferBytes?: number): MaybePromise {
+    return this.peerMemory.copy('read', from, into, transferBytes)
   }
 
-  write(to: RemoteKey, from: Extent): MaybePromise {
-    return this.peerMemory.copy('write', to, from)
+  write(to: RemoteKey, from: Extent, transferBytes?: number): MaybePromise {
+    return this.peerMemory.copy('write', to, from, transferBytes)
   }
 
   transferBatch(direction: Direction, segments: readonly Segment[]): MaybePromise {

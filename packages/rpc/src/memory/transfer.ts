@@ -56,6 +56,7 @@ class Transfer implements ChunkSource {
   private cancellation: Cancellation | undefined = undefined
   private hasFailed = false
   private chunksUnderWay = 0
+  private readonly byteLength: number
   private unstartedBytes = 0
   /** Where the next chunk starts, on each side. */
   private spanIndex = 0
@@ -72,6 +73,7 @@ class Transfer implements ChunkSource {
   ) {
     this.scheduler = grants.schedulerFor(direction)
     for (const { byteLength } of remotes) this.unstartedBytes += byteLength
+    this.byteLength = this.unstartedBytes
   }
 
   start(spans: readonly unknown[], options: Cancellable | undefined): void {
@@ -157,7 +159,7 @@ class Transfer implements ChunkSource {
     if (segments.length > 1) return link.transferBatch?.(this.direction, segments)
     const { key, offset, extent } = segments[0] as Segment
     const at = { addr: key.addr + BigInt(offset), rkey: key.rkey }
-    return this.direction === 'read' ? link.read(at, extent) : link.write(at, extent)
+    return this.direction === 'read' ? link.read(at, extent, this.byteLength) : link.write(at, extent, this.byteLength)
   }
 
   private awaitChunk(moving: Promise<void>, segments: readonly GrantSegment[], bytes: number): void {

@@ -22,8 +22,11 @@ export class MessageWriter {
   usesLongFragments = false
   stager: Stager | undefined = undefined
 
+  private readonly pieceBytes: number
+
   constructor(private readonly link: FrameBatchSender) {
     this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes
+    this.pieceBytes = link.pieceBytes ?? this.maxBodyBytes
   }
 
   /** Returns how many bytes it has moved, `linkIsFull` or `mustPause`. Only a message in a lane may be paused. */
@@ -56,7 +59,7 @@ export class MessageWriter {
   private writeCopy(message: Message, limit = Infinity): number {
     const { link } = this
     // A part that ends before its time has been detached, which the copy finds out.
-    const bytes = Math.min(message.remainingBytes, this.maxBodyBytes, limit || Infinity)
+    const bytes = Math.min(message.slot < 0 ? message.byteLength : this.nextPieceBytes(message), limit || Infinity)
     const at = link.reserve(frameHeaderBytes + bytes)
     if (at < 0) return linkIsFull
     const { view, bytes: target } = link.sendMemory
@@ -66,6 +69,13 @@ export class MessageWriter {
     else writeFrameHeader(view, at, bytes, FrameType.more, 0, message.slot, 0)
     link.commit(at + frameHeaderBytes + bytes)
     return frameHeaderBytes + bytes
+  }
+
+  /** The last two are halves, since a short one would cost the receiver as much as any. */
+  private nextPieceBytes({ remainingBytes }: Message): number {
+    const { pieceBytes } = this
+    if (remainingBytes <= pieceBytes) return remainingBytes
+    return Math.min(pieceBytes, Math.ceil(remainingBytes / 2))
   }
 
   /** The frame that begins a large message carries that message's own header. */
