@@ -74,8 +74,8 @@ void Poller::Run() {
   if (yielded_at_ != 0) policy_.RecordTurn(start - yielded_at_);
   shares_core_ = FindPeerOnCore();
   RunFromLoop(environment().env(), [&] { ArmIdleSources(Spin(start)); });
-  const bool stays_awake = !active_.empty() || uv_backend_timeout(environment().loop()) == 0;
-  if (stays_awake && (shares_core_ || has_woken_peer_)) YieldCore();
+  const bool loop_has_work = LoopHasWork();
+  if ((loop_has_work || !active_.empty()) && (shares_core_ || has_woken_peer_)) YieldCore();
   if (active_.empty() || start - wait_began_ > policy_.longest_spin()) has_woken_peer_ = false;
   if (active_.empty()) {
     uv_prepare_stop(before_sleep_);
@@ -84,14 +84,19 @@ void Poller::Run() {
     uv_update_time(environment().loop());
   } else {
     uv_idle_start(stay_awake_, [](uv_idle_t*) {});
-    yielded_at_ = Now();
+    // Only an empty turn is a measure of the machine.
+    yielded_at_ = loop_has_work ? 0 : Now();
   }
 }
+
+// True once JavaScript has queued an immediate, begun I/O or closed a handle.
+bool Poller::LoopHasWork() { return uv_backend_timeout(environment().loop()) == 0; }
 
 // Returns the time at which it stopped.
 Nanos Poller::Spin(Nanos start) {
   const Nanos slice_end = start + policy_.busy_slice();
-  Nanos quiet_end = start + policy_.quiet_slice();
+  // Spinning would only hold that work up, and the next turn polls again.
+  Nanos quiet_end = LoopHasWork() ? start : start + policy_.quiet_slice();
   bool has_sent = std::any_of(active_.begin(), active_.end(), [](const auto& source) { return source->has_activity_; });
   for (Nanos now = start;; has_sent = false) {
     const Nanos polled_at = now;
@@ -103,8 +108,7 @@ Nanos Poller::Spin(Nanos start) {
       if (waited_) policy_.RecordWait(polled_at - wait_began_, wait_budget_);
       BeginWait(now);
       quiet_end = now + policy_.quiet_slice();
-      // Zero once JavaScript has queued an immediate, begun I/O or closed a handle.
-      if (uv_backend_timeout(environment().loop()) == 0) return now;
+      if (LoopHasWork()) return now;
     } else {
       if (has_sent) {
         if (now - wait_began_ > policy_.longest_spin()) policy_.RecordWait(now - wait_began_, wait_budget_);

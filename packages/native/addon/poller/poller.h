@@ -73,6 +73,7 @@ class Poller final : private Resource {
 
   void Add(std::shared_ptr<PollSource> source);
   void Run();
+  bool LoopHasWork();
   Nanos Spin(Nanos start);
   bool PollAll();
   bool PollOne(PollSource& source);
@@ -89,7 +90,7 @@ class Poller final : private Resource {
   uv_idle_t* stay_awake_;
   std::vector<std::shared_ptr<PollSource>> active_;
   SpinPolicy policy_;
-  // When Run last returned with sources still active, else 0.
+  // When Run last returned with sources still active and nothing else to do, else 0.
   Nanos yielded_at_ = 0;
   Nanos wait_began_ = 0;
   Nanos wait_budget_ = 0;
