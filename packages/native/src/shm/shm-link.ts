@@ -52,7 +52,7 @@ export class ShmLink implements Link, PacketReceiver {
   readonly certificate = undefined
   readonly maxFrameBytes = maxBatchBytes
   /** Several fit in the ring, so that both ends copy a large message at once. */
-  readonly pieceBytes = 32 * 1024
+  readonly pieceBytes = 48 * 1024
   readonly sendMemory: ByteView
   readonly chunkBytes = 2 ** 20
   readonly chunksInFlight = 2

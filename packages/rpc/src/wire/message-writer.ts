@@ -71,11 +71,9 @@ export class MessageWriter {
     return frameHeaderBytes + bytes
   }
 
-  /** The last two are halves, since a short one would cost the receiver as much as any. */
+  /** Equal pieces, since a short last one would cost the receiver as much as any. */
   private nextPieceBytes({ remainingBytes }: Message): number {
-    const { pieceBytes } = this
-    if (remainingBytes <= pieceBytes) return remainingBytes
-    return Math.min(pieceBytes, Math.ceil(remainingBytes / 2))
+    return Math.ceil(remainingBytes / Math.ceil(remainingBytes / this.pieceBytes))
   }
 
   /** The frame that begins a large message carries that message's own header. */
