@@ -160,9 +160,8 @@ function badPiece(): Error {
 
 /** Sends a message that is one binary value and nothing else. */
 export function writeWhole(piece: Uint8Array, sink: MessageSink): void {
-  const writer = new BinaryWriter()
-  writer.add(piece, 1)
-  writer.commit([], sink)
+  if (piece.length > borrowAboveBytes) sink.commitParts([piece])
+  else copyInto(sink, [piece], piece.length)
 }
 
 export function readWhole(

@@ -47,9 +47,17 @@ export function copyBytes(memory: ByteView, start: number, end: number): Uint8Ar
     return large
   }
   if (length > loopBytes) return rangeOf(memory, start, end).slice()
-  const { bytes } = memory
+  const { view } = memory
   const copy = new Uint8Array(length)
-  for (let index = 0; index < length; index++) copy[index] = bytes[start + index] as number
+  let done = 0
+  for (; done + 4 <= length; done += 4) {
+    const word = view.getInt32(start + done, true)
+    copy[done] = word
+    copy[done + 1] = word >> 8
+    copy[done + 2] = word >> 16
+    copy[done + 3] = word >> 24
+  }
+  for (; done < length; done++) copy[done] = view.getUint8(start + done)
   return copy
 }
 
