@@ -15,11 +15,14 @@ export function shortLived<Closure>(closure: Closure): Closure {
 const leastStrideBytes = 6 * 1024 * 1024
 /** Where collections are slow they are further apart, so that they cost less than the copies between them. */
 const strideBytesPerMs = 16 * 1024 * 1024
+/** Behind a slow link there is time for them all the same, and so no reason to risk a full one. */
+const affordableTimeShare = 1 / 3
 /** Just under the largest block by which glibc still adapts. */
 const glibcBlockBytes = 31 * 1024 * 1024
 
 let strideBytes = leastStrideBytes
 let uncollectedBytes = 0
+let collectedAt = 0
 let collectYoung: (() => void) | undefined
 
 /** For a large message or array that the user may keep. Its contents are stale. */
@@ -33,10 +36,13 @@ function collectReceived(): void {
   collectYoung ??= prepareForBulk()
   const began = performance.now()
   collectYoung()
+  const ended = performance.now()
+  const isAffordable = ended - began < affordableTimeShare * (ended - collectedAt)
+  const wantedBytes = Math.min((ended - began) * strideBytesPerMs, isAffordable ? 0.8 * strideBytes : Infinity)
   // One slow collection must not leave room for a full one, so the stride grows by a quarter at most.
-  const wantedBytes = (performance.now() - began) * strideBytesPerMs
   strideBytes = Math.max(leastStrideBytes, Math.min(wantedBytes, 1.25 * strideBytes))
   uncollectedBytes = 0
+  collectedAt = ended
 }
 
 function prepareForBulk(): () => void {
