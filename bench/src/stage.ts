@@ -36,6 +36,8 @@ const TRANSFERS = [{ depth: 1, maxOperations: 20_000, ms: 1000 }]
 const WARM_UP_BYTES = 4096
 /** It also compiles in the background, which takes this long where both ends keep a core busy. */
 const SETTLING_MS = [250, 250]
+/** On an emulated CPU the rate of calls climbs for about ten seconds. */
+const EMULATED_SETTLING_MS = [5000, 5000]
 const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   echo: CALLS,
   echoBytes: CALLS,
@@ -94,10 +96,9 @@ export class Stage {
     await this.warmCode(pair, work)
     await pair.client.prepare(work)
     const trial = JSON.stringify([work, loop.kind])
-    const settling = pair.warmed.has(trial) || FIRST_WARM_UP[work.kind].length === 0 ? [] : SETTLING_MS
+    const settling = pair.warmed.has(trial) || FIRST_WARM_UP[work.kind].length === 0 ? [] : this.#settlingMs
     pair.warmed.add(trial)
-    for (const sliceMs of settling)
-      await pair.measure(loop, sliceMs * Math.min(this.#options.scale, 1) * Math.sqrt(this.#slowdown))
+    for (const sliceMs of settling) await pair.measure(loop, sliceMs * Math.min(this.#options.scale, 1))
     await pair.measure(loop, this.ms(ms))
   }
 
@@ -136,6 +137,10 @@ export class Stage {
       await closeAll([...shared.values()])
       shared.clear()
     }
+  }
+
+  get #settlingMs(): number[] {
+    return this.setting.emulated ? EMULATED_SETTLING_MS : SETTLING_MS
   }
 
   #usable(ids: readonly string[]): string[] {

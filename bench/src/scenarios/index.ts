@@ -15,7 +15,7 @@ import { readWrite } from './read-write.js'
 import { rowCodecs, rows } from './rows.js'
 import type { Scenario } from './scenario.js'
 import { streams } from './streams.js'
-import { tensorDelays, tensors } from './tensors.js'
+import { tensorCurve, tensorDelays, tensors } from './tensors.js'
 import { timers } from './timers.js'
 import { ucx } from './ucx.js'
 import { verbs, verbsConnections } from './verbs.js'
@@ -42,6 +42,7 @@ export const scenarios: readonly Scenario[] = [
   readWrite,
   bandwidth,
   tensors,
+  tensorCurve,
   tensorDelays,
   largeArguments,
   largeTransfer,

@@ -7,6 +7,8 @@ import { type Figure, figures, KiB, MiB, type Scenario, sizeName } from './scena
 
 const WAYS = { upload: 'argument', download: 'result', items: 'stream item', span: 'span', write: 'write' } as const
 const allocation: Subject = { id: 'allocate', name: 'allocate and copy', link: 'none' }
+/** A SEND holds 8 KiB, staging begins at 48, a frame and a captured array end at 64, and a reused buffer at 68. */
+const CURVE_KIB = [7, 9, 47, 49, 63, 65, 70, 128]
 const loop = { kind: 'pipelined', depth: 4 } as const
 const lone = { kind: 'closed' } as const
 
@@ -30,6 +32,22 @@ export const tensors: Scenario = {
       for (const result of await stage.compare(trials, stage.setting.emulated ? 150 : 450)) {
         const bytesEach = result.kind === 'items' ? bytes * itemsPerStream(bytes) : bytes
         all.push(...figures(result.subject, 'B/s', { [sizeName(bytes)]: perSecond(result) * bytesEach }))
+      }
+    }
+    return all
+  },
+}
+
+export const tensorCurve: Scenario = {
+  name: 'tensor-curve',
+  title: 'An argument on either side of each length at which its way changes, four in flight',
+  async run(stage) {
+    const all: Figure[] = []
+    for (const pair of await stage.pairs([...everyValue, 'socket'], 'data')) {
+      const trials = CURVE_KIB.map((size) => ({ pair, work: { kind: 'upload', bytes: size * KiB } as const, loop }))
+      for (const result of await stage.compare(trials, stage.setting.emulated ? 150 : 210)) {
+        const { bytes } = result.work
+        all.push(...figures(pair.subject, 'B/s', { [sizeName(bytes)]: perSecond(result) * bytes }))
       }
     }
     return all
