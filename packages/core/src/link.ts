@@ -104,6 +104,8 @@ export interface RemoteMemory {
   read(from: RemoteKey, into: Extent, transferBytes?: number): MaybePromise
   /** Frames committed after this is done arrive after the bytes are visible. */
   write(to: RemoteKey, from: Extent, transferBytes?: number): MaybePromise
+  /** As `write`, where frames keep their order with writes: those committed after `onPosted` arrive after the bytes. */
+  writeInOrder?(to: RemoteKey, from: Extent, onPosted: () => void): Promise<void>
   /** Reads or writes several ranges, of `chunkBytes` at most together, for less than one call each would cost. */
   transferBatch?(direction: Direction, segments: readonly Segment[]): MaybePromise
   /** Unsigned, 64 bits. Both resolve to the old value. */

@@ -18,7 +18,7 @@ const fuzzing = { seed: 7, numRuns: scaled(150) * Number(process.env.RDMA_RPC_FU
 
 inEachGrantMode((options) => {
   test('reads and writes of any size and alignment move exactly their bytes', async () => {
-    const sizes = [1, 7, 4 * KiB + 1, 256 * KiB, MiB + 1, scaled(9 * MiB, 2 * MiB) + 3]
+    const sizes = [1, 7, 4 * KiB + 1, 256 * KiB, MiB + 1, scaled(13 * MiB, 2 * MiB) + 3]
     const most = sizes.at(-1) + 8
     const { alloc, remote, region, user } = await lendBlock(options, most, 'rw', 3 * most + KiB)
     const [source, target] = [await alloc(pattern(most, 1)), await alloc(most)]

@@ -168,6 +168,10 @@ export class RdmaLink implements Link, CompletionTarget {
     return this.memory.write(to, from)
   }
 
+  writeInOrder(to: RemoteKey, from: Extent, onPosted: () => void): Promise<void> {
+    return this.memory.writeInOrder(to, from, onPosted)
+  }
+
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
     return this.memory.fetchAdd(at, add)
   }

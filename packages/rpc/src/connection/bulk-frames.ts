@@ -8,7 +8,6 @@ import { carriesPayload, type Message } from '../wire/message.js'
 import type { Terms } from '../wire/terms.js'
 
 export interface BulkHost extends SpanHost, Omit<StagingHost, 'settings'> {
-  readonly link: SpanHost['link'] & { readonly transport: string }
   readonly terms: Terms
 }
 
@@ -62,7 +61,7 @@ export class BulkFrames {
 
   /** On the other links a one-sided write would be one copy more than a frame. */
   private get usesStaging(): boolean {
-    return this.host.link.transport === 'rdma' && this.host.terms.features.has('staging')
+    return this.host.link.writeInOrder !== undefined && this.host.terms.features.has('staging')
   }
 
   private get spans(): IncomingSpans {

@@ -7,10 +7,16 @@ import { areaBytes, leastStagedBytes, pauseStaging, StagingArea } from './stagin
 
 /** One is copied in while one is on the wire and one is copied out. */
 const piecesInFlight = 3
+/**
+ * Past this, pieces are announced before more are written. A frame waits behind all writes that were posted before it,
+ * so the peer would otherwise hear of the first piece only after the last, and the wire would idle while it copies.
+ */
+const mostUnpostedBytes = 128 * 1024
 
 /**
  * Sends large messages through the area that the peer has lent. Each piece is copied to the same offset of a local
- * area, written across, and announced. Its range is free again once the peer has copied it out.
+ * area, and its write and its announcement are posted in that order. Its range is free again once the peer has copied
+ * it out.
  */
 export class OutgoingStaging implements Stager {
   private target: Granted | undefined
@@ -23,6 +29,7 @@ export class OutgoingStaging implements Stager {
   private waitingCalls = new Set<number>()
   /** The pieces that still need the local area. */
   private pieces = 0
+  private unpostedBytes = 0
 
   constructor(readonly grants: PeerGrants) {}
 
@@ -49,13 +56,14 @@ export class OutgoingStaging implements Stager {
     const most = Math.min(Math.floor(room / piecesInFlight / 64) * 64, this.grants.host.link.chunkBytes)
     // Equal pieces, since a short last one would cost as many SENDs as any.
     const bytes = Math.ceil(message.remainingBytes / Math.ceil(message.remainingBytes / most))
-    const range = this.ranges.take(bytes)
+    const range = this.unpostedBytes < mostUnpostedBytes ? this.ranges.take(bytes) : undefined
     if (range === undefined) {
       this.waitingCalls.add(message.callId)
       return 'busy'
     }
     area.wasUsed = true
     this.pieces++
+    this.unpostedBytes += range.size
     this.grants.enter(target)
     return new Piece(this, area, target, range, bytes, message.callId)
   }
@@ -73,11 +81,21 @@ export class OutgoingStaging implements Stager {
     if (host.closedBy === undefined) pauseStaging(host.logger, err)
   }
 
+  /** The piece's write has been posted, or never will be. Its own call goes on first. */
+  onPostingEnded(range: Range, callId: number): void {
+    this.unpostedBytes -= range.size
+    this.grants.host.outbox.resume(callId)
+    this.resumeWaiting()
+  }
+
+  onAnnounced(range: Range): void {
+    this.announced.set(range.offset, range)
+  }
+
   /** The write of the piece is over, and its message is done with it. */
   onPieceEnded(target: Granted, range: Range, wasAnnounced: boolean): void {
     this.pieces--
-    if (wasAnnounced) this.announced.set(range.offset, range)
-    else this.free(range)
+    if (!wasAnnounced) this.free(range)
     this.grants.leave(target)
     if (this.hasFailed || this.grants.host.closedBy !== undefined) this.closeArea()
   }
@@ -93,8 +111,12 @@ export class OutgoingStaging implements Stager {
   }
 
   private free(range: Range): void {
-    const { waitingCalls } = this
     this.ranges.give(range)
+    this.resumeWaiting()
+  }
+
+  private resumeWaiting(): void {
+    const { waitingCalls } = this
     if (waitingCalls.size === 0) return
     this.waitingCalls = new Set()
     for (const callId of waitingCalls) this.grants.host.outbox.resume(callId)
@@ -114,11 +136,11 @@ export class OutgoingStaging implements Stager {
 }
 
 class Piece implements StagedPiece {
-  state: StagedPiece['state'] = 'writing'
+  state: StagedPiece['state'] = 'posting'
   readonly offset: number
   bytes: Uint8Array
-  private isPosted = false
-  private isGivenUp = false
+  private isWriting = false
+  private outcome: 'announced' | 'unannounced' | undefined = undefined
 
   constructor(
     private readonly owner: OutgoingStaging,
@@ -135,24 +157,36 @@ class Piece implements StagedPiece {
   write(): void {
     const { owner, target, offset } = this
     const to = { addr: target.addr + BigInt(offset), rkey: target.rkey }
-    this.isPosted = true
-    Promise.resolve(owner.grants.host.link.write(to, this.area.hold.extent.slice(offset, this.bytes.length))).then(
-      () => this.onWritten('written'),
-      (error) => {
-        owner.onWriteFailed(error)
-        this.onWritten('failed')
-      },
-    )
+    const from = this.area.hold.extent.slice(offset, this.bytes.length)
+    this.isWriting = true
+    owner.grants.host.link
+      .writeInOrder?.(to, from, () => this.endPosting('posted'))
+      .then(
+        () => this.onWriteEnded(),
+        (error) => {
+          // A write that fails after it was posted ends the connection, and its announcement never arrives.
+          owner.onWriteFailed(error)
+          this.onWriteEnded()
+        },
+      )
   }
 
   finish(wasAnnounced: boolean): void {
-    this.isGivenUp = !wasAnnounced
-    if (this.state !== 'writing' || !this.isPosted) this.owner.onPieceEnded(this.target, this.range, wasAnnounced)
+    this.outcome = wasAnnounced ? 'announced' : 'unannounced'
+    if (wasAnnounced) this.owner.onAnnounced(this.range)
+    if (!this.isWriting) this.onWriteEnded()
   }
 
-  private onWritten(state: 'written' | 'failed'): void {
+  private onWriteEnded(): void {
+    const { outcome } = this
+    this.isWriting = false
+    this.endPosting('failed')
+    if (outcome !== undefined) this.owner.onPieceEnded(this.target, this.range, outcome === 'announced')
+  }
+
+  private endPosting(state: 'posted' | 'failed'): void {
+    if (this.state !== 'posting') return
     this.state = state
-    if (this.isGivenUp) this.finish(false)
-    this.owner.grants.host.outbox.resume(this.callId)
+    this.owner.onPostingEnded(this.range, this.callId)
   }
 }

@@ -6,8 +6,8 @@ import { lockableBytes } from '../support/native.js'
 import { createPool } from './create-pool.js'
 
 export const areaBytes = 1024 * 1024
-/** A staged message costs a write and two frames, so one of a few SENDs gains nothing. */
-export const leastStagedBytes = 32 * 1024
+/** A staged message costs a write and two frames, which on Soft-RoCE pays from about here on. */
+export const leastStagedBytes = 48 * 1024
 
 const mostAreas = 32
 /** The program's own pools and connections come first. */

@@ -34,7 +34,7 @@ export class MessageWriter {
     if (message.isHeldBack) return mustPause
     if (message.byteLength <= this.maxBodyBytes) return this.writeCopy(message)
     const piece = message.staged?.peek()
-    if (piece === undefined || piece.state === 'writing') {
+    if (piece === undefined || piece.state === 'posting') {
       const room = mayPause && message.remainingBytes > 0 ? this.stager?.reserve(message) : undefined
       if (typeof room === 'object') return stage(message, room)
       if (room === 'busy' || piece !== undefined) return mustPause
@@ -87,14 +87,14 @@ export class MessageWriter {
     return 0
   }
 
-  /** A piece whose write has failed is sent in frames after all. */
+  /** A piece whose write could not be posted is sent in frames after all. */
   private announce(message: Message, piece: StagedPiece): number {
-    const isWritten = piece.state === 'written'
-    const length = isWritten ? stagedBodyBytes : Math.min(piece.bytes.length, this.maxBodyBytes)
-    const at = this.reserve(isWritten ? FrameType.staged : FrameType.more, message.slot, length)
+    const isPosted = piece.state === 'posted'
+    const length = isPosted ? stagedBodyBytes : Math.min(piece.bytes.length, this.maxBodyBytes)
+    const at = this.reserve(isPosted ? FrameType.staged : FrameType.more, message.slot, length)
     if (at < 0) return linkIsFull
     const { view, bytes } = this.link.sendMemory
-    if (isWritten) {
+    if (isPosted) {
       view.setUint32(at, piece.offset, true)
       view.setUint32(at + 4, piece.bytes.length, true)
     } else {
@@ -102,7 +102,7 @@ export class MessageWriter {
       piece.bytes = piece.bytes.subarray(length)
     }
     this.link.commit(at + length)
-    if (isWritten || piece.bytes.length === 0) message.staged?.shift()?.finish(isWritten)
+    if (isPosted || piece.bytes.length === 0) message.staged?.shift()?.finish(isPosted)
     return length
   }
 

@@ -16,11 +16,11 @@ export function creditForSpans(spans: readonly Span[]): number {
 
 /** Bytes of a message that go to the peer by a one-sided write, and are then announced in a frame. */
 export interface StagedPiece {
-  readonly state: 'writing' | 'written' | 'failed'
+  readonly state: 'posting' | 'posted' | 'failed'
   /** In the peer's staging area. */
   readonly offset: number
   bytes: Uint8Array
-  /** Once `bytes` is filled. The call's lane is resumed when the write is over. */
+  /** Once `bytes` is filled. The call's lane is resumed when the write is posted, or cannot be. */
   write(): void
   finish(wasAnnounced: boolean): void
 }

@@ -94,8 +94,12 @@ export class DeviceMemory implements RemoteMemory {
     this.stats.bytesReceived += into.byteLength
   }
 
-  async write(to: RemoteKey, from: Extent): Promise<void> {
-    await this.transfer(Operation.write, to, from)
+  write(to: RemoteKey, from: Extent): Promise<void> {
+    return this.writeInOrder(to, from)
+  }
+
+  async writeInOrder(to: RemoteKey, from: Extent, onPosted?: () => void): Promise<void> {
+    await this.transfer(Operation.write, to, from, onPosted)
     this.stats.bytesSent += from.byteLength
   }
 
@@ -123,7 +127,12 @@ export class DeviceMemory implements RemoteMemory {
   }
 
   /** The slot comes first, so that transfers that wait pin nothing. */
-  private transfer(operation: Operation, { addr, rkey }: RemoteKey, extent: Extent): Promise<void> {
+  private transfer(
+    operation: Operation,
+    { addr, rkey }: RemoteKey,
+    extent: Extent,
+    onPosted?: () => void,
+  ): Promise<void> {
     const { domain, work } = this
     const isRead = operation === Operation.read
     return work.withSlot(async (slot) => {
@@ -142,6 +151,7 @@ export class DeviceMemory implements RemoteMemory {
           addr,
           rkey,
         )
+        onPosted?.()
         return work.completion(slot)
       }
       try {
