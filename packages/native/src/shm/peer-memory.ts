@@ -21,9 +21,9 @@ import { maxPools } from './protocol.js'
 
 const unreachable = (error: unknown): RpcError => toRpcError(error, 'OUT_OF_RANGE', "Cannot reach the peer's memory")
 
-/** Filled and read within one call. */
 /** From here on the source and the target together outgrow a core's share of the last cache. */
 const leastStreamedBytes = 12 * 1024 * 1024
+/** Filled and read within one call. */
 let ranges = new Float64Array()
 
 /** The peer's pools, mapped into this process. */

@@ -68,6 +68,7 @@ export class OutgoingStaging implements Stager {
     return new Piece(this, area, target, range, bytes, message.callId)
   }
 
+  /** It can pass the write's completion. A packet that is sent again after this is one that the peer discards. */
   onUnstaged(offset: number): void {
     const range = this.announced.get(offset)
     if (range === undefined) throw protocolError('it answered a piece that was never staged')

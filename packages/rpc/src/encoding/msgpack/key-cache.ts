@@ -48,12 +48,14 @@ const slotBytes = Buffer.from(words.buffer)
 // otherwise plant a wrong key for every other connection.
 function remember({ bytes }: ByteView, start: number, length: number, slot: number): number {
   const base = 4 * wordsPerKey * slot
+  // The slot matches nothing until it is whole, even if the stack runs out meanwhile.
+  lengths[slot] = -1
   for (let index = 0; index <= maxKeyBytes; index++) {
     slotBytes[base + index] = index < length ? (bytes[start + index] as number) : 0
   }
   const key = slotBytes.toString(undefined, base, base + length)
-  lengths[slot] = length
   keys[slot] = key
   ordinaryKeys[slot] = isOrdinaryKey(key) ? key : undefined
+  lengths[slot] = length
   return slot
 }

@@ -12,7 +12,9 @@ const tooDeep = () =>
 const badKey = () => malformed('a key is no string, or is __proto__')
 
 // No user code runs while a message is read, so one cursor serves the thread.
-const cursor = { memory: noMemory, view: noMemory.view, at: 0, end: 0 }
+const cursor = { memory: noMemory, view: noMemory.view, at: 0, end: 0, leastDepthLeft: 0 }
+/** Generated code takes much stack, of which the deepest values that may be allowed have none to spare. */
+const generatedLevels = 64
 const shapes = new ShapeCache<ObjectReader>()
 
 /**
@@ -25,6 +27,7 @@ export function readPlain(memory: ByteView, start: number, end: number, maxDepth
   cursor.view = memory.view
   cursor.at = start
   cursor.end = end
+  cursor.leastDepthLeft = maxDepth - generatedLevels
   try {
     const value = readValue(maxDepth)
     if (cursor.at !== end) throw malformed('bytes follow the value')
@@ -115,7 +118,8 @@ function readArray(length: number, depthLeft: number): unknown[] {
 function readObject(count: number, depthLeft: number): object {
   if (depthLeft <= 0) throw tooDeep()
   allowance.claim(2 * count)
-  if (count === 0 || count > maxShapeKeys) return readEntries({}, count, depthLeft - 1)
+  if (count === 0 || count > maxShapeKeys || depthLeft < cursor.leastDepthLeft)
+    return readEntries({}, count, depthLeft - 1)
   const hash = hashShape(count)
   const read = shapes.get(hash)
   if (read !== undefined) return read(count, depthLeft - 1)

@@ -1,8 +1,9 @@
+import { ByteView } from '@rdma-rpc/core'
 import fc from 'fast-check'
 import { Packr } from 'msgpackr/index-no-eval'
 import { afterEach, describe, expect, it, vi } from 'vitest'
 import { Program } from '../program.js'
-import { damaged, decode, encode, outcome, roundTrip, runs } from '../wire.fixture.js'
+import { damaged, decode, encode, outcome, roundTrip, runs, source } from '../wire.fixture.js'
 import { cellsToEarnCode } from './shape-cache.js'
 import { valueEncoding } from './value-encoding.js'
 
@@ -52,6 +53,19 @@ describe('an object whose first key has generated code', () => {
     })
     fc.assert(property, runs(1000))
   })
+})
+
+it('the deepest value that may be allowed fits the stack, though each level misses its generated code', () => {
+  const wide = (second, value) => ({ wide: 0, [second]: value, ...Object.fromEntries(many(30, (at) => [`k${at}`, 0])) })
+  teach(wide('taught', 0))
+  const level = packr.pack(wide('other', null))
+  const hole = level.indexOf(0xc0)
+  const [before, after] = [level.subarray(0, hole), level.subarray(hole + 1)]
+  const message = Buffer.concat([...many(999, () => before), level, ...many(999, () => after)])
+  const received = valueEncoding.decode(new ByteView(message), 0, message.length, false, { ...source, maxDepth: 1000 })
+  let depth = 0
+  for (let value = received; value !== null; value = value.other) depth++
+  expect(depth).toBe(1000)
 })
 
 it('keys that never recur are seldom compiled', () => {
