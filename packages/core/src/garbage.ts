@@ -19,6 +19,12 @@ const strideBytesPerMs = 16 * 1024 * 1024
 const affordableTimeShare = 1 / 3
 /** Just under the largest block by which glibc still adapts. */
 const glibcBlockBytes = 31 * 1024 * 1024
+/**
+ * V8 decides on a full collection at the end of a young one. While another thread frees the dead buffers, it still
+ * counts them then.
+ */
+const sweepingFlag = 'concurrent-array-buffer-sweeping'
+const latestKnownV8 = 13
 
 let strideBytes = leastStrideBytes
 let uncollectedBytes = 0
@@ -51,19 +57,28 @@ function prepareForBulk(): () => void {
   // glibc returns freed arrays to the kernel, and the next ones fault every page in again, at twice the cost of their
   // copy. It keeps twice the largest block that it has seen freed, so it is shown one, which is never touched.
   Buffer.allocUnsafeSlow(glibcBlockBytes)
-  const collect = collectorOfNewContext() ?? exposeCollector()
-  return () => collect?.({ type: 'minor' })
+  // The flag affects only contexts that are made while it is set, so the program's own globals stay as they are.
+  const collect = collectorOfNewContext() ?? withFlag('expose-gc', 'no-expose-gc', collectorOfNewContext)
+  const collectNow = (): void => collect?.({ type: 'minor' })
+  return maySwitchSweeping() ? () => withFlag(`no-${sweepingFlag}`, sweepingFlag, collectNow) : collectNow
+}
+
+/** An unknown flag would print an error each time, and the program's own choice must stand. */
+function maySwitchSweeping(): boolean {
+  const isChosen = process.execArgv.some((flag) => /array.buffer.sweeping|single.threaded|predictable/.test(flag))
+  return !isChosen && Number.parseInt(process.versions.v8, 10) <= latestKnownV8
 }
 
 function collectorOfNewContext(): NodeJS.GCFunction | undefined {
   return runInNewContext('globalThis.gc')
 }
 
-/** The flag affects only contexts that are made while it is set, so the program's own globals stay as they are. */
-function exposeCollector(): NodeJS.GCFunction | undefined {
+function withFlag<Result>(during: string, after: string, run: () => Result): Result {
   const { setFlagsFromString } = process.getBuiltinModule('node:v8')
-  setFlagsFromString('--expose-gc')
-  const collect = collectorOfNewContext()
-  setFlagsFromString('--no-expose-gc')
-  return collect
+  setFlagsFromString(`--${during}`)
+  try {
+    return run()
+  } finally {
+    setFlagsFromString(`--${after}`)
+  }
 }
