@@ -2,6 +2,7 @@ import type { Socket } from 'node:net'
 import type { ByteView } from '../byte-view.js'
 import { noMemory } from '../byte-view.js'
 import type { LinkStats } from '../link.js'
+import { equalPieceBytes } from '../pieces.js'
 import { headerBytes, headerOf, maxBatchBytes, maxChunkBytes, RecordType } from './records.js'
 import { batchBuffers, chunkBuffers, giveBuffer, takeBuffer } from './spare-buffers.js'
 import { writeNow } from './write-now.js'
@@ -67,8 +68,7 @@ export class RecordWriter {
   sendFragment(slot: number, bytes: Uint8Array): number {
     if (this.stopped) return -1
     if (this.unsent.length > 0) return this.stall()
-    // A little less than two whole ones is halved, since a short one costs the same system calls.
-    const body = bytes.subarray(0, Math.ceil(bytes.length / Math.ceil(bytes.length / maxChunkBytes)))
+    const body = bytes.subarray(0, equalPieceBytes(bytes.length, maxChunkBytes))
     fragmentHeader.writeInt32LE(headerOf(RecordType.fragment + slot, body.length))
     const { memory: batch, end } = this
     const parts = [fragmentHeader, body]

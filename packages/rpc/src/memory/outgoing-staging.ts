@@ -1,4 +1,4 @@
-import { protocolError, type Range, RangeAllocator } from '@rdma-rpc/core'
+import { equalPieceBytes, protocolError, type Range, RangeAllocator } from '@rdma-rpc/core'
 import type { Message, StagedPiece } from '../wire/message.js'
 import type { Stager } from '../wire/message-writer.js'
 import type { PeerGrants } from './peer-grants.js'
@@ -54,8 +54,7 @@ export class OutgoingStaging implements Stager {
     if (area === undefined) return this.openArea()
     const room = Math.min(areaBytes, target.byteLength)
     const most = Math.min(Math.floor(room / piecesInFlight / 64) * 64, this.grants.host.link.chunkBytes)
-    // Equal pieces, since a short last one would cost as many SENDs as any.
-    const bytes = Math.ceil(message.remainingBytes / Math.ceil(message.remainingBytes / most))
+    const bytes = equalPieceBytes(message.remainingBytes, most)
     const range = this.unpostedBytes < mostUnpostedBytes ? this.ranges.take(bytes) : undefined
     if (range === undefined) {
       this.waitingCalls.add(message.callId)

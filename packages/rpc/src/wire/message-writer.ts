@@ -1,4 +1,11 @@
-import { type FrameBatchSender, FrameType, frameHeaderBytes, RpcError, writeFrameHeader } from '@rdma-rpc/core'
+import {
+  equalPieceBytes,
+  type FrameBatchSender,
+  FrameType,
+  frameHeaderBytes,
+  RpcError,
+  writeFrameHeader,
+} from '@rdma-rpc/core'
 import type { Message, StagedPiece } from './message.js'
 
 /** What `writeNext` returns in place of a size. */
@@ -58,8 +65,9 @@ export class MessageWriter {
   /** A whole message, or else a `more` frame. */
   private writeCopy(message: Message, limit = Infinity): number {
     const { link } = this
+    const most = message.slot < 0 ? message.byteLength : equalPieceBytes(message.remainingBytes, this.pieceBytes)
     // A part that ends before its time has been detached, which the copy finds out.
-    const bytes = Math.min(message.slot < 0 ? message.byteLength : this.nextPieceBytes(message), limit || Infinity)
+    const bytes = Math.min(most, limit || Infinity)
     const at = link.reserve(frameHeaderBytes + bytes)
     if (at < 0) return linkIsFull
     const { view, bytes: target } = link.sendMemory
@@ -69,11 +77,6 @@ export class MessageWriter {
     else writeFrameHeader(view, at, bytes, FrameType.more, 0, message.slot, 0)
     link.commit(at + frameHeaderBytes + bytes)
     return frameHeaderBytes + bytes
-  }
-
-  /** Equal pieces, since a short last one would cost the receiver as much as any. */
-  private nextPieceBytes({ remainingBytes }: Message): number {
-    return Math.ceil(remainingBytes / Math.ceil(remainingBytes / this.pieceBytes))
   }
 
   /** The frame that begins a large message carries that message's own header. */
