@@ -16,7 +16,7 @@ const declined = -1
 const timeoutKey = new MapKey('timeoutMs')
 const metadataKey = new MapKey('metadata')
 const windowKey = new MapKey('streamWindowBytes')
-const knownKeys = new KnownKeys(() => false)
+const knownKeys = new KnownKeys()
 const isOwn = Object.prototype.hasOwnProperty
 
 /** `timeoutMs` is the time that is left, so the two clocks need not agree. `metadata` must be a checked copy. */

@@ -56,7 +56,7 @@ export class Callee {
     const { dispatcher } = this.host.endpoint
     const { callId, length } = frame
     const method = this.methods.get(frame.methodId)
-    if (!('spec' in method)) {
+    if (method instanceof Refusal) {
       this.refuse(frame, method)
       return
     }

@@ -1,7 +1,7 @@
 // Binary values and regions follow the head of a message. Every encoding hands them to these two classes, which alone
 // decide what is copied, borrowed or shared.
 import { type Block, type ByteView, invalid, type Span } from '@rdma-rpc/core'
-import { type ArrayKind, copyBytes, paddingAfter, rangeOf, totalBytes } from './binary.js'
+import { type ArrayKind, bytesOf, copyBytes, paddingAfter, rangeOf, totalBytes } from './binary.js'
 import { borrowAboveBytes, type MessageSink, type MessageSource, regionReferenceBytes } from './encoding.js'
 import { cannotSend, malformed } from './faults.js'
 import { readText } from './text.js'
@@ -160,8 +160,14 @@ function badPiece(): Error {
 
 /** Sends a message that is one binary value and nothing else. */
 export function writeWhole(piece: Uint8Array, sink: MessageSink): void {
-  if (piece.length > borrowAboveBytes) sink.commitParts([piece])
-  else copyInto(sink, [piece], piece.length)
+  const { length } = piece
+  if (length > borrowAboveBytes) {
+    sink.commitParts([bytesOf(piece)])
+    return
+  }
+  const at = sink.reserve(length)
+  sink.memory.bytes.set(piece, at)
+  sink.commit(at + length)
 }
 
 export function readWhole(

@@ -1,9 +1,8 @@
 import { types } from 'node:util'
 import { refuseSurplus } from '@rdma-rpc/core'
-import { bytesOf, detachedAdvice, isDetached } from './binary.js'
+import { detachedAdvice, isDetached } from './binary.js'
 import { readWhole, writeWhole } from './binary-section.js'
 import { type Codec, codecOf } from './codec.js'
-import { borrowAboveBytes } from './encoding.js'
 import { cannotSend, describeValue } from './faults.js'
 
 const bytesCodec = codecOf<Uint8Array>({
@@ -12,15 +11,8 @@ const bytesCodec = codecOf<Uint8Array>({
     if (!types.isUint8Array(value)) {
       throw cannotSend([], `bytes() takes a Uint8Array or a Buffer, not ${describeValue(value)}.`)
     }
-    const { length } = value
-    if (length > borrowAboveBytes) {
-      writeWhole(bytesOf(value), sink)
-      return
-    }
-    if (length === 0 && isDetached(value.buffer)) throw cannotSend([], detachedAdvice)
-    const at = sink.reserve(length)
-    sink.memory.bytes.set(value, at)
-    sink.commit(at + length)
+    if (value.length === 0 && isDetached(value.buffer)) throw cannotSend([], detachedAdvice)
+    writeWhole(value, sink)
   },
   decode: readWhole,
 })

@@ -52,8 +52,6 @@ export class KnownKeys {
   private readonly byName = new Map<string, MapKey>()
   private misses = 0
 
-  constructor(private readonly isExcluded: (name: string) => boolean) {}
-
   get(name: string): MapKey | undefined {
     const predicted = this.latest.next
     if (predicted.name !== name) return this.lookUp(name)
@@ -74,7 +72,7 @@ export class KnownKeys {
       if (++this.misses % missesToForget === 0) this.forget()
       return undefined
     }
-    if (!MapKey.fits(name) || this.isExcluded(name)) return undefined
+    if (!MapKey.fits(name)) return undefined
     const key = new MapKey(name)
     this.byName.set(name, key)
     return key

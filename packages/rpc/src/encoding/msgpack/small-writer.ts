@@ -41,7 +41,7 @@ let currentSink: MessageSink | undefined
 let patch: Patch | undefined
 let binaries: BinaryWriter | undefined
 
-const knownKeys = new KnownKeys(isReservedKey)
+const knownKeys = new KnownKeys()
 const isOwn = Object.prototype.hasOwnProperty
 
 /** Sends a small value in one pass, as the very bytes that the general path writes. Returns false for anything else. */
@@ -206,9 +206,8 @@ function writeObject(object: Record<string, unknown>, start: number, depthLeft: 
   // In this form V8 reads keys and values straight from the object's shape, and drops the check for inherited keys.
   for (const key in object) {
     if (!isOwn.call(object, key)) continue
-    if (at > smallMessageBytes) return declined
-    const known = knownKeys.get(key)
-    at = known !== undefined ? known.write(view, at) : isReservedKey(key) ? declined : writeString(key, at)
+    if (at > smallMessageBytes || isReservedKey(key)) return declined
+    at = knownKeys.get(key)?.write(view, at) ?? writeString(key, at)
     if (at === declined) return declined
     at = writeValue(object[key], at, depthLeft)
     if (at === declined) return declined
