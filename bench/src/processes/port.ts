@@ -14,9 +14,9 @@ export interface Port {
 const CHILD = fileURLToPath(new URL('child.js', import.meta.url))
 const EXIT_GRACE_MS = 10_000
 
-/** Node's own flags are passed on, so `node --cpu-prof` profiles every end. */
+/** It loads the bundle, which is what users install. Node's own flags are passed on, so `node --cpu-prof` profiles every end. */
 export function spawnChild(args: string[], core?: number): Port {
-  const node = [...process.execArgv, '--expose-gc', CHILD, ...args]
+  const node = [...process.execArgv, '--expose-gc', '--conditions=bundled', CHILD, ...args]
   const [command, commandArgs] =
     core === undefined ? [process.execPath, node] : ['taskset', ['-c', `${core}`, process.execPath, ...node]]
   // Standard output belongs to the report.

@@ -5,7 +5,7 @@ namespace {
 
 // Small batches that have queued up share one call into JavaScript, up to a size that still lets both ends work at
 // once.
-constexpr uint32_t kJoinedBytes = 512;
+constexpr uint32_t kJoinedBytes = 2048;
 // A longer batch may hold pieces of large messages, which JavaScript copies from the ring straight to their place.
 constexpr uint32_t kInPlaceBytes = 8 * 1024;
 

@@ -2,6 +2,7 @@ import { ByteView, Frame } from '@rdma-rpc/core'
 import fc from 'fast-check'
 import { Packr } from 'msgpackr'
 import { expect, test } from 'vitest'
+import { capturePrefix } from '../wire/prefix.js'
 import { CallPrefix, encodeCallPrefix } from './call-prefix.js'
 
 const maxBytes = 2 ** 19
@@ -28,7 +29,7 @@ const options = fc.record({
 })
 
 const bytesOf = ({ timeoutMs, windowBytes, metadata }) =>
-  Buffer.concat(encodeCallPrefix('a/b', maxBytes, timeoutMs, windowBytes, metadata).parts)
+  Buffer.concat(capturePrefix(encodeCallPrefix('a/b', maxBytes, timeoutMs, windowBytes, metadata)).parts)
 
 function read(bytes) {
   const frame = Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })

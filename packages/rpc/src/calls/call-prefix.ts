@@ -1,68 +1,80 @@
-// The fields before the input of a `call` or `oneway` frame. Most calls of a deployed service have them, so they are
-// written and read in one pass each, without an object in between.
+// The fields before the input of a `call` or `oneway` frame. Most calls of a deployed service have them, so text is
+// written straight into the frame, and fields in the order that is written here are read in one pass.
 import { ByteView, type Frame } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
+import { isPlainText, isReservedKey } from '../encoding/msgpack/format.js'
 import { KnownKeys, MapKey } from '../encoding/msgpack/map-key.js'
-import { writeAscii } from '../encoding/text.js'
-import { Encoded } from '../wire/encoded.js'
-import { asPrefix, commitPrefix, decodeField, encodeFields, Fields, integerAt, wrongField } from '../wire/fields.js'
-import { isMap } from '../wire/map-cursor.js'
+import { writeText } from '../encoding/text.js'
+import { decodeField, encodeFields, Fields, skipPrefix } from '../wire/fields.js'
+import { closePrefix, EncodedPrefix, mapOffset, type Prefix } from '../wire/prefix.js'
 import { maxWindowBytes } from '../wire/terms.js'
-import { checkMetadataSize, isMetadata } from './metadata.js'
+import { checkMetadataSize, readMetadata } from './metadata.js'
 
-/** Fields that may be longer go through the general encoder, as does metadata that is not all ASCII text. */
-const maxDirectBytes = 2048
-const declined = -1
 const timeoutKey = new MapKey('timeoutMs')
 const metadataKey = new MapKey('metadata')
-const windowKey = new MapKey('streamWindowBytes')
 const knownKeys = new KnownKeys()
 const isOwn = Object.prototype.hasOwnProperty
 
-/** `timeoutMs` is the time that is left, so the two clocks need not agree. `metadata` must be a checked copy. */
+/** The length, both keys, a timeout, the headers of both maps and the padding. */
+const fixedBytes = 40
+/** The header of a key and that of its value. */
+const entryBytes = 6
+const maxEntries = 15
+const maxUtf8Bytes = 3
+/** So that every string has a header of at most three bytes. */
+const maxTextPrefixBytes = 0xffff
+
+/** `timeoutMs` is the time that is left, so the two clocks need not agree. `metadata` is a checked copy that stays as it is. */
 export function encodeCallPrefix(
   what: string,
   maxBytes: number,
   timeoutMs: number,
   streamWindowBytes: number | undefined,
   metadata: Metadata | undefined,
-): Encoded {
+): Prefix {
   const wholeMs = timeoutMs === Infinity ? undefined : Math.min(Math.ceil(timeoutMs), Number.MAX_SAFE_INTEGER)
-  const direct = streamWindowBytes === undefined ? writeDirectly(wholeMs, metadata) : undefined
-  if (direct !== undefined && direct.byteLength <= maxBytes) return direct
-  const given = Object.entries({ timeoutMs: wholeMs, streamWindowBytes, metadata })
-  const fields = encodeFields(Object.fromEntries(given.filter(([, value]) => value !== undefined)))
-  checkMetadataSize(fields.byteLength, maxBytes, what)
-  return asPrefix(fields)
+  const bound = metadata === undefined ? fixedBytes : boundOfText(metadata)
+  const isUsual = streamWindowBytes === undefined && (wholeMs === undefined || wholeMs < 2 ** 32)
+  if (isUsual && bound <= maxBytes && bound <= maxTextPrefixBytes) return new TextPrefix(bound, wholeMs, metadata)
+  return encodeAnyPrefix(what, maxBytes, { timeoutMs: wholeMs, streamWindowBytes, metadata })
 }
 
-function writeDirectly(timeoutMs: number | undefined, metadata: Metadata | undefined): Encoded | undefined {
-  if (timeoutMs !== undefined && timeoutMs >= 2 ** 32) return undefined
-  const prefix = new Encoded()
-  const start = prefix.reserve(maxDirectBytes + 8)
-  const { view, bytes } = prefix.memory
-  let at = start + 5
-  bytes[start + 4] = 0x80 + (timeoutMs === undefined ? 0 : 1) + (metadata === undefined ? 0 : 1)
-  if (timeoutMs !== undefined) at = writeUnsigned(view, timeoutKey.write(view, at), timeoutMs)
-  if (metadata !== undefined)
-    at = writeTextMap(prefix.memory, metadataKey.write(view, at), start + maxDirectBytes, metadata)
-  return at === declined ? undefined : commitPrefix(prefix, start, at)
+function encodeAnyPrefix(what: string, maxBytes: number, fields: object): Prefix {
+  const map = encodeFields(Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)))
+  checkMetadataSize(map.byteLength, maxBytes, what)
+  return new EncodedPrefix(map)
 }
 
-function writeTextMap({ bytes, view }: ByteView, start: number, limit: number, metadata: Metadata): number {
-  let at = start + 1
+/** Infinity for metadata that a `TextPrefix` cannot hold. */
+function boundOfText(metadata: Metadata): number {
+  let bound = fixedBytes
   let count = 0
   for (const key in metadata) {
     if (!isOwn.call(metadata, key)) continue
     const value = metadata[key]
-    if (typeof value !== 'string' || key === '__proto__' || ++count > 15) return declined
-    if (at + 3 * (key.length + value.length) + 4 > limit) return declined
-    at = knownKeys.get(key)?.write(view, at) ?? writeText(bytes, at, key)
-    if (at !== declined) at = writeText(bytes, at, value)
-    if (at === declined) return declined
+    if (typeof value !== 'string' || !isPlainText(value) || isReservedKey(key) || ++count > maxEntries) return Infinity
+    if (knownKeys.get(key) === undefined && !isPlainText(key)) return Infinity
+    bound += entryBytes + maxUtf8Bytes * (key.length + value.length)
   }
-  bytes[start] = 0x80 | count
-  return at
+  return bound
+}
+
+class TextPrefix implements Prefix {
+  constructor(
+    readonly maxBytes: number,
+    private readonly timeoutMs: number | undefined,
+    private readonly metadata: Metadata | undefined,
+  ) {}
+
+  write(memory: ByteView, start: number): number {
+    const { timeoutMs, metadata } = this
+    const { view } = memory
+    let at = start + mapOffset
+    view.setUint8(at++, 0x80 + (timeoutMs === undefined ? 0 : 1) + (metadata === undefined ? 0 : 1))
+    if (timeoutMs !== undefined) at = writeUnsigned(view, timeoutKey.write(view, at), timeoutMs)
+    if (metadata !== undefined) at = writeTextMap(memory, metadataKey.write(view, at), metadata)
+    return closePrefix(memory, start, at)
+  }
 }
 
 function writeUnsigned(view: DataView, at: number, value: number): number {
@@ -72,17 +84,27 @@ function writeUnsigned(view: DataView, at: number, value: number): number {
   return at + 1 + size
 }
 
-function writeText(bytes: Buffer, at: number, text: string): number {
-  const { length } = text
-  if (length < 0x20) {
-    bytes[at] = 0xa0 | length
-    return writeAscii(bytes, at + 1, text) ? at + 1 + length : declined
+function writeTextMap(memory: ByteView, start: number, metadata: Metadata): number {
+  let at = start + 1
+  let count = 0
+  for (const key in metadata) {
+    if (!isOwn.call(metadata, key)) continue
+    at = knownKeys.get(key)?.write(memory.view, at) ?? writeString(memory, at, key)
+    at = writeString(memory, at, metadata[key] as string)
+    count++
   }
-  const start = at + (length <= 0xff ? 2 : 3)
-  bytes[at] = length <= 0xff ? 0xd9 : 0xda
-  bytes[at + 1] = length >> 8
-  bytes[start - 1] = length
-  return bytes.write(text, start) === length ? start + length : declined
+  memory.view.setUint8(start, 0x80 | count)
+  return at
+}
+
+/** The header is chosen before the length is known, so it may be longer than need be. */
+function writeString(memory: ByteView, at: number, text: string): number {
+  const isShort = maxUtf8Bytes * text.length <= 0xff
+  const start = at + (isShort ? 2 : 3)
+  const end = writeText(memory, start, text)
+  memory.view.setUint16(start - 2, end - start)
+  memory.view.setUint8(at, isShort ? 0xd9 : 0xda)
+  return end
 }
 
 /** What a caller has sent beside its input. The metadata is checked at once, and decoded when it is first read. */
@@ -97,30 +119,15 @@ export class CallPrefix {
 
   /** Leaves the frame at the input. */
   constructor(frame: Frame, maxBytes: number) {
-    const fields = Fields.takePrefix(frame, maxBytes)
-    try {
-      const cursor = fields.cursor()
-      if (cursor === undefined) this.takeDecoded(fields)
-      while (cursor?.next()) {
-        if (cursor.keyIs(timeoutKey)) {
-          this.timeoutMs = Math.max(1, integerAt(cursor, 'timeoutMs', 0, Number.MAX_SAFE_INTEGER))
-        } else if (cursor.keyIs(metadataKey)) {
-          this.metadata = cursor.memory
-          this.start = cursor.valueStart
-          this.end = cursor.valueEnd
-          if (!cursor.holdsOnlyText || !isMap(cursor.memory, this.start, this.end)) throw wrongField('metadata')
-        } else if (cursor.keyIs(windowKey)) {
-          this.streamWindowBytes = integerAt(cursor, 'streamWindowBytes', 1, maxWindowBytes)
-        }
-      }
-    } catch (cause) {
-      throw fields.malformed(cause)
-    }
+    const start = frame.start + mapOffset
+    const end = skipPrefix(frame, maxBytes)
+    if (!this.readUsual(frame.memory, start, end)) this.readAny(new Fields(frame, start, end))
   }
 
   /** Call it before the frame's memory is reused. A string is the cheapest copy of a few bytes. */
   outliveFrame(): void {
-    if (this.metadata instanceof ByteView) this.metadata = this.metadata.bytes.toString('latin1', this.start, this.end)
+    const { metadata } = this
+    if (metadata instanceof ByteView) this.metadata = metadata.bytes.toString('latin1', this.start, this.end)
   }
 
   takeMetadata(): Metadata | undefined {
@@ -131,9 +138,53 @@ export class CallPrefix {
     return decodeField(new ByteView(Buffer.from(metadata, 'latin1')), 0, metadata.length) as Metadata
   }
 
-  private takeDecoded(fields: Fields): void {
-    if (fields.has('timeoutMs')) this.timeoutMs = Math.max(1, fields.integer('timeoutMs'))
-    if (fields.has('metadata')) this.metadata = fields.get('metadata', isMetadata)
+  /** Returns false unless the map is such as a `TextPrefix` writes. */
+  private readUsual(memory: ByteView, start: number, end: number): boolean {
+    const { view } = memory
+    let fieldsLeft = start < end ? view.getUint8(start) - 0x80 : -1
+    let at = start + 1
+    if (timeoutKey.isAt(view, at, end - 1)) {
+      at = this.readTimeout(view, at + timeoutKey.byteLength, end)
+      fieldsLeft--
+    }
+    if (metadataKey.isAt(view, at, end - 1)) {
+      this.metadata = memory
+      this.start = at + metadataKey.byteLength
+      this.end = at = endOfTextMap(view, this.start, end)
+      fieldsLeft--
+    }
+    return fieldsLeft === 0 && at === end
+  }
+
+  /** Returns where it ends, or an offset beyond `end`. */
+  private readTimeout(view: DataView, at: number, end: number): number {
+    const token = view.getUint8(at)
+    const size = token < 0x80 ? 0 : token >= 0xcc && token <= 0xce ? 1 << (token - 0xcc) : end
+    if (at + size >= end) return end + 1
+    let value = size === 0 ? token : 0
+    for (let index = 1; index <= size; index++) value = 256 * value + view.getUint8(at + index)
+    this.timeoutMs = Math.max(1, value)
+    return at + 1 + size
+  }
+
+  private readAny(fields: Fields): void {
+    this.timeoutMs = fields.has('timeoutMs') ? Math.max(1, fields.integer('timeoutMs')) : 0
+    this.metadata = fields.has('metadata') ? readMetadata(fields, 'metadata') : undefined
     if (fields.has('streamWindowBytes')) this.streamWindowBytes = fields.integer('streamWindowBytes', 1, maxWindowBytes)
   }
+}
+
+/** Returns an offset beyond `end` for anything but a small map of strings. */
+function endOfTextMap(view: DataView, start: number, end: number): number {
+  const entries = view.getUint8(start) - 0x80
+  if (entries < 0 || entries > maxEntries) return end + 1
+  let at = start + 1
+  for (let left = 2 * entries; left > 0; left--) {
+    const token = at < end ? view.getUint8(at) : 0
+    if ((token & 0xe0) === 0xa0) at += 1 + (token & 0x1f)
+    else if (token === 0xd9 && at + 1 < end) at += 2 + view.getUint8(at + 1)
+    else if (token === 0xda && at + 2 < end) at += 3 + view.getUint16(at + 1)
+    else return end + 1
+  }
+  return at
 }

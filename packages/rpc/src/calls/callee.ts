@@ -1,4 +1,5 @@
 import { type Frame, protocolError, RpcError } from '@rdma-rpc/core'
+import type { MethodSpec } from '../contract/method-spec.js'
 import { CallQueue } from '../load/call-queue.js'
 import type { Dispatcher } from '../load/dispatcher.js'
 import type { CallEndpoint, CallHost } from './host.js'
@@ -34,12 +35,14 @@ type Limit = 'closing' | 'memory' | 'unsent' | 'calls' | 'abandoned'
 export class Callee {
   readonly methods: PeerBindings
   private readonly running: RunningCalls
+  private readonly dispatcher: Dispatcher
   private readonly queue = new CallQueue()
   private readonly refusals: Partial<Record<Limit, Refusal>> = {}
 
   constructor(private readonly host: CalleeHost) {
     this.methods = new PeerBindings(host, host.endpoint.registry)
     this.running = new RunningCalls(host)
+    this.dispatcher = host.endpoint.dispatcher
   }
 
   get isServing(): boolean {
@@ -52,31 +55,21 @@ export class Callee {
 
   /** A call, or with id 0 a one-way message. */
   onCall(frame: Frame): void {
-    const { running, queue } = this
-    const { dispatcher } = this.host.endpoint
-    const { callId, length } = frame
+    const { running } = this
+    const { callId } = frame
     const method = this.methods.get(frame.methodId)
     if (method instanceof Refusal) {
       this.refuse(frame, method)
       return
     }
     const { spec } = method
-    if ((spec.shape === 'oneway') !== (callId === 0)) throw protocolError(`it mistook the kind of ${spec.name}`)
-    if (running.calls > 0 && running.callsById.get(callId) !== undefined) {
-      throw protocolError(`it used the call id ${callId} twice`)
-    }
-    const heldBytes = length + (spec.streamsInput || spec.streamsOutput ? streamHeapBytes : callHeapBytes)
-    let limit = this.limitReached(callId, heldBytes)
-    // Calls that only wait for their turn must not be the reason for a refusal. Starting one can close the connection.
-    while (limit !== undefined && dispatcher.startOldest(queue)) {
-      limit = this.limitReached(callId, heldBytes)
-      if (limit !== 'calls') break
-    }
-    if (limit !== undefined) this.refuse(frame, this.refusalFor(limit))
-    else {
-      const credit = callId === 0 ? running.onewayWindow.arrive(frame) : 0
-      dispatcher.dispatch(new IncomingCall(running, method, frame, credit, heldBytes), queue, running)
-    }
+    if ((spec.shape === 'oneway') !== (callId === 0)) throw mistakenKind(spec)
+    if (running.calls > 0 && running.callsById.get(callId) !== undefined) throw usedTwice(callId)
+    const heldBytes = frame.length + (spec.streams ? streamHeapBytes : callHeapBytes)
+    const limit = this.limitReached(callId, heldBytes)
+    if (limit !== undefined && !this.makeRoomOrRefuse(frame, heldBytes, limit)) return
+    const credit = callId === 0 ? running.onewayWindow.arrive(frame) : 0
+    this.dispatcher.dispatch(new IncomingCall(running, method, frame, credit, heldBytes), this.queue, running)
   }
 
   /** For a call whose input the memory budget had no room for. */
@@ -117,6 +110,18 @@ export class Callee {
     return this.running.abandonedHandlers >= maxAbandonedHandlers ? 'abandoned' : undefined
   }
 
+  /** Calls that only wait for their turn must not be the reason for a refusal. Returns whether there is room now. */
+  private makeRoomOrRefuse(frame: Frame, heldBytes: number, reached: Limit): boolean {
+    let limit: Limit | undefined = reached
+    // Starting one can close the connection.
+    while (this.dispatcher.startOldest(this.queue)) {
+      limit = this.limitReached(frame.callId, heldBytes)
+      if (limit !== 'calls') break
+    }
+    if (limit !== undefined) this.refuse(frame, this.refusalFor(limit))
+    return limit === undefined
+  }
+
   private refusalFor(limit: Limit): Refusal {
     this.refusals[limit] ??= new Refusal(this.describe(limit))
     return this.refusals[limit]
@@ -153,4 +158,12 @@ export class Callee {
     }
     refusal.send(this.host, callId)
   }
+}
+
+function mistakenKind({ name }: MethodSpec): RpcError {
+  return protocolError(`it mistook the kind of ${name}`)
+}
+
+function usedTwice(callId: number): RpcError {
+  return protocolError(`it used the call id ${callId} twice`)
 }

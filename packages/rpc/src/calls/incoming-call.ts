@@ -57,7 +57,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   /** Who hears of the core's end: the innermost middleware, or else this record. Set while the core runs. */
   private outcome: Outcome | undefined = undefined
   private ownSignal: CallSignal | undefined = undefined
-  private readonly prefix: CallPrefix | undefined = undefined
+  private prefix: CallPrefix | undefined = undefined
   private sentMetadata: Metadata | undefined = undefined
   private streams: HandlerStreams | undefined = undefined
   private input: Checked | Promise<Checked> | undefined = undefined
@@ -79,20 +79,14 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     private readonly credit: number,
     readonly heldBytes: number,
   ) {
-    const { spec } = method
-    const { callId, flags } = frame as Frame
+    const { callId, flags, blocks } = frame as Frame
     this.id = callId
-    this.spec = spec
+    this.spec = method.spec
     this.host = running.host
-    if ((flags & FrameFlag.options) !== 0) {
-      this.prefix = new CallPrefix(frame as Frame, this.host.terms.maxMetadataBytes)
-      if (this.prefix.timeoutMs > 0) this.deadline = running.arrivalTime + this.prefix.timeoutMs
-    }
-    const windowBytes = this.prefix?.streamWindowBytes
-    this.blocks = frame?.blocks?.claim()
+    if ((flags & FrameFlag.options) !== 0) this.readPrefix(frame as Frame)
+    this.blocks = blocks?.claim()
     running.onArrived(this)
-    if (spec.streamsInput || spec.streamsOutput) this.streams = new HandlerStreams(this, this.host, windowBytes)
-    if (spec.streamsInput) this.input = this.streams?.openInput(method.input)
+    if (method.spec.streams) this.openStreams()
   }
 
   get peer(): Peer {
@@ -110,20 +104,15 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   waitIn(place: QueuePlace): void {
     this.place = place
+    this.prefix?.outliveFrame()
     this.outliveFrame()
   }
 
   start(): void {
     const { middleware } = this.host.endpoint
     forkContext().runInAsyncScope(middleware.run, middleware, this)
-    const hasHandlerFinished = this.input !== undefined && this.outcome === undefined && !isPending(this.input)
-    // How long a stream lasts is up to its peer, and says nothing about load.
-    if (!this.isOver && !hasHandlerFinished && this.streams === undefined) {
-      const isTimed = this.deadline !== Infinity
-      const time = !isTimed ? Infinity : this.place === undefined ? this.running.arrivalTime : performance.now()
-      this.callStart = this.method.latency.begin(time)
-    }
-    this.outliveFrame()
+    this.prefix?.outliveFrame()
+    if (!this.isOver) this.outlastStart()
   }
 
   shed(): void {
@@ -151,7 +140,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   writeOutput(output: unknown): void {
-    this.moves = claimMoves(output)?.and(this.moves) ?? this.moves
+    this.addMoves(claimMoves(output))
     this.output = output
     this.isAnswered = true
     this.captured = undefined
@@ -164,33 +153,24 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   runCore(outcome: Outcome): void {
     if (this.isOver) {
-      outcome.fail(this.ownSignal?.cancelledBy ?? this.hasEnded())
+      outcome.fail(this.whyOver())
       return
     }
     this.outcome = outcome
     const input = this.decodeOnce()
-    if (isPending(input)) input.then((checked) => this.runHandler(checked))
+    if (isPending(input)) this.awaitInput(input)
     else this.runHandler(input)
   }
 
   /** Sends the reply. */
   succeed(): void {
     if (this.isOver) return
-    const { spec, id } = this
-    const { outbox } = this.host
     let waiting: Message | undefined
-    if (id !== 0) {
-      try {
-        if (this.replyMetadata !== undefined) this.sendMetadata()
-        if (outbox.isOverLimit) throw outbox.overLimit()
-        const output = spec.streamsOutput ? noBody : (this.captured ?? this.output)
-        waiting = outbox.send(FrameType.reply, 0, 0, id, spec.output.encoding, output)
-      } catch (cause) {
-        this.fail(unsendableOutput(spec, cause, this.host))
-        return
-      }
-      if (this.running.calls === 1) outbox.flushNow()
-      else outbox.flushSoon()
+    try {
+      if (this.id !== 0) waiting = this.sendReply()
+    } catch (cause) {
+      this.fail(this.unsendable(cause))
+      return
     }
     if (waiting === undefined) this.end(undefined, false)
     else this.endOnceSent(waiting)
@@ -257,24 +237,48 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     this.end(error, true)
   }
 
+  private readPrefix(frame: Frame): void {
+    const prefix = new CallPrefix(frame, this.host.terms.maxMetadataBytes)
+    this.prefix = prefix
+    if (prefix.timeoutMs > 0) this.deadline = this.running.arrivalTime + prefix.timeoutMs
+  }
+
+  private openStreams(): void {
+    this.streams = new HandlerStreams(this, this.host, this.prefix?.streamWindowBytes)
+    if (this.spec.streamsInput) this.input = this.streams.openInput(this.method.input)
+  }
+
+  private outlastStart(): void {
+    const hasHandlerFinished = this.input !== undefined && this.outcome === undefined && !isPending(this.input)
+    // How long a stream lasts is up to its peer, and says nothing about load.
+    if (!hasHandlerFinished && this.streams === undefined) {
+      const isTimed = this.deadline !== Infinity
+      const time = !isTimed ? Infinity : this.place === undefined ? this.running.arrivalTime : performance.now()
+      this.callStart = this.method.latency.begin(time)
+    }
+    this.outliveFrame()
+  }
+
   /** The frame's memory is about to be reused. */
   private outliveFrame(): void {
-    this.prefix?.outliveFrame()
     if (this.isListed || this.isOver) return
     this.frame = this.input === undefined ? this.frame?.copy() : undefined
     this.running.list(this)
   }
 
   private decodeOnce(): Checked | Promise<Checked> {
-    const { frame, running } = this
-    if (this.input === undefined) {
+    const { frame } = this
+    let { input } = this
+    if (input === undefined) {
       this.frame = undefined
-      this.input =
-        frame === undefined ? { error: this.ownSignal?.cancelledBy ?? this.hasEnded() } : this.method.input.read(frame)
-      if (isPending(this.input)) this.input = running.inTurn(this, this.input)
-    }
-    if (running.isValidating && !isPending(this.input)) this.input = running.inTurn(this, this.input)
+      input = frame === undefined ? { error: this.whyOver() } : this.method.input.read(frame)
+    } else if (isPending(input)) return input
+    this.input = isPending(input) || this.running.isValidating ? this.running.inTurn(this, input) : input
     return this.input
+  }
+
+  private awaitInput(input: Promise<Checked>): void {
+    input.then((checked) => this.runHandler(checked))
   }
 
   private runHandler(input: Checked): void {
@@ -312,7 +316,10 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   /** A handler that outlives its call still takes up room on the connection until here. */
   private onHandlerSettled(): void {
     this.handlerIsPending = false
-    if (!this.isOver) return
+    if (this.isOver) this.releaseAbandoned()
+  }
+
+  private releaseAbandoned(): void {
     this.running.abandonedHandlers--
     this.release(this.ownSignal?.isFollowed === true)
   }
@@ -324,30 +331,50 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   private onResult(result: unknown): void {
-    const { spec, host } = this
-    this.moves = claimMoves(result)?.and(this.moves) ?? this.moves
+    this.addMoves(claimMoves(result))
     this.onHandlerSettled()
     const outcome = this.takeOutcome()
     if (outcome === undefined) return
-    if (this.id !== 0 && !spec.streamsOutput) {
-      this.output = result
-      try {
-        // Now, so that middleware sees a failure, and later changes to the value have no effect.
-        if (outcome !== this) this.captured = capture(spec.output.encoding, result, host.outbox.maxDepth)
-        if (this.captured !== undefined) host.outbox.check(this.captured)
-      } catch (cause) {
-        outcome.fail(unsendableOutput(spec, cause, host))
-        return
-      }
+    const hasOutput = this.id !== 0 && !this.spec.streamsOutput
+    if (hasOutput) this.output = result
+    if (hasOutput && outcome !== this) this.captureOutput(outcome)
+    else outcome.succeed()
+  }
+
+  /** Now, so that middleware sees a failure, and later changes to the value have no effect. */
+  private captureOutput(middleware: Outcome): void {
+    const { outbox } = this.host
+    try {
+      this.captured = capture(this.spec.output.encoding, this.output, outbox.maxDepth)
+      outbox.check(this.captured)
+    } catch (cause) {
+      middleware.fail(this.unsendable(cause))
+      return
     }
-    outcome.succeed()
+    middleware.succeed()
+  }
+
+  private addMoves(moves: Moves | undefined): void {
+    if (moves !== undefined) this.moves = moves.and(this.moves)
+  }
+
+  private sendReply(): Message | undefined {
+    const { spec } = this
+    const { outbox } = this.host
+    if (this.replyMetadata !== undefined) this.sendMetadata()
+    if (outbox.isOverLimit) throw outbox.overLimit()
+    const output = spec.streamsOutput ? noBody : (this.captured ?? this.output)
+    const waiting = outbox.send(FrameType.reply, 0, 0, this.id, spec.output.encoding, output)
+    if (this.running.calls === 1) outbox.flushNow()
+    else outbox.flushSoon()
+    return waiting
   }
 
   private endOnceSent(reply: Message): void {
     this.waitingReply = reply
     reply.onSettled = shortLived((error) => {
       if (error === undefined) this.end(undefined, false)
-      else if (this.host.closedBy === undefined) this.fail(unsendableOutput(this.spec, error, this.host))
+      else if (this.host.closedBy === undefined) this.fail(this.unsendable(error))
     })
   }
 
@@ -360,14 +387,17 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   private end(error: RpcError | undefined, isCancelled: boolean): void {
     if (this.isOver) return
-    const { running } = this
     this.isOver = true
     this.frame = undefined
     this.waitingReply?.drop()
     this.place?.leave()
-    running.onEnded(this, error)
-    if (this.handlerIsPending) running.abandonedHandlers++
+    this.running.onEnded(this, error)
+    if (this.handlerIsPending) this.running.abandonedHandlers++
     else this.release(isCancelled)
+    if (isCancelled || this.streams !== undefined || this.endListeners !== undefined) this.tellOfEnd(error, isCancelled)
+  }
+
+  private tellOfEnd(error: RpcError | undefined, isCancelled: boolean): void {
     this.streams?.close(error ?? this.hasEnded())
     if (isCancelled) {
       // `next` does not wait for the handler of a call that has been cancelled.
@@ -384,6 +414,14 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     if (this.callStart !== undefined) this.method.latency.end(this.callStart, wasCutShort)
     this.blocks?.release()
     this.moves?.discard()
+  }
+
+  private unsendable(cause: unknown): RpcError {
+    return unsendableOutput(this.spec, cause, this.host)
+  }
+
+  private whyOver(): RpcError {
+    return this.ownSignal?.cancelledBy ?? this.hasEnded()
   }
 
   private hasEnded(): RpcError {

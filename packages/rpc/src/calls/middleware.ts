@@ -63,14 +63,11 @@ class Step implements Outcome {
   run(middleware: Middleware<MiddlewareCall>): void {
     let returned: Promise<void>
     try {
-      returned = Promise.resolve(middleware(this.call.view, () => this.next()))
+      returned = Promise.resolve(middleware(this.call.view, this.next.bind(this)))
     } catch (thrown) {
       returned = Promise.reject(thrown)
     }
-    returned.then(
-      () => this.onReturned(),
-      (thrown) => this.onThrown(thrown),
-    )
+    returned.then(this.onReturned.bind(this), this.onThrown.bind(this))
   }
 
   succeed(): void {

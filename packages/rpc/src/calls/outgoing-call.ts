@@ -1,11 +1,9 @@
 import {
-  Cancellation,
   type Frame,
   FrameFlag,
   FrameType,
   keepOutOfLogs,
   type MessageBlocks,
-  msUntil,
   RpcError,
   shortLived,
 } from '@rdma-rpc/core'
@@ -14,21 +12,20 @@ import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { claimMoves, type Moves } from '../memory/move.js'
 import type { QueuedItem } from '../streams/send-window.js'
-import { bindToContext, runListener } from '../support/callbacks.js'
 import { fromCall } from '../support/nested-errors.js'
 import { keepResolvers, rejectNextTurn, resolvers } from '../support/promises.js'
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
 import { Fields } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
 import { type Checked, isPending, type PayloadReader } from '../wire/payload-reader.js'
-import { checkCallOptions } from './call-options.js'
-import { encodeCallPrefix } from './call-prefix.js'
+import type { Prefix } from '../wire/prefix.js'
 import { CallSignal } from './call-signal.js'
 import { type CallRecord, CallView } from './call-view.js'
 import type { Caller, OpenCall } from './caller.js'
+import { CallerOptions } from './caller-options.js'
 import { CallerStreams } from './caller-streams.js'
 import { connectionLost, decodeFailure, unexpectedFrame, unsendable } from './failure.js'
-import { copyMetadata, readMetadata } from './metadata.js'
+import { readMetadata } from './metadata.js'
 import type { ChainedCall, Outcome } from './middleware.js'
 import { mayPassWithTime, Retries } from './retries.js'
 import type { Router } from './router.js'
@@ -43,7 +40,6 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   private blocks: MessageBlocks | undefined = undefined
   /** What was moved in a single input. */
   private moves: Moves | undefined = undefined
-  private metadata: Metadata | undefined = undefined
   private output: unknown = undefined
   /** Who hears of the core's end: the innermost middleware, or else this record. Set while the core runs. */
   private outcome: Outcome | undefined = undefined
@@ -51,14 +47,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   private resolve: ((value: unknown) => void) | undefined = undefined
   private reject: ((error: unknown) => void) | undefined = undefined
   private ownView: CallView | undefined = undefined
-  private cancellation: Cancellation | undefined = undefined
-  private onMetadata: ((reply: Metadata) => void) | undefined = undefined
-  private hasReplyMetadata = false
-  /** By middleware, which may have put anything into it. */
-  private metadataWasRead = false
-  /** While the stub runs, the call has all of its time left, and sending it need not read the clock again. */
-  private isStarting = true
-  private windowBytes: number | undefined = undefined
+  private options: CallerOptions | undefined = undefined
   private streams: CallerStreams | undefined = undefined
   private retries: Retries | undefined = undefined
   /** Undefined until the argument is encoded. `noBody` if it went straight into the link. */
@@ -88,36 +77,31 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   }
 
   get deadline(): number {
-    return this.cancellation === undefined ? Infinity : this.cancellation.deadline
+    return this.options?.cancellation?.deadline ?? Infinity
   }
 
   /** Returns the stream of a method with streamed output, and a promise for any other. It never throws. */
   start(options: CallOptions | undefined): unknown {
-    const { spec } = this
-    const { counts, middleware, settings } = this.router.endpoint
-    if (spec.streamsInput || spec.streamsOutput) this.streams = new CallerStreams(this, settings.logger)
-    const returned = spec.streamsOutput && spec.shape !== 'channel' ? this.streams?.output : this.createPromise()
+    const { counts, middleware } = this.router.endpoint
+    const returned = this.spec.streams ? this.openStreams() : this.createPromise()
     counts.calls++
     this.moves = claimMoves(this.argument)
     try {
       this.streams?.takeSource(this.argument)
-      if (spec.streamsInput) this.body = noBody
-      if (options !== undefined) this.applyOptions(options)
+      if (options !== undefined) this.options = new CallerOptions(this, options)
       middleware.run(this)
       // Whatever has delayed the call, a later change to the argument must have no effect.
-      if (this.body === undefined && !this.isOver) this.captureArgument()
+      if (this.body === undefined) this.captureArgument()
     } catch (error) {
-      if (this.ownView === undefined) this.fail(error)
-      else this.abort(error as RpcError)
+      this.failToStart(error)
     }
-    this.isStarting = false
+    if (this.options !== undefined) this.options.isStarting = false
     return returned
   }
 
   readMetadata(): Metadata {
-    this.metadataWasRead = true
-    this.metadata ??= {}
-    return this.metadata
+    this.options ??= new CallerOptions(this, {})
+    return this.options.readMetadata()
   }
 
   async readInput(): Promise<unknown> {
@@ -139,19 +123,20 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   }
 
   runCore(outcome: Outcome): void {
-    if (this.isOver) outcome.fail(this.ownSignal?.cancelledBy ?? this.cancelled())
-    else {
-      this.outcome = outcome
-      this.attempt()
-    }
+    this.outcome = outcome
+    if (this.isOver) this.takeOutcome()?.fail(this.ownSignal?.cancelledBy ?? this.cancelled())
+    else this.attempt()
   }
 
   onFrame(frame: Frame): void {
-    const { type } = frame
-    if (type === FrameType.reply) this.onReply(frame)
-    else if (type === FrameType.error) this.onError(frame)
-    else if (type === FrameType.metadata) this.onReplyMetadata(readMetadata(Fields.of(frame), 'metadata'))
-    else if (this.streams?.onFrame(frame) !== true) throw unexpectedFrame(frame, this.spec)
+    if (frame.type === FrameType.reply) this.onReply(frame)
+    else this.onOtherFrame(frame)
+  }
+
+  /** By its signal, its deadline or its parent. */
+  onCancelled(error: RpcError): void {
+    if (error.code === 'CANCELLED') this.streams?.output?.fail(fromCall(error), true)
+    this.abort(error)
   }
 
   onAccepted(): void {
@@ -202,23 +187,21 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     return promise
   }
 
-  private applyOptions(options: CallOptions): void {
-    const { name, labels } = this.spec
-    checkCallOptions(name, options)
-    const { metadata, onMetadata, signal, timeoutMs, parent } = options
-    this.windowBytes = options.streamWindowBytes
-    if (options.waitForReady === true) this.retries = new Retries(this.router, this.spec, true)
-    if (metadata !== undefined) this.metadata = copyMetadata(metadata, labels.metadata)
-    if (onMetadata !== undefined) this.onMetadata = bindToContext(onMetadata)
-    if (signal === undefined && timeoutMs === undefined && parent === undefined) return
-    this.cancellation = new Cancellation(options, labels.call, (error) => {
-      if (error.code === 'CANCELLED') this.streams?.output?.fail(fromCall(error), true)
-      this.abort(error)
-    })
+  private openStreams(): unknown {
+    const { shape, streamsInput, streamsOutput } = this.spec
+    this.streams = new CallerStreams(this, this.router.endpoint.settings.logger)
+    if (streamsInput) this.body = noBody
+    return streamsOutput && shape !== 'channel' ? this.streams.output : this.createPromise()
+  }
+
+  private failToStart(error: unknown): void {
+    if (this.ownView === undefined) this.fail(error)
+    else this.abort(error as RpcError)
   }
 
   private captureArgument(): void {
     this.body = noBody
+    if (this.isOver) return
     try {
       this.body = capture(this.spec.input.encoding, this.argument, this.router.endpoint.settings.maxDepth)
     } catch (cause) {
@@ -227,80 +210,85 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   }
 
   private attempt(): void {
-    const { router, spec } = this
-    if (this.outcome === undefined) return
+    const { router } = this
     try {
-      if (this.body === undefined && (router.balances || router.retries > 0)) this.captureArgument()
-      const caller = router.pick(spec, this.body?.home)
-      if (caller !== undefined) this.send(caller)
-      else {
-        this.retries ??= new Retries(router, spec, false)
-        this.attemptAfter(this.retries.afterNoConnection())
-      }
+      if (this.body === undefined && router.needsEncoded) this.captureArgument()
+      const caller = router.pick(this.spec, this.body?.home)
+      if (caller === undefined) this.attemptAfter(this.ownRetries.afterNoConnection())
+      else this.send(caller)
     } catch (error) {
-      this.endAttempt(error as RpcError)
-      this.body ??= noBody
-      if (mayPassWithTime(error)) this.attemptAfter(rejectNextTurn(error))
-      else this.takeOutcome()?.fail(error)
+      this.onAttemptThrew(error)
     }
+  }
+
+  private onAttemptThrew(error: unknown): void {
+    this.endAttempt(error as RpcError)
+    this.body ??= noBody
+    if (mayPassWithTime(error)) this.attemptAfter(rejectNextTurn(error))
+    else this.takeOutcome()?.fail(error)
+  }
+
+  private get ownRetries(): Retries {
+    this.retries ??= new Retries(this.router, this.spec, this.options?.waitsForReady === true)
+    return this.retries
   }
 
   /** A pause that rejects ends the call. */
   private attemptAfter(pause: Promise<void>): void {
     pause.then(
-      () => this.attempt(),
+      () => this.outcome && this.attempt(),
       (error) => this.takeOutcome()?.fail(error),
     )
   }
 
   private send(caller: Caller): void {
-    const { spec } = this
-    const { outbox, terms, peer } = caller.host
-    const input = this.body ?? this.argument
-    this.body ??= noBody
-    this.peer = peer
-    if (outbox.isOverLimit) throw outbox.overLimit()
+    const { spec, body } = this
+    const { host } = caller
+    const input = body === undefined ? this.argument : body
+    if (body === undefined) this.body = noBody
+    this.peer = host.peer
+    if (host.outbox.isOverLimit) throw host.outbox.overLimit()
     // Only middleware can ask for the argument again.
     if (this.ownView === undefined) this.argument = undefined
-    const prefix = this.encodePrefix(terms.maxMetadataBytes)
-    const flags = prefix === undefined ? 0 : FrameFlag.options
+    const prefix = this.options?.encodePrefix(spec, host.terms.maxMetadataBytes)
+    if (spec.shape === 'oneway') this.sendOneway(caller, input, prefix)
+    else this.sendCall(caller, input, prefix)
+  }
+
+  private sendCall(caller: Caller, input: unknown, prefix: Prefix | undefined): void {
+    const { spec, streams } = this
+    const { outbox } = caller.host
     const method = caller.methods.get(spec)
-    if (spec.shape === 'oneway') {
-      this.sendOneway(caller, input, method.id, flags, prefix)
-      return
-    }
     const id = caller.nextId()
-    this.streams?.attach(caller.host, id, method.output, this.windowBytes)
+    streams?.attach(caller.host, id, method.output, this.options?.windowBytes)
     this.id = id
     this.caller = caller
     this.reader = method.output
     caller.calls.add(this)
+    let waiting: Message | undefined
     try {
-      this.waiting = outbox.send(FrameType.call, flags, method.id, id, spec.input.encoding, input, prefix)
+      waiting = outbox.send(FrameType.call, flagsFor(prefix), method.id, id, spec.input.encoding, input, prefix)
     } catch (cause) {
       throw this.unsendable(cause)
     }
-    if (this.waiting !== undefined) this.waiting.onSettled = shortLived((error) => this.onSendingSettled(error))
+    this.waiting = waiting
+    if (waiting !== undefined) this.watchSending(waiting)
     // A getter in the argument has cancelled the call.
     if (this.caller === undefined) this.recall(caller, 0)
     if (caller.calls.size === 1) outbox.flushNow()
     else outbox.flushSoon()
-    this.streams?.startSource()
+    streams?.startSource()
   }
 
-  private encodePrefix(maxBytes: number): Encoded | undefined {
-    const { cancellation, windowBytes, metadata } = this
-    const { labels } = this.spec
-    const timeoutMs = this.isStarting ? (cancellation?.allowedMs ?? Infinity) : msUntil(this.deadline)
-    if (timeoutMs === Infinity && windowBytes === undefined && metadata === undefined) return undefined
-    const checked = this.metadataWasRead ? copyMetadata(metadata, labels.metadata) : metadata
-    return encodeCallPrefix(labels.metadata, maxBytes, timeoutMs, windowBytes, checked)
+  private watchSending(message: Message): void {
+    message.onSettled = shortLived((error) => this.onSendingSettled(error))
   }
 
-  private sendOneway(caller: Caller, input: unknown, methodId: number, flags: number, prefix?: Encoded): void {
+  private sendOneway(caller: Caller, input: unknown, prefix: Prefix | undefined): void {
+    const { id } = caller.methods.get(this.spec)
     let queued: QueuedItem | undefined
     try {
-      queued = caller.oneways.send(this.spec.input.encoding, input, methodId, flags, prefix)
+      queued = caller.oneways.send(this.spec.input.encoding, input, id, flagsFor(prefix), prefix)
     } catch (cause) {
       throw this.unsendable(cause)
     }
@@ -332,8 +320,18 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.endAttempt(undefined)
     if (!this.spec.streamsOutput) this.blocks = frame.blocks?.claim()
     const result = this.spec.streamsOutput ? noResult : (this.reader as PayloadReader).read(frame)
-    if (isPending(result)) result.then((checked) => this.onAnswer(checked))
+    if (isPending(result)) this.awaitAnswer(result)
     else this.onAnswer(result)
+  }
+
+  private awaitAnswer(validation: Promise<Checked>): void {
+    validation.then((checked) => this.onAnswer(checked))
+  }
+
+  private onOtherFrame(frame: Frame): void {
+    if (frame.type === FrameType.error) this.onError(frame)
+    else if (frame.type === FrameType.metadata) this.onReplyMetadata(readMetadata(Fields.of(frame), 'metadata'))
+    else if (this.streams?.onFrame(frame) !== true) throw unexpectedFrame(frame, this.spec)
   }
 
   private onError(frame: Frame): void {
@@ -349,30 +347,27 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
 
   /** The call's reply or error has arrived, and is validated. */
   private onAnswer(answer: Checked): void {
-    if (this.onMetadata !== undefined && !this.hasReplyMetadata && this.outcome !== undefined) this.onReplyMetadata({})
+    if (this.options?.awaitsReplyMetadata && this.outcome !== undefined) this.onReplyMetadata({})
     const outcome = this.takeOutcome()
-    if (answer.error !== undefined) this.blocks?.release()
-    if (answer.error !== undefined) outcome?.fail(answer.error)
-    else if (outcome !== undefined) {
+    if (answer.error !== undefined) {
+      this.blocks?.release()
+      outcome?.fail(answer.error)
+    } else if (outcome !== undefined) {
       this.output = answer.value
       outcome.succeed()
     }
   }
 
   private onReplyMetadata(metadata: Metadata): void {
-    const { onMetadata, router, spec } = this
-    this.hasReplyMetadata = true
     this.replyMetadata = metadata
-    if (onMetadata === undefined) return
-    runListener(router.endpoint.settings.logger, 'An onMetadata listener', () => onMetadata(metadata), spec.name)
+    this.options?.onReplyMetadata(metadata, this.router.endpoint.settings.logger, this.spec.name)
   }
 
   /** Returns whether another attempt follows. A region is valid on its own connection only. */
   private retry(error: RpcError, neverRan: boolean, hasLostConnection: boolean): boolean {
     const isSpent = this.streams?.isRepeatable === false || this.moves?.haveLeft === true
     if (this.outcome === undefined || this.body?.home !== undefined || isSpent) return false
-    this.retries ??= new Retries(this.router, this.spec, false)
-    const pause = this.retries.afterFailure(error, neverRan, hasLostConnection)
+    const pause = this.ownRetries.afterFailure(error, neverRan, hasLostConnection)
     if (pause !== undefined) this.attemptAfter(pause)
     return pause !== undefined
   }
@@ -416,7 +411,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     if (this.isOver) return false
     this.isOver = true
     this.router.endpoint.counts.end(failed)
-    this.cancellation?.stop()
+    this.options?.cancellation?.stop()
     this.streams?.close()
     this.moves?.discard()
     return true
@@ -433,3 +428,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
 keepOutOfLogs(OutgoingCall)
 
 const noResult: Checked = { value: undefined, error: undefined }
+
+function flagsFor(prefix: Prefix | undefined): number {
+  return prefix === undefined ? 0 : FrameFlag.options
+}

@@ -1,18 +1,19 @@
 import { FrameFlag, FrameType, type RpcError } from '@rdma-rpc/core'
 import { valueEncoding } from '../encoding/index.js'
 import { Encoded, noBody } from '../wire/encoded.js'
-import { asPrefix, encodeFields, errorFields } from '../wire/fields.js'
+import { encodeFields, errorFields } from '../wire/fields.js'
+import { EncodedPrefix } from '../wire/prefix.js'
 import type { CallHost } from './host.js'
 
 /** Why one connection's calls do not reach a handler. It is encoded once, so refusing costs far less than serving. */
 export class Refusal {
-  private readonly fields: Encoded
+  private readonly fields: EncodedPrefix
   private wasLogged = false
 
   constructor(readonly error: RpcError) {
-    const prefix = asPrefix(encodeFields(errorFields(error.code, error.message)))
+    const map = encodeFields(errorFields(error.code, error.message))
     // A copy, so that it does not keep a shared chunk alive.
-    this.fields = Encoded.of(prefix.parts.map((part) => part.slice()))
+    this.fields = new EncodedPrefix(Encoded.of(map.parts.map((part) => part.slice())))
   }
 
   /** Nobody waits for a one-way message, so its refusal is logged on both ends, once. */

@@ -7,8 +7,8 @@ import type { CallEndpoint } from './host.js'
 export interface Router {
   readonly endpoint: CallEndpoint
   readonly retries: number
-  /** Whether it has several connections to choose from, so that an argument must be searched for regions first. */
-  readonly balances: boolean
+  /** Whether an argument is encoded before `pick`: to be sent again, or to show the regions that decide the choice. */
+  readonly needsEncoded: boolean
   /** `home` is the outbox of a region that the call carries: its connection is chosen if it is one of this router's. */
   pick(spec: MethodSpec, home?: object): Caller | undefined
   /** For when `pick` has nothing: looks for servers that have come back. Returns how long a call should wait for that. */

@@ -11,7 +11,7 @@ import type { MethodSpec } from '../contract/method-spec.js'
 import { ReceiveWindow } from '../streams/receive-window.js'
 import type { Checked } from '../wire/payload-reader.js'
 import type { CallSignal } from './call-signal.js'
-import type { CallHost } from './host.js'
+import type { CallHost, CallObserver } from './host.js'
 import { Refusal } from './refusal.js'
 
 export interface RunningCall extends Expiring {
@@ -115,12 +115,9 @@ export class RunningCalls {
     if (call.id === 0) this.oneways--
     else this.calls--
     counts.end(error !== undefined)
-    counts.observer?.onServed(call.spec.name, error?.code, call.arrivedAt && performance.now() - call.arrivedAt)
+    if (counts.observer !== undefined) report(counts.observer, call, error)
     this.host.noteProgress()
-    if (!call.isListed) return
-    unwatchDeadline(call)
-    if (call.id === 0) this.listedOneways.delete(call)
-    else this.callsById.delete(call.id)
+    if (call.isListed) this.unlist(call)
   }
 
   /** The call is over, and its handler has finished. `credit` is what a one-way message took of its window. */
@@ -128,4 +125,14 @@ export class RunningCalls {
     if (call.isListed) this.host.account.add(-call.heldBytes)
     if (call.id === 0) this.onewayWindow.consume(credit)
   }
+
+  private unlist(call: RunningCall): void {
+    unwatchDeadline(call)
+    if (call.id === 0) this.listedOneways.delete(call)
+    else this.callsById.delete(call.id)
+  }
+}
+
+function report(observer: CallObserver, { spec, arrivedAt }: RunningCall, error: RpcError | undefined): void {
+  observer.onServed(spec.name, error?.code, arrivedAt && performance.now() - arrivedAt)
 }

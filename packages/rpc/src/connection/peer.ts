@@ -104,7 +104,7 @@ export class SessionPeer implements Peer {
 class PeerRouter implements Router {
   readonly endpoint: CallEndpoint
   readonly retries = 0
-  readonly balances = false
+  readonly needsEncoded = false
 
   constructor(private readonly session: PeerSession) {
     this.endpoint = session.endpoint

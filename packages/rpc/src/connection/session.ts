@@ -187,17 +187,10 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   onFrame(frame: Frame): void {
     const { type, callId } = frame
     const isOurs = (callId & 1) === this.sideBit
-    if (this.bulk.hasSpans(frame)) this.bulk.deliver(frame, false)
-    else if (type === FrameType.call) {
-      if (isOurs || callId < 2) throw protocolError(`it may not open a call with the id ${callId}`)
-      this.callee.onCall(frame)
-    } else if (type === FrameType.oneway) {
-      if (callId !== 0) throw protocolError('a one-way message has a call id')
-      this.callee.onCall(frame)
-    } else if (type === 0 || (type > FrameType.stop && type !== FrameType.credit)) this.onControlFrame(frame)
-    else if (callId === 0) this.caller.onOnewayFrame(frame)
-    else if (isOurs) this.caller.onFrame(frame)
-    else this.callee.onFrame(frame)
+    if (frame.flags !== 0 && this.bulk.hasSpans(frame)) this.bulk.deliver(frame, false)
+    else if (type === FrameType.call && !isOurs && callId >= 2) this.callee.onCall(frame)
+    else if (type === FrameType.reply && isOurs && callId !== 0) this.caller.onFrame(frame)
+    else this.onOtherFrame(frame, isOurs)
   }
 
   offerSpans(message: Message, spans: readonly Span[]): void {
@@ -261,6 +254,18 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.wasHeard = true
     this.callee.onBatch()
     this.outbox.cork()
+  }
+
+  private onOtherFrame(frame: Frame, isOurs: boolean): void {
+    const { type, callId } = frame
+    if (type === FrameType.call) throw protocolError(`it may not open a call with the id ${callId}`)
+    if (type === FrameType.oneway) {
+      if (callId !== 0) throw protocolError('a one-way message has a call id')
+      this.callee.onCall(frame)
+    } else if (type === 0 || (type > FrameType.stop && type !== FrameType.credit)) this.onControlFrame(frame)
+    else if (callId === 0) this.caller.onOnewayFrame(frame)
+    else if (isOurs) this.caller.onFrame(frame)
+    else this.callee.onFrame(frame)
   }
 
   private onControlFrame(frame: Frame): void {

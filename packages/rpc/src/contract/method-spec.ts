@@ -33,6 +33,8 @@ export interface MethodSpec {
   readonly output: PayloadSpec
   readonly streamsInput: boolean
   readonly streamsOutput: boolean
+  /** Whether either side is streamed. */
+  readonly streams: boolean
   readonly idempotent: boolean
   readonly errors: ReadonlyMap<string, PayloadSpec>
   readonly signature: Signature
@@ -90,6 +92,7 @@ function compileMethod(service: string, key: string, method: Methods[string]): M
     output,
     streamsInput,
     streamsOutput,
+    streams: streamsInput || streamsOutput,
     idempotent,
     errors,
     signature,

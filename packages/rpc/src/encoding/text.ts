@@ -2,7 +2,7 @@
 import type { ByteView } from '@rdma-rpc/core'
 
 /** Up to here a loop in JavaScript beats a call into Node. */
-const loopChars = 48
+const loopChars = 28
 const chunkChars = 16
 const fromCodes = String.fromCharCode
 

@@ -11,11 +11,12 @@ import type { Endpoint } from './endpoint.js'
 export class SingleRouter implements Router {
   readonly endpoint: Endpoint
   readonly retries: number
-  readonly balances: boolean = false
+  readonly needsEncoded: boolean
 
   constructor(protected readonly backends: BackendSet) {
     this.endpoint = backends.endpoint
     this.retries = backends.retries
+    this.needsEncoded = backends.retries > 0
   }
 
   pick(_spec: MethodSpec, _home?: object): Caller | undefined {
@@ -37,7 +38,7 @@ export class SingleRouter implements Router {
 
 /** Spreads calls over the servers that serve their service. */
 export class Balancer extends SingleRouter {
-  override readonly balances = true
+  override readonly needsEncoded = true
   /** Random, so that clients which start together do not all begin with one server. */
   private next = Math.floor(Math.random() * 2 ** 16)
 

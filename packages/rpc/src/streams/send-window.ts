@@ -1,6 +1,7 @@
 import { type Frame, protocolError, Queue, queueMicrotask, type RpcError, shortLived } from '@rdma-rpc/core'
-import { capture, type Encoded, type Encoder } from '../wire/encoded.js'
+import { capture, type Encoder } from '../wire/encoded.js'
 import { type Message, messageOverheadBytes } from '../wire/message.js'
+import type { Prefix } from '../wire/prefix.js'
 import type { StreamHost } from './host.js'
 
 /** Charged for each item beside its bytes, so that empty items are bounded too. */
@@ -64,7 +65,7 @@ export class SendWindow {
   }
 
   /** Returns the item unless it has left. Throws if it cannot travel, or if too much waits already. */
-  send(encoder: Encoder, value: unknown, methodId = 0, flags = 0, prefix?: Encoded): QueuedItem | undefined {
+  send(encoder: Encoder, value: unknown, methodId = 0, flags = 0, prefix?: Prefix): QueuedItem | undefined {
     if (this.closedBy !== undefined) throw this.closedBy
     if (this.beforeFirstItem !== undefined) this.announce()
     if (!this.isReady) return this.park(encoder, value, methodId, flags, prefix)
@@ -126,7 +127,7 @@ export class SendWindow {
     value: unknown,
     methodId: number,
     flags: number,
-    prefix?: Encoded,
+    prefix?: Prefix,
   ): Message | undefined {
     const { outbox } = this.host
     const waiting = outbox.send(this.type, flags, methodId, this.callId, encoder, value, prefix)
@@ -137,7 +138,7 @@ export class SendWindow {
     return waiting
   }
 
-  private park(encoder: Encoder, value: unknown, methodId: number, flags: number, prefix?: Encoded): QueuedItem {
+  private park(encoder: Encoder, value: unknown, methodId: number, flags: number, prefix?: Prefix): QueuedItem {
     const { outbox } = this.host
     const body = capture(encoder, value, outbox.maxDepth)
     outbox.check(body)
@@ -145,7 +146,7 @@ export class SendWindow {
     if (outbox.isOverLimit) throw outbox.overLimit()
     const item = new QueuedItem()
     item.write = this.write.bind(this, encoder, body, methodId, flags, prefix)
-    this.charge(item, body.byteLength + (prefix?.byteLength ?? 0) + messageOverheadBytes)
+    this.charge(item, body.byteLength + (prefix?.maxBytes ?? 0) + messageOverheadBytes)
     this.parked.push(item)
     return item
   }

@@ -10,9 +10,9 @@ import {
 } from '@rdma-rpc/core'
 import { type MessageSource, valueEncoding } from '../encoding/index.js'
 import { sideTableMark } from '../encoding/msgpack/format.js'
-import { MapKey } from '../encoding/msgpack/map-key.js'
-import { capture, Encoded } from './encoded.js'
+import { capture, type Encoded } from './encoded.js'
 import { isMap, MapCursor } from './map-cursor.js'
+import { mapOffset, prefixBytesFor } from './prefix.js'
 
 /** The most that the protocol's own part of a message may take. */
 export const maxFieldsBytes = 1024 * 1024
@@ -32,22 +32,20 @@ export function encodeFields(fields: object): Encoded {
   return capture(valueEncoding, fields, source.maxDepth)
 }
 
-/** Makes fields fit to go before a user's payload: their length as a u32, the map, and zeros up to a multiple of 8. */
-export function asPrefix(fields: Encoded): Encoded {
-  const prefix = new Encoded()
-  const start = prefix.reserve(prefixBytesFor(fields.byteLength))
-  fields.copyTo(prefix.memory, start + 4)
-  return commitPrefix(prefix, start, start + 4 + fields.byteLength)
+/** Leaves the frame at its payload, and returns where the map of its prefix ends. */
+export function skipPrefix(frame: Frame, maxBytes: number): number {
+  const { start, length } = frame
+  const mapBytes = length < mapOffset ? -1 : frame.memory.view.getUint32(start, true)
+  if (mapBytes < 0 || mapBytes > length || prefixBytesFor(mapBytes) > length) {
+    throw protocolError('the fields of a message are longer than the message')
+  }
+  if (mapBytes > maxBytes) throw tooLong(frame)
+  frame.start = start + prefixBytesFor(mapBytes)
+  return start + mapOffset + mapBytes
 }
 
-/** For a map that has been written from `start + 4` to `end`. */
-export function commitPrefix(prefix: Encoded, start: number, end: number): Encoded {
-  const { view, bytes } = prefix.memory
-  const paddedEnd = start + prefixBytesFor(end - start - 4)
-  view.setUint32(start, end - start - 4, true)
-  for (let at = end; at < paddedEnd; at++) bytes[at] = 0
-  prefix.commit(paddedEnd)
-  return prefix
+function tooLong({ type }: Frame): RpcError {
+  return protocolError(`a frame of type ${type} is too long`)
 }
 
 /**
@@ -60,15 +58,13 @@ export class Fields {
   /** A side table can only be read whole. */
   private readonly decoded: Record<string, unknown> | undefined
 
-  private constructor(
+  constructor(
     { memory, type }: Frame,
     private readonly start: number,
     private readonly end: number,
-    maxBytes: number,
   ) {
     this.memory = memory
     this.frameType = type
-    if (end - start > maxBytes) throw protocolError(`a frame of type ${type} is too long`)
     if (isMap(memory, start, end)) return
     const whole = start < end && memory.bytes[start] === sideTableMark && decodeField(memory, start, end)
     if (!isRecord(whole)) throw protocolError(`a frame of type ${type} holds no map`)
@@ -76,23 +72,14 @@ export class Fields {
   }
 
   static of(frame: Frame): Fields {
-    return new Fields(frame, frame.start, frame.end, maxFieldsBytes)
+    if (frame.length > maxFieldsBytes) throw tooLong(frame)
+    return new Fields(frame, frame.start, frame.end)
   }
 
-  /** Reads what `asPrefix` wrote, and leaves the frame at the payload. */
-  static takePrefix(frame: Frame, maxBytes = maxFieldsBytes): Fields {
-    const length = frame.length < 4 ? Infinity : frame.memory.view.getUint32(frame.start, true)
-    const start = frame.start + 4
-    if (length > frame.length || prefixBytesFor(length) > frame.length) {
-      throw protocolError('the fields of a message are longer than the message')
-    }
-    frame.start += prefixBytesFor(length)
-    return new Fields(frame, start, start + length, maxBytes)
-  }
-
-  /** For a reader that takes all its fields in one pass. Undefined if they have a side table. */
-  cursor(): MapCursor | undefined {
-    return this.decoded === undefined ? new MapCursor(this.memory, this.start, this.end, source.maxDepth) : undefined
+  /** Leaves the frame at the payload. */
+  static takePrefix(frame: Frame): Fields {
+    const start = frame.start + mapOffset
+    return new Fields(frame, start, skipPrefix(frame, maxFieldsBytes))
   }
 
   has(key: string): boolean {
@@ -123,23 +110,17 @@ export class Fields {
     return this.get(key, (value) => Array.isArray(value) && value.every((name) => typeof name === 'string'), true)
   }
 
-  malformed(cause: unknown): RpcError {
-    if (cause instanceof RpcError) return cause
-    return protocolError(`a frame of type ${this.frameType} is malformed (${messageOf(cause)})`)
-  }
-
   /** It reads to the end, so that no part of a malformed map is used. Of a key that comes twice, the last counts. */
   private find(key: string): FoundField | undefined {
-    const wanted = new MapKey(key)
     let found: FoundField | undefined
     try {
-      for (const cursor = this.cursor() as MapCursor; cursor.next(); ) {
-        if (!cursor.keyIs(wanted)) continue
+      for (const cursor = new MapCursor(this.memory, this.start, this.end, source.maxDepth); cursor.next(); ) {
+        if (!cursor.keyIs(key)) continue
         const { memory, valueStart, valueEnd, holdsOnlyText } = cursor
         found = { memory, valueStart, valueEnd, holdsOnlyText }
       }
     } catch (cause) {
-      throw this.malformed(cause)
+      throw protocolError(`a frame of type ${this.frameType} is malformed (${messageOf(cause)})`)
     }
     return found
   }
@@ -155,15 +136,12 @@ export function decodeField(memory: ByteView, start: number, end: number): unkno
   }
 }
 
-export function integerAt({ memory, valueStart, valueEnd }: FoundField, key: string, min: number, max: number): number {
+function integerAt({ memory, valueStart, valueEnd }: FoundField, key: string, min: number, max: number): number {
   if (valueEnd - valueStart > longestNumberBytes) throw wrongField(key)
-  // Most timeouts are a uint 16.
-  const isUint16 = valueEnd - valueStart === 3 && memory.view.getUint8(valueStart) === 0xcd
-  const value = isUint16 ? memory.view.getUint16(valueStart + 1) : decodeField(memory, valueStart, valueEnd)
-  return checkIntegerField(key, value, min, max)
+  return checkIntegerField(key, decodeField(memory, valueStart, valueEnd), min, max)
 }
 
-export function wrongField(key: string): RpcError {
+function wrongField(key: string): RpcError {
   return protocolError(`the field ${key} is missing or has the wrong type`)
 }
 
@@ -186,8 +164,4 @@ function checkIntegerField(key: string, given: unknown, min: number, max: number
 function narrowIntegers(value: unknown): unknown {
   if (typeof value === 'bigint') return Number.isSafeInteger(Number(value)) ? Number(value) : value
   return Array.isArray(value) ? value.map(narrowIntegers) : value
-}
-
-function prefixBytesFor(fieldsBytes: number): number {
-  return (4 + fieldsBytes + 7) & ~7
 }

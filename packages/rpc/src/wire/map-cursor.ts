@@ -1,5 +1,4 @@
 import type { ByteView } from '@rdma-rpc/core'
-import type { MapKey } from '../encoding/msgpack/map-key.js'
 
 export function isMap({ bytes }: ByteView, start: number, end: number): boolean {
   const token = start < end ? (bytes[start] as number) : 0
@@ -48,8 +47,14 @@ export class MapCursor {
     return true
   }
 
-  keyIs(key: MapKey): boolean {
-    return this.valueStart - this.keyStart === key.name.length && key.isTextAt(this.memory.view, this.keyStart)
+  /** For an ASCII name. */
+  keyIs(name: string): boolean {
+    const { keyStart, memory } = this
+    if (this.valueStart - keyStart !== name.length) return false
+    for (let index = 0; index < name.length; index++) {
+      if (memory.view.getUint8(keyStart + index) !== name.charCodeAt(index)) return false
+    }
+    return true
   }
 
   private tokenAt(at: number): number {

@@ -19,6 +19,7 @@ import { Backlog } from './backlog.js'
 import { Encoded, type Encoder, foreignRegion, noBody, type Referable } from './encoded.js'
 import { carriesPayload, Message } from './message.js'
 import { MessageWriter } from './message-writer.js'
+import { capturePrefix, type Prefix } from './prefix.js'
 import { peekSpare } from './spare-bodies.js'
 import type { Terms } from './terms.js'
 
@@ -58,12 +59,13 @@ export class Outbox implements MessageSink {
   private corked = false
   private tickScheduled = false
   private turnScheduled = false
-  /** Where the encoding put the body: in the link from `start` to `end`, or else `outside`. */
+  /** Where the encoding put the body: in the link from `start` to `end`, in the frame at `frameStart`, or else `outside`. */
+  private frameStart = 0
   private start = 0
   private end = 0
   private outside: Encoded | undefined = undefined
-  /** The room that the value being encoded must leave before it. */
-  private prefixBytes = 0
+  /** What goes before the value that is being encoded. */
+  private prefix: Prefix | undefined = undefined
 
   constructor(
     private readonly link: FrameBatchSender,
@@ -85,7 +87,8 @@ export class Outbox implements MessageSink {
   }
 
   get isOverLimit(): boolean {
-    return this.unsentBytes >= this.maxQueuedBytes || this.isOverBudget
+    const { unsentBytes } = this
+    return unsentBytes > 0 && (unsentBytes >= this.maxQueuedBytes || this.isOverBudget)
   }
 
   /** A peer that has taken all so far may be sent one more message, however full the budget is. */
@@ -126,29 +129,21 @@ export class Outbox implements MessageSink {
     callId: number,
     encoder: Encoder,
     value: unknown,
-    prefix?: Encoded,
+    prefix?: Prefix,
   ): Message | undefined {
-    const prefixBytes = prefix === undefined ? 0 : prefix.byteLength
-    let body = value instanceof Encoded ? this.formOf(value) : this.encode(encoder, value, prefixBytes)
+    const body = value instanceof Encoded ? this.formOf(value) : this.encode(encoder, value, prefix)
     // Only now, as encoding can run a getter that makes a call of its own.
     const mustWait = this.backlog.holdsUp(type, callId)
-    if (body === undefined && (mustWait || this.end - this.start > this.maxMessageBytes)) body = this.takeFromLink()
-    if (body !== undefined) {
-      if (carriesPayload(type)) this.check(body)
-      if (body.spans !== undefined) {
-        const message = this.enqueue(new Message(type, flags | FrameFlag.spans, methodId, callId, body, prefix))
-        if (message !== undefined) this.owner.offerSpans(message, body.spans)
-        return message
-      }
-      if (mustWait || !this.copyToLink(body, prefixBytes)) {
-        return this.enqueue(new Message(type, flags, methodId, callId, body, prefix))
-      }
+    if (body !== undefined || mustWait || this.end - this.start > this.maxMessageBytes) {
+      const outside = body ?? this.takeFromLink()
+      if (carriesPayload(type)) this.check(outside)
+      if (mustWait || !this.copyToLink(outside, prefix))
+        return this.enqueue(type, flags, methodId, callId, outside, prefix)
     }
-    const start = this.start - prefixBytes
-    prefix?.copyTo(this.memory, start)
-    this.lastBytes = this.end - start
-    writeFrameHeader(this.memory.view, start - frameHeaderBytes, this.lastBytes, type, flags, methodId, callId)
-    this.link.commit(this.end)
+    const { frameStart, end } = this
+    this.lastBytes = end - frameStart - frameHeaderBytes
+    writeFrameHeader(this.memory.view, frameStart, this.lastBytes, type, flags, methodId, callId)
+    this.link.commit(end)
     return undefined
   }
 
@@ -169,11 +164,7 @@ export class Outbox implements MessageSink {
     if (body.home !== undefined && body.home !== this) throw foreignRegion()
     if (body.spans !== undefined && !this.owner.terms.features.has('spans')) throw takesNoSpans()
     const { byteLength } = this.formOf(body)
-    if (byteLength <= this.maxMessageBytes) return
-    throw new RpcError(
-      'RESOURCE_EXHAUSTED',
-      `A message of ${formatBytes(byteLength)} is over the limit of ${formatBytes(this.maxMessageBytes)}. Raise maxMessageBytes on both ends, or send it as a stream.`,
-    )
+    if (byteLength > this.maxMessageBytes) throw tooLarge(byteLength, this.maxMessageBytes)
   }
 
   /** For a frame that has nothing to wait for. */
@@ -228,11 +219,7 @@ export class Outbox implements MessageSink {
 
   reserve(bytes: number): number {
     this.outside = undefined
-    if (this.reserveInLink(this.prefixBytes, bytes)) return this.start
-    this.outside = new Encoded()
-    const at = this.outside.reserve(bytes, peekSpare(bytes))
-    this.memory = this.outside.memory
-    return at
+    return this.reserveInLink(bytes, this.prefix) ? this.start : this.reserveOutside(bytes)
   }
 
   commit(end: number): void {
@@ -258,16 +245,32 @@ export class Outbox implements MessageSink {
   }
 
   /** Returns the body, unless it lies in the link. */
-  private encode(encoder: Encoder, value: unknown, prefixBytes: number): Encoded | undefined {
-    const outerPrefixBytes = this.prefixBytes
-    this.prefixBytes = prefixBytes
+  private encode(encoder: Encoder, value: unknown, prefix: Prefix | undefined): Encoded | undefined {
+    if (prefix === this.prefix) encoder.encode(value, this)
+    else this.encodeBehind(prefix, encoder, value)
+    return this.outside === undefined ? undefined : this.takeOutside()
+  }
+
+  /** A getter in the value may send a message of its own meanwhile. */
+  private encodeBehind(prefix: Prefix | undefined, encoder: Encoder, value: unknown): void {
+    const outerPrefix = this.prefix
+    this.prefix = prefix
     try {
       encoder.encode(value, this)
     } finally {
-      this.prefixBytes = outerPrefixBytes
+      this.prefix = outerPrefix
     }
+  }
+
+  private reserveOutside(bytes: number): number {
+    this.outside = new Encoded()
+    const at = this.outside.reserve(bytes, peekSpare(bytes))
+    this.memory = this.outside.memory
+    return at
+  }
+
+  private takeOutside(): Encoded | undefined {
     const { outside } = this
-    if (outside === undefined) return undefined
     this.outside = undefined
     this.memory = noMemory
     return outside
@@ -282,35 +285,52 @@ export class Outbox implements MessageSink {
   }
 
   /** A body whose borrowed part was detached is left to the backlog, which fails it. */
-  private copyToLink(body: Encoded, prefixBytes: number): boolean {
-    if (!body.isIntact || !this.reserveInLink(prefixBytes, body.byteLength)) return false
+  private copyToLink(body: Encoded, prefix: Prefix | undefined): boolean {
+    if (body.spans !== undefined || !body.isIntact || !this.reserveInLink(body.byteLength, prefix)) return false
     body.copyTo(this.memory, this.start)
     this.end = this.start + body.byteLength
     return true
   }
 
-  /** On success `start` is where the payload goes in `memory`, after the room for its header and prefix. */
-  private reserveInLink(prefixBytes: number, bytes: number): boolean {
-    if (!this.direct || prefixBytes + bytes > this.maxBodyBytes) return false
-    const at = this.link.reserve(frameHeaderBytes + prefixBytes + bytes)
-    if (at < 0) {
-      this.state = 'full'
-      this.direct = false
-      return false
-    }
-    this.start = at + frameHeaderBytes + prefixBytes
-    this.memory = this.link.sendMemory
+  /** On success the prefix is in `memory`, and `start` is where the payload goes. */
+  private reserveInLink(bytes: number, prefix: Prefix | undefined): boolean {
+    const { link } = this
+    const bodyBytes = prefix === undefined ? bytes : bytes + prefix.maxBytes
+    if (!this.direct || bodyBytes > this.maxBodyBytes) return false
+    const at = link.reserve(frameHeaderBytes + bodyBytes)
+    if (at < 0) return this.onLinkFull()
+    const memory = link.sendMemory
+    if (this.memory !== memory) this.memory = memory
+    this.frameStart = at
+    this.start = prefix === undefined ? at + frameHeaderBytes : prefix.write(memory, at + frameHeaderBytes)
     return true
   }
 
-  private enqueue(message: Message): Message | undefined {
+  private onLinkFull(): false {
+    this.state = 'full'
+    this.direct = false
+    return false
+  }
+
+  private enqueue(
+    type: number,
+    flags: number,
+    methodId: number,
+    callId: number,
+    body: Encoded,
+    prefix: Prefix | undefined,
+  ): Message | undefined {
+    const { spans } = body
+    const allFlags = spans === undefined ? flags : flags | FrameFlag.spans
+    const message = new Message(type, allFlags, methodId, callId, body, prefix && capturePrefix(prefix))
     this.lastBytes = message.creditBytes
     if (this.state === 'closed') return undefined
     this.direct = false
     this.backlog.add(message)
     if (!this.isOverLimit) this.excessMessages = 0
-    else if (message.type !== FrameType.item) this.excessMessages += this.isOverBudget ? excessWeightPastBudget : 1
+    else if (type !== FrameType.item) this.excessMessages += this.isOverBudget ? excessWeightPastBudget : 1
     if (this.state === 'open' || this.excessMessages > maxExcessMessages) this.scheduleTick()
+    if (spans !== undefined) this.owner.offerSpans(message, spans)
     return message
   }
 
@@ -350,4 +370,11 @@ export class Outbox implements MessageSink {
 function takesNoSpans(): RpcError {
   const remedy = 'Upgrade it, or send a view of the span, or a region from peer.grant().'
   return new RpcError('UNIMPLEMENTED', `It holds a span, and the peer is of a release that takes none. ${remedy}`)
+}
+
+function tooLarge(byteLength: number, maxMessageBytes: number): RpcError {
+  return new RpcError(
+    'RESOURCE_EXHAUSTED',
+    `A message of ${formatBytes(byteLength)} is over the limit of ${formatBytes(maxMessageBytes)}. Raise maxMessageBytes on both ends, or send it as a stream.`,
+  )
 }

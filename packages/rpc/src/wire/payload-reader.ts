@@ -44,8 +44,7 @@ export class PayloadReader {
           : this.decodeWith(frame, frame.blocks.list)
       return { value, error: undefined }
     } catch (cause) {
-      const code = cause instanceof RpcError && cause.code === 'RESOURCE_EXHAUSTED' ? cause.code : this.code
-      return { error: new RpcError(code, `${this.what} cannot be decoded: ${messageOf(cause)}`, { cause }) }
+      return this.undecodable(cause)
     }
   }
 
@@ -65,6 +64,11 @@ export class PayloadReader {
     } catch (cause) {
       return broke(cause)
     }
+  }
+
+  private undecodable(cause: unknown): Checked {
+    const code = cause instanceof RpcError && cause.code === 'RESOURCE_EXHAUSTED' ? cause.code : this.code
+    return { error: new RpcError(code, `${this.what} cannot be decoded: ${messageOf(cause)}`, { cause }) }
   }
 
   private decodeWith({ memory, start, end, owned }: Frame, blocks: readonly Block[]): unknown {

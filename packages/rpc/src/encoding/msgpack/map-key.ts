@@ -23,18 +23,15 @@ export class MapKey {
     return name.length <= maxKeyLength && /^[ -~]*$/.test(name)
   }
 
-  /** For text of its length. A peer may have given that a longer header than ours. */
-  isTextAt(view: DataView, start: number): boolean {
+  /** Whether it lies whole between `at` and `end`. */
+  isAt(view: DataView, at: number, end: number): boolean {
     const { words, byteLength } = this
-    let at = 0
-    for (; at + 4 <= byteLength; at += 4) {
-      if (((view.getInt32(start - 1 + at, true) ^ (words[at >> 2] as number)) & (at === 0 ? ~0xff : -1)) !== 0)
-        return false
-    }
-    for (at = Math.max(at, 1); at < byteLength; at++) {
-      if (view.getUint8(start - 1 + at) !== (((words[at >> 2] as number) >> (8 * (at & 3))) & 0xff)) return false
-    }
-    return true
+    if (at + byteLength > end) return false
+    const whole = byteLength >> 2
+    for (let index = 0; index < whole; index++) if (view.getInt32(at + 4 * index, true) !== words[index]) return false
+    let rest = 0
+    for (let index = byteLength - 1; index >= 4 * whole; index--) rest = (rest << 8) | view.getUint8(at + index)
+    return 4 * whole === byteLength || rest === words[whole]
   }
 
   /** Returns where it ends. It overwrites up to three bytes after that. */

@@ -1,0 +1,104 @@
+import {
+  Cancellation,
+  callOptionNames,
+  checkFlag,
+  checkInteger,
+  checkOptionNames,
+  invalid,
+  isRecord,
+  type Logger,
+  msUntil,
+  type RpcError,
+} from '@rdma-rpc/core'
+import type { CallOptions, Metadata } from '../api/calls.js'
+import type { MethodSpec } from '../contract/method-spec.js'
+import { bindToContext, runListener } from '../support/callbacks.js'
+import type { Prefix } from '../wire/prefix.js'
+import { maxWindowBytes } from '../wire/terms.js'
+import { encodeCallPrefix } from './call-prefix.js'
+import { copyMetadata } from './metadata.js'
+
+export interface CancellableCall {
+  readonly spec: MethodSpec
+  onCancelled(error: RpcError): void
+}
+
+/** What the options of an outgoing call have set up: its deadline, its signal, and its metadata in both directions. */
+export class CallerOptions {
+  readonly cancellation: Cancellation | undefined = undefined
+  /** While the stub runs, the call has all of its time left, and sending it need not read the clock again. */
+  isStarting = true
+  windowBytes: number | undefined = undefined
+  waitsForReady = false
+  /** Checked, and out of every user's reach. */
+  private readonly metadata: Metadata | undefined = undefined
+  /** What middleware has, and may have put anything into. */
+  private sharedMetadata: Metadata | undefined = undefined
+  private onMetadata: ((reply: Metadata) => void) | undefined = undefined
+  private hasReplyMetadata = false
+
+  /** Throws for bad options, and if the call is cancelled already. */
+  constructor(call: CancellableCall, options: CallOptions) {
+    const { name, labels } = call.spec
+    if (!isRecord(options as unknown)) throw notARecord(name)
+    const { metadata, signal, timeoutMs, parent, onMetadata, waitForReady, streamWindowBytes } = options
+    const usualKeys = isGiven(metadata) + isGiven(signal) + isGiven(timeoutMs) + isGiven(parent)
+    const hasOthers = onMetadata !== undefined || waitForReady !== undefined || streamWindowBytes !== undefined
+    if (hasOthers || countKeys(options) !== usualKeys) this.takeOthers(name, options)
+    if (metadata !== undefined) this.metadata = copyMetadata(metadata, labels.metadata)
+    if (signal === undefined && timeoutMs === undefined && parent === undefined) return
+    this.cancellation = new Cancellation(options, labels.call, (error) => call.onCancelled(error))
+  }
+
+  readMetadata(): Metadata {
+    this.sharedMetadata ??= { ...this.metadata }
+    return this.sharedMetadata
+  }
+
+  /** For an attempt that is sent now. */
+  encodePrefix({ labels }: MethodSpec, maxBytes: number): Prefix | undefined {
+    const { cancellation, windowBytes, sharedMetadata } = this
+    const timeoutMs =
+      cancellation === undefined ? Infinity : this.isStarting ? cancellation.allowedMs : msUntil(cancellation.deadline)
+    const metadata = sharedMetadata === undefined ? this.metadata : copyMetadata(sharedMetadata, labels.metadata)
+    if (timeoutMs === Infinity && windowBytes === undefined && metadata === undefined) return undefined
+    return encodeCallPrefix(labels.metadata, maxBytes, timeoutMs, windowBytes, metadata)
+  }
+
+  /** Whether `onMetadata` has not been called yet. */
+  get awaitsReplyMetadata(): boolean {
+    return this.onMetadata !== undefined && !this.hasReplyMetadata
+  }
+
+  onReplyMetadata(metadata: Metadata, logger: Logger, method: string): void {
+    const { onMetadata } = this
+    this.hasReplyMetadata = true
+    if (onMetadata !== undefined) runListener(logger, 'An onMetadata listener', () => onMetadata(metadata), method)
+  }
+
+  /** Few calls have a key beside the four usual ones. It may be a misspelt one. */
+  private takeOthers(method: string, options: CallOptions): void {
+    const { onMetadata, waitForReady, streamWindowBytes } = checkOptionNames(method, options, callOptionNames)
+    if (waitForReady !== undefined) this.waitsForReady = checkFlag(`The waitForReady of ${method}`, waitForReady)
+    if (streamWindowBytes !== undefined) {
+      this.windowBytes = checkInteger(`The streamWindowBytes of ${method}`, streamWindowBytes, 1, maxWindowBytes)
+    }
+    if (onMetadata === undefined) return
+    if (typeof onMetadata !== 'function') throw invalid(`The onMetadata of ${method} must be a function.`)
+    this.onMetadata = bindToContext(onMetadata)
+  }
+}
+
+function notARecord(method: string): RpcError {
+  return invalid(`The options of ${method} must be a plain object.`)
+}
+
+function isGiven(option: unknown): number {
+  return option === undefined ? 0 : 1
+}
+
+function countKeys(options: object): number {
+  let count = 0
+  for (const _ in options) count++
+  return count
+}

@@ -1,0 +1,47 @@
+import type { ByteView } from '@rdma-rpc/core'
+import { Encoded } from './encoded.js'
+
+/** Fields before a user's payload: their length as a u32, their map, and zeros up to a multiple of 8. */
+export interface Prefix {
+  /** At least the room that `write` needs. */
+  readonly maxBytes: number
+  /** Returns where the payload begins. It runs no user's code, and writes the same each time. */
+  write(memory: ByteView, start: number): number
+}
+
+export const mapOffset = 4
+
+export function prefixBytesFor(mapBytes: number): number {
+  return (mapOffset + mapBytes + 7) & ~7
+}
+
+/** Completes a prefix whose map has been written, and returns where the payload begins. */
+export function closePrefix({ view }: ByteView, start: number, mapEnd: number): number {
+  const mapBytes = mapEnd - start - mapOffset
+  const end = start + prefixBytesFor(mapBytes)
+  view.setUint32(start, mapBytes, true)
+  for (let at = mapEnd; at < end; at++) view.setUint8(at, 0)
+  return end
+}
+
+/** For fields that are encoded already. */
+export class EncodedPrefix implements Prefix {
+  readonly maxBytes: number
+
+  constructor(private readonly map: Encoded) {
+    this.maxBytes = prefixBytesFor(map.byteLength)
+  }
+
+  write(memory: ByteView, start: number): number {
+    this.map.copyTo(memory, start + mapOffset)
+    return closePrefix(memory, start, start + mapOffset + this.map.byteLength)
+  }
+}
+
+/** For a message that has to wait. */
+export function capturePrefix(prefix: Prefix): Encoded {
+  const captured = new Encoded()
+  const start = captured.reserve(prefix.maxBytes)
+  captured.commit(prefix.write(captured.memory, start))
+  return captured
+}
