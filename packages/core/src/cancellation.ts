@@ -58,23 +58,13 @@ export class Cancellation implements Expiring, Follower {
     private readonly what: string,
     private listener: ((error: RpcError) => void) | undefined,
   ) {
-    if (timeoutMs !== undefined && (typeof timeoutMs !== 'number' || Number.isNaN(timeoutMs))) {
-      throw invalid(`${what} has a timeoutMs that is not a number.`)
-    }
-    if (parent !== undefined && typeof parent?.remainingMs !== 'number') {
-      throw invalid(`${what} has a parent that is no call. Pass the one that a handler gets.`)
-    }
-    const allowedMs = Math.min(timeoutMs ?? Infinity, parent?.remainingMs ?? Infinity)
+    if (timeoutMs !== undefined && (typeof timeoutMs !== 'number' || Number.isNaN(timeoutMs))) throw badTimeout(what)
+    const ownMs = timeoutMs ?? Infinity
+    const allowedMs = parent === undefined ? ownMs : Math.min(ownMs, remainingMsOf(parent, what))
     this.allowedMs = allowedMs
     this.deadline = allowedMs === Infinity ? Infinity : performance.now() + allowedMs
-    try {
-      if (signal !== undefined) this.ofSignal = this.followSignal(signal)
-      if (allowedMs <= 0) throw timedOut(what, 0)
-      if (parent !== undefined) this.ofParent = this.followParent(parent)
-    } catch (error) {
-      this.stop()
-      throw error
-    }
+    if (signal !== undefined) this.ofSignal = this.followSignal(signal)
+    if (parent !== undefined || allowedMs <= 0) this.followParentInTime(parent)
     if (allowedMs !== Infinity) watchDeadline(this)
   }
 
@@ -108,6 +98,16 @@ export class Cancellation implements Expiring, Follower {
     return followSignal(signal, this)
   }
 
+  private followParentInTime(parent: CancellationParent | undefined): void {
+    try {
+      if (this.allowedMs <= 0) throw timedOut(this.what, 0)
+      this.ofParent = parent && this.followParent(parent)
+    } catch (error) {
+      this.stop()
+      throw error
+    }
+  }
+
   private followParent(parent: CancellationParent): Following {
     const following = parent[followCancellation]?.(this) ?? this.followSignal(parent.signal)
     if (following instanceof RpcError) throw this.aborted(following)
@@ -121,4 +121,14 @@ export class Cancellation implements Expiring, Follower {
       ? new RpcError('DEADLINE_EXCEEDED', `${this.what} ran out of time.`, { cause })
       : new RpcError('CANCELLED', `${this.what} was cancelled.`, { cause })
   }
+}
+
+function badTimeout(what: string): RpcError {
+  return invalid(`${what} has a timeoutMs that is not a number.`)
+}
+
+function remainingMsOf(parent: CancellationParent, what: string): number {
+  const remainingMs = parent?.remainingMs
+  if (typeof remainingMs === 'number') return remainingMs
+  throw invalid(`${what} has a parent that is no call. Pass the one that a handler gets.`)
 }

@@ -34,13 +34,22 @@ export function watchDeadline(entry: Expiring): void {
 export function unwatchDeadline(entry: Expiring): void {
   const index = entry.watchIndex
   if (index === -1) return
-  const last = (index < 0 ? recent : heap).pop() as Expiring
-  if (last !== entry && index < 0) {
-    recent[-2 - index] = last
-    last.watchIndex = index
-  } else if (last !== entry) siftUp(last, siftHoleDown(index, last.deadline))
+  if (index < 0) removeRecent(index)
+  else removeFromHeap(index)
   entry.watchIndex = -1
   if (recent.length + heap.length === 0) timer?.unref()
+}
+
+function removeRecent(watchIndex: number): void {
+  const last = recent.pop() as Expiring
+  if (last.watchIndex === watchIndex) return
+  recent[-2 - watchIndex] = last
+  last.watchIndex = watchIndex
+}
+
+function removeFromHeap(index: number): void {
+  const last = heap.pop() as Expiring
+  if (last.watchIndex !== index) siftUp(last, siftHoleDown(index, last.deadline))
 }
 
 function setTimer(dueAt: number): void {

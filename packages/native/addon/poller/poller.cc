@@ -4,8 +4,6 @@
 
 #include <string>
 
-#include "support/callback.h"
-
 namespace rdma_rpc {
 namespace {
 
@@ -41,7 +39,7 @@ void PollSource::JoinActive() {
 void PollSource::NoteWakeUp() { poller_.has_woken_peer_ = true; }
 
 Poller::Poller(Environment& environment)
-    : Resource(environment), before_sleep_(new uv_prepare_t), stay_awake_(new uv_idle_t) {
+    : Resource(environment), scope_(environment), before_sleep_(new uv_prepare_t), stay_awake_(new uv_idle_t) {
   environment.BeginWork();
   uv_prepare_init(environment.loop(), before_sleep_);
   uv_unref(reinterpret_cast<uv_handle_t*>(before_sleep_));
@@ -98,10 +96,12 @@ Nanos Poller::Spin(Nanos start) {
   // Spinning would only hold that work up, and the next turn polls again.
   Nanos quiet_end = LoopHasWork() ? start : start + policy_.quiet_slice();
   bool has_sent = std::any_of(active_.begin(), active_.end(), [](const auto& source) { return source->has_activity_; });
+  bool was_quiet = false;
   for (Nanos now = start;; has_sent = false) {
-    const Nanos polled_at = now;
+    Nanos polled_at = now;
     const bool awaited_peer = std::exchange(has_woken_peer_, false);
-    const bool worked = PollAll();
+    const bool worked = was_quiet ? Await(polled_at, std::min(quiet_end, slice_end)) : PollAll();
+    was_quiet = !worked;
     has_woken_peer_ |= awaited_peer && !worked;
     now = Now();
     if (worked) {
@@ -116,10 +116,21 @@ Nanos Poller::Spin(Nanos start) {
       }
       waited_ = true;
       if (shares_core_ || now >= quiet_end || !WantsToSpin(now)) return now;
-      RelaxCpu();
     }
     if (now >= slice_end) return now;
   }
+}
+
+// Polls until a source works, which it returns, or until spinning is to end. Leaves `now` at the time of the last poll.
+bool Poller::Await(Nanos& now, Nanos end) {
+  bool worked = false;
+  scope_.Run([&] {
+    do {
+      RelaxCpu();
+      worked = PollUntilOneWorks();
+    } while (!worked && (now = Now()) < end && WantsToSpin(now));
+  });
+  return worked;
 }
 
 bool Poller::FindPeerOnCore() {
@@ -143,6 +154,14 @@ bool Poller::PollAll() {
   // By index, because JavaScript may activate more sources meanwhile. Only ArmIdleSources removes any.
   for (size_t index = 0; index < active_.size(); ++index) worked |= PollOne(*active_[index]);
   return worked;
+}
+
+// So that its microtasks run before the next source's callback, as they do after any other.
+bool Poller::PollUntilOneWorks() {
+  for (size_t index = 0; index < active_.size(); ++index) {
+    if (PollOne(*active_[index])) return true;
+  }
+  return false;
 }
 
 bool Poller::PollOne(PollSource& source) {

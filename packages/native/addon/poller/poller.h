@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "poller/spin-policy.h"
+#include "support/callback.h"
 #include "support/environment.h"
 
 namespace rdma_rpc {
@@ -75,7 +76,9 @@ class Poller final : private Resource {
   void Run();
   bool LoopHasWork();
   Nanos Spin(Nanos start);
+  bool Await(Nanos& now, Nanos end);
   bool PollAll();
+  bool PollUntilOneWorks();
   bool PollOne(PollSource& source);
   void BeginWait(Nanos now);
   bool FindPeerOnCore();
@@ -85,6 +88,7 @@ class Poller final : private Resource {
   bool WantsToSpin(Nanos now) const;
   void OnTeardown() override;
 
+  EarlyScope scope_;
   uv_prepare_t* before_sleep_;
   // Runs only to keep the event loop from sleeping.
   uv_idle_t* stay_awake_;

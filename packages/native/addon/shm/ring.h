@@ -84,11 +84,13 @@ class RingWriter {
     } else {
       Advance(length, next);
     }
+    ClaimLines(std::min(RecordBytes(length), kClaimedBytes));
   }
 
  private:
   // A ring whose reader keeps up uses only this much, which stays in the cache and leaves the other pages untouched.
   static constexpr uint32_t kHotBytes = 16 * 1024;
+  static constexpr uint32_t kClaimedBytes = 4 * kLineBytes;
 
   uint32_t FreeBytes() const { return consumed_ + kRingBytes - position_ - kLineBytes; }
   bool FitsBeforeEnd(uint32_t length) const { return OffsetOf(position_) + RecordBytes(length) <= kRingBytes; }
@@ -97,6 +99,14 @@ class RingWriter {
     if (next / kHotBytes == position_ / kHotBytes || length > kHotBytes / 4) return false;
     RefreshConsumed();
     return consumed_ == position_;
+  }
+
+  // Takes the cache lines that a record like the last will write from the reader's core now, while nobody waits.
+  // Otherwise its header would queue behind them, and the reader would meanwhile take that line back.
+  void ClaimLines(uint32_t bytes) {
+    for (uint32_t ahead = kLineBytes; ahead <= std::min(bytes, FreeBytes()); ahead += kLineBytes) {
+      HeaderAt(ring_, position_ + ahead).store(0, std::memory_order_relaxed);
+    }
   }
 
   void RefreshConsumed() {

@@ -23,13 +23,38 @@ void Callback::Call(std::initializer_list<napi_value> arguments) const {
   napi_value function;
   if (function_ == nullptr || napi_get_reference_value(env, function_, &function) != napi_ok) return;
   // The receiver must be an object, and the function is the one at hand.
-  if (napi_make_callback(env, nullptr, function, function, arguments.size(), arguments.begin(), nullptr) != napi_ok) {
-    ReportPendingException(env);
-  }
+  const napi_status status =
+      environment().in_early_scope_
+          ? napi_call_function(env, function, function, arguments.size(), arguments.begin(), nullptr)
+          : napi_make_callback(env, nullptr, function, function, arguments.size(), arguments.begin(), nullptr);
+  if (status != napi_ok) ReportPendingException(env);
 }
 
 void Callback::Reset() {
   if (function_ != nullptr) napi_delete_reference(env_, std::exchange(function_, nullptr));
+}
+
+EarlyScope::EarlyScope(Environment& environment) : environment_(environment), entrance_(CreateEntrance()) {}
+
+Napi::Value EarlyScope::CreateEntrance() {
+  const Napi::Env env = environment_.env();
+  napi_value entrance;
+  const napi_status status = napi_create_function(env, "poll", NAPI_AUTO_LENGTH, Enter, this, &entrance);
+  NAPI_THROW_IF_FAILED(env, status, Napi::Value());
+  return {env, entrance};
+}
+
+napi_value EarlyScope::Enter(napi_env env, napi_callback_info info) {
+  void* data;
+  if (napi_get_cb_info(env, info, nullptr, nullptr, nullptr, &data) != napi_ok) return nullptr;
+  auto& scope = *static_cast<EarlyScope*>(data);
+  // JavaScript can get at the function, as its async resource, so a call from there must find nothing to do.
+  const std::function<void()> work = std::exchange(scope.work_, nullptr);
+  if (!work) return nullptr;
+  scope.environment_.in_early_scope_ = true;
+  work();
+  scope.environment_.in_early_scope_ = false;
+  return nullptr;
 }
 
 void ReportCurrentException(napi_env env) noexcept {

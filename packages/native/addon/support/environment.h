@@ -49,6 +49,8 @@ class Environment {
 
  private:
   friend class Resource;
+  friend class Callback;
+  friend class EarlyScope;
 
   explicit Environment(Napi::Env env) : env_(env) {}
   void TearDown();
@@ -57,6 +59,7 @@ class Environment {
   uv_loop_t* loop_ = nullptr;
   napi_async_cleanup_hook_handle cleanup_hook_ = nullptr;
   bool ending_ = false;
+  bool in_early_scope_ = false;
   size_t unfinished_ = 0;
   std::unordered_set<Resource*> resources_;
   std::unordered_map<const void*, std::shared_ptr<void>> singletons_;

@@ -6,7 +6,7 @@ import { isPlainText, isReservedKey } from '../encoding/msgpack/format.js'
 import { KnownKeys, MapKey } from '../encoding/msgpack/map-key.js'
 import { writeText } from '../encoding/text.js'
 import { decodeField, encodeFields, Fields, skipPrefix } from '../wire/fields.js'
-import { closePrefix, EncodedPrefix, mapOffset, type Prefix } from '../wire/prefix.js'
+import { closePrefix, EncodedPrefix, mapOffset, type Prefix, paddingRoom } from '../wire/prefix.js'
 import { maxWindowBytes } from '../wire/terms.js'
 import { checkMetadataSize, readMetadata } from './metadata.js'
 
@@ -15,8 +15,8 @@ const metadataKey = new MapKey('metadata')
 const knownKeys = new KnownKeys()
 const isOwn = Object.prototype.hasOwnProperty
 
-/** The length, both keys, a timeout, the headers of both maps and the padding. */
-const fixedBytes = 40
+/** The headers of both maps, both keys and a timeout. */
+const fixedBytes = mapOffset + 2 + timeoutKey.byteLength + metadataKey.byteLength + 5 + paddingRoom
 /** The header of a key and that of its value. */
 const entryBytes = 6
 const maxEntries = 15
@@ -53,7 +53,7 @@ function boundOfText(metadata: Metadata): number {
     if (!isOwn.call(metadata, key)) continue
     const value = metadata[key]
     if (typeof value !== 'string' || !isPlainText(value) || isReservedKey(key) || ++count > maxEntries) return Infinity
-    if (knownKeys.get(key) === undefined && !isPlainText(key)) return Infinity
+    if (!isPlainText(key)) return Infinity
     bound += entryBytes + maxUtf8Bytes * (key.length + value.length)
   }
   return bound
@@ -69,8 +69,9 @@ class TextPrefix implements Prefix {
   write(memory: ByteView, start: number): number {
     const { timeoutMs, metadata } = this
     const { view } = memory
-    let at = start + mapOffset
-    view.setUint8(at++, 0x80 + (timeoutMs === undefined ? 0 : 1) + (metadata === undefined ? 0 : 1))
+    let at = start + mapOffset + 1
+    const fields = (timeoutMs === undefined ? 0 : 1) + (metadata === undefined ? 0 : 1)
+    view.setUint8(at - 1, 0x80 | fields)
     if (timeoutMs !== undefined) at = writeUnsigned(view, timeoutKey.write(view, at), timeoutMs)
     if (metadata !== undefined) at = writeTextMap(memory, metadataKey.write(view, at), metadata)
     return closePrefix(memory, start, at)
@@ -79,7 +80,8 @@ class TextPrefix implements Prefix {
 
 function writeUnsigned(view: DataView, at: number, value: number): number {
   const size = value < 0x80 ? 0 : value < 0x100 ? 1 : value < 0x10000 ? 2 : 4
-  view.setUint8(at, size === 0 ? value : 0xcc + (size >> 1))
+  const token = size === 0 ? value : 0xcc + (size >> 1)
+  view.setUint8(at, token)
   if (size > 0) view.setUint32(at + 1, value << (32 - 8 * size))
   return at + 1 + size
 }
@@ -100,10 +102,11 @@ function writeTextMap(memory: ByteView, start: number, metadata: Metadata): numb
 /** The header is chosen before the length is known, so it may be longer than need be. */
 function writeString(memory: ByteView, at: number, text: string): number {
   const isShort = maxUtf8Bytes * text.length <= 0xff
+  const token = isShort ? 0xd9 : 0xda
   const start = at + (isShort ? 2 : 3)
   const end = writeText(memory, start, text)
   memory.view.setUint16(start - 2, end - start)
-  memory.view.setUint8(at, isShort ? 0xd9 : 0xda)
+  memory.view.setUint8(at, token)
   return end
 }
 

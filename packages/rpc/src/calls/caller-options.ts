@@ -40,8 +40,10 @@ export class CallerOptions {
   /** Throws for bad options, and if the call is cancelled already. */
   constructor(call: CancellableCall, options: CallOptions) {
     const { name, labels } = call.spec
-    if (!isRecord(options as unknown)) throw notARecord(name)
+    if (options === null) throw notARecord(name)
     const { metadata, signal, timeoutMs, parent, onMetadata, waitForReady, streamWindowBytes } = options
+    // Behind the reads, which tell V8 the shape, and with it the prototype.
+    if (!isRecord(options as unknown)) throw notARecord(name)
     const usualKeys = isGiven(metadata) + isGiven(signal) + isGiven(timeoutMs) + isGiven(parent)
     const hasOthers = onMetadata !== undefined || waitForReady !== undefined || streamWindowBytes !== undefined
     if (hasOthers || countKeys(options) !== usualKeys) this.takeOthers(name, options)

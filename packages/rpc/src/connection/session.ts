@@ -20,7 +20,7 @@ import { PeerGrants } from '../memory/peer-grants.js'
 import { readRegion } from '../memory/region.js'
 import { BufferBudget } from '../streams/host.js'
 import { encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
-import { type FrameHandler, Inbox } from '../wire/inbox.js'
+import { type FrameHandler, Inbox, isLoneFrame } from '../wire/inbox.js'
 import { belongsToCall, type Message } from '../wire/message.js'
 import { Outbox, type OutboxOwner } from '../wire/outbox.js'
 import { noTerms, type Terms } from '../wire/terms.js'
@@ -153,7 +153,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   }
 
   onBatch(memory: ByteView, start: number, end: number): void {
-    this.beginBatch()
+    this.beginBatch(isLoneFrame(memory, start, end))
     try {
       this.inbox.read(memory, start, end)
     } catch (thrown) {
@@ -163,7 +163,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   }
 
   onFragment(slot: number, bytes: Uint8Array): void {
-    this.beginBatch()
+    this.beginBatch(true)
     try {
       this.inbox.fill(slot, bytes)
     } catch (thrown) {
@@ -250,10 +250,10 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.end(new RpcError('CANCELLED', 'The connection has served its purpose.'), undefined, true)
   }
 
-  private beginBatch(): void {
+  private beginBatch(isLone: boolean): void {
     this.wasHeard = true
     this.callee.onBatch()
-    this.outbox.cork()
+    this.outbox.cork(isLone)
   }
 
   private onOtherFrame(frame: Frame, isOurs: boolean): void {

@@ -54,10 +54,9 @@ export class Balancer extends SingleRouter {
     const { ready } = this.backends
     const owner = home && ready.find(({ outbox }) => outbox === home)
     if (owner !== undefined) return owner.caller
-    const first = this.next
     let best: Session | undefined
-    for (let step = 0; step < ready.length; step++) {
-      const index = (first + step) % ready.length
+    for (let step = 0, index = this.next; step < ready.length; step++, index++) {
+      if (index >= ready.length) index %= ready.length
       const session = ready[index] as Session
       if (!serves(session.health, spec.service)) continue
       if (best !== undefined && session.caller.calls.size >= best.caller.calls.size) continue

@@ -22,6 +22,11 @@ export interface FrameHandler {
   overLimit?(): RpcError | undefined
 }
 
+export function isLoneFrame({ view }: ByteView, start: number, end: number): boolean {
+  const bodyBytes = end - start - frameHeaderBytes
+  return bodyBytes >= 0 && view.getUint32(start, true) === bodyBytes
+}
+
 /** Splits batches into frames, and puts large messages together again. It trusts no length. */
 export class Inbox {
   private readonly frame = new Frame()

@@ -57,6 +57,8 @@ export class Outbox implements MessageSink {
   private state: 'open' | 'full' | 'closed' = 'open'
   private excessMessages = 0
   private corked = false
+  /** Whether the batch that is being read has more than one frame. */
+  private awaitsMoreAnswers = false
   private tickScheduled = false
   private turnScheduled = false
   /** Where the encoding put the body: in the link from `start` to `end`, in the frame at `frameStart`, or else `outside`. */
@@ -169,7 +171,7 @@ export class Outbox implements MessageSink {
 
   /** For a frame that has nothing to wait for. */
   flushNow(): void {
-    if (!this.corked) this.link.flush()
+    if (!this.awaitsMoreAnswers) this.link.flush()
   }
 
   /** Lets the frames of this tick share a batch. */
@@ -184,13 +186,14 @@ export class Outbox implements MessageSink {
     this.scheduleTick()
   }
 
-  /** The answers to one received batch leave as one. */
-  cork(): void {
+  /** The answers to one received batch leave as one. That to a lone frame need not wait for the batch's end. */
+  cork(isLoneFrame: boolean): void {
     this.corked = true
+    this.awaitsMoreAnswers = !isLoneFrame
   }
 
   uncork(): void {
-    this.corked = false
+    this.corked = this.awaitsMoreAnswers = false
     this.link.flush()
   }
 

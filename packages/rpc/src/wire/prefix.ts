@@ -15,13 +15,15 @@ export function prefixBytesFor(mapBytes: number): number {
   return (mapOffset + mapBytes + 7) & ~7
 }
 
+/** `closePrefix` clears this much behind the map, whatever its padding takes. */
+export const paddingRoom = 8
+
 /** Completes a prefix whose map has been written, and returns where the payload begins. */
 export function closePrefix({ view }: ByteView, start: number, mapEnd: number): number {
   const mapBytes = mapEnd - start - mapOffset
-  const end = start + prefixBytesFor(mapBytes)
   view.setUint32(start, mapBytes, true)
-  for (let at = mapEnd; at < end; at++) view.setUint8(at, 0)
-  return end
+  view.setFloat64(mapEnd, 0)
+  return start + prefixBytesFor(mapBytes)
 }
 
 /** For fields that are encoded already. */
@@ -29,7 +31,7 @@ export class EncodedPrefix implements Prefix {
   readonly maxBytes: number
 
   constructor(private readonly map: Encoded) {
-    this.maxBytes = prefixBytesFor(map.byteLength)
+    this.maxBytes = mapOffset + map.byteLength + paddingRoom
   }
 
   write(memory: ByteView, start: number): number {

@@ -31,7 +31,7 @@ class Generator {
           writer.side(${program.constant(type)}, ${value})`
       case 'optional':
         return `if (++writer.at > writer.capacity) writer.grow()
-          writer.view.setUint8(writer.at - 1, ${value} === undefined ? 0 : 1)
+          writer.view.setUint8(writer.at - 1, Number(${value} !== undefined))
           if (${value} !== undefined) { ${this.write(type.item, value)} }`
       case 'enum':
         return `writer.size(${this.indexOf(type.names, value)})`

@@ -81,7 +81,7 @@ export const flatLeaves: readonly Leaf[] = [
     1,
     'true or false',
     (value) => typeof value === 'boolean',
-    (view, at, value) => view.setUint8(at, value ? 1 : 0),
+    (view, at, value) => view.setUint8(at, Number(value)),
     (view, at) => view.getUint8(at) !== 0,
   ),
   scalar<number>(
