@@ -62,6 +62,8 @@ export class ShmLink implements Link, PacketReceiver {
   }
 
   private readonly native = bindings()
+  /** V8 keeps the addon's many functions in a hash table. */
+  private readonly publish = this.native.channelPublish
   private readonly socket: ControlSocket
   private readonly memory: MemfdSlab
   private readonly inbox: ByteView
@@ -128,7 +130,7 @@ export class ShmLink implements Link, PacketReceiver {
 
   flush(): void {
     if (this.cursor === this.batchStart || !this.sending) return
-    this.native.channelPublish(this.channel, this.cursor)
+    this.publish(this.channel, this.cursor)
     this.counters.bytesSent += this.cursor - this.batchStart
     this.counters.sends++
     this.openBatch()
