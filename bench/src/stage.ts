@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import { findContender } from './contenders/catalogue.js'
 import type { Work } from './load/workloads.js'
 import type { Loop } from './processes/client-end.js'
@@ -36,8 +37,9 @@ const TRANSFERS = [{ depth: 1, maxOperations: 20_000, ms: 1000 }]
 const WARM_UP_BYTES = 4096
 /** It also compiles in the background, which takes this long where both ends keep a core busy. */
 const SETTLING_MS = [250, 250]
-/** On an emulated CPU the rate of calls climbs for about ten seconds. */
-const EMULATED_SETTLING_MS = [5000, 5000]
+/** On an emulated CPU the rate of calls climbs for about ten seconds, and the compiler keeps up only if it gets a core. */
+const EMULATED_SETTLING_MS = [2500, 2500, 2500, 2500]
+const EMULATED_COMPILING_MS = 1000
 const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   echo: CALLS,
   echoBytes: CALLS,
@@ -98,7 +100,11 @@ export class Stage {
     const trial = JSON.stringify([work, loop.kind])
     const settling = pair.warmed.has(trial) || FIRST_WARM_UP[work.kind].length === 0 ? [] : this.#settlingMs
     pair.warmed.add(trial)
-    for (const sliceMs of settling) await pair.measure(loop, sliceMs * Math.min(this.#options.scale, 1))
+    const share = Math.min(this.#options.scale, 1)
+    for (const sliceMs of settling) {
+      await pair.measure(loop, sliceMs * share)
+      if (this.setting.emulated) await sleep(EMULATED_COMPILING_MS * share)
+    }
     await pair.measure(loop, this.ms(ms))
   }
 

@@ -4,6 +4,7 @@ import { CostMeter } from './cost-meter.js'
 
 /** However cheap they seem, as what they set off may come later. */
 const maxCallsPerTurn = 256
+const longestTurnMs = 25
 /** Past this a connection's oldest call starts at once, so that the link holds its sender back. */
 const maxQueueBytes = 32 * 1024 * 1024
 /** How many connections' queues a prediction looks at. */
@@ -40,11 +41,13 @@ export class Dispatcher {
 
   /** `clock` tells when the call arrived, and is asked only if that matters. */
   dispatch(call: ArrivedCall, queue: CallQueue, clock: { readonly arrivalTime: number }): void {
+    const hasDeadline = call.deadline !== Infinity
+    const turnMs = hasDeadline ? turnMsOf(call) : longestTurnMs
     // Waiting splits a batch's replies, and without a deadline or another connection it helps nobody.
-    const isTurnOver = (call.deadline !== Infinity || this.connections.size > 1) && this.spentMs >= turnMsOf(call)
+    const isTurnOver = (hasDeadline || this.connections.size > 1) && this.spentMs >= turnMs
     if (this.round.length > 0 || isTurnOver) this.enqueue(call, queue, clock.arrivalTime)
-    else if (call.deadline !== Infinity && this.waitsTooLongInHandler(call, clock.arrivalTime)) this.shed(call)
-    else this.start(call)
+    else if (hasDeadline && this.waitsTooLongInHandler(call, clock.arrivalTime)) this.shed(call)
+    else this.start(call, turnMs)
   }
 
   /** Starts or sheds the connection's oldest call, out of turn. Returns whether there was one. */
@@ -57,16 +60,16 @@ export class Dispatcher {
     const isAlone = queue.length === 0 && this.round.length === 1 && now < call.deadline
     const isTooLate = !isAlone && this.misses(call, now + call.method.cost.typicalMs, marginOf(call) / 2)
     if (isTooLate || this.waitsTooLongInHandler(call, now)) this.shed(call)
-    else this.start(call)
+    else this.start(call, turnMsOf(call))
     return true
   }
 
-  private start(call: ArrivedCall): void {
+  private start(call: ArrivedCall, turnMs: number): void {
     const { cost } = call.method
     this.meter.add(cost)
     this.spentMs += cost.latestMs
     // Counting a turn costs an immediate, which cheap calls need only now and then.
-    if (this.spentMs > turnMsOf(call) / 2) this.scheduleTurn()
+    if (this.spentMs > turnMs / 2) this.scheduleTurn()
     call.start()
   }
 
@@ -147,7 +150,7 @@ export class Dispatcher {
 
 /** What handlers may take of one turn of the event loop. That long, new calls wait unseen, so it follows deadlines. */
 function turnMsOf({ timeoutMs }: ArrivedCall): number {
-  return timeoutMs >= 1250 ? 25 : Math.max(timeoutMs / 50, 1)
+  return timeoutMs >= 50 * longestTurnMs ? longestTurnMs : Math.max(timeoutMs / 50, 1)
 }
 
 /** For what the server cannot see: the call's way here, the reply's way back, and the error of the prediction. */
