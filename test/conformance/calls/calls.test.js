@@ -69,6 +69,22 @@ describe('a call', () => {
   })
 
   test.each([
+    [{ outer: 'a' }, { inner: 'b' }],
+    [{ outer: 'a' }, undefined],
+    [undefined, { inner: 'b' }],
+  ])('keeps its metadata %j apart from the %j of a call that its getter makes', async (outer, inner) => {
+    let nested
+    const argument = {
+      get during() {
+        nested ??= shared.client.describe(undefined, { metadata: inner })
+        return 1
+      },
+    }
+    expect((await shared.client.describe(argument, { metadata: outer })).metadata).toEqual(outer ?? {})
+    expect((await nested).metadata).toEqual(inner ?? {})
+  })
+
+  test.each([
     [null, /options of echo\/value must be a plain object/],
     [{ timeoutMs: '5' }, /timeoutMs/],
     [{ timeoutMs: Number.NaN }, /timeoutMs/],

@@ -22,11 +22,13 @@ void Callback::Call(std::initializer_list<napi_value> arguments) const {
   const napi_env env = env_;
   napi_value function;
   if (function_ == nullptr || napi_get_reference_value(env, function_, &function) != napi_ok) return;
-  // The receiver must be an object, and the function is the one at hand.
+  // The receiver is the async resource. A new one starts without what AsyncLocalStorage.enterWith left on the last.
+  napi_value receiver = function;
+  const bool has_scope = environment().in_early_scope_;
+  if (!has_scope && napi_create_object(env, &receiver) != napi_ok) return;
   const napi_status status =
-      environment().in_early_scope_
-          ? napi_call_function(env, function, function, arguments.size(), arguments.begin(), nullptr)
-          : napi_make_callback(env, nullptr, function, function, arguments.size(), arguments.begin(), nullptr);
+      has_scope ? napi_call_function(env, receiver, function, arguments.size(), arguments.begin(), nullptr)
+                : napi_make_callback(env, nullptr, receiver, function, arguments.size(), arguments.begin(), nullptr);
   if (status != napi_ok) ReportPendingException(env);
 }
 
@@ -48,7 +50,7 @@ napi_value EarlyScope::Enter(napi_env env, napi_callback_info info) {
   void* data;
   if (napi_get_cb_info(env, info, nullptr, nullptr, nullptr, &data) != napi_ok) return nullptr;
   auto& scope = *static_cast<EarlyScope*>(data);
-  // JavaScript can get at the function, as its async resource, so a call from there must find nothing to do.
+  // A debugger or a stack trace can get at the function, and a call from there must find nothing to do.
   const std::function<void()> work = std::exchange(scope.work_, nullptr);
   if (!work) return nullptr;
   scope.environment_.in_early_scope_ = true;

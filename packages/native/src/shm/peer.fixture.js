@@ -46,6 +46,19 @@ const roles = {
       })
     })
   },
+  // Each batch is answered from a microtask, and then throws.
+  async 'answer-later-and-throw'() {
+    process.on('uncaughtException', ignore)
+    await listen((link) => {
+      start(link, () => {
+        queueMicrotask(() => {
+          link.commit(link.reserve(1) + 1)
+          link.flush()
+        })
+        throw new Error('It has been answered.')
+      })
+    })
+  },
   async 'dial-and-wait'() {
     const link = await dialShm(name, options)
     link.start({ onBatch: ignore, onWritable: ignore, onClose: (error) => say(error.code) })

@@ -96,6 +96,13 @@ test('what a receiver throws is an uncaught exception, and polling goes on', asy
   }
 })
 
+test("a receiver's microtasks run while its thread spins, also after it has thrown", async () => {
+  const { name } = await startServer('answer-later-and-throw')
+  const seen = keepBusy(await dial(name))
+  await seen.until(() => seen.length >= 5000)
+  expect(seen.length).toBeGreaterThanOrEqual(5000)
+})
+
 test('workers can be terminated while their links are busy, idle or being set up', async () => {
   const names = Array.from({ length: 6 }, newName)
   await Promise.all(

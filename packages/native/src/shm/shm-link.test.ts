@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
 import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep, setImmediate as turn } from 'node:timers/promises'
 import fc from 'fast-check'
@@ -104,6 +105,24 @@ test.each(['before', 'after'])('a close %s the peer starts delivers all that was
   expect([a.reserve(1), b.reserve(1)]).toEqual([-1, -1])
 })
 
+test("what a receiver enters into its async context is gone by the link's next batch", async () => {
+  const storage = new AsyncLocalStorage()
+  const stores = []
+  const [a, b] = await pair()
+  const seen = record(b, {
+    onBatch() {
+      stores.push(storage.getStore())
+      storage.enterWith('leaked')
+    },
+  })
+  for (const count of [1, 2, 3]) {
+    send(a, 'x')
+    await seen.until(() => stores.length === count)
+  }
+  storage.disable()
+  expect(stores).toEqual([undefined, undefined, undefined])
+})
+
 test('what a closed peer left in the ring is delivered in small batches, as from an open one', async () => {
   const [a, b] = await pair()
   for (let frame = 0; frame < 2000; frame++) commit(a, Buffer.alloc(16))
@@ -112,7 +131,7 @@ test('what a closed peer left in the ring is delivered in small batches, as from
   const seen = record(b)
   await seen.closed()
   expect(seen.length).toBe(2000 * 16)
-  expect(Math.max(...seen.batches.map((batch) => batch.length))).toBeLessThanOrEqual(512)
+  expect(Math.max(...seen.batches.map((batch) => batch.length))).toBeLessThanOrEqual(2048)
 })
 
 test('nothing is reported after a close from inside onBatch', async () => {

@@ -2,8 +2,11 @@ import { ByteView, Frame } from '@rdma-rpc/core'
 import fc from 'fast-check'
 import { Packr } from 'msgpackr'
 import { expect, test } from 'vitest'
-import { capturePrefix } from '../wire/prefix.js'
-import { CallPrefix, encodeCallPrefix } from './call-prefix.js'
+import { Encoded } from '../wire/encoded.js'
+import { encodeFields } from '../wire/fields.js'
+import { capturePrefix, EncodedPrefix } from '../wire/prefix.js'
+import { CallPrefix } from './call-prefix.js'
+import { encodeCallPrefix } from './call-prefix-writer.js'
 
 const maxBytes = 2 ** 19
 const numRuns = 200 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1)
@@ -64,6 +67,15 @@ test.each([31, 32, 255, 256, 600, 700, 3000])(
   },
 )
 
+test.each([10, 11, 16, 31, 32, 85, 86, 128, 255, 256])('a value of %i characters has its shortest header', (length) => {
+  for (const character of ['x', 'é', '山']) {
+    const metadata = { token: character.repeat(length) }
+    const bytes = bytesOf({ timeoutMs: Infinity, metadata })
+    const map = Buffer.concat(encodeFields({ metadata }).parts)
+    expect(bytes.subarray(4, 4 + bytes.readUInt32LE(0))).toEqual(map)
+  }
+})
+
 test('text metadata is plain MessagePack', () => {
   const metadata = { tenant: 'acme', id: 'x'.repeat(255), token: 'y'.repeat(256) }
   for (const timeoutMs of [1, 127, 128, 255, 256, 65_535, 65_536, 2 ** 32 - 1]) {
@@ -87,4 +99,28 @@ test('damaged options are a protocol error, or still hold nothing but text and b
     expect(values.filter((value) => typeof value !== 'string' && !(value instanceof Uint8Array))).toEqual([])
   })
   fc.assert(property, { numRuns })
+})
+
+test('writing stays within the room that it asked for, and leaves no old bytes in the padding', () => {
+  const property = fc.property(options, ({ timeoutMs, windowBytes, metadata }) => {
+    const prefix = encodeCallPrefix('a/b', maxBytes, timeoutMs, windowBytes, metadata)
+    const bytes = Buffer.alloc(prefix.maxBytes, 0xff)
+    const end = prefix.write(new ByteView(bytes), 0)
+    expect(end).toBeLessThanOrEqual(bytes.length)
+    expect([...bytes.subarray(4 + bytes.readUInt32LE(0), end)].filter((byte) => byte !== 0)).toEqual([])
+  })
+  fc.assert(property, { numRuns })
+})
+
+test.each([
+  ['another order', { metadata: { tenant: 'acme' }, timeoutMs: 500 }],
+  ['an unknown field behind', { timeoutMs: 500, metadata: { tenant: 'acme' }, priority: [1] }],
+  ['an unknown field between', { timeoutMs: 500, priority: 1, metadata: { tenant: 'acme' } }],
+  ['a timeout in 64 bits', { timeoutMs: 500n, metadata: { tenant: 'acme' } }],
+])("a peer's fields may have %s, and their metadata is still decoded only when it is read", (_, fields) => {
+  const map = Encoded.of([new Packr({ useRecords: false, variableMapSize: true }).pack(fields)])
+  const bytes = Buffer.concat(capturePrefix(new EncodedPrefix(map)).parts)
+  const { prefix } = read(bytes)
+  bytes.write('late', bytes.indexOf('acme'))
+  expect([prefix.timeoutMs, prefix.takeMetadata()]).toEqual([500, { tenant: 'late' }])
 })

@@ -1,7 +1,7 @@
 import { type Frame, protocolError, Queue, queueMicrotask, type RpcError, shortLived } from '@rdma-rpc/core'
 import { capture, type Encoder } from '../wire/encoded.js'
 import { type Message, messageOverheadBytes } from '../wire/message.js'
-import type { Prefix } from '../wire/prefix.js'
+import { capturePrefix, type Prefix } from '../wire/prefix.js'
 import type { StreamHost } from './host.js'
 
 /** Charged for each item beside its bytes, so that empty items are bounded too. */
@@ -146,7 +146,8 @@ export class SendWindow {
     if (outbox.isOverLimit) throw outbox.overLimit()
     const item = new QueuedItem()
     item.write = this.write.bind(this, encoder, body, methodId, flags, prefix)
-    this.charge(item, body.byteLength + (prefix?.maxBytes ?? 0) + messageOverheadBytes)
+    const prefixBytes = prefix === undefined ? 0 : capturePrefix(prefix).byteLength
+    this.charge(item, body.byteLength + prefixBytes + messageOverheadBytes)
     this.parked.push(item)
     return item
   }

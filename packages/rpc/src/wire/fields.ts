@@ -106,6 +106,12 @@ export class Fields {
     return value
   }
 
+  /** Where a map of nothing but strings lies, for a reader that decodes it later. Undefined for any other value. */
+  findTextMap(key: string): FoundField | undefined {
+    const found = this.decoded === undefined ? this.find(key) : undefined
+    return found?.holdsOnlyText && isMap(this.memory, found.valueStart, found.valueEnd) ? found : undefined
+  }
+
   names(key: string): string[] {
     return this.get(key, (value) => Array.isArray(value) && value.every((name) => typeof name === 'string'), true)
   }
