@@ -123,6 +123,20 @@ test("what a receiver enters into its async context is gone by the link's next b
   expect(stores).toEqual([undefined, undefined, undefined])
 })
 
+test('a burst leaves unasked in batches that start short and grow', async () => {
+  const [link] = await pair()
+  for (let burst = 0; burst < 2; burst++) {
+    const sentAt = []
+    for (let frames = 1; frames <= 45; frames++) {
+      const { sends } = link.stats()
+      commit(link, Buffer.alloc(16))
+      if (link.stats().sends > sends) sentAt.push(frames)
+    }
+    link.flush()
+    expect(sentAt).toEqual([4, 12, 28, 44])
+  }
+})
+
 test('what a closed peer left in the ring is delivered in small batches, as from an open one', async () => {
   const [a, b] = await pair()
   for (let frame = 0; frame < 2000; frame++) commit(a, Buffer.alloc(16))

@@ -36,7 +36,11 @@ export interface ShmLinkParts {
   readonly poll: PollMode
 }
 
-/** A batch is sent without a `flush` at either size, so that the peer works on it while the next is written. */
+/**
+ * A batch is sent without a `flush` at these sizes, so that the peer works on it while the next is written. After a
+ * `flush` the peer may have nothing to do, so the first is short, and each has twice the frames of the last.
+ */
+const framesInFirstBatch = 4
 const framesPerBatch = 16
 const bytesPerBatch = 16 * 1024
 /** How long a closed link keeps the process alive for a peer that still holds grants. */
@@ -77,6 +81,7 @@ export class ShmLink implements Link, PacketReceiver {
   private cursor = 0
   private limit = 0
   private frames = 0
+  private maxFrames = framesInFirstBatch
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
   private receiver: LinkReceiver | undefined = undefined
   /** Why the link ended by itself. Nothing is sent after that, but the ring may hold batches to deliver. */
@@ -125,15 +130,14 @@ export class ShmLink implements Link, PacketReceiver {
 
   commit(end: number): void {
     this.cursor = end
-    if (++this.frames >= framesPerBatch || end - this.batchStart >= bytesPerBatch) this.flush()
+    if (++this.frames < this.maxFrames && end - this.batchStart < bytesPerBatch) return
+    this.maxFrames = Math.min(2 * this.maxFrames, framesPerBatch)
+    this.sendBatch()
   }
 
   flush(): void {
-    if (this.cursor === this.batchStart || !this.sending) return
-    this.publish(this.channel, this.cursor)
-    this.counters.bytesSent += this.cursor - this.batchStart
-    this.counters.sends++
-    this.openBatch()
+    this.maxFrames = framesInFirstBatch
+    this.sendBatch()
   }
 
   grant(extent: Extent): LinkGrant | Promise<LinkGrant> {
@@ -252,6 +256,14 @@ export class ShmLink implements Link, PacketReceiver {
     }
   }
 
+  private sendBatch(): void {
+    if (this.cursor === this.batchStart || !this.sending) return
+    this.publish(this.channel, this.cursor)
+    this.counters.bytesSent += this.cursor - this.batchStart
+    this.counters.sends++
+    this.openBatch()
+  }
+
   private openBatch(): void {
     this.batchStart = this.cursor = window[0] as number
     this.limit = window[1] as number
@@ -260,7 +272,7 @@ export class ShmLink implements Link, PacketReceiver {
 
   private makeRoom(bytes: number): number {
     if (!this.sending) return -1
-    this.flush()
+    this.sendBatch()
     const hasRoom = this.native.channelMakeRoom(this.channel, bytes)
     this.openBatch()
     if (hasRoom) return this.cursor
