@@ -35,15 +35,11 @@ export function transfer(
   return new Promise((resolve, reject) => {
     if (options !== undefined) checkCancellable(`${direction}()`, options)
     const access = direction === 'read' ? 'r' : 'w'
-    const remotes: Reach[] = []
-    for (const region of listOf(regions)) remotes.push(checkTarget(grants.host, region, access, direction))
+    const check = (region: unknown): Reach => checkTarget(grants.host, region, access, direction)
+    const remotes = Array.isArray(regions) ? Array.from(regions, check) : [check(regions)]
     checkOpen(grants.host, direction)
-    new Transfer(grants, direction, remotes, resolve, reject).start(listOf(spans), options)
+    new Transfer(grants, direction, remotes, resolve, reject).start(spans, options)
   })
-}
-
-function listOf(given: unknown): readonly unknown[] {
-  return Array.isArray(given) ? given : [given]
 }
 
 /**
@@ -51,7 +47,7 @@ function listOf(given: unknown): readonly unknown[] {
  * cannot be stopped: the spans stay held, and the grants in use, until the link has finished the last of them.
  */
 class Transfer implements ChunkSource {
-  private readonly holds: Hold[] = []
+  private holds: Hold[] = []
   private readonly scheduler: ChunkScheduler
   private cancellation: Cancellation | undefined = undefined
   private hasFailed = false
@@ -76,13 +72,15 @@ class Transfer implements ChunkSource {
     this.byteLength = this.unstartedBytes
   }
 
-  start(spans: readonly unknown[], options: Cancellable | undefined): void {
+  start(spans: unknown, options: Cancellable | undefined): void {
     const { direction } = this
     try {
       const what = direction === 'read' ? 'The span to read into' : 'The span to write from'
       const onRelease = (): void =>
         this.fail(new RpcError('FAILED_PRECONDITION', `${what} was released, or its pool closed, during the transfer.`))
-      for (const span of spans) this.holds.push(holdSpan(span, what, onRelease))
+      // `push` reserves room for 17.
+      if (Array.isArray(spans)) for (const span of spans) this.holds.push(holdSpan(span, what, onRelease))
+      else this.holds = [holdSpan(spans, what, onRelease)]
       this.checkLengths()
       if (options) this.cancellation = new Cancellation(options, `The ${direction}`, (error) => this.fail(error))
     } catch (error) {
