@@ -44,6 +44,8 @@ type Perftest = ReturnType<typeof perftest> | undefined
 async function calls(stage: Stage, pairs: Pair[], tool: Perftest): Promise<Figure[]> {
   const work = { kind: 'echoBytes' } as const
   const all: Figure[] = []
+  // V8 has dropped its compiled code while the pairs were idle, and an emulated CPU takes seconds to compile it again.
+  for (const pair of pairs) pair.warmed.clear()
   const lone = await stage.compare(
     pairs.map((pair) => ({ pair, work, loop: { kind: 'closed' } }) as const),
     150,
