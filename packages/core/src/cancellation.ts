@@ -63,8 +63,14 @@ export class Cancellation implements Expiring, Follower {
     const allowedMs = parent === undefined ? ownMs : Math.min(ownMs, remainingMsOf(parent, what))
     this.allowedMs = allowedMs
     this.deadline = allowedMs === Infinity ? Infinity : performance.now() + allowedMs
-    if (signal !== undefined) this.ofSignal = this.followSignal(signal)
-    if (parent !== undefined || allowedMs <= 0) this.followParentInTime(parent)
+    try {
+      if (signal !== undefined) this.ofSignal = this.followSignal(signal)
+      if (allowedMs <= 0) throw timedOut(what, 0)
+      if (parent !== undefined) this.ofParent = this.followParent(parent)
+    } catch (error) {
+      this.stop()
+      throw error
+    }
     if (allowedMs !== Infinity) watchDeadline(this)
   }
 
@@ -96,16 +102,6 @@ export class Cancellation implements Expiring, Follower {
     }
     if (signal.aborted) throw this.aborted(signal.reason)
     return followSignal(signal, this)
-  }
-
-  private followParentInTime(parent: CancellationParent | undefined): void {
-    try {
-      if (this.allowedMs <= 0) throw timedOut(this.what, 0)
-      this.ofParent = parent && this.followParent(parent)
-    } catch (error) {
-      this.stop()
-      throw error
-    }
   }
 
   private followParent(parent: CancellationParent): Following {

@@ -104,15 +104,14 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   waitIn(place: QueuePlace): void {
     this.place = place
-    this.prefix?.outliveFrame()
     this.outliveFrame()
   }
 
   start(): void {
     const { middleware } = this.host.endpoint
     forkContext().runInAsyncScope(middleware.run, middleware, this)
-    this.prefix?.outliveFrame()
-    if (!this.isOver) this.outlastStart()
+    if (!this.isOver) this.timeHandler()
+    this.outliveFrame()
   }
 
   shed(): void {
@@ -248,19 +247,18 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     if (this.spec.streamsInput) this.input = this.streams.openInput(this.method.input)
   }
 
-  private outlastStart(): void {
+  private timeHandler(): void {
     const hasHandlerFinished = this.input !== undefined && this.outcome === undefined && !isPending(this.input)
     // How long a stream lasts is up to its peer, and says nothing about load.
-    if (!hasHandlerFinished && this.streams === undefined) {
-      const isTimed = this.deadline !== Infinity
-      const time = !isTimed ? Infinity : this.place === undefined ? this.running.arrivalTime : performance.now()
-      this.callStart = this.method.latency.begin(time)
-    }
-    this.outliveFrame()
+    if (hasHandlerFinished || this.streams !== undefined) return
+    const isTimed = this.deadline !== Infinity
+    const time = !isTimed ? Infinity : this.place === undefined ? this.running.arrivalTime : performance.now()
+    this.callStart = this.method.latency.begin(time)
   }
 
   /** The frame's memory is about to be reused. */
   private outliveFrame(): void {
+    this.prefix?.outliveFrame()
     if (this.isListed || this.isOver) return
     this.frame = this.input === undefined ? this.frame?.copy() : undefined
     this.running.list(this)

@@ -5,7 +5,7 @@ import type { MethodSpec } from '../contract/method-spec.js'
 import { encodeFields, type Fields } from '../wire/fields.js'
 import type { CallHost } from './host.js'
 
-export function isMetadata(candidate: unknown): candidate is Metadata {
+function isMetadata(candidate: unknown): candidate is Metadata {
   return isRecord(candidate) && Object.values(candidate).every(isMetadataValue)
 }
 

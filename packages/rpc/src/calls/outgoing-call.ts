@@ -123,9 +123,11 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   }
 
   runCore(outcome: Outcome): void {
-    this.outcome = outcome
-    if (this.isOver) this.takeOutcome()?.fail(this.ownSignal?.cancelledBy ?? this.cancelled())
-    else this.attempt()
+    if (this.isOver) outcome.fail(this.ownSignal?.cancelledBy ?? this.cancelled())
+    else {
+      this.outcome = outcome
+      this.attempt()
+    }
   }
 
   onFrame(frame: Frame): void {
