@@ -30,6 +30,11 @@ describe('with default options', () => {
     expect(t.connection.stats().creditStalls).toBeGreaterThan(0)
     expect(countNotReady()).toBe(before)
   })
+})
+
+// A server of its own, since giving back the credits that an earlier test had borrowed takes a SEND for each.
+describe('on a connection that has not been busy', () => {
+  const t = useServer(new URL('./store.fixture.js', import.meta.url), { service: Store, address })
 
   test('lone calls cost at most 2.1 SENDs, and calls made together 0.25', async () => {
     const sendsPerCall = async (rounds, together) => {
