@@ -44,39 +44,41 @@ export function msUntil(deadline: number): number {
   return deadline === Infinity ? Infinity : Math.max(0, deadline - performance.now())
 }
 
-/** Watches an operation's signal, timeout and parent. It reports at most once, and never from the constructor. */
+export interface WatchedOperation {
+  onCancelled(error: RpcError): void
+}
+
+/** Watches an operation's signal, timeout and parent. It reports at most once, and never from `watch`. */
 export class Cancellation implements Expiring, Follower {
-  readonly deadline: number
+  deadline = Infinity
   watchIndex = -1
-  readonly allowedMs: number
+  allowedMs = Infinity
   private ofSignal: Following | undefined = undefined
   private ofParent: Following | undefined = undefined
 
-  /** Throws if the operation is cancelled already. `what` names it in errors, as in `The call kv/get`. */
+  /** `what` names the operation in errors, as in `The call kv/get`. */
   constructor(
-    { signal, timeoutMs, parent }: CancelOptions,
     private readonly what: string,
-    private listener: ((error: RpcError) => void) | undefined,
-  ) {
+    private operation: WatchedOperation | undefined,
+  ) {}
+
+  /** Throws if the operation is cancelled already. */
+  watch({ signal, timeoutMs, parent }: CancelOptions): this {
+    const { what } = this
     if (timeoutMs !== undefined && (typeof timeoutMs !== 'number' || Number.isNaN(timeoutMs))) throw badTimeout(what)
     const ownMs = timeoutMs ?? Infinity
     const allowedMs = parent === undefined ? ownMs : Math.min(ownMs, remainingMsOf(parent, what))
+    if (signal !== undefined || parent !== undefined || allowedMs <= 0) this.follow(signal, parent, allowedMs)
+    if (allowedMs === Infinity) return this
     this.allowedMs = allowedMs
-    this.deadline = allowedMs === Infinity ? Infinity : performance.now() + allowedMs
-    try {
-      if (signal !== undefined) this.ofSignal = this.followSignal(signal)
-      if (allowedMs <= 0) throw timedOut(what, 0)
-      if (parent !== undefined) this.ofParent = this.followParent(parent)
-    } catch (error) {
-      this.stop()
-      throw error
-    }
-    if (allowedMs !== Infinity) watchDeadline(this)
+    this.deadline = performance.now() + allowedMs
+    watchDeadline(this)
+    return this
   }
 
   /** Leaves no deadline watched, and no listener on the user's signal. */
   stop(): void {
-    this.listener = undefined
+    this.operation = undefined
     unwatchDeadline(this)
     this.ofSignal?.stop()
     this.ofParent?.stop()
@@ -91,9 +93,20 @@ export class Cancellation implements Expiring, Follower {
   }
 
   private report(error: RpcError): void {
-    const { listener } = this
+    const { operation } = this
     this.stop()
-    listener?.(error)
+    operation?.onCancelled(error)
+  }
+
+  private follow(signal: AbortSignal | undefined, parent: CancellationParent | undefined, allowedMs: number): void {
+    try {
+      if (signal !== undefined) this.ofSignal = this.followSignal(signal)
+      if (allowedMs <= 0) throw timedOut(this.what, 0)
+      if (parent !== undefined) this.ofParent = this.followParent(parent)
+    } catch (error) {
+      this.stop()
+      throw error
+    }
   }
 
   private followSignal(signal: AbortSignal): Following {

@@ -69,10 +69,11 @@ export class BlockPool {
         },
       }
       if (options) {
-        cancellation = new Cancellation(options, `The allocation of ${formatBytes(bytes)}`, (error) => {
+        const onCancelled = (error: RpcError): void => {
           request.reject(error)
           if (this.#waiting.delete(request)) this.#serveWaiting()
-        })
+        }
+        cancellation = new Cancellation(`The allocation of ${formatBytes(bytes)}`, { onCancelled }).watch(options)
       }
       if (this.#waiting.size === 0 && this.#serve(request)) return
       this.#waits++

@@ -36,7 +36,7 @@ const bytesOf = ({ timeoutMs, windowBytes, metadata }) =>
 
 function read(bytes) {
   const frame = Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })
-  return { prefix: new CallPrefix(frame, maxBytes), frame }
+  return { prefix: new CallPrefix().read(frame, maxBytes), frame }
 }
 
 test("a call's options arrive as they were sent, also once their frame's memory has been reused", () => {

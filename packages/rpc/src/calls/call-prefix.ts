@@ -23,10 +23,11 @@ export class CallPrefix {
   private end = 0
 
   /** Leaves the frame at the input. */
-  constructor(frame: Frame, maxBytes: number) {
+  read(frame: Frame, maxBytes: number): this {
     const start = frame.start + mapOffset
     const end = skipPrefix(frame, maxBytes)
     if (!this.readUsual(frame.memory, start, end)) this.readAny(new Fields(frame, start, end))
+    return this
   }
 
   /** Call it before the frame's memory is reused. A string is the cheapest copy of a few bytes. */

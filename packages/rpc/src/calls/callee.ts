@@ -69,7 +69,9 @@ export class Callee {
     const limit = this.limitReached(callId, heldBytes)
     if (limit !== undefined && !this.makeRoomOrRefuse(frame, heldBytes, limit)) return
     const credit = callId === 0 ? running.onewayWindow.arrive(frame) : 0
-    this.dispatcher.dispatch(new IncomingCall(running, method, frame, credit, heldBytes), this.queue, running)
+    const call = new IncomingCall(running, method, callId, credit, heldBytes)
+    call.arrive(frame)
+    this.dispatcher.dispatch(call, this.queue, running)
   }
 
   /** For a call whose input the memory budget had no room for. */

@@ -25,20 +25,20 @@ export interface CancellableCall {
 
 /** What the options of an outgoing call have set up: its deadline, its signal, and its metadata in both directions. */
 export class CallerOptions {
-  readonly cancellation: Cancellation | undefined = undefined
+  cancellation: Cancellation | undefined = undefined
   /** While the stub runs, the call has all of its time left, and sending it need not read the clock again. */
   isStarting = true
   windowBytes: number | undefined = undefined
   waitsForReady = false
   /** Checked, and out of every user's reach. */
-  private readonly metadata: Metadata | undefined = undefined
+  private metadata: Metadata | undefined = undefined
   /** What middleware has, and may have put anything into. */
   private sharedMetadata: Metadata | undefined = undefined
   private onMetadata: ((reply: Metadata) => void) | undefined = undefined
   private hasReplyMetadata = false
 
   /** Throws for bad options, and if the call is cancelled already. */
-  constructor(call: CancellableCall, options: CallOptions) {
+  take(call: CancellableCall, options: CallOptions): void {
     const { name, labels } = call.spec
     if (options === null) throw notARecord(name)
     const { metadata, signal, timeoutMs, parent, onMetadata, waitForReady, streamWindowBytes } = options
@@ -49,7 +49,7 @@ export class CallerOptions {
     if (hasOthers || countKeys(options) !== usualKeys) this.takeOthers(name, options)
     if (metadata !== undefined) this.metadata = copyMetadata(metadata, labels.metadata)
     if (signal === undefined && timeoutMs === undefined && parent === undefined) return
-    this.cancellation = new Cancellation(options, labels.call, (error) => call.onCancelled(error))
+    this.cancellation = new Cancellation(labels.call, call).watch(options)
   }
 
   readMetadata(): Metadata {

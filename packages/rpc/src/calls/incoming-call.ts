@@ -37,7 +37,6 @@ import type { RunningCall, RunningCalls } from './running-calls.js'
  * message has id 0, and no answer.
  */
 export class IncomingCall implements CallRecord, ChainedCall, RunningCall, ArrivedCall {
-  readonly id: number
   readonly spec: MethodSpec
   readonly view: HandlerCallView = new HandlerCallView(this)
   deadline = Infinity
@@ -49,7 +48,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   isAnswered = false
   replyMetadata: Metadata | undefined = undefined
   /** What came with a single input. */
-  blocks: MessageBlocks | undefined
+  blocks: MessageBlocks | undefined = undefined
   /** What was moved in a single output. */
   private moves: Moves | undefined = undefined
   private metadata: Metadata | undefined = undefined
@@ -57,6 +56,8 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   /** Who hears of the core's end: the innermost middleware, or else this record. Set while the core runs. */
   private outcome: Outcome | undefined = undefined
   private ownSignal: CallSignal | undefined = undefined
+  /** Undefined once the input is decoded. */
+  private frame: Frame | undefined = undefined
   private prefix: CallPrefix | undefined = undefined
   private sentMetadata: Metadata | undefined = undefined
   private streams: HandlerStreams | undefined = undefined
@@ -69,24 +70,16 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   private callStart: CallStart | undefined = undefined
   private handlerIsPending = false
 
-  /** Throws a protocol error, having counted nothing, if the options are malformed. */
   constructor(
     private readonly running: RunningCalls,
     readonly method: ServedMethod,
-    /** Undefined once the input is decoded. */
-    private frame: Frame | undefined,
+    readonly id: number,
     /** Of a one-way message, in its window. */
     private readonly credit: number,
     readonly heldBytes: number,
   ) {
-    const { callId, flags, blocks } = frame as Frame
-    this.id = callId
     this.spec = method.spec
     this.host = running.host
-    if ((flags & FrameFlag.options) !== 0) this.readPrefix(frame as Frame)
-    this.blocks = blocks?.claim()
-    running.onArrived(this)
-    if (method.spec.streams) this.openStreams()
   }
 
   get peer(): Peer {
@@ -100,6 +93,15 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   get timeoutMs(): number {
     return this.prefix?.timeoutMs || Infinity
+  }
+
+  /** Throws a protocol error, having counted nothing, if the options are malformed. */
+  arrive(frame: Frame): void {
+    this.frame = frame
+    if ((frame.flags & FrameFlag.options) !== 0) this.readPrefix(frame)
+    this.blocks = frame.blocks?.claim()
+    this.running.onArrived(this)
+    if (this.spec.streams) this.openStreams()
   }
 
   waitIn(place: QueuePlace): void {
@@ -237,7 +239,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   private readPrefix(frame: Frame): void {
-    const prefix = new CallPrefix(frame, this.host.terms.maxMetadataBytes)
+    const prefix = new CallPrefix().read(frame, this.host.terms.maxMetadataBytes)
     this.prefix = prefix
     if (prefix.timeoutMs > 0) this.deadline = this.running.arrivalTime + prefix.timeoutMs
   }

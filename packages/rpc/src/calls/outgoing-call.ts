@@ -88,7 +88,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.moves = claimMoves(this.argument)
     try {
       this.streams?.takeSource(this.argument)
-      if (options !== undefined) this.options = new CallerOptions(this, options)
+      if (options !== undefined) this.ownOptions.take(this, options)
       middleware.run(this)
       // Whatever has delayed the call, a later change to the argument must have no effect.
       if (this.body === undefined) this.captureArgument()
@@ -100,8 +100,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   }
 
   readMetadata(): Metadata {
-    this.options ??= new CallerOptions(this, {})
-    return this.options.readMetadata()
+    return this.ownOptions.readMetadata()
   }
 
   async readInput(): Promise<unknown> {
@@ -228,6 +227,11 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.body ??= noBody
     if (mayPassWithTime(error)) this.attemptAfter(rejectNextTurn(error))
     else this.takeOutcome()?.fail(error)
+  }
+
+  private get ownOptions(): CallerOptions {
+    this.options ??= new CallerOptions()
+    return this.options
   }
 
   private get ownRetries(): Retries {

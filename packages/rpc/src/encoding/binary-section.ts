@@ -91,7 +91,7 @@ export class BinaryReader {
   constructor(
     private readonly memory: ByteView,
     private readonly start: number,
-    private next: number,
+    public next: number,
     private readonly end: number,
     private readonly owned: boolean,
     private readonly source: MessageSource,

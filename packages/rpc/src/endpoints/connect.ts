@@ -77,10 +77,11 @@ async function reachFirst(
   let timer: NodeJS.Timeout | undefined
   try {
     await new Promise<void>((resolve, reject) => {
-      cancellation = new Cancellation({ signal, timeoutMs: backends.timeoutMs }, what, (error) => {
+      const onCancelled = (error: RpcError): void => {
         if (backends.latest === undefined || signal?.aborted) reject(error)
         else resolve()
-      })
+      }
+      cancellation = new Cancellation(what, { onCancelled }).watch({ signal, timeoutMs: backends.timeoutMs })
       const onAttemptOver = (): void => {
         if (backends.latest === undefined || cancellation === undefined) return
         timer ??= setTimeout(resolve, Math.max(minWaitForOthersMs, performance.now() - startedAt))

@@ -9,7 +9,8 @@ export async function within<T>(
 ): Promise<T> {
   const controller = new AbortController()
   const what = `Connecting to ${formatAddress(address)}`
-  const cancellation = new Cancellation({ signal: outer, timeoutMs }, what, (error) => controller.abort(error))
+  const cancellation = new Cancellation(what, { onCancelled: (error) => controller.abort(error) })
+  cancellation.watch({ signal: outer, timeoutMs })
   try {
     return await dial(controller.signal)
   } finally {

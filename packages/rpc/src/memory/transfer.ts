@@ -82,12 +82,16 @@ class Transfer implements ChunkSource {
       if (Array.isArray(spans)) for (const span of spans) this.holds.push(holdSpan(span, what, onRelease))
       else this.holds = [holdSpan(spans, what, onRelease)]
       this.checkLengths()
-      if (options) this.cancellation = new Cancellation(options, `The ${direction}`, (error) => this.fail(error))
+      if (options) this.cancellation = new Cancellation(`The ${direction}`, this).watch(options)
     } catch (error) {
       this.fail(error)
     }
     if (this.hasChunksLeft) this.scheduler.add(this)
     else this.endIfDone()
+  }
+
+  onCancelled(error: RpcError): void {
+    this.fail(error)
   }
 
   takeTurn(): boolean {

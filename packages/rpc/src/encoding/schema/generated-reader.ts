@@ -4,7 +4,8 @@ import { BinaryReader } from '../binary-section.js'
 import type { Encoding } from '../encoding.js'
 import { Program } from '../program.js'
 import { RecordBuilder } from '../record-builder.js'
-import { badLength, type Cursor, readFlatArray } from './cursors.js'
+import { readText } from '../text.js'
+import { type Cursor, readFlatArray } from './cursors.js'
 import { fixedSizeOf } from './flat-writer.js'
 import type { SideType } from './leaves.js'
 import type { ChoicePlan, Plan, StructPlan, WantedField } from './plan.js'
@@ -24,26 +25,33 @@ export function generateFlatReader(plan: StructPlan, interpret: Encoding['decode
   const generator = new Generator()
   const { program } = generator
   const message = 'memory, start, end, owned, source'
+  const leave = `return ${program.constant(interpret)}(${message})`
   let offset = 0
   const lines = plan.written.map(({ type }, index) => {
     const at = `start + ${offset}`
     const length = `view.getUint32(${at}, true)`
     offset += fixedSizeOf(type.kind === 'scalar' ? type.written : (type as SideType))
-    if (type.kind === 'text') return `const value${index} = contents.utf8(${length})`
+    if (type.kind === 'text') {
+      return `const length${index} = ${length}
+        if (length${index} > end - next) ${leave}
+        const value${index} = ${program.constant(readText)}(memory, next, (next += length${index}))`
+    }
     if (type.kind !== 'scalar') {
-      return `const value${index} = ${program.constant(readFlatArray)}(contents, ${program.constant(type)}, ${length})`
+      return `const contents${index} = new ${program.constant(BinaryReader)}(memory, start, next, end, owned, source)
+        const value${index} = ${program.constant(readFlatArray)}(contents${index}, ${program.constant(type)}, ${length})
+        next = contents${index}.next`
     }
     const value = `${program.constant(type.written.read)}(view, ${at})`
     if (type.convert === undefined) return `const value${index} = ${value}`
     return `const value${index} = ${program.constant(type.convert)}(${value})
-      if (value${index} === undefined) return ${program.constant(interpret)}(${message})`
+      if (value${index} === undefined) ${leave}`
   })
-  const body = `if (start + ${offset} > end) throw ${program.constant(badLength)}()
+  const body = `let next = start + ${offset}
+    if (next > end) ${leave}
     ${program.constant(allowance)}.reset(end - start)
     const view = memory.view
-    const contents = new ${program.constant(BinaryReader)}(memory, start, start + ${offset}, end, owned, source)
     ${lines.join('\n')}
-    contents.finish()
+    if (next !== end) ${leave}
     return ${generator.record(plan.wanted ?? [])}`
   return program.compile(program.function(message, body))
 }
