@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
+import { method, service, stream, value } from 'rdma-rpc'
 import { describe, expect, test } from 'vitest'
-import { failureOf, localPair, range } from '../../support/index.js'
+import { collect, failureOf, localPair, range } from '../../support/index.js'
 import { everyKind, handlersOf, invoke, kinds } from './kinds.fixture.js'
 
 const user = new AsyncLocalStorage()
@@ -30,6 +31,37 @@ describe('what enterWith sets', () => {
       await expect.poll(() => seen).toEqual(range(6).map(() => undefined))
     })
   })
+
+  test.each(['schema', 'codec'])(
+    'in a %s that reads an output, an item or an error shows in no other',
+    async (kind) => {
+      const seen = []
+      const enter = () => {
+        seen.push(user.getStore())
+        user.enterWith('a reader')
+        return {}
+      }
+      const payload =
+        kind === 'schema'
+          ? { '~standard': { version: 1, vendor: 'test', validate: enter } }
+          : { id: 'test', encode: () => new Uint8Array(1), decode: enter }
+      const readers = service('readers', {
+        output: method(value(), payload),
+        item: method(value(), stream(payload)),
+        error: method(value(), value(), { errors: { refused: payload } }),
+      })
+      const { client } = await localPair(readers, {
+        output: () => 1,
+        *item() {
+          yield 1
+        },
+        error: (_, call) => Promise.reject(call.error('refused', 1)),
+      })
+      const callEach = () => [client.output(), collect(client.item()), failureOf(client.error())]
+      for (const _ of range(2)) await Promise.all(range(3).flatMap(callEach))
+      expect(seen).toEqual(Array(18).fill(undefined))
+    },
+  )
 
   test('in authenticate, expose or an event listener shows in no call', async () => {
     const enter = (name) => () => {

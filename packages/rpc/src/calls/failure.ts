@@ -93,7 +93,7 @@ export function decodeFailure(frame: Frame, spec: MethodSpec, source: MessageSou
   }
   const data = differs ? adapt(declared, fields.get('schema', Array.isArray), what) : declared
   if (data instanceof RpcError) return new RpcError(data.code, data.message, { cause: error })
-  const checking = new PayloadReader(data, source, 'INTERNAL', what).read(frame)
+  const checking = new PayloadReader(data, source, 'INTERNAL', what).readIsolated(frame)
   const attach = (checked: Checked): RpcError =>
     checked.error ?? declareError(error, reason, declared.payload, checked.value)
   return checking instanceof Promise ? checking.then(attach) : attach(checking)

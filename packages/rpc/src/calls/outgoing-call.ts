@@ -325,7 +325,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   private onReply(frame: Frame): void {
     this.endAttempt(undefined)
     if (!this.spec.streamsOutput) this.blocks = frame.blocks?.claim()
-    const result = this.spec.streamsOutput ? noResult : (this.reader as PayloadReader).read(frame)
+    const result = this.spec.streamsOutput ? noResult : (this.reader as PayloadReader).readIsolated(frame)
     if (isPending(result)) this.awaitAnswer(result)
     else this.onAnswer(result)
   }

@@ -55,6 +55,7 @@ function userEncoding(codec: Codec<unknown>): Encoding {
   return {
     // The prefix keeps a user's id from ever matching one of ours.
     id: `codec:${codec.id}`,
+    runsUserCode: true,
     encode(value, sink) {
       let encoded: unknown
       try {

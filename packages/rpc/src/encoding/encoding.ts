@@ -23,6 +23,7 @@ export interface Encoding {
    * ArrayBuffer that holds this message alone, and `start` is a multiple of 8. Throws on malformed bytes.
    */
   decode(memory: ByteView, start: number, end: number, owned: boolean, source: MessageSource): unknown
+  readonly runsUserCode?: true
   /** Only a schema has one. */
   readonly description?: Description | undefined
   /**

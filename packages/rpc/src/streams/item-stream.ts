@@ -72,7 +72,7 @@ export class ItemStream extends PullStream<unknown> {
       this.#owner.abort(host.account.budget.exhausted())
       return
     }
-    const item = reader.decode(frame)
+    const item = reader.decodeIsolated(frame)
     if (item.error !== undefined) {
       this.finish({ error: item.error, isBadItem: true })
       return

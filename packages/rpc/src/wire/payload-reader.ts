@@ -2,6 +2,7 @@ import { type Block, type Code, type Frame, messageOf, RpcError } from '@rdma-rp
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import type { PayloadSpec } from '../contract/method-spec.js'
 import { describeIssues, type Encoding, type MessageSource } from '../encoding/index.js'
+import { forkContext } from '../support/callbacks.js'
 import { isThenable } from '../support/promises.js'
 
 export type Checked = { readonly value: unknown; readonly error: undefined } | { readonly error: RpcError }
@@ -14,6 +15,7 @@ export function isPending(checked: Checked | Promise<Checked>): checked is Promi
 /** Turns one connection's frames into values of one payload. Nothing here throws or rejects. */
 export class PayloadReader {
   readonly validates: boolean
+  private readonly runsUserCode: boolean
   private readonly encoding: Encoding
   private readonly schema: StandardSchemaV1 | undefined
 
@@ -28,24 +30,23 @@ export class PayloadReader {
     this.encoding = spec.encoding
     this.schema = spec.schema
     this.validates = spec.schema !== undefined
+    this.runsUserCode = this.validates || spec.encoding.runsUserCode === true
+  }
+
+  /** `read`, for a caller in a link's async context, which a user's codec or schema must not change. */
+  readIsolated(frame: Frame): Checked | Promise<Checked> {
+    return this.runsUserCode ? forkContext().runInAsyncScope(this.read, this, frame) : this.read(frame)
+  }
+
+  /** The same without validation. */
+  decodeIsolated(frame: Frame): Checked {
+    return this.encoding.runsUserCode ? forkContext().runInAsyncScope(this.decode, this, frame) : this.decode(frame)
   }
 
   /** Decodes and validates. The frame is not used after it returns. */
   read(frame: Frame): Checked | Promise<Checked> {
     const decoded = this.decode(frame)
     return this.validates && decoded.error === undefined ? this.validate(decoded.value) : decoded
-  }
-
-  decode(frame: Frame): Checked {
-    try {
-      const value =
-        frame.blocks === undefined
-          ? this.encoding.decode(frame.memory, frame.start, frame.end, frame.owned, this.source)
-          : this.decodeWith(frame, frame.blocks.list)
-      return { value, error: undefined }
-    } catch (cause) {
-      return this.undecodable(cause)
-    }
   }
 
   /** Only if it `validates`. Stays synchronous where the schema is. */
@@ -63,6 +64,18 @@ export class PayloadReader {
       return isThenable(result) ? Promise.resolve(result).then(judge).catch(broke) : judge(result)
     } catch (cause) {
       return broke(cause)
+    }
+  }
+
+  private decode(frame: Frame): Checked {
+    try {
+      const value =
+        frame.blocks === undefined
+          ? this.encoding.decode(frame.memory, frame.start, frame.end, frame.owned, this.source)
+          : this.decodeWith(frame, frame.blocks.list)
+      return { value, error: undefined }
+    } catch (cause) {
+      return this.undecodable(cause)
     }
   }
 
