@@ -1,8 +1,11 @@
 import { keepOutOfLogs } from './logger.js'
 
+/** Most of a connection's queues never hold anything. */
+const noSlots: never[] = []
+
 /** First in, first out, in constant time: `Array.prototype.shift` copies once an array is large. */
 export class Queue<T> {
-  private slots: (T | undefined)[] = new Array(8).fill(undefined)
+  private slots: (T | undefined)[] = noSlots
   private head = 0
   length = 0
 
@@ -33,7 +36,7 @@ export class Queue<T> {
 
   private grow(): void {
     const { slots, head } = this
-    this.slots = slots.slice(head).concat(slots.slice(0, head), new Array(slots.length).fill(undefined))
+    this.slots = slots.slice(head).concat(slots.slice(0, head), new Array(slots.length || 8).fill(undefined))
     this.head = 0
   }
 }

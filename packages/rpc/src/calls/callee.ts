@@ -94,7 +94,7 @@ export class Callee {
     onewayWindow.close()
     this.methods.close()
     for (const call of callsById.all()) call.onConnectionLost(error)
-    for (const call of [...listedOneways]) {
+    for (const call of [...(listedOneways ?? [])]) {
       if (abortsOneways) call.onConnectionLost(error)
       else this.host.endpoint.orphans.adopt(call)
     }

@@ -30,7 +30,7 @@ export class OwnBindings {
   private readonly methods = new WeakMap<MethodSpec, CalledMethod>()
   private latest: CalledMethod | undefined = undefined
   /** By method id: the handler's output, where it differs from ours. */
-  private readonly described = new Map<number, Described | undefined>()
+  private described: Map<number, Described | undefined> | undefined = undefined
   private readonly quota = new DescriptionQuota()
 
   constructor(private readonly host: CallHost) {}
@@ -43,6 +43,7 @@ export class OwnBindings {
 
   onDescribed(frame: Frame): void {
     const id = frame.methodId
+    this.described ??= new Map()
     if (id >= this.ids.size || this.described.has(id) || !this.host.terms.features.has('schemas')) {
       throw protocolError(`it may not describe the method id ${id}`)
     }
@@ -51,7 +52,7 @@ export class OwnBindings {
 
   private add(spec: MethodSpec): CalledMethod {
     const id = this.ids.get(spec.signatureKey) ?? this.bind(spec)
-    const payload = outputAsDescribed(spec.output, () => this.described.get(id))
+    const payload = outputAsDescribed(spec.output, () => this.described?.get(id))
     const output = new PayloadReader(payload, this.host.source, 'INTERNAL', `The output of ${spec.name}`)
     const method = { spec, id, output }
     this.methods.set(spec, method)

@@ -37,7 +37,7 @@ export class RunningCalls {
   /** Handlers that run on after their call has ended. */
   abandonedHandlers = 0
   readonly callsById = new IdTable<RunningCall>(1)
-  readonly listedOneways = new Set<RunningCall>()
+  listedOneways: Set<RunningCall> | undefined = undefined
   /** It opens as the handlers of one-way messages finish. */
   readonly onewayWindow: ReceiveWindow
   /** The last call that waits for its own validation or an earlier call's. */
@@ -103,7 +103,7 @@ export class RunningCalls {
   list(call: RunningCall): void {
     const { account, closedBy } = this.host
     call.isListed = true
-    if (call.id === 0) this.listedOneways.add(call)
+    if (call.id === 0) this.listedOneways = (this.listedOneways ?? new Set<RunningCall>()).add(call)
     else this.callsById.add(call)
     account.add(call.heldBytes)
     if (call.deadline !== Infinity) watchDeadline(call)
@@ -128,7 +128,7 @@ export class RunningCalls {
 
   private unlist(call: RunningCall): void {
     unwatchDeadline(call)
-    if (call.id === 0) this.listedOneways.delete(call)
+    if (call.id === 0) this.listedOneways?.delete(call)
     else this.callsById.delete(call.id)
   }
 }

@@ -104,6 +104,7 @@ export class HandshakeInbox implements FrameHandler {
   forward(): void {
     const { host, frames } = this
     host.inbox.handler = host
+    this.interrupt = undefined
     try {
       while (frames.length > 0 && host.closedBy === undefined) host.onFrame(frames.shift() as Frame)
     } catch (thrown) {

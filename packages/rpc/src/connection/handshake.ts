@@ -6,7 +6,7 @@ import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose
 import { forkContext } from '../support/callbacks.js'
 import { isMeantForPeer } from '../support/nested-errors.js'
 import { encodeFields, Fields } from '../wire/fields.js'
-import { maxWindowBytes, ownFeatures } from '../wire/terms.js'
+import { commonFeatures, maxWindowBytes, ownFeatures } from '../wire/terms.js'
 import { type Health, readHealth } from './health.js'
 import type { Session } from './session.js'
 
@@ -113,7 +113,7 @@ function adoptTerms(session: Session, theirs: Fields): void {
   session.terms = {
     maxMetadataBytes: Math.min(settings.maxMetadataBytes, theirs.integer('maxMetadataBytes', 1)),
     peerWindowBytes: theirs.integer('streamWindowBytes', 1, maxWindowBytes),
-    features: new Set(ownFeatures.filter((name) => features.includes(name))),
+    features: commonFeatures(features),
   }
   outbox.writer.usesLongFragments = session.link.sendFragment !== undefined && features.includes('long-fragments')
 }

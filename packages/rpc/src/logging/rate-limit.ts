@@ -11,7 +11,7 @@ const maxLines = 1000
  * and method, so that a flood of one kind hides no other.
  */
 export function limitRate(log: LogMethod): LogMethod {
-  const passedByKind = new Map<string, number>()
+  let passedByKind: Map<string, number> | undefined
   let passed = 0
   let periodEndsAt = 0
   let leftOut = 0
@@ -24,9 +24,9 @@ export function limitRate(log: LogMethod): LogMethod {
 
   return (fields: { method?: unknown }, message) => {
     const now = performance.now()
-    if (now >= periodEndsAt) {
+    if (passedByKind === undefined || now >= periodEndsAt) {
       periodEndsAt = now + periodMs
-      passedByKind.clear()
+      passedByKind = new Map()
       passed = 0
     }
     const kind = `${message} ${fields.method}`

@@ -13,3 +13,13 @@ export interface Terms {
 }
 
 export const noTerms: Terms = { maxMetadataBytes: 0, peerWindowBytes: 0, features: new Set() }
+
+const featureSets = new Map<string, ReadonlySet<string>>()
+
+/** Connections with the same features share one set. */
+export function commonFeatures(theirs: readonly string[]): ReadonlySet<string> {
+  const common = ownFeatures.filter((name) => theirs.includes(name))
+  const features = featureSets.get(common.join()) ?? new Set(common)
+  featureSets.set(common.join(), features)
+  return features
+}
