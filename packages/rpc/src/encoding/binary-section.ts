@@ -1,7 +1,7 @@
 // Binary values and regions follow the head of a message. Every encoding hands them to these two classes, which alone
 // decide what is copied, borrowed or shared.
 import { type Block, type ByteView, invalid, type Span } from '@rdma-rpc/core'
-import { type ArrayKind, bytesOf, copyBytes, paddingAfter, rangeOf, totalBytes } from './binary.js'
+import { type ArrayKind, bytesOf, copyArray, copyBytes, paddingAfter, rangeOf, totalBytes } from './binary.js'
 import { borrowAboveBytes, type MessageSink, type MessageSource, regionReferenceBytes } from './encoding.js'
 import { cannotSend, malformed } from './faults.js'
 import { readText } from './text.js'
@@ -108,7 +108,7 @@ export class BinaryReader {
     if (!Number.isInteger(count)) throw badPiece()
     const { bytes } = this.memory
     if (this.canShare(from, kind.BYTES_PER_ELEMENT)) return new kind(bytes.buffer, bytes.byteOffset + from, count)
-    return new kind(copyBytes(this.memory, from, this.next).buffer, 0, count)
+    return copyArray(kind, this.memory, from, this.next)
   }
 
   arrayBuffer(length: number, alignment: number): ArrayBufferLike {

@@ -1,4 +1,4 @@
-import { allocateReceived, type ByteView } from '@rdma-rpc/core'
+import { allocateReceived, ByteView } from '@rdma-rpc/core'
 
 export interface ArrayKind<V> {
   new (length: number): V
@@ -59,6 +59,22 @@ export function copyBytes(memory: ByteView, start: number, end: number): Uint8Ar
   }
   for (; done < length; done++) copy[done] = view.getUint8(start + done)
   return copy
+}
+
+/** V8 keeps an array of up to this size in its heap, and moves it out, at several times the cost, once its buffer is read. */
+const onHeapBytes = 64
+const aligned = new ByteView(new Uint8Array(onHeapBytes))
+const alignedViews = new Map<unknown, { slice(start: number, end: number): unknown }>()
+
+/** The range holds whole elements. */
+export function copyArray<V>(kind: ArrayKind<V>, memory: ByteView, start: number, end: number): V {
+  const count = (end - start) / kind.BYTES_PER_ELEMENT
+  if (end - start > onHeapBytes) return new kind(copyBytes(memory, start, end).buffer, 0, count)
+  if (!alignedViews.has(kind)) {
+    alignedViews.set(kind, new kind(aligned.bytes.buffer, 0, onHeapBytes / kind.BYTES_PER_ELEMENT) as Uint8Array)
+  }
+  copyRange(memory, start, end - start, aligned, 0)
+  return alignedViews.get(kind)?.slice(0, count) as V
 }
 
 /** Up to here a loop over words beats creating a view. */
