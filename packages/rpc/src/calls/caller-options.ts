@@ -44,9 +44,10 @@ export class CallerOptions {
     const { metadata, signal, timeoutMs, parent, onMetadata, waitForReady, streamWindowBytes } = options
     // Behind the reads, which tell V8 the shape, and with it the prototype.
     if (!isRecord(options as unknown)) throw notARecord(name)
-    const usualKeys = isGiven(metadata) + isGiven(signal) + isGiven(timeoutMs) + isGiven(parent)
-    const hasOthers = onMetadata !== undefined || waitForReady !== undefined || streamWindowBytes !== undefined
-    if (hasOthers || countKeys(options) !== usualKeys) this.takeOthers(name, options)
+    checkOptionNames(name, options, callOptionNames)
+    if (onMetadata !== undefined || waitForReady !== undefined || streamWindowBytes !== undefined) {
+      this.takeRare(name, options)
+    }
     if (metadata !== undefined) this.metadata = copyMetadata(metadata, labels.metadata)
     if (signal === undefined && timeoutMs === undefined && parent === undefined) return
     this.cancellation = new Cancellation(labels.call, call).watch(options)
@@ -78,9 +79,7 @@ export class CallerOptions {
     if (onMetadata !== undefined) runListener(logger, 'An onMetadata listener', () => onMetadata(metadata), method)
   }
 
-  /** Few calls have a key beside the four usual ones. It may be a misspelt one. */
-  private takeOthers(method: string, options: CallOptions): void {
-    const { onMetadata, waitForReady, streamWindowBytes } = checkOptionNames(method, options, callOptionNames)
+  private takeRare(method: string, { onMetadata, waitForReady, streamWindowBytes }: CallOptions): void {
     if (waitForReady !== undefined) this.waitsForReady = checkFlag(`The waitForReady of ${method}`, waitForReady)
     if (streamWindowBytes !== undefined) {
       this.windowBytes = checkInteger(`The streamWindowBytes of ${method}`, streamWindowBytes, 1, maxWindowBytes)
@@ -93,14 +92,4 @@ export class CallerOptions {
 
 function notARecord(method: string): RpcError {
   return invalid(`The options of ${method} must be a plain object.`)
-}
-
-function isGiven(option: unknown): number {
-  return option === undefined ? 0 : 1
-}
-
-function countKeys(options: object): number {
-  let count = 0
-  for (const _ in options) count++
-  return count
 }
