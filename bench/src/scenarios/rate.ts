@@ -8,6 +8,9 @@ const MS_BY_DEPTH = new Map([
   [128, 360],
 ])
 
+/** The pairs have been idle since the last run. A scheduler may then keep both ends on one core for a tenth of a second. */
+const WAKING_MS = 250
+
 export const rate: Scenario = {
   name: 'rate',
   title: 'Calls a second by calls in flight, and CPU time a call at both ends together',
@@ -19,6 +22,7 @@ export const rate: Scenario = {
       const trials = pairs.map(
         (pair) => ({ pair, work: { kind: 'echo' }, loop: { kind: 'pipelined', depth } }) as const,
       )
+      if (depth === 1) for (const trial of trials) await stage.warmUp(trial, WAKING_MS)
       for (const result of await stage.compare(trials, ms)) {
         const { subject } = result.pair
         rates.push(...figures(subject, '/s', { [`depth ${depth}`]: perSecond(result) }))
