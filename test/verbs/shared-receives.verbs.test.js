@@ -1,50 +1,11 @@
 import { expect, test } from 'vitest'
 import { failureOf } from '../support/observe.js'
 import { closedAfterTest, thrownBy, verbsError } from './checks.fixture.js'
-import { allocate, closeEnd, equip, listen, nextEvent, quietPool, resolve } from './connections.fixture.js'
-
-/** A server whose queue pairs share four receives, and clients that each have a message to send. */
-async function setUp(clientCount) {
-  const pool = closedAfterTest(await quietPool())
-  const listener = listen()
-  closedAfterTest(listener.channel)
-  const context = closedAfterTest(listener.id.verbs)
-  const domain = context.createProtectionDomain()
-  const completions = context.createCompletionQueue(16)
-  const queue = domain.createSharedReceiveQueue(4)
-  const options = {
-    protectionDomain: domain,
-    sendCompletions: completions,
-    receiveCompletions: completions,
-    sendDepth: 2,
-  }
-  const pairs = []
-  while (pairs.length < clientCount) {
-    const client = equip(await resolve(listener.address))
-    closedAfterTest({ close: () => closeEnd(client) })
-    client.id.connect()
-    const { id } = await nextEvent(listener.channel, 'CONNECT_REQUEST')
-    id.createQueuePair({ ...options, sharedReceiveQueue: queue })
-    id.accept()
-    await nextEvent(client.channel, 'ESTABLISHED')
-    await nextEvent(listener.channel, 'ESTABLISHED')
-    const { region, bytes } = await allocate(pool, client, 8, {})
-    bytes.fill(pairs.length + 1)
-    const send = () => {
-      client.queuePair.postSend({ id: 0, region })
-      return client.completions.next()
-    }
-    pairs.push({ id, client, send })
-  }
-  const sink = await allocate(pool, { domain }, 32, { localWrite: true })
-  const post = (...ids) => {
-    for (const id of ids) queue.postReceive({ id, region: sink.region, offset: 8 * id, length: 8 })
-  }
-  return { pool, listener, context, domain, completions, queue, options, pairs, sink, post }
-}
+import { allocate, resolve } from './connections.fixture.js'
+import { sharingReceives } from './shared-receives.fixture.js'
 
 test('queue pairs take receives from one queue, and each completion names the one that did', async () => {
-  const { completions, queue, pairs, sink, post } = await setUp(2)
+  const { completions, queue, pairs, sink, post } = await sharingReceives(2)
   post(0, 1, 2)
   for (const [id, from] of [1, 0, 1].entries()) {
     await pairs[from].send()
@@ -58,7 +19,7 @@ test('queue pairs take receives from one queue, and each completion names the on
 })
 
 test('the limit event comes when the queue runs low, and its wait can be aborted or closed', async () => {
-  const { queue, pairs, post } = await setUp(1)
+  const { queue, pairs, post } = await sharingReceives(1)
   post(0, 1, 2, 3)
   let isReached = false
   const reached = queue.limitReached(2).then(() => {
@@ -80,7 +41,7 @@ test('the limit event comes when the queue runs low, and its wait can be aborted
 })
 
 test("closing a queue pair keeps its completions and the others' receives; closing the queue frees the rest", async () => {
-  const { pool, completions, queue, pairs, sink, post } = await setUp(2)
+  const { pool, completions, queue, pairs, sink, post } = await sharingReceives(2)
   post(0, 1, 2)
   await pairs[0].send()
   pairs[0].id.queuePair.close()
@@ -91,17 +52,31 @@ test("closing a queue pair keeps its completions and the others' receives; closi
   ])
 
   const { usedBytes } = pool.stats()
+  queue.close()
   sink.region.close()
   sink.block.release()
-  expect(pool.stats().usedBytes).toBe(usedBytes)
-  queue.close()
   expect(pool.stats().usedBytes).toBeLessThan(usedBytes)
   expect(pairs[1].id.queuePair).toBeUndefined()
   expect(thrownBy(() => post(3))).toEqual(verbsError('EBADF', 'ibv_post_srq_recv'))
 })
 
+test('closing a domain destroys its queues before the regions on which they have receives', async () => {
+  const { pool, domain, queue } = await sharingReceives(0)
+  const regions = []
+  for (let id = 0; id < 4; id++) {
+    const { region } = await allocate(pool, { domain }, 8, { localWrite: true })
+    queue.postReceive({ id, region })
+    regions.push(region)
+  }
+  // Under a card's profile, the wrong order breaks a rule.
+  domain.close()
+  expect(thrownBy(() => queue.postReceive({ id: 0, region: regions[0] }))).toEqual(
+    verbsError('EBADF', 'ibv_post_srq_recv'),
+  )
+})
+
 test('what would overfill a queue, or mix the two kinds of receives, is refused', async () => {
-  const { listener, context, domain, queue, options, pairs, sink, post } = await setUp(1)
+  const { listener, context, domain, queue, options, pairs, sink, post } = await sharingReceives(1)
   post(0, 1, 2, 3)
   expect(thrownBy(() => post(0))).toEqual(verbsError('ENOMEM', 'ibv_post_srq_recv', 'every slot is taken'))
   const ownReceive = () => pairs[0].id.queuePair.postReceive({ id: 1, region: sink.region })

@@ -22,6 +22,8 @@ class MemoryRegion final : public VerbsObject {
 
  private:
   void Release() override;
+  // The domain's queues may have requests on it.
+  bool closes_last() const override { return true; }
 
   ProtectionDomain& domain_;
   std::shared_ptr<ibv_mr> mr_;

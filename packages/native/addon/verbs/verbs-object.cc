@@ -18,7 +18,10 @@ void VerbsObject::Close(std::vector<uint32_t>& closed) {
   open_ = false;
   // The last child may be all that holds this object.
   const auto self = shared_from_this();
-  while (!children_.empty()) (*children_.begin())->Close(closed);
+  std::vector<std::shared_ptr<VerbsObject>> children;
+  for (VerbsObject* child : children_) children.push_back(child->shared_from_this());
+  std::partition(children.begin(), children.end(), [](const auto& child) { return !child->closes_last(); });
+  for (const auto& child : children) child->Close(closed);
   Release();
   LeaveParents();
   closed.push_back(serial_);

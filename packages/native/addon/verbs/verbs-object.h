@@ -35,6 +35,8 @@ class VerbsObject : public std::enable_shared_from_this<VerbsObject> {
   void RemoveParent(VerbsObject& parent);
   // Drops what the destructor would. Runs once, after the children have closed.
   virtual void Release() = 0;
+  // Whether it outlasts its parent's other children.
+  virtual bool closes_last() const { return false; }
 
  private:
   void LeaveParents();
