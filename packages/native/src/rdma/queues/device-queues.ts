@@ -7,10 +7,10 @@ import type { Plan } from './plan.js'
 import { QueueGroup } from './queue-group.js'
 
 /**
- * A card pins 64 bytes for each entry, and not every card can resize a queue. So the first is small, for a dozen
+ * A card pins 64 bytes for each entry, and not every card can resize a queue. So the first is small, for two dozen
  * connections, and each further one four times as large. mlx5 adds one entry and rounds up to a power of two.
  */
-const entriesOfGroup = (index: number): number => Math.min(1024 * 4 ** index, 2 ** 18) - 1
+const entriesOfGroup = (index: number): number => Math.min(2048 * 4 ** index, 2 ** 18) - 1
 
 const byDevice = new WeakMap<OpenDevice, DeviceQueues>()
 
