@@ -26,7 +26,7 @@
       'conditions': [
         ['werror==1', {'cflags': ['-Werror']}],
         ['sanitize==1', {
-          'cflags': ['-O1', '-g', '-fsanitize=address,undefined', '-fno-sanitize-recover=all'],
+          'cflags': ['-O1', '-g', '-fsanitize=address,undefined', '-fno-sanitize-recover=all', '-fsanitize-recover=vptr'],
           'ldflags': ['-fsanitize=address,undefined'],
         }, {
           'ldflags': ['-s'],

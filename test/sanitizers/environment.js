@@ -10,5 +10,5 @@ export const sanitizedEnvironment = {
   RDMA_RPC_ADDON: inNative('build/sanitize/rdma_rpc.node'),
   LD_PRELOAD: inNative('build/sanitize/libasan.so'),
   ASAN_OPTIONS: 'detect_leaks=0:abort_on_error=1:quarantine_size_mb=16:malloc_context_size=8',
-  UBSAN_OPTIONS: 'print_stacktrace=1',
+  UBSAN_OPTIONS: 'print_stacktrace=1:halt_on_error=1',
 }
