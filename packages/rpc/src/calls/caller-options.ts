@@ -9,6 +9,7 @@ import {
   type Logger,
   msUntil,
   type RpcError,
+  type WatchedOperation,
 } from '@rdma-rpc/core'
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
@@ -18,9 +19,8 @@ import { maxWindowBytes } from '../wire/terms.js'
 import { encodeCallPrefix } from './call-prefix-writer.js'
 import { copyMetadata } from './metadata.js'
 
-export interface CancellableCall {
+export interface CancellableCall extends WatchedOperation {
   readonly spec: MethodSpec
-  onCancelled(error: RpcError): void
 }
 
 /** What the options of an outgoing call have set up: its deadline, its signal, and its metadata in both directions. */

@@ -15,7 +15,6 @@ export function isPending(checked: Checked | Promise<Checked>): checked is Promi
 /** Turns one connection's frames into values of one payload. Nothing here throws or rejects. */
 export class PayloadReader {
   readonly validates: boolean
-  private readonly runsUserCode: boolean
   private readonly encoding: Encoding
   private readonly schema: StandardSchemaV1 | undefined
 
@@ -30,12 +29,12 @@ export class PayloadReader {
     this.encoding = spec.encoding
     this.schema = spec.schema
     this.validates = spec.schema !== undefined
-    this.runsUserCode = this.validates || spec.encoding.runsUserCode === true
   }
 
   /** `read`, for a caller in a link's async context, which a user's codec or schema must not change. */
   readIsolated(frame: Frame): Checked | Promise<Checked> {
-    return this.runsUserCode ? forkContext().runInAsyncScope(this.read, this, frame) : this.read(frame)
+    const runsUserCode = this.validates || this.encoding.runsUserCode
+    return runsUserCode ? forkContext().runInAsyncScope(this.read, this, frame) : this.read(frame)
   }
 
   /** The same without validation. */

@@ -19,7 +19,8 @@ const featureSets = new Map<string, ReadonlySet<string>>()
 /** Connections with the same features share one set. */
 export function commonFeatures(theirs: readonly string[]): ReadonlySet<string> {
   const common = ownFeatures.filter((name) => theirs.includes(name))
-  const features = featureSets.get(common.join()) ?? new Set(common)
-  featureSets.set(common.join(), features)
+  const key = common.join()
+  const features = featureSets.get(key) ?? new Set(common)
+  featureSets.set(key, features)
   return features
 }

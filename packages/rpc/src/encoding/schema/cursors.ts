@@ -26,7 +26,7 @@ export interface Cursor {
   finish(): void
 }
 
-export function badLength(): Error {
+function badLength(): Error {
   return malformed('its length does not fit its schema')
 }
 
