@@ -30,6 +30,7 @@ export function newTicket(): number {
 export class OutstandingRequests implements Source {
   readonly waitQueue: WaitQueue<Completion>
   private readonly posted = new Map<number, Posted>()
+  private readonly ticketsByQueuePair = new WeakMap<object, Set<number>>()
   /** By their serials, the queue pairs whose receives come from a shared queue and complete here. */
   private readonly sharers = new Map<number, { queuePair: QueuePair; receives: SharedReceives }>()
   private readonly sharerCounts = new Map<SharedReceives, number>()
@@ -63,7 +64,9 @@ export class OutstandingRequests implements Source {
   }
 
   add(ticket: number, request: Posted): void {
+    const { queuePair } = request
     this.posted.set(ticket, request)
+    this.ticketsByQueuePair.set(queuePair, (this.ticketsByQueuePair.get(queuePair) ?? new Set<number>()).add(ticket))
     if (request.operation !== 'bind') return
     this.binds++
     this.waitQueue.serve()
@@ -93,8 +96,7 @@ export class OutstandingRequests implements Source {
   onFailure(error: unknown): void {
     for (const [ticket, request] of this.posted) {
       if (request.operation !== 'bind') continue
-      this.posted.delete(ticket)
-      this.binds--
+      this.remove(ticket, request)
       request.fail(error)
     }
   }
@@ -106,9 +108,7 @@ export class OutstandingRequests implements Source {
     } catch {
       // The device is gone, so the requests count as flushed.
     }
-    for (const [ticket, request] of this.posted) {
-      if (request.queuePair === queuePair) this.complete(ticket, 'WR_FLUSH_ERR', 0)
-    }
+    for (const ticket of this.ticketsByQueuePair.get(queuePair) ?? []) this.complete(ticket, 'WR_FLUSH_ERR', 0)
     this.removeSharer(serial)
     this.waitQueue.serve()
   }
@@ -121,6 +121,12 @@ export class OutstandingRequests implements Source {
         ? `all ${this.entries} entries of the completion queue are spoken for`
         : `the completion queue has no room for ${wanted} shared receives among its ${this.entries} entries`
     throw verb.error('ENOMEM', why, 'Take completions first, or create a larger queue')
+  }
+
+  private remove(ticket: number, { queuePair, operation }: Posted): void {
+    this.posted.delete(ticket)
+    this.ticketsByQueuePair.get(queuePair)?.delete(ticket)
+    if (operation === 'bind') this.binds--
   }
 
   private removeSharer(serial: number): void {
@@ -136,11 +142,9 @@ export class OutstandingRequests implements Source {
   private complete(ticket: number, status: string, byteLength: number): boolean {
     const request = this.posted.get(ticket)
     if (request === undefined) return false
-    this.posted.delete(ticket)
-    if (request.operation === 'bind') {
-      this.binds--
-      request.settle(status)
-    } else {
+    this.remove(ticket, request)
+    if (request.operation === 'bind') request.settle(status)
+    else {
       request.onDone()
       this.waitQueue.ready.push({ id: request.id, status, operation: request.operation, byteLength })
     }
