@@ -3,14 +3,8 @@ import type { OpenDevice } from '../../verbs/base/open-device.js'
 import { createBufferPool } from '../memory/registration.js'
 import { Lender } from './allowance.js'
 import type { BufferPool } from './buffer-pool.js'
-import type { Plan } from './plan.js'
+import { type Plan, planCompletionEntries } from './plan.js'
 import { QueueGroup } from './queue-group.js'
-
-/**
- * A card pins 64 bytes for each entry, and not every card can resize a queue. So the first is small, for two dozen
- * connections, and each further one four times as large. mlx5 adds one entry and rounds up to a power of two.
- */
-const entriesOfGroup = (index: number): number => Math.min(2048 * 4 ** index, 2 ** 18) - 1
 
 const byDevice = new WeakMap<OpenDevice, DeviceQueues>()
 
@@ -36,8 +30,8 @@ export class DeviceQueues {
     this.groupsByKind.set(kind, groups)
     const roomy = groups.find((group) => group.hasRoomFor(plan))
     if (roomy !== undefined) return roomy
-    const wanted = Math.max(entriesOfGroup(groups.length), plan.sendSlots + plan.receiveSlots)
-    const group = new QueueGroup(this.device, Math.min(wanted, this.device.attributes.maxCompletions), poll, plan)
+    const entries = planCompletionEntries(plan, this.device.attributes, groups.length)
+    const group = new QueueGroup(this.device, entries, poll, plan)
     groups.push(group)
     return group
   }

@@ -1,6 +1,6 @@
 import { checkRdmaOptions } from '@rdma-rpc/core'
 import { expect, test } from 'vitest'
-import { planQueues } from './plan.js'
+import { planCompletionEntries, planQueues } from './plan.js'
 
 const roomy = {
   maxQueueDepth: 32768,
@@ -41,3 +41,12 @@ test.each([
     expect(planQueues(checkRdmaOptions(options), { ...roomy, ...traits }, canShareDomain).sharesReceives).toBe(shares)
   },
 )
+
+test.each([
+  [{}, [24, 98, 394, 1213, 1213]],
+  [{ sharedReceiveQueue: false }, [24, 98, 394, 1579, 3158]],
+])('completion queues grow, but not beyond the connections that can join them, with %j', (options, connections) => {
+  const plan = planQueues(checkRdmaOptions(options), roomy, true)
+  const fitting = (_, index) => planCompletionEntries(plan, roomy, index) / (plan.sendSlots + plan.receiveSlots)
+  expect(connections.map(fitting).map(Math.floor)).toEqual(connections)
+})
