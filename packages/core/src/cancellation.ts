@@ -2,6 +2,7 @@ import { type Expiring, unwatchDeadline, watchDeadline } from './deadlines.js'
 import { invalid, RpcError } from './errors.js'
 import { type Follower, type Following, followSignal } from './followers.js'
 import { checkOptionNames, isRecord, type OptionNames } from './options.js'
+import { keepShapeOf } from './shapes.js'
 import { performance } from './timers.js'
 
 /** The key under which a call lets its children follow its cancellation without an AbortSignal. */
@@ -131,6 +132,7 @@ export class Cancellation implements Expiring, Follower {
       : new RpcError('CANCELLED', `${this.what} was cancelled.`, { cause })
   }
 }
+keepShapeOf(Cancellation)
 
 function badTimeout(what: string): RpcError {
   return invalid(`${what} has a timeoutMs that is not a number.`)

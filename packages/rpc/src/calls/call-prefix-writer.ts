@@ -1,5 +1,5 @@
 // Most calls of a deployed service have a deadline and some text as metadata, so those go straight into the frame.
-import type { ByteView } from '@rdma-rpc/core'
+import { type ByteView, keepShapeOf } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import { isPlainText, isReservedKey } from '../encoding/msgpack/format.js'
 import { KnownKeys } from '../encoding/msgpack/map-key.js'
@@ -74,6 +74,7 @@ class TextPrefix implements Prefix {
     return closePrefix(memory, start, at)
   }
 }
+keepShapeOf(TextPrefix)
 
 function writeUnsigned(view: DataView, at: number, value: number): number {
   const size = value < 0x80 ? 0 : value < 0x100 ? 1 : value < 0x10000 ? 2 : 4

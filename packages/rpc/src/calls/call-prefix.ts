@@ -1,5 +1,5 @@
 // The fields before the input of a `call` or `oneway` frame. The usual ones are read in one pass, and nothing is built.
-import { ByteView, type Frame } from '@rdma-rpc/core'
+import { ByteView, type Frame, keepShapeOf } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import { MapKey } from '../encoding/msgpack/map-key.js'
 import { decodeField, Fields, skipPrefix } from '../wire/fields.js'
@@ -86,6 +86,7 @@ export class CallPrefix {
     if (fields.has('streamWindowBytes')) this.streamWindowBytes = fields.integer('streamWindowBytes', 1, maxWindowBytes)
   }
 }
+keepShapeOf(CallPrefix)
 
 /** Returns an offset beyond `end` for anything but a small map of strings. */
 function endOfTextMap(view: DataView, start: number, end: number): number {

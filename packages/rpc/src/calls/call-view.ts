@@ -6,6 +6,7 @@ import {
   type Following,
   followCancellation,
   invalid,
+  keepShapeOf,
   type MessageBlocks,
   msUntil,
   type PoolIntake,
@@ -100,6 +101,7 @@ export class CallView<Viewed extends CallRecord = CallRecord> implements Middlew
     return `Call ${inspect(this.toJSON(), options)}`
   }
 }
+keepShapeOf(CallView)
 
 interface HandlerRecord extends CallRecord {
   readonly blocks: MessageBlocks | undefined

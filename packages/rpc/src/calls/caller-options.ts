@@ -6,6 +6,7 @@ import {
   checkOptionNames,
   invalid,
   isRecord,
+  keepShapeOf,
   type Logger,
   msUntil,
   type RpcError,
@@ -89,6 +90,7 @@ export class CallerOptions {
     this.onMetadata = bindToContext(onMetadata)
   }
 }
+keepShapeOf(CallerOptions)
 
 function notARecord(method: string): RpcError {
   return invalid(`The options of ${method} must be a plain object.`)

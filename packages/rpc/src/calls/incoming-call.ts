@@ -3,6 +3,7 @@ import {
   FrameFlag,
   FrameType,
   keepOutOfLogs,
+  keepShapeOf,
   type MessageBlocks,
   performance,
   queueMicrotask,
@@ -429,3 +430,4 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 }
 keepOutOfLogs(IncomingCall)
+keepShapeOf(IncomingCall)

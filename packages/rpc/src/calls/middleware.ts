@@ -1,4 +1,4 @@
-import { RpcError } from '@rdma-rpc/core'
+import { keepShapeOf, RpcError } from '@rdma-rpc/core'
 import type { Middleware, MiddlewareCall } from '../api/calls.js'
 import { handled, keepResolvers, resolvers } from '../support/promises.js'
 import { callsAreObserved, publishCall } from './diagnostics.js'
@@ -127,3 +127,4 @@ class Step implements Outcome {
     return new RpcError('INTERNAL', `A middleware of ${this.call.view.method} ${what}.`)
   }
 }
+keepShapeOf(Step)

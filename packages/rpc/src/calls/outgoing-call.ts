@@ -3,6 +3,7 @@ import {
   FrameFlag,
   FrameType,
   keepOutOfLogs,
+  keepShapeOf,
   type MessageBlocks,
   RpcError,
   shortLived,
@@ -432,6 +433,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   }
 }
 keepOutOfLogs(OutgoingCall)
+keepShapeOf(OutgoingCall)
 
 const noResult: Checked = { value: undefined, error: undefined }
 

@@ -41,6 +41,8 @@ export class Program {
     const assignments = keys.map((key, index) => `this[${this.constant(key)}] = value${index}`)
     const name = this.function(keys.map((_, index) => `value${index}`).join(', '), assignments.join('\n'))
     this.declarations.push(`${name}.prototype = Object.prototype;`)
+    // As with `keepShapeOf`, but only for as long as the code lives.
+    this.declarations.push(`${name}.specimen = new ${name}();`)
     return `new ${name}(${values.join(', ')})`
   }
 
