@@ -9,21 +9,25 @@ import { record, u32, u64 } from './tcp.fixture.js'
 
 const fuzzing = { seed: 7, numRuns: 300 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1) }
 const limits = { 1: [1, 65536], 2: [16, 16], 3: [13, 262156], 4: [20, 20], 5: [28, 28], 6: [0, 262144], 7: [1, 1] }
+const firstFragment = 8
+const anyType = fc.integer({ min: 1, max: 12 })
+for (let type = firstFragment; type <= 12; type++) limits[type] = [1, 2 ** 24 - 1]
 
-const validRecord = fc.integer({ min: 1, max: 7 }).chain((type) => {
+const validRecord = anyType.chain((type) => {
   const [min, max] = limits[type]
   const length = fc.oneof(
     { weight: 9, arbitrary: fc.integer({ min, max: Math.min(max, min + 50) }) },
-    { weight: 1, arbitrary: fc.constant(max) },
+    { weight: 1, arbitrary: fc.constant(Math.min(max, 300_000)) },
   )
   return fc.tuple(length, fc.nat(255)).map(([bytes, seed]) => record(type, pattern(bytes, seed)))
 })
 const wrongLength = fc
-  .tuple(fc.integer({ min: 1, max: 7 }), fc.boolean())
-  .map(([type, over]) => u32(type + 256 * (over || type === 6 ? limits[type][1] + 1 : limits[type][0] - 1)))
+  .tuple(anyType, fc.boolean())
+  .map(([type, over]) => [type, type === 6 || (over && type < firstFragment)])
+  .map(([type, over]) => u32(type + 256 * (over ? limits[type][1] + 1 : limits[type][0] - 1)))
 const piece = fc.oneof(
   { weight: 8, arbitrary: validRecord },
-  { weight: 1, arbitrary: fc.oneof(wrongLength, fc.uint8Array()) },
+  { weight: 1, arbitrary: fc.oneof(wrongLength, fc.constant(u32(13 + 256)), fc.uint8Array()) },
 )
 const cuts = fc.array(fc.oneof(fc.integer({ min: 1, max: 6 }), fc.integer({ min: 1, max: 100_000 })), {
   maxLength: 60,
@@ -45,7 +49,12 @@ function model(stream) {
 
 function read(stream, sizes) {
   const records = []
+  const parts = []
   const reader = new RecordReader({
+    onFragment(slot, bytes) {
+      parts.push(Buffer.from(bytes))
+      if (reader.openFragment === undefined) records.push(record(firstFragment + slot, Buffer.concat(parts.splice(0))))
+    },
     onRecord: (type, memory, start, end) => records.push(record(type, memory.bytes.subarray(start, end))),
   })
   let at = 0
