@@ -21,10 +21,12 @@ const validRecord = anyType.chain((type) => {
   )
   return fc.tuple(length, fc.nat(255)).map(([bytes, seed]) => record(type, pattern(bytes, seed)))
 })
-const wrongLength = fc
-  .tuple(anyType, fc.boolean())
-  .map(([type, over]) => [type, type === 6 || (over && type < firstFragment)])
-  .map(([type, over]) => u32(type + 256 * (over ? limits[type][1] + 1 : limits[type][0] - 1)))
+const wrongLength = fc.tuple(anyType, fc.boolean()).map(([type, over]) => {
+  const [min, max] = limits[type]
+  // A result cannot be too short, nor a fragment too long.
+  const isTooLong = min === 0 || (over && type < firstFragment)
+  return u32(type + 256 * (isTooLong ? max + 1 : min - 1))
+})
 const piece = fc.oneof(
   { weight: 8, arbitrary: validRecord },
   { weight: 1, arbitrary: fc.oneof(wrongLength, fc.constant(u32(13 + 256)), fc.uint8Array()) },
