@@ -72,7 +72,7 @@ describe('the tarball', SLOW, () => {
       /^packages\/rpc\/bundle\/.+\.[cm]js$/,
       /^packages\/native\/prebuilds\/linux-\w+\/rdma_rpc\.node$/,
       /^(packages\/rpc|node_modules\/@rdma-rpc\/\w+)\/dist\/.+\.d\.ts$/,
-      /^(LICENSE|README\.md|docs\/.+\.(md|svg|json|txt|yaml))$/,
+      /^(LICENSE|README\.md|CHANGELOG\.md|docs\/.+\.(md|svg|json|txt|yaml))$/,
     ]
     const paths = files.map((file) => file.replace('package/', ''))
 
