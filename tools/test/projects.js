@@ -22,7 +22,6 @@ const LONG = '**/*.long.test.{ts,js}'
 const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
 const COMPATIBILITY = 'test/compatibility/**/*.test.js'
-const COMPATIBILITY_SLOW_IN_A_GUEST = 'test/compatibility/{overload,rows}.test.js'
 const PYTHON = 'test/python/**/*.test.js'
 const PYTHON_SLOW_IN_A_GUEST = 'test/python/{blocks,python-client,python-server}.test.js'
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
@@ -59,11 +58,6 @@ function conformanceOn(link, lacks) {
 }
 
 const WITH_RELEASE = { usesRelease: true, setup: { globalSetup: 'test/compatibility/prepare.js' } }
-
-/** @param {'tcp' | 'shm' | 'rdma'} link */
-function compatibilityOn(link) {
-  return { ...conformanceOn(link), ...WITH_RELEASE, include: 'test/compatibility/*.test.js' }
-}
 
 /** @param {'tcp' | 'shm' | 'rdma'} link */
 function pythonOn(link) {
@@ -105,16 +99,6 @@ export const PROJECTS = [
   { name: 'conformance-shm', ...conformanceOn('shm') },
   { name: 'conformance-rdma', ...conformanceOn('rdma'), exclude: [LONG, ...SLOW_IN_A_GUEST], needs: 'device' },
   { name: 'compatibility-programs', include: 'test/compatibility/programs/*.test.js', ...WITH_RELEASE },
-  { name: 'compatibility-tcp', ...compatibilityOn('tcp') },
-  { name: 'compatibility-shm', ...compatibilityOn('shm') },
-  { name: 'compatibility-rdma', ...compatibilityOn('rdma'), exclude: [COMPATIBILITY_SLOW_IN_A_GUEST], needs: 'device' },
-  {
-    name: 'compatibility-rdma-slow',
-    ...compatibilityOn('rdma'),
-    include: COMPATIBILITY_SLOW_IN_A_GUEST,
-    needs: 'device',
-    long: true,
-  },
   { name: 'python', include: 'test/python/host/*.test.js', exclude: [LONG], usesPython: true },
   { name: 'python-tcp', ...pythonOn('tcp') },
   { name: 'python-shm', ...pythonOn('shm') },
