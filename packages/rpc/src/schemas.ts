@@ -59,6 +59,13 @@ type WithOptionalKeys<T> = {
   ? { [K in keyof Both]: Both[K] }
   : never
 
+/** TypeScript takes an omitted `constructor` or `valueOf` for the one that every object inherits. */
+type OrInherited<K, T> = K extends keyof typeof Object.prototype
+  ? undefined extends T
+    ? T | (typeof Object.prototype)[K]
+    : T
+  : T
+
 /** Named fields, in code that is generated for them: the fastest payload. A value that does not fit is refused. */
 export function struct<const F extends Record<string, Exclude<keyof FieldTypes, 'span'>>>(
   fields: F,
@@ -68,7 +75,7 @@ export function struct<const F extends Record<string, Field>>(
   fields: F,
   ...surplus: []
 ): Codec<
-  WithOptionalKeys<{ -readonly [K in keyof F]: InferInput<F[K]> }>,
+  WithOptionalKeys<{ -readonly [K in keyof F]: OrInherited<K, InferInput<F[K]>> }>,
   WithOptionalKeys<{ -readonly [K in keyof F]: Infer<F[K]> }>
 >
 export function struct(fields: unknown, ...surplus: []): Codec<unknown> {

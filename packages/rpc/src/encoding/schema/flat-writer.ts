@@ -8,6 +8,7 @@ import { Program } from '../program.js'
 import { textBound, writeText } from '../text.js'
 import { notAnObject } from './interpreted-writer.js'
 import type { Leaf } from './leaves.js'
+import { fieldOf, fieldSource, isStructInput, structInputSource } from './struct-input.js'
 import type { FlatType } from './type.js'
 
 const lengthBytes = 4
@@ -21,11 +22,12 @@ export function fixedBytesOf({ members }: FlatType): number {
 
 /** For a message of any size, and to explain a failure. */
 export function interpretFlat(type: FlatType, value: unknown, sink: MessageSink): void {
-  if (typeof value !== 'object' || value === null) throw notAnObject([], value)
+  const names = type.members.map(({ name }) => name)
+  if (!isStructInput(value, names)) throw notAnObject([], value)
   // Every getter has run before anything is checked, so none can undo a check.
   writeFields(
     type,
-    type.members.map(({ name }) => (value as Record<string, unknown>)[name]),
+    names.map((name) => fieldOf(value, name)),
     sink,
   )
 }
@@ -59,7 +61,7 @@ export function generateFlat(flat: FlatType): Encoding['encode'] | undefined {
   let offset = 0
   for (const [index, { name, type }] of flat.members.entries()) {
     const field = `field${index}`
-    reads.push(`const ${field} = value[${program.constant(name)}]`)
+    reads.push(`const ${field} = ${fieldSource(program, name)}`)
     checks.push(`${program.constant(type.accepts)}(${field})`)
     if (type.kind === 'scalar') writes.push(`${program.constant(type.write)}(view, start + ${offset}, ${field})`)
     else {
@@ -74,7 +76,8 @@ export function generateFlat(flat: FlatType): Encoding['encode'] | undefined {
     offset += fixedSizeOf(type)
   }
   const type = program.constant(flat)
-  const body = `if (typeof value !== 'object' || value === null) return ${program.constant(interpretFlat)}(${type}, value, sink)
+  const names = flat.members.map(({ name }) => name)
+  const body = `if (!${structInputSource(program, names)}) return ${program.constant(interpretFlat)}(${type}, value, sink)
     ${reads.join('\n')}
     const bound = ${checks.join(' && ') || true} ? ${bounds.join(' + ')} : Infinity
     if (bound > ${borrowAboveBytes}) {

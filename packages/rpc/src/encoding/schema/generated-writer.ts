@@ -3,6 +3,7 @@ import { isRecord } from '@rdma-rpc/core'
 import { maxValues } from '../allowance.js'
 import { Program } from '../program.js'
 import type { RecordWriter } from './record-writer.js'
+import { fieldSource, structInputSource } from './struct-input.js'
 import type { Member, Type } from './type.js'
 
 export type Writer = (writer: RecordWriter, value: unknown) => void
@@ -66,10 +67,11 @@ class Generator {
 
   private struct(members: readonly Member[]): string {
     const fields = members.map(
-      ({ name, type }, index) => `const field${index} = value[${this.program.constant(name)}]
+      ({ name, type }, index) => `const field${index} = ${fieldSource(this.program, name)}
         ${this.write(type, `field${index}`)}`,
     )
-    return this.writer(`${this.require("typeof value === 'object' && value !== null")}
+    const names = members.map(({ name }) => name)
+    return this.writer(`${this.require(structInputSource(this.program, names))}
       ${fields.join('\n') || 'writer.size(0)'}`)
   }
 

@@ -4,6 +4,7 @@ import type { MessageSink } from '../encoding.js'
 import { cannotSend, describeValue, misfit, shorten } from '../faults.js'
 import { textType } from './leaves.js'
 import type { RecordWriter } from './record-writer.js'
+import { fieldOf, isStructInput } from './struct-input.js'
 import type { StructType, Type, UnionType } from './type.js'
 
 /** Walks the type step by step. It serves where code may not be generated, and it explains failures. */
@@ -75,9 +76,10 @@ class Interpreter {
   }
 
   private struct({ members }: StructType, value: unknown): void {
-    if (typeof value !== 'object' || value === null) throw notAnObject(this.path, value)
+    const names = members.map(({ name }) => name)
+    if (!isStructInput(value, names)) throw notAnObject(this.path, value)
     if (members.length === 0) this.writer.size(0)
-    for (const { name, type } of members) this.child(name, type, (value as Record<string, unknown>)[name])
+    for (const { name, type } of members) this.child(name, type, fieldOf(value, name))
   }
 
   private union({ members }: UnionType, value: unknown): void {
@@ -108,5 +110,6 @@ class Interpreter {
 }
 
 export function notAnObject(path: readonly PropertyKey[], given: unknown): RpcError {
-  return cannotSend(path, `a struct takes an object, not ${describeValue(given)}.`)
+  const hint = typeof (given as PromiseLike<unknown>)?.then === 'function' ? ' Await it first.' : ''
+  return cannotSend(path, `a struct takes an object, not ${describeValue(given)}.${hint}`)
 }

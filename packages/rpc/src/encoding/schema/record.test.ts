@@ -58,6 +58,47 @@ describe.each(Object.entries(coders))('the %s coder', (_, create) => {
     )
   })
 
+  it.each(
+    [
+      Promise.resolve({ size: 1 }),
+      // biome-ignore lint/suspicious/noThenProperty: a query builder is such a thenable
+      { then() {} },
+      [{ size: 1 }],
+      new Map([['size', 1]]),
+      new Set([1]),
+      new WeakMap(),
+      new Date(),
+      /size/,
+      new Uint8Array(1),
+      new ArrayBuffer(1),
+      Object('text'),
+      new Headers({ size: '1' }),
+      (function* () {})(),
+      (async function* () {})(),
+    ].map((given) => [given]),
+  )('refuses %o as a struct', (given) => {
+    const coder = coderOf(struct({ filter: struct({ size: optional('u32') }) }))
+    expect(() => encode(coder, { filter: given })).toThrow('Cannot send value.filter: a struct takes an object, not')
+  })
+
+  it('takes the fields of a class instance, even an iterable one', () => {
+    class Point {
+      get x() {
+        return 1
+      }
+      *[Symbol.iterator]() {}
+    }
+    expect(roundTrip(coderOf(struct({ x: optional('u8') })), new Point())).toEqual({ x: 1 })
+  })
+
+  it.each(Object.getOwnPropertyNames(Object.prototype))('lets a sender omit an optional field named %s', (name) => {
+    const coder = coderOf(struct({ [name]: optional('string') }))
+    for (const omitted of [{}, new (class {})(), Object.create(null)]) {
+      expect(Object.entries(roundTrip(coder, omitted))).toEqual([[name, undefined]])
+    }
+    expect(Object.entries(roundTrip(coder, { [name]: 'given' }))).toEqual([[name, 'given']])
+  })
+
   it('carries text of every length and width, across its windows and as its buffer grows', () => {
     const lengths = [0, 1, 12, 13, 64, 65, 126, 127, 128, textWindowBytes - 1, textWindowBytes, 20_000]
     const texts = lengths.flatMap((length) => ['', 'é', '山', '😀'].map((last) => 'x'.repeat(length) + last))
