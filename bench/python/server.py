@@ -1,9 +1,10 @@
-"""The server of the `python` scenario. Both libraries get coroutines as handlers, and MessagePack for small calls."""
+"""The Python servers. Every library gets coroutines as handlers, and MessagePack for small calls."""
 
 import asyncio
 import os
 import sys
 
+import asyncio_peer
 import msgpack
 import numpy as np
 from numpy.typing import NDArray
@@ -56,9 +57,14 @@ async def serve_grpc(place: str) -> tuple[object, str]:
     return server, f"{place.rpartition(':')[0]}:{port}"
 
 
+async def serve_by_hand(name: str) -> tuple[object, str]:
+    return await asyncio_peer.serve(f"\0{name}", echo), f"unix://{name}"
+
+
 async def main(address: str) -> None:
     kind, _, place = address.partition("://")
-    _server, bound = await (serve_grpc(place) if kind == "grpc" else serve_rdma_rpc(address))
+    others = {"grpc": serve_grpc, "unix": serve_by_hand}
+    _server, bound = await (others[kind](place) if kind in others else serve_rdma_rpc(address))
     print(bound, flush=True)
     asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 0)
     await asyncio.Future()

@@ -1,16 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { findContender } from './contenders/catalogue.js'
+import { findContender, onRelease } from './contenders/catalogue.js'
 import type { Work } from './load/workloads.js'
 import type { Loop } from './processes/client-end.js'
 import { type Measurement, Pair } from './processes/pair.js'
 import { spawnChild } from './processes/port.js'
 import type { RemoteHost } from './processes/remote-host.js'
 import type { Setting } from './setting.js'
+import type { KindName, Size } from './shapes/kinds.js'
 
 export interface Trial {
   readonly pair: Pair
   readonly work: Work
   readonly loop: Loop
+  /** Replaces the usual wait for the compiler, where there are too many trials to give each that long. */
+  readonly settlingMs?: readonly number[]
 }
 
 export interface StageOptions {
@@ -20,6 +23,10 @@ export interface StageOptions {
   readonly scale: number
   /** Leaves out the contenders that are not named. */
   readonly contenders: readonly string[] | undefined
+  readonly kinds: readonly KindName[]
+  readonly sizes: readonly Size[]
+  /** Every contender runs on the last release. */
+  readonly release: boolean
 }
 
 const COMMAND_TIMEOUT_MS = 60_000
@@ -44,6 +51,7 @@ const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   echo: CALLS,
   echoBytes: CALLS,
   page: CALLS,
+  shape: CALLS,
   upload: CALLS,
   stream: BURSTS,
   feed: BURSTS,
@@ -62,12 +70,16 @@ const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
 /** Starts the processes that scenarios ask for, and takes turns between them. */
 export class Stage {
   readonly setting: Setting
+  readonly kinds: readonly KindName[]
+  readonly sizes: readonly Size[]
   readonly #options: StageOptions
   readonly #slowdown: number
   readonly #shared = { calls: new Map<string, Pair>(), data: new Map<string, Pair>() }
 
   constructor(options: StageOptions) {
     this.setting = options.setting
+    this.kinds = options.kinds
+    this.sizes = options.sizes
     this.#options = options
     this.#slowdown = options.setting.emulated ? EMULATION_SLOWDOWN : 1
   }
@@ -94,11 +106,11 @@ export class Stage {
   }
 
   /** Prepares a trial's work, and runs it untimed. */
-  async warmUp({ pair, work, loop }: Trial, ms: number): Promise<void> {
+  async warmUp({ pair, work, loop, settlingMs = this.#settlingMs }: Trial, ms: number): Promise<void> {
     await this.warmCode(pair, work)
     await pair.client.prepare(work)
     const trial = JSON.stringify([work, loop.kind])
-    const settling = pair.warmed.has(trial) || FIRST_WARM_UP[work.kind].length === 0 ? [] : this.#settlingMs
+    const settling = pair.warmed.has(trial) || FIRST_WARM_UP[work.kind].length === 0 ? [] : settlingMs
     pair.warmed.add(trial)
     const share = Math.min(this.#options.scale, 1)
     for (const sliceMs of settling) {
@@ -122,6 +134,7 @@ export class Stage {
    * Each round starts one trial further on.
    */
   async compare<T extends Trial>(trials: readonly T[], totalMs: number): Promise<(T & Measurement)[]> {
+    if (trials.length === 0) return []
     const sliceMs = totalMs / ROUNDS
     const sharePairs = new Set(trials.map(({ pair }) => pair)).size < trials.length
     const turns = trials.map((trial) => ({ trial, slices: [] as Measurement[] }))
@@ -153,7 +166,8 @@ export class Stage {
     const { contenders } = this.#options
     return ids.filter((id) => {
       const { link, beside = link } = findContender(id)
-      return this.setting.links.includes(beside) && (contenders?.includes(id) ?? true)
+      const isWanted = contenders?.some((wanted) => id === wanted || id === onRelease(wanted)) ?? true
+      return this.setting.links.includes(beside) && isWanted
     })
   }
 
@@ -161,11 +175,11 @@ export class Stage {
     const pairs: Pair[] = []
     try {
       for (const id of ids) {
-        const { name, link } = findContender(id)
+        const { name, link, isRelease = this.#options.release } = findContender(id)
         const host = (link === 'rdma' && this.setting.device?.host) || '127.0.0.1'
-        const server = (await this.#options.remote?.startServer(id)) ?? spawnChild([id, host], core)
+        const server = (await this.#options.remote?.startServer(id)) ?? spawnChild([id, host], { core, isRelease })
         const timeoutMs = COMMAND_TIMEOUT_MS * this.#slowdown + this.ms(10_000)
-        pairs.push(new Pair({ id, name, link }, { server, client: spawnChild([id], core) }, timeoutMs))
+        pairs.push(new Pair({ id, name, link }, { server, client: spawnChild([id], { core, isRelease }) }, timeoutMs))
       }
       await Promise.all(pairs.map((pair) => pair.setConnections(1)))
       return pairs

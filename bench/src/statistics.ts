@@ -6,6 +6,10 @@ export function median(values: readonly number[]): number | undefined {
   return below === undefined || above === undefined ? undefined : (below + above) / 2
 }
 
+export function geometricMean(values: readonly number[]): number {
+  return Math.exp(values.reduce((sum, value) => sum + Math.log(value), 0) / values.length)
+}
+
 /** Percentiles in microseconds, from an HDR histogram of nanoseconds. p99.9 needs a thousand samples. */
 export function percentilesUs(samplesMs: Iterable<number>): { p50: number; p99: number; p999: number | undefined } {
   const histogram = createHistogram({ figures: 3 })

@@ -23,14 +23,15 @@ export async function runSuite(options: Options, remote: RemoteHost | undefined)
   })
   const chosen = wanted.filter(({ name }) => !skipped.some(({ scenario }) => scenario === name))
 
-  const stage = new Stage({ setting, remote, scale: options.scale, contenders: options.with })
+  const { scale, kinds, sizes, release = false } = options
+  const stage = new Stage({ setting, remote, scale, contenders: options.with, kinds, sizes, release })
   const runs: Run[] = []
   const failures: Report['failures'][number][] = []
   for (let number = 1; number <= runCount; number++) {
     const run: Run = {}
     for (const scenario of chosen) {
       if (scenario.once && !options.only && number < runCount) continue
-      process.stderr.write(`run ${number}/${runCount}  ${scenario.name.padEnd(16)}`)
+      process.stderr.write(`run ${number}/${runCount}  ${scenario.name.padEnd(20)}`)
       const start = performance.now()
       try {
         run[scenario.name] = await scenario.run(stage)

@@ -1,4 +1,5 @@
 // The speed that the project holds itself to.
+import { onRelease } from './contenders/catalogue.js'
 import { NOMINAL_CAPACITY } from './load/jobs.js'
 import type { Place, Relation, Target } from './report/verdicts.js'
 import { KiB, MiB, type Unit } from './scenarios/scenario.js'
@@ -39,9 +40,11 @@ const calls = [
 ]
 
 const overPlain = (text: string, id: string, column: string, bound: Bound) =>
-  versus(`shm ${text} ÷ plain call`, 'production', column, id, 'shm-value', bound)
+  versus(`shm ${text} ÷ plain call`, 'production', column, id, 'shm-plain', bound)
 
+// biome-ignore format: a table, one target a line
 const features = [
+  versus('shm production call: rate ÷ a bare call on a Unix socket', 'production', 'depth 128', 'shm-production', 'unix-socket', ['at least', 2]),
   overPlain('production call: rate', 'shm-production', 'depth 128', ['at least', 0.5]),
   overPlain('production call: p50', 'shm-production', 'p50', ['at most', 2]),
   overPlain('call with timeoutMs: rate', 'shm-deadline', 'depth 128', ['at least', 0.7]),
@@ -66,6 +69,36 @@ const rows = [
     versus(`list(struct()) alone, ${page} ÷ the fastest other codec`, 'row-codecs', page, 'struct', 'best-other', ['at least', 2.5]),
   ]),
   versus('shm value(), 20 rows with dates ÷ plain socket', 'rows', '20 with dates', 'rows-value', 'socket', ['at least', 1.5]),
+]
+
+const ofShapes = (text: string, link: string, row: string, bound: number) =>
+  absolute(text, `shapes-${link}`, [row, 'usual'], ['at least', bound], '×')
+
+// biome-ignore format: a table, one target a line
+const shapes = [
+  ofShapes('shm ÷ Unix socket: geometric mean of all kinds', 'shm', 'mean', 3.5),
+  ofShapes('shm ÷ Unix socket: the worst kind', 'shm', 'worst', 1),
+  ofShapes('tcp ÷ TCP socket: geometric mean of all kinds', 'tcp', 'mean', 2),
+  ofShapes('tcp ÷ TCP socket: the worst kind', 'tcp', 'worst', 0.9),
+  ofShapes('Between threads ÷ MessagePort: geometric mean of all kinds', 'threads', 'mean', 1.6),
+  ofShapes('Python server on shm ÷ asyncio: geometric mean of all kinds', 'python', 'mean', 1.5),
+  ofShapes('Python server on shm ÷ asyncio: the worst kind', 'python', 'worst', 0.8),
+  ofShapes('Python server on shm ÷ asyncio: a small object', 'python', 'object', 1.5),
+  ...['shm', 'tcp', 'threads', 'python'].map((link) => absolute(`${link}: time a byte at ten times the size, the worst kind`, `shapes-${link}`, ['worst', 'time a byte'], ['at most', 1.5], '×')),
+]
+
+const overRelease = (text: string, scenario: string, column: string, id: string) =>
+  versus(`${text}, ${column} ÷ the last release`, scenario, column, id, onRelease(id), ['at least', 0.95])
+
+const callsOverRelease = (label: string, link: string) =>
+  ['depth 128', 'depth 1'].flatMap((column) => [
+    overRelease(`${label} small call`, 'release-calls', column, `${link}-plain`),
+    overRelease(`${label} small call with options`, 'release-calls', column, `${link}-production`),
+  ])
+
+const release = [
+  ...['shm', 'tcp'].flatMap((link) => callsOverRelease(link, link)),
+  ...['20 rows', '1,000 rows'].map((page) => overRelease('shm list(struct())', 'release-rows', page, 'rows-struct')),
 ]
 
 const granted = (label: string, id: string) =>
@@ -129,6 +162,7 @@ const softRoce = [
   versus('Soft-RoCE 1 MiB read ÷ ib_read_bw', 'verbs', 'read', 'rdma-value', 'perftest', ['at least', 0.9]),
   versus('Soft-RoCE 1 MiB write ÷ ib_write_bw', 'verbs', 'write', 'rdma-value', 'perftest', ['at least', 0.9]),
   granted('Soft-RoCE', 'rdma-value'),
+  ...callsOverRelease('Soft-RoCE', 'rdma'),
   ratio('Soft-RoCE p50 over perftest ÷ p50 on shm', 'verbs', ['rdma-value', 'over perftest'], ['shm-beside-rdma', 'p50 round trip'], ['at most', 1.5]),
   versus('Soft-RoCE 1 MiB read without windows ÷ with', 'verbs', 'read', 'rdma-no-windows', 'rdma-value', ['at least', 0.9]),
   ratio('Soft-RoCE rate on 200 connections ÷ on 8', 'verbs-connections', ['rdma-value', '200 busy'], ['rdma-value', '8 busy'], ['at least', 0.9]),
@@ -141,6 +175,8 @@ export const targets: readonly Target[] = [
   ...calls,
   ...features,
   ...rows,
+  ...shapes,
+  ...release,
   ...overloaded,
   ...bulk,
   ...tensors,

@@ -9,7 +9,7 @@ import { sanitizedEnvironment } from '../../test/sanitizers/environment.js'
  * @property {Record<string, string>} [env]
  * @property {'device' | 'lab' | 'rxe' | 'siw'} [needs] Any RDMA device, guests that the tests boot, or a guest with
  *   that driver.
- * @property {boolean} [usesRelease] Runs the last release, which is built from the history.
+ * @property {boolean} [usesRelease] Needs the last release's sources, which are in the history.
  * @property {boolean} [usesPython] Runs the Python package.
  * @property {{ globalSetup?: string, setupFiles?: string }} [setup] As vitest takes them.
  * @property {boolean} [long] Runs in `npm run test:long`, and not in `npm test`.
@@ -57,8 +57,6 @@ function conformanceOn(link, lacks) {
   return { include: CONFORMANCE, exclude: [VERBS, LAB, LONG], env: { RDMA_RPC_TEST_LINK: link, ...lacks } }
 }
 
-const WITH_RELEASE = { usesRelease: true, setup: { globalSetup: 'test/compatibility/prepare.js' } }
-
 /** @param {'tcp' | 'shm' | 'rdma'} link */
 function pythonOn(link) {
   return { ...conformanceOn(link), include: 'test/python/*.test.js', usesPython: true }
@@ -98,7 +96,7 @@ export const PROJECTS = [
   { name: 'conformance-tcp-slow', ...conformanceOn('tcp'), include: SLOW_ON_THE_HOST, long: true },
   { name: 'conformance-shm', ...conformanceOn('shm') },
   { name: 'conformance-rdma', ...conformanceOn('rdma'), exclude: [LONG, ...SLOW_IN_A_GUEST], needs: 'device' },
-  { name: 'compatibility-programs', include: 'test/compatibility/programs/*.test.js', ...WITH_RELEASE },
+  { name: 'compatibility', include: COMPATIBILITY, usesRelease: true },
   { name: 'python', include: 'test/python/host/*.test.js', exclude: [LONG], usesPython: true },
   { name: 'python-tcp', ...pythonOn('tcp') },
   { name: 'python-shm', ...pythonOn('shm') },

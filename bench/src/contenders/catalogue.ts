@@ -13,6 +13,8 @@ export interface Subject {
 interface Listing extends Subject {
   /** It runs where this link does. Default: its own. */
   readonly beside?: Link
+  /** Its processes import the last release in place of this checkout. */
+  readonly isRelease?: true
   /** Lazy, so that a process holds only the library that it measures. */
   load(): Promise<Contender>
 }
@@ -32,7 +34,7 @@ const libraries: readonly Listing[] = [
     id: 'socket',
     name: 'plain socket',
     link: 'tcp',
-    load: async () => (await import('./plain-socket.js')).plainSocket,
+    load: async () => (await import('./plain-socket.js')).plainSocket('tcp'),
   },
   { id: 'zeromq', name: 'zeromq.js', link: 'tcp', load: async () => (await import('./zeromq.js')).zeromq('tcp') },
   { id: 'zeromq-ipc', name: 'zeromq.js', link: 'unix', load: async () => (await import('./zeromq.js')).zeromq('ipc') },
@@ -41,23 +43,56 @@ const libraries: readonly Listing[] = [
   { id: 'grpc', name: 'grpc-js', link: 'tcp', load: async () => (await import('./grpc.js')).grpc },
 ]
 
-const featureSets: readonly Listing[] = (
-  [
-    ['production', 'deadline, metadata, middleware'],
-    ['deadline', 'timeoutMs'],
-    ['signal', 'shared signal'],
-    ['middleware', 'one middleware a side'],
-    ['balanced', 'balancing and retries: 2'],
-  ] as const
-).map(([key, label]) => ({
-  id: `shm-${key}`,
-  name: `value() with ${label}`,
-  link: 'shm',
-  async load() {
-    const production = await import('./production.js')
-    return production.withFeatures(production.featureSets[key])
+const FEATURES = {
+  plain: 'rdma-rpc value()',
+  production: 'value() with deadline, metadata, middleware',
+  deadline: 'value() with timeoutMs',
+  signal: 'value() with shared signal',
+  middleware: 'value() with one middleware a side',
+  balanced: 'value() with balancing and retries: 2',
+}
+const featureNames = Object.keys(FEATURES) as (keyof typeof FEATURES)[]
+
+const featureSets: readonly Listing[] = transports.flatMap((link) =>
+  (link === 'shm' ? featureNames : (['plain', 'production'] as const)).map((key) => ({
+    id: `${link}-${key}`,
+    name: FEATURES[key],
+    link,
+    async load() {
+      const production = await import('./production.js')
+      return production.withFeatures(link, production.featureSets[key])
+    },
+  })),
+)
+
+/** What a program would use in place of shared memory. */
+const onOneHost: readonly Listing[] = [
+  {
+    id: 'unix-socket',
+    name: 'plain socket',
+    link: 'unix',
+    load: async () => (await import('./plain-socket.js')).plainSocket('unix'),
   },
-}))
+  {
+    id: 'shm-threads',
+    name: 'rdma-rpc between threads',
+    link: 'shm',
+    load: async () => (await import('./threads.js')).betweenThreads('shm'),
+  },
+  {
+    id: 'message-port',
+    name: 'MessagePort',
+    link: 'none',
+    beside: 'shm',
+    load: async () => (await import('./threads.js')).betweenThreads('port'),
+  },
+  {
+    id: 'python-asyncio',
+    name: 'plain socket and asyncio',
+    link: 'unix',
+    load: async () => (await import('./python.js')).inPython('unix'),
+  },
+]
 
 const pythonServers: readonly Listing[] = [
   { id: 'python-shm', name: 'rdma-rpc', link: 'shm', load: async () => (await import('./python.js')).inPython('shm') },
@@ -115,17 +150,25 @@ const rowPayloads: readonly Listing[] = (
   load: async () => (await import('./rdma-rpc-rows.js')).rowsOverShm(key),
 }))
 
+export const onRelease = (id: string) => `${id}-release`
+
+const released: readonly Listing[] = [...featureSets, ...rowPayloads]
+  .filter(({ id }) => /-(plain|production|struct)$/.test(id))
+  .map((listing) => ({ ...listing, id: onRelease(listing.id), name: `${listing.name}, last release`, isRelease: true }))
+
 export const catalogue = [
   ...libraries,
   ...jobServers,
   ...featureSets,
+  ...onOneHost,
+  ...released,
   ...rowPayloads,
   ...spanTakers,
   ...besideRdma,
   ...pythonServers,
 ]
 
-export const everyFeatureSet = featureSets.map(({ id }) => id)
+export const everyFeatureSet = featureNames.map((name) => `shm-${name}`)
 export const everySpanTaker = spanTakers.map(({ id }) => id)
 export const everyPython = pythonServers.map(({ id }) => id)
 export const everyValue = transports.map((link) => `${link}-value`)

@@ -2,6 +2,9 @@ import type { SendJob } from '../load/jobs.js'
 import type { Row } from '../load/pages.js'
 import type { Entry } from '../load/payloads.js'
 
+/** A first connect also loads the addon, which under emulation can outlast the default. */
+export const CONNECT_TIMEOUT_MS = 300_000
+
 /** One library, set up to do the benchmark's work. Its two halves run in separate processes. */
 export interface Contender {
   serve(host: string): Promise<Service>
@@ -16,6 +19,7 @@ export interface Service {
 
 /** One connection. A library implements the operations that it is compared on. */
 export interface Session {
+  /** With `value()` or MessagePack, it also echoes any other value. */
   echo(entry: Entry): Promise<Entry>
   job?: SendJob
   echoPage?(rows: Row[]): Promise<Row[]>

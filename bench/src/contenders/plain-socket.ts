@@ -2,7 +2,7 @@
 import { once } from 'node:events'
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net'
 import type { Contender } from './contender.js'
-import { joinHostPort, splitHostPort } from './host-port.js'
+import { joinHostPort, splitHostPort, uniqueName } from './host-port.js'
 import { createCaller, createResponder, type Deliver } from './minimal-rpc.js'
 import { msgpack } from './msgpack.js'
 
@@ -19,23 +19,33 @@ interface Frame {
   body: Buffer
 }
 
-export const plainSocket: Contender = {
-  async serve(host) {
-    const server = createServer({ noDelay: true }, (socket) => {
-      receive(socket, createResponder(createSender(socket)))
-      socket.on('error', () => socket.destroy())
-    })
-    await once(server.listen(0, host), 'listening')
-    return { address: `tcp://${joinHostPort(host, (server.address() as AddressInfo).port)}` }
-  },
+const UNIX = 'unix://'
 
-  async connect(address) {
-    const socket = connect({ ...splitHostPort(address), noDelay: true })
-    await once(socket, 'connect')
-    const caller = createCaller(createSender(socket))
-    receive(socket, caller.settle)
-    return { ...caller, close: () => void socket.destroy() }
-  },
+/** A Unix socket has an abstract name, which leaves no file behind. */
+export function plainSocket(link: 'tcp' | 'unix'): Contender {
+  return {
+    async serve(host) {
+      const server = createServer({ noDelay: true }, (socket) => {
+        receive(socket, createResponder(createSender(socket)))
+        socket.on('error', () => socket.destroy())
+      })
+      const name = uniqueName()
+      await once(server.listen(link === 'unix' ? { path: `\0${name}` } : { port: 0, host }), 'listening')
+      if (link === 'unix') return { address: UNIX + name }
+      return { address: `tcp://${joinHostPort(host, (server.address() as AddressInfo).port)}` }
+    },
+
+    async connect(address) {
+      const socket =
+        link === 'unix'
+          ? connect(`\0${address.slice(UNIX.length)}`)
+          : connect({ ...splitHostPort(address), noDelay: true })
+      await once(socket, 'connect')
+      const caller = createCaller(createSender(socket))
+      receive(socket, caller.settle)
+      return { ...caller, close: () => void socket.destroy() }
+    },
+  }
 }
 
 function writeHeader(into: Buffer, at: number, { id, method, body }: Frame): Buffer {

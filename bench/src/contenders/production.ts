@@ -1,8 +1,18 @@
 // The echo call of rdma-rpc with the features that a deployed service turns on.
 import { randomUUID } from 'node:crypto'
-import { type CallOptions, connect, createServer, type Middleware, method, service, value } from 'rdma-rpc'
+import {
+  type CallOptions,
+  connect,
+  createServer,
+  type Middleware,
+  method,
+  service,
+  type Transport,
+  value,
+} from 'rdma-rpc'
 import type { Entry } from '../load/payloads.js'
-import type { Contender } from './contender.js'
+import { CONNECT_TIMEOUT_MS, type Contender } from './contender.js'
+import { freeAddress } from './host-port.js'
 
 export interface Features {
   /** A new object for each call, as a program writes it. */
@@ -32,6 +42,7 @@ const checkTenant: Middleware = async (call, next) => {
 }
 
 export const featureSets = {
+  plain: {},
   production: {
     callOptions: ({ id }) => ({ timeoutMs: TIMEOUT_MS, metadata: { tenant: TENANT, 'request-id': requestId(id) } }),
     client: [checkMethod],
@@ -45,20 +56,23 @@ export const featureSets = {
 
 const Bench = service('bench', { echo: method(value<Entry>(), value<Entry>(), { idempotent: true }) })
 
-export function withFeatures({ callOptions, client = [], server = [], balanced }: Features): Contender {
-  const listen = () =>
+export function withFeatures(
+  link: Transport,
+  { callOptions, client = [], server = [], balanced }: Features,
+): Contender {
+  const listen = (host: string) =>
     createServer({ use: server })
       .add(Bench, { echo: (received) => received })
-      .listen(`shm://bench-${randomUUID()}`)
+      .listen(freeAddress(link, host))
 
   return {
     // Both servers of a balanced client are in one process, so that it has as many cores as the plain call.
-    serve: async () => ({ address: (await Promise.all(balanced ? [listen(), listen()] : [listen()])).join() }),
+    serve: async (host) => ({ address: (await Promise.all((balanced ? [host, host] : [host]).map(listen))).join() }),
 
     async connect(address) {
       const connection = await (balanced
         ? connect(address.split(','), { use: client, retries: 2 })
-        : connect(address, { use: client }))
+        : connect(address, { use: client, timeoutMs: CONNECT_TIMEOUT_MS }))
       const { echo } = connection.client(Bench)
       return { echo: callOptions ? (entry) => echo(entry, callOptions(entry)) : echo, close: () => connection.close() }
     },

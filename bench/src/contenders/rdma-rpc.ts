@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto'
 import { crc32 } from 'node:zlib'
 import {
   type Block,
@@ -19,8 +18,8 @@ import {
   value,
 } from 'rdma-rpc'
 import { digest, type Entry, entry, fillPattern, MESSAGE_BYTES, numberMessage } from '../load/payloads.js'
-import type { Contender, MemoryPair } from './contender.js'
-import { joinHostPort } from './host-port.js'
+import { CONNECT_TIMEOUT_MS, type Contender, type MemoryPair } from './contender.js'
+import { freeAddress } from './host-port.js'
 import { POOL_BYTES, tensorHandlers, tensorService, tensorSource } from './rdma-rpc-tensors.js'
 
 type CodecName = 'value' | 'struct'
@@ -28,8 +27,6 @@ type Bench = ReturnType<typeof defineBench>
 
 /** The largest upload is the default limit plus its header. */
 const options = { maxMessageBytes: 65 * 2 ** 20 }
-/** A first connect also loads the addon, which under emulation can outlast the default. */
-const CONNECT_TIMEOUT_MS = 300_000
 
 function defineBench(codec: CodecName) {
   const payload = codec === 'struct' ? struct({ id: 'u32', key: 'string', score: 'f64' }) : value<Entry>()
@@ -60,8 +57,7 @@ export function rdmaRpc(
       const server = createServer({ ...options, rdma, ...pool })
         .add(bench, createHandlers())
         .add(tensorService, tensorHandlers)
-      const place = transport === 'shm' ? `bench-${randomUUID()}` : joinHostPort(host, 0)
-      return { address: await server.listen(`${transport}://${place}`), sends: () => server.stats().sends }
+      return { address: await server.listen(freeAddress(transport, host)), sends: () => server.stats().sends }
     },
 
     async connect(address) {

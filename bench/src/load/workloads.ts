@@ -1,5 +1,6 @@
 import { crc32 } from 'node:zlib'
 import type { MemoryPair, Session } from '../contenders/contender.js'
+import { echoShapes, type ShapeWork } from '../shapes/workload.js'
 import { echoPages, type PageWork } from './pages.js'
 import {
   digest,
@@ -19,6 +20,7 @@ export type { Workload }
 
 export type Work =
   | PageWork
+  | ShapeWork
   | { kind: 'echo' | 'echoBytes' | 'stream' | 'feed' }
   | { kind: 'upload' | 'copy' | 'allocate' | 'gather' | Transfer | TensorWork; bytes: number }
 type TensorWork = 'download' | 'items' | 'span' | 'move'
@@ -31,6 +33,8 @@ export async function createWorkload(session: Session, work: Work): Promise<Work
   switch (work.kind) {
     case 'echo':
       return echo(session)
+    case 'shape':
+      return echoShapes((value) => session.echo(value as Entry), work)
     case 'page':
       return echoPages(need(session, 'echoPage'), work)
     case 'echoBytes':

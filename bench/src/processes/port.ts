@@ -1,4 +1,5 @@
 import { spawn } from 'node:child_process'
+import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { type BirpcReturn, createBirpc } from 'birpc'
 
@@ -12,15 +13,30 @@ export interface Port {
 }
 
 const CHILD = fileURLToPath(new URL('child.js', import.meta.url))
+const REGISTER_RELEASE = new URL('register-release.js', import.meta.url).href
 const EXIT_GRACE_MS = 10_000
 
-/** It loads the bundle, which is what users install. Node's own flags are passed on, so `node --cpu-prof` profiles every end. */
-export function spawnChild(args: string[], core?: number): Port {
-  const node = [...process.execArgv, '--expose-gc', '--conditions=bundled', CHILD, ...args]
+export interface ChildOptions {
+  readonly core?: number | undefined
+  /** The child gets the last release, in Node.js and in Python. */
+  readonly isRelease?: boolean
+}
+
+function releaseEnvironment(): NodeJS.ProcessEnv {
+  const release = process.env.RDMA_RPC_RELEASE
+  if (!release) throw new Error('The last release is not built. Start the benchmark with `npm run bench`.')
+  return { ...process.env, RDMA_RPC_ADDON: '', PYTHONPATH: join(release, 'packages/python/src') }
+}
+
+/** The child loads the bundle, which is what users install. Node's own flags are passed on, so `node --cpu-prof` profiles every end. */
+export function spawnChild(args: string[], { core, isRelease }: ChildOptions = {}): Port {
+  const hooks = isRelease ? ['--import', REGISTER_RELEASE] : []
+  const env = isRelease ? releaseEnvironment() : process.env
+  const node = [...process.execArgv, ...hooks, '--expose-gc', '--conditions=bundled', CHILD, ...args]
   const [command, commandArgs] =
     core === undefined ? [process.execPath, node] : ['taskset', ['-c', `${core}`, process.execPath, ...node]]
   // Standard output belongs to the report.
-  const child = spawn(command, commandArgs, { stdio: ['ignore', 2, 2, 'ipc'], serialization: 'advanced' })
+  const child = spawn(command, commandArgs, { env, stdio: ['ignore', 2, 2, 'ipc'], serialization: 'advanced' })
   const ended = new Promise<string>((resolve) => {
     child.on('exit', (code, signal) => resolve(`it exited with ${signal ?? `code ${code}`}`))
     child.on('error', (error) => resolve(error.message))

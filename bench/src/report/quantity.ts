@@ -6,6 +6,7 @@ const SCALES: Record<Unit, { step: number; names: string[] }> = {
   'B/s': { step: 1000, names: [' B/s', ' kB/s', ' MB/s', ' GB/s'] },
   B: { step: 1024, names: [' B', ' KiB', ' MiB', ' GiB'] },
   '%': { step: 1, names: ['%'] },
+  '×': { step: 1, names: [' ×'] },
   '': { step: 1, names: [''] },
 }
 

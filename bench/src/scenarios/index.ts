@@ -12,8 +12,10 @@ import { production } from './production.js'
 import { python } from './python.js'
 import { rate } from './rate.js'
 import { readWrite } from './read-write.js'
+import { releaseCalls, releaseRows } from './release.js'
 import { rowCodecs, rows } from './rows.js'
 import type { Scenario } from './scenario.js'
+import { everyShapes } from './shapes.js'
 import { streams } from './streams.js'
 import { tensorCurve, tensorDelays, tensors } from './tensors.js'
 import { timers } from './timers.js'
@@ -34,6 +36,9 @@ export const scenarios: readonly Scenario[] = [
   ucx,
   rows,
   rowCodecs,
+  releaseCalls,
+  releaseRows,
+  ...everyShapes,
   streams,
   channels,
   verbs,

@@ -8,7 +8,7 @@ export const production: Scenario = {
   title: 'A call with a deadline, metadata and middleware, and each feature alone, beside the plain call',
   // New processes for the plain call too, so that every row has had the same warm-up.
   run: (stage) =>
-    stage.withOwnPairs(['shm-value', ...everyFeatureSet], async (pairs) => {
+    stage.withOwnPairs([...everyFeatureSet, 'unix-socket'], async (pairs) => {
       const pipelines = pairs.map(
         (pair) => ({ pair, work: { kind: 'echo' }, loop: { kind: 'pipelined', depth: 128 } }) as const,
       )

@@ -6,10 +6,13 @@ import { figures, KiB, MiB, type Scenario, sizeName } from './scenario.js'
 const ARGUMENT_BYTES = 4 * MiB
 const MOVED_BYTES = [64 * KiB, 16 * MiB, 64 * MiB]
 
+export const needsPython = () =>
+  process.env.RDMA_RPC_PYTHON ? undefined : 'Python is not set up, as `npm run bench` does it'
+
 export const python: Scenario = {
   name: 'python',
   title: 'A Node.js client and a Python server: a small call, a Float32Array as an argument, and a moved block',
-  obstacle: () => (process.env.RDMA_RPC_PYTHON ? undefined : 'Python is not set up, as `npm run bench` does it'),
+  obstacle: needsPython,
   async run(stage) {
     const pairs = await stage.pairs(everyPython)
     const latencies = await compareLatency(stage, pairs)

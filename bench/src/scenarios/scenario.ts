@@ -6,7 +6,7 @@ import { percentilesUs } from '../statistics.js'
 export const KiB = 2 ** 10
 export const MiB = 2 ** 20
 
-export type Unit = 'µs' | '/s' | 'B/s' | 'B' | '%' | ''
+export type Unit = 'µs' | '/s' | 'B/s' | 'B' | '%' | '×' | ''
 
 /** One cell of a scenario's table, from one run. */
 export interface Figure {

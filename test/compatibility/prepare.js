@@ -1,1 +1,0 @@
-export { prepareRelease as default } from '../../tools/setup/last-release.js'
