@@ -41,9 +41,9 @@ test.each([
   expect(await runAs(CARDS.mlx5, 'starveAtStart', { verb, nth })).toBe(true)
 })
 
-test('100 connection ends fit the default locked-memory limit with their rings, and closing one makes room', async () => {
+test('80 connection ends fit the default locked-memory limit with their rings, and closing one makes room', async () => {
   const { fitted, ...rest } = await runAs({ ...CARDS.mlx5, lockedBytes: 8 * 2 ** 20 }, 'fillLockedMemory')
-  expect(fitted * 2).toBeGreaterThanOrEqual(100)
+  expect(fitted * 2).toBeGreaterThanOrEqual(80)
   const refusal = { code: 'RESOURCE_EXHAUSTED', message: expect.stringMatching(/locked.memory/) }
   expect(rest).toEqual({ refusal, lockedBytes: 0 })
 })

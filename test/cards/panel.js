@@ -11,6 +11,7 @@ export function readPanel() {
     countdown: panel.readInt32LE(4),
     lockedBytes: Number(panel.readBigUInt64LE(8)),
     accessFlags: panel.readInt32LE(64),
+    rnrTimer: panel.readInt32LE(68),
   }
 }
 

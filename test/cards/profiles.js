@@ -8,7 +8,10 @@ export const OFFENDER = `${BUILD}/offender`
 const UNLIMITED = {
   /** 'roce', 'iwarp', or 'other', which the connection manager does not serve. */
   transport: 'roce',
+  vendorId: 0x02c9,
   rc: true,
+  /** Whether the kernel copies pinned pages in a fork, as Linux does from 5.12 on. */
+  copiesOnFork: true,
   /** true or false. With 'advertised' allocating one fails, and with 'unbindable' binding one does. */
   windows: /** @type {boolean | string} */ (true),
   atomics: true,
@@ -23,6 +26,8 @@ const UNLIMITED = {
   inlineBytes: Infinity,
   /** Whether a queue pair that asks for more gets `inlineBytes`, as on hns, and no error. */
   clampsInline: false,
+  /** Whether the card reads the buffer of an inline request later, like any other. */
+  ignoresInline: false,
   reads: Infinity,
   queueDepth: Infinity,
   completions: Infinity,
@@ -43,9 +48,17 @@ const UNLIMITED = {
  */
 export const CARDS = {
   mlx5: { reads: 16 },
-  e810: { transport: 'iwarp', inlineBytes: 101, windows: false, atomics: false, sharedReceives: false },
-  bnxt_re: { windows: 'advertised', inlineBytes: 96, postErrors: 'negated' },
+  e810: {
+    vendorId: 0x8086,
+    transport: 'iwarp',
+    inlineBytes: 101,
+    windows: false,
+    atomics: false,
+    sharedReceives: false,
+  },
+  bnxt_re: { vendorId: 0x14e4, windows: 'advertised', inlineBytes: 96, postErrors: 'negated' },
   erdma: {
+    vendorId: 0x1ded,
     transport: 'iwarp',
     inlineBytes: 96,
     windows: false,
@@ -53,9 +66,11 @@ export const CARDS = {
     discardsCompletions: false,
     sharedReceives: false,
   },
+  ionic: { vendorId: 0x1dd8, reads: 16, queueDepth: 65_535, completions: 65_435, sharedReceives: false },
   mana: {
+    vendorId: 0x1414,
     completions: 2048,
-    inlineBytes: 0,
+    ignoresInline: true,
     windows: false,
     atomics: false,
     reportsMessageBytes: false,

@@ -22,6 +22,7 @@ describe('the card layer', () => {
     ['overfill-receives', 'receive-slots', mlx5],
     ['reuse-send-buffer', 'buffer-reuse', mlx5],
     ['inline-unasked', 'inline-size', mana],
+    ['nothing', 'fork-safety', { copiesOnFork: false }],
     ['scatter-read', 'scatter', erdma],
     ['scatter-receive', 'scatter', erdma],
     ['immediate-data', 'optional-verb', e810],

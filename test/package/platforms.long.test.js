@@ -18,7 +18,7 @@ async function roundTripsInGuest(node, addresses) {
   return JSON.parse(result.stdout)
 }
 
-describe.each([20, 22, 24])('on Node.js %i', (major) => {
+describe.each([20, 22, 24, 26])('on Node.js %i', (major) => {
   let node
   beforeAll(() => {
     node = prepareNode(major)

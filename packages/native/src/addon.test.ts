@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 
 beforeEach(() => void vi.resetModules())
@@ -5,6 +6,7 @@ afterEach(() => {
   vi.unstubAllEnvs()
   delete process.versions.bun
   delete process.versions.deno
+  delete process.versions.electron
 })
 
 test('the addon loads once', async () => {
@@ -23,8 +25,15 @@ test.each([
   await expect(listenShm('name', {})).rejects.toBe(addonProblem())
 })
 
-test.each(['Bun', 'Deno'])('%s is told that the addon needs Node.js', async (runtime) => {
+test.each(['Bun', 'Deno', 'Electron'])('%s is told that the addon needs Node.js', async (runtime) => {
   process.versions[runtime.toLowerCase()] = '2.0.0'
   const { loadAddon } = await import('./addon.js')
   expect(loadAddon).toThrow(`it needs Node.js, and this is ${runtime}`)
+})
+
+test('under the permission model, the remedy is the flag that allows addons', () => {
+  const flag = process.allowedNodeEnvironmentFlags.has('--permission') ? '--permission' : '--experimental-permission'
+  const program = "import('@rdma-rpc/native').then(({ addonProblem }) => console.log(addonProblem().message))"
+  const message = execFileSync(process.execPath, [flag, '--allow-fs-read=*', '--no-warnings', '-e', program])
+  expect(String(message)).toMatch(/addons is disabled\. Start Node.js with --allow-addons/)
 })

@@ -19,6 +19,12 @@ export function isSystemError(thrown: unknown): thrown is SystemError {
   return types.isNativeError(thrown) && 'syscall' in thrown && 'code' in thrown
 }
 
+/**
+ * All three load Node-API addons. Bun and Deno lack the parts of libuv that this addon polls with, and Electron forbids
+ * the external ArrayBuffers through which JavaScript sees its memory.
+ */
+const unfitRuntimes = ['Bun', 'Deno', 'Electron']
+
 let outcome: Addon | RpcError | undefined
 
 /** Throws UNAVAILABLE, with the remedy, where there is no usable addon. */
@@ -37,8 +43,7 @@ export function addonProblem(): RpcError | undefined {
 }
 
 function load(): Addon | RpcError {
-  // Both load Node-API addons, but lack the parts of libuv that this one polls with: Bun aborts, Deno hangs.
-  const runtime = process.versions.bun ? 'Bun' : process.versions.deno ? 'Deno' : undefined
+  const runtime = unfitRuntimes.find((name) => process.versions[name.toLowerCase()])
   if (runtime !== undefined) return unavailable(`it needs Node.js, and this is ${runtime}`, 'Run Node.js')
   if (process.platform !== 'linux') return unavailable(`it needs Linux, and this is ${process.platform}`, 'Run Linux')
   const override = process.env.RDMA_RPC_ADDON
@@ -63,14 +68,20 @@ function findPackages(): string | undefined {
   return existsSync(join(packages, '../entries/index.cjs')) ? packages : undefined
 }
 
+const permissionRemedies: Record<string, string> = {
+  ERR_DLOPEN_DISABLED: 'Start Node.js with --allow-addons if it has --permission, and without --no-addons',
+  ERR_ACCESS_DENIED: 'Add the addon to --allow-fs-read',
+}
+
 function open(path: string, remedy: string): Addon | RpcError {
-  if (!existsSync(path)) return unavailable(`${path} does not exist`, remedy)
   try {
+    if (!existsSync(path)) return unavailable(`${path} does not exist`, remedy)
     const module = { exports: {} }
     process.dlopen(module, path)
     return module.exports
   } catch (cause) {
-    return unavailable(messageOf(cause), remedy, { cause })
+    const code = types.isNativeError(cause) && 'code' in cause ? String(cause.code) : ''
+    return unavailable(messageOf(cause).replace(/\.$/, ''), permissionRemedies[code] ?? remedy, { cause })
   }
 }
 

@@ -34,9 +34,9 @@ void* Find(const char* name);
 struct Profile {
   ibv_transport_type transport;
   bool has_rc, advertises_windows, has_windows, has_atomics, discards_completions, reports_message_bytes;
-  bool binds_windows, has_shared_receives, clamps_inline, reuses_keys, is_port_up;
+  bool binds_windows, has_shared_receives, clamps_inline, reuses_keys, is_port_up, ignores_inline, copies_on_fork;
   std::string post_errors;
-  uint64_t inline_bytes, reads, queue_depth, completions, region_bytes, message_bytes, locked_bytes;
+  uint64_t vendor_id, inline_bytes, reads, queue_depth, completions, region_bytes, message_bytes, locked_bytes;
 
   bool is_iwarp() const { return transport == IBV_TRANSPORT_IWARP; }
 };
@@ -61,6 +61,8 @@ class Call {
 void CountObjects(int change);
 // Notes the flags of a registration, so that a test can see them.
 void NoteAccess(int access);
+// Notes the RNR timer that a queue pair is given, so that a test can see it.
+void NoteRnrTimer(int code);
 // Charges memory to the locked-memory limit. Returns false, with errno set, if it does not fit.
 bool Pin(uint64_t bytes);
 void Unpin(uint64_t bytes);
@@ -138,6 +140,7 @@ struct State {
   std::mutex mutex;
   // The provider's own. A process under the layer has devices of one provider.
   ibv_context_ops provider{};
+  bool guards_against_fork = false;
   std::unordered_map<Key, QueuePair, KeyHash> queue_pairs;
   std::unordered_map<Key, int, KeyHash> access_by_lkey;
   std::unordered_map<const ibv_cq*, CompletionQueue> completion_queues;

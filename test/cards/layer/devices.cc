@@ -13,6 +13,16 @@ EXPORT ibv_device** ibv_get_device_list(int* count) {
   return list;
 }
 
+EXPORT ibv_fork_status ibv_is_fork_initialized() {
+  return profile().copies_on_fork ? IBV_FORK_UNNEEDED : IBV_FORK_DISABLED;
+}
+
+EXPORT int ibv_fork_init() {
+  const int result = REAL(ibv_fork_init)();
+  state().guards_against_fork = result == 0;
+  return result;
+}
+
 EXPORT ibv_context** rdma_get_devices(int* count) {
   const Call call("rdma_get_devices");
   return call.fails() ? nullptr : REAL(rdma_get_devices)(count);
@@ -44,7 +54,7 @@ EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   Lower(attributes->max_qp_rd_atom, card.reads);
   Lower(attributes->max_qp_init_rd_atom, card.reads);
   // No longer Soft-RoCE's, so that a program takes the paths that it takes on a card.
-  attributes->vendor_id = 0;
+  attributes->vendor_id = card.vendor_id;
   attributes->max_sge_rd = 1;
   if (!card.has_shared_receives) attributes->max_srq = 0;
   if (!card.has_atomics) attributes->atomic_cap = IBV_ATOMIC_NONE;

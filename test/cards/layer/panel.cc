@@ -23,6 +23,7 @@ struct Panel {
   char failing_verb[48];
   // Of all registrations so far.
   std::atomic<int32_t> access_flags;
+  std::atomic<int32_t> rnr_timer;
 };
 
 int OpenInFolder(const std::string& name, int flags) {
@@ -71,6 +72,8 @@ Call::~Call() { depth--; }
 void CountObjects(int change) { panel().objects += change; }
 
 void NoteAccess(int access) { panel().access_flags |= access; }
+
+void NoteRnrTimer(int code) { panel().rnr_timer = code; }
 
 bool Pin(uint64_t bytes) {
   if ((panel().locked_bytes += WholePages(bytes)) <= profile().locked_bytes) return true;

@@ -13,7 +13,8 @@ uint64_t RingBytes(const CompletionQueue& queue) { return std::bit_ceil(queue.en
 uint64_t RingBytes(const SharedReceiveQueue& queue) { return std::bit_ceil(queue.depth + 1) * 32; }
 
 uint64_t RingBytes(const ibv_qp_cap& capacity) {
-  const uint64_t request_bytes = (std::max(capacity.max_inline_data + 36, 192u) + 63) / 64 * 64;
+  // Every request has room for a bind, and after that for the inline data or one scatter entry.
+  const uint64_t request_bytes = (192 + std::max(capacity.max_inline_data + 4, 16u) + 63) / 64 * 64;
   return std::bit_ceil(capacity.max_send_wr * request_bytes) + std::bit_ceil(capacity.max_recv_wr) * 16;
 }
 
@@ -46,6 +47,8 @@ EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* tag, ibv_comp_channel* channel, int vector) {
   const Call call("ibv_create_cq");
   if (call.fails()) return nullptr;
+  Breaks(!profile().copies_on_fork && !state().guards_against_fork, "fork-safety",
+         "a queue is created without ibv_fork_init, on a kernel that needs it");
   // rxe rounds the size up, which hides a queue that is too small. Here it has what was asked for.
   const CompletionQueue queue{static_cast<uint64_t>(entries)};
   if (Breaks(queue.entries > profile().completions, "cq-size", "a completion queue is larger than max_cqe")) {
@@ -151,5 +154,7 @@ EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   if (profile().is_iwarp() && mask == IBV_QP_STATE && attributes->qp_state == IBV_QPS_SQD) {
     attributes->qp_state = IBV_QPS_ERR;
   }
-  return REAL(ibv_modify_qp)(qp, attributes, mask);
+  const int result = REAL(ibv_modify_qp)(qp, attributes, mask);
+  if (result == 0 && (mask & IBV_QP_MIN_RNR_TIMER)) NoteRnrTimer(attributes->min_rnr_timer);
+  return result;
 }

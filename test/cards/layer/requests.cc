@@ -64,6 +64,7 @@ int PostOne(ibv_qp* qp, QueuePair& queue_pair, ibv_send_wr request) {
              "on iWARP the accepting end sends before it has received")) {
     return EINVAL;
   }
+  if (profile().ignores_inline) request.send_flags &= ~IBV_SEND_INLINE;
   const bool is_signalled = queue_pair.signals_all || (request.send_flags & IBV_SEND_SIGNALED);
   const bool holds_memory = request.num_sge > 0 && !(request.send_flags & IBV_SEND_INLINE);
   Slot slot{request.wr_id, is_signalled, holds_memory ? *request.sg_list : ibv_sge{},

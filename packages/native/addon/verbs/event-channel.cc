@@ -7,6 +7,18 @@
 #include "event-channel.h"
 
 namespace rdma_rpc::verbs {
+namespace {
+
+// A sender that finds a shared receive queue empty waits for the receiver's RNR timer, which the connection manager
+// leaves at 655 ms. A device that refuses the change still works, so the result is ignored.
+void ShortenRnrTimer(ibv_qp* qp) {
+  if (qp == nullptr || qp->srq == nullptr || qp->context->device->transport_type != IBV_TRANSPORT_IB) return;
+  ibv_qp_attr attributes{};
+  attributes.min_rnr_timer = 12;  // 0.64 ms
+  library().modify_qp(qp, &attributes, IBV_QP_MIN_RNR_TIMER);
+}
+
+}  // namespace
 
 EventChannel::EventChannel() {
   channel_.reset(Check("rdma_create_event_channel", library().create_event_channel()), library().destroy_event_channel);
@@ -37,6 +49,7 @@ std::optional<CmEvent> EventChannel::TakeEvent() {
                parameters.responder_resources};
   // Ack before acting: destroying an id blocks while any of its events is unacked.
   library().ack_cm_event(event);
+  if (copy.type == "ESTABLISHED") ShortenRnrTimer(id->qp);
   if (is_request) copy.request = std::make_shared<CmId>(*this, id);
   return copy;
 }

@@ -20,6 +20,8 @@ class SharedObject {
     throw missing;
   }
 
+  bool Has(const char* name) const { return dlsym(handle_, name) != nullptr; }
+
   template <typename Function>
   void Find(Function& function, const char* name) const {
     function = reinterpret_cast<Function>(dlsym(handle_, name));
@@ -30,10 +32,26 @@ class SharedObject {
   void* handle_;
 };
 
+// Before Linux 5.12, a fork can separate a card from the rings of its queues. Returns whether libibverbs now prevents
+// it.
+bool GuardAgainstFork(const SharedObject& ibverbs) {
+  // IBV_FORK_UNNEEDED, which rdma-core lacks before version 35, as it does the function.
+  constexpr int kUnneeded = 2;
+  int (*call)();
+  if (ibverbs.Has("ibv_is_fork_initialized")) {
+    ibverbs.Find(call, "ibv_is_fork_initialized");
+    if (call() == kUnneeded) return false;
+  }
+  ibverbs.Find(call, "ibv_fork_init");
+  // It is too late only if another library of this process has already registered memory.
+  return call() == 0;
+}
+
 Library Load() {
   Library table{};
   const SharedObject ibverbs("libibverbs.so.1");
   const SharedObject rdmacm("librdmacm.so.1");
+  table.guards_against_fork = GuardAgainstFork(ibverbs);
 
 #define IBV(name) ibverbs.Find(table.name, "ibv_" #name)
   IBV(get_device_list);
@@ -57,6 +75,7 @@ Library Load() {
   IBV(create_srq);
   IBV(modify_srq);
   IBV(destroy_srq);
+  IBV(modify_qp);
 #undef IBV
 
   // These are inline in the header, and call straight into the provider.

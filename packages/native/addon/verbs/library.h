@@ -37,6 +37,7 @@ struct Library {
   decltype(&ibv_modify_srq) modify_srq;
   decltype(&ibv_destroy_srq) destroy_srq;
   decltype(&ibv_post_srq_recv) post_srq_recv;
+  decltype(&ibv_modify_qp) modify_qp;
   decltype(&ibv_post_send) post_send;
   decltype(&ibv_post_recv) post_recv;
 
@@ -60,6 +61,9 @@ struct Library {
   decltype(&rdma_accept) accept;
   decltype(&rdma_reject) reject;
   decltype(&rdma_disconnect) disconnect;
+
+  // Whether libibverbs calls madvise on what it pins, as it must where the kernel does not copy pinned pages in a fork.
+  bool guards_against_fork;
 };
 
 // Loads rdma-core on first use, once for the process. Throws ENOENT where it is missing.

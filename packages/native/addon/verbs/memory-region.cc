@@ -1,6 +1,8 @@
 #include "availability.h"
 #if RDMA_RPC_HAS_VERBS
 
+#include <sys/mman.h>
+
 #include "memory-region.h"
 
 namespace rdma_rpc::verbs {
@@ -11,7 +13,12 @@ std::shared_ptr<ibv_mr> Register(std::shared_ptr<ibv_pd> pd, std::shared_ptr<Map
     throw VerbError("ibv_reg_mr", EINVAL, "the range is empty or outside its mapping");
   }
   ibv_mr* mr = Check("ibv_reg_mr", library().reg_mr(pd.get(), mapping->data() + offset, length, access));
-  return {mr, [pd, mapping](ibv_mr* registered) { library().dereg_mr(registered); }};
+  const auto deregister = [pd, mapping](ibv_mr* registered) {
+    library().dereg_mr(registered);
+    // libibverbs has just undone MADV_DONTFORK. Without the mark, a part of a huge page could not be registered again.
+    if (library().guards_against_fork) madvise(mapping->data(), mapping->range()->length, MADV_DONTFORK);
+  };
+  return {mr, deregister};
 }
 
 MemoryRegion::MemoryRegion(ProtectionDomain& domain, std::shared_ptr<ibv_mr> mr) : domain_(domain), mr_(std::move(mr)) {

@@ -8,8 +8,27 @@
 namespace rdma_rpc::verbs {
 namespace {
 
-// No device says how much it can inline, so ask for less until it agrees. Returns how much it does.
+// The inline size that a provider grants proves nothing: Azure MANA grants any size, ignores IBV_SEND_INLINE, and reads
+// the buffer later. So only the providers that are known to copy get inline data.
+bool CopiesInlineData(ibv_context* context) {
+  constexpr uint32_t kVendors[] = {
+      0x02c9,    // mlx4 and mlx5
+      0x14e4,    // bnxt_re
+      0x19e5,    // hns
+      0x1dd8,    // ionic
+      0x1ded,    // erdma
+      0x8086,    // irdma
+      0x626d74,  // Soft-iWARP
+      0xffffff,  // Soft-RoCE
+  };
+  ibv_device_attr device{};
+  Check("ibv_query_device", library().query_device(context, &device));
+  return std::find(std::begin(kVendors), std::end(kVendors), device.vendor_id) != std::end(kVendors);
+}
+
+// No device reports its inline limit, so this asks for less until the device agrees. Returns the size that it got.
 uint32_t CreateOn(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr attributes) {
+  if (!CopiesInlineData(id->verbs)) attributes.cap.max_inline_data = 0;
   for (;;) {
     const uint32_t asked = attributes.cap.max_inline_data;
     ibv_qp_init_attr granted = attributes;

@@ -1,7 +1,9 @@
 import { statusName } from '../verbs/base/bindings.js'
 
 const completionCauses: Record<string, string> = {
-  RETRY_EXC_ERR: 'the peer stopped answering. Check its host and the network, or raise rdma.ackTimeoutMs',
+  RETRY_EXC_ERR:
+    'the peer stopped answering. Check its host, and that the network carries frames as large as the MTU of both ' +
+    'interfaces, or raise rdma.ackTimeoutMs',
   RNR_RETRY_EXC_ERR: 'the peer gave credit for a buffer that it had not posted',
   REM_ACCESS_ERR: "the peer's device refused access to memory that is not granted to this connection",
   REM_INV_REQ_ERR: "the peer's device refused a request",

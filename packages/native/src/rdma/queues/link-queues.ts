@@ -13,7 +13,7 @@ import { Poster, postedWords } from './poster.js'
 import type { GroupMember, QueueGroup } from './queue-group.js'
 import { ReceiveQueue } from './receive-queue.js'
 
-/** What fits a 256-byte request on mlx5. Beyond that, copying costs more than the card's own fetch. */
+/** With its headers, an inline SEND of this size is four cache lines. Beyond that, the card's own fetch costs less. */
 const wantedInlineBytes = 220
 /** More READs at once gain nothing, and a responder reserves resources for each. */
 const wantedReadDepth = 16

@@ -43,10 +43,14 @@ test.each([
 )
 
 test.each([
-  [{}, [24, 98, 394, 1213, 1213]],
-  [{ sharedReceiveQueue: false }, [24, 98, 394, 1579, 3158]],
-])('completion queues grow, but not beyond the connections that can join them, with %j', (options, connections) => {
-  const plan = planQueues(checkRdmaOptions(options), roomy, true)
-  const fitting = (_, index) => planCompletionEntries(plan, roomy, index) / (plan.sendSlots + plan.receiveSlots)
-  expect(connections.map(fitting).map(Math.floor)).toEqual(connections)
-})
+  [{}, [24, 98, 394, 394]],
+  [{ maxSharedReceives: 4096 }, [24, 98, 151, 151]],
+])(
+  'completion queues grow to a limit, and to no more connections than can join them, with %j',
+  (limits, connections) => {
+    const plan = planQueues(checkRdmaOptions({}), roomy, true)
+    const fitting = (_, index) =>
+      planCompletionEntries(plan, { ...roomy, ...limits }, index) / (plan.sendSlots + plan.receiveSlots)
+    expect(connections.map(fitting).map(Math.floor)).toEqual(connections)
+  },
+)

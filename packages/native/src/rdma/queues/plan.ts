@@ -68,10 +68,11 @@ export function planQueues(settings: RdmaSettings, device: DeviceAttributes, can
 /**
  * A card pins 64 bytes for each entry, and not every card can resize a queue. So the first is small, for two dozen
  * connections, and each further one four times as large. mlx5 adds one entry and rounds up to a power of two.
+ * The growth stops early because bnxt_re walks the whole ring whenever a queue pair closes.
  */
 export function planCompletionEntries(plan: Plan, device: DeviceAttributes, earlierQueues: number): number {
   const slots = plan.sendSlots + plan.receiveSlots
-  const wanted = Math.min(2048 * 4 ** earlierQueues, 2 ** 18) - 1
+  const wanted = Math.min(2048 * 4 ** earlierQueues, 2 ** 15) - 1
   // Its shared receive queue admits no more connections than this.
   const connections = plan.sharesReceives ? Math.floor(device.maxSharedReceives / plan.receiveSlots) : Infinity
   return Math.min(Math.max(wanted, slots), connections * slots, device.maxCompletions)
