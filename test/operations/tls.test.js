@@ -37,7 +37,7 @@ test.each([
 
 test('a server that is not trusted, or has another name, never gets the credentials', async () => {
   let asked = 0
-  const server = await localServer({ tls: identity, authenticate: () => asked++ })
+  const server = await localServer({ tls: identity, authenticate: () => ++asked })
   for (const tls of [{}, { ca: stranger.cert }, { ...trusting, servername: 'other.invalid' }]) {
     const refusal = { code: 'UNAUTHENTICATED', message: expect.stringContaining('certificate') }
     expect(await failureOf(dial(server.address, { tls, credentials: { token: 's3cret' } }))).toMatchObject(refusal)

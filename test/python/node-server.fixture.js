@@ -10,7 +10,7 @@ export default function start(createServer) {
 
 export function authenticate({ token }) {
   if (token === 'banned') throw new RpcError('PERMISSION_DENIED', 'Not you.')
-  return token ?? null
+  return token ?? true
 }
 
 export function createHandlers(pool) {

@@ -130,6 +130,26 @@ export function servers(): void {
   createServer().add(shop, { ...handlers, name: (_, { peer }) => peer.auth.user })
 }
 
+export function authentication(users: Map<unknown, { user: string }>, check: (token: unknown) => Promise<void>): void {
+  const named = { ...handlers, name: (_: unknown, call: { peer: { auth: { user: string } } }) => call.peer.auth.user }
+  createServer({ authenticate: ({ token }) => users.get(token) }).add(shop, named)
+  createServer({ authenticate: async ({ token }) => users.get(token) ?? null }).add(shop, named)
+  createServer({ authenticate: ({ token }) => token === 'secret' && { user: 'name' } }).add(shop, named)
+  createServer<{ user: string }>({ authenticate: ({ token }) => users.get(token) }).add(shop, named)
+  createServer({ authenticate: ({ token }) => token === 'secret' })
+  createServer({ authenticate: async ({ token }) => token === 'secret' })
+  createServer({ authenticate: ({ token }) => JSON.parse(String(token)) })
+  createServer({ authenticate: () => Promise.reject(new Error('Closed.')) })
+  // @ts-expect-error It returns nothing.
+  createServer({ authenticate() {} })
+  // @ts-expect-error It resolves to nothing.
+  createServer({ async authenticate() {} })
+  // @ts-expect-error It passes on a result that is void.
+  createServer({ authenticate: ({ token }) => check(token) })
+  // @ts-expect-error It is a function that only throws.
+  createServer({ authenticate: check })
+}
+
 export async function connections(use: Middleware[]): Promise<void> {
   const one = await connect('shm://shop', { use })
   expectTypeOf(one.client(shop)).toEqualTypeOf<Client<typeof shop>>()

@@ -31,6 +31,7 @@ test('wrong credentials get UNAUTHENTICATED, and nothing is exposed, called or t
   const reached = []
   const authenticate = ({ token }) => {
     if (token !== 'right') throw new Error('the token should be "right"')
+    return true
   }
   const expose = () => {
     reached.push('expose')
@@ -49,6 +50,22 @@ test('wrong credentials get UNAUTHENTICATED, and nothing is exposed, called or t
   expect([reached, server.stats().connections]).toEqual([[], 0])
   await dial(server.address, { credentials: { token: 'right' } })
   await expect.poll(() => reached).toEqual(['expose', 'connection'])
+})
+
+test('a falsy result or a returned error refuses the client, and the log gives the reason', async () => {
+  const results = [false, undefined, undefined, null, 0, '', Number.NaN, Promise.resolve(false), new Error('no')]
+  const lines = []
+  const logAt = (level) => (_, message) => lines.push(`${level}: ${message}`)
+  const logger = { debug() {}, info: logAt('info'), warn: logAt('warn'), error: logAt('error') }
+  const server = await localServer({ authenticate: ({ index }) => results[index], logger })
+  for (const index of results.keys()) {
+    expect((await failureOf(dial(server.address, { credentials: { index: `${index}` } }))).code).toBe('UNAUTHENTICATED')
+  }
+  expect(lines.slice(0, 3)).toEqual([
+    expect.stringMatching(/^info: .*authenticate returned false/),
+    expect.stringMatching(/^warn: .*authenticate returned undefined/),
+    expect.stringMatching(/^info: .*authenticate returned undefined/),
+  ])
 })
 
 test('an RpcError from authenticate reaches the client as it is', async () => {

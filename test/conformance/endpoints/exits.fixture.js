@@ -9,7 +9,7 @@ const patient = options({ timeoutMs: hourMs, reconnect: { minMs: hourMs, maxMs: 
 
 let onHeld
 const held = new Promise((resolve) => (onHeld = resolve))
-const authenticate = ({ hold }) => hold && new Promise(() => onHeld())
+const authenticate = ({ hold }) => !hold || new Promise(() => onHeld())
 const server = createServer(options({ authenticate, handshakeTimeoutMs: hourMs }))
 const address = await server.listen(freeAddress())
 const single = await connect(address, patient)

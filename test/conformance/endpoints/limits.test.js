@@ -37,7 +37,7 @@ test('maxConnections turns a client away until another leaves', async () => {
 test('maxConnections holds for clients that arrive together', async () => {
   const server = await localServer({
     maxConnections: 2,
-    authenticate: () => new Promise((resolve) => setTimeout(resolve, 50)),
+    authenticate: () => new Promise((resolve) => setTimeout(resolve, 50, true)),
   })
   const outcomes = await Promise.allSettled(range(5).map(() => dial(server.address)))
   expect(outcomes.map(({ reason }) => reason?.code).filter(Boolean)).toEqual(Array(3).fill('RESOURCE_EXHAUSTED'))
@@ -46,7 +46,7 @@ test('maxConnections holds for clients that arrive together', async () => {
 
 test('maxHandshakes bounds the unfinished ones, and a client that gives up frees its place', async () => {
   const entered = deferred()
-  const authenticate = ({ hold }) => hold && new Promise(() => entered.resolve())
+  const authenticate = ({ hold }) => !hold || new Promise(() => entered.resolve())
   const server = await localServer({ authenticate, maxHandshakes: 1 })
   const abort = new AbortController()
   const held = failureOf(dial(server.address, { credentials: { hold: 'yes' }, signal: abort.signal }))
@@ -102,7 +102,7 @@ test.each([
 ])('credentials over the limit of the %s end never reach authenticate (%i bytes)', async (end, length) => {
   let asked = 0
   const limitOf = (side) => ({ maxMetadataBytes: side === end ? KiB : 512 * KiB })
-  const server = await localServer({ authenticate: () => asked++, ...limitOf('server') })
+  const server = await localServer({ authenticate: () => ++asked, ...limitOf('server') })
   const credentials = { token: 'x'.repeat(length) }
   expect(await failureOf(dial(server.address, { credentials, ...limitOf('connect') }))).toMatchObject(
     exhausted('maxMetadataBytes'),

@@ -49,6 +49,7 @@ test('credentials are asked for at each attempt, and the pauses between attempts
   const authenticate = ({ token }) => {
     attempts.push({ token, at: performance.now() })
     if (attempts.length > 1 && attempts.length < 6) throw new Error('not yet')
+    return true
   }
   const server = await localWorker('picky', { authenticate })
   const first = nextEvent(server, 'connection')
@@ -67,6 +68,7 @@ test('a server that is down is no warning, and one that refuses is one for each 
   const { address, connection } = await loseServer()
   const authenticate = () => {
     if (++refusals % 3 !== 0) throw new RpcError('FAILED_PRECONDITION', 'Upgrade first.')
+    return true
   }
   await localWorker('picky', { authenticate }, address)
   await connection.client(worker).name(undefined, { waitForReady: true })

@@ -24,7 +24,7 @@ export default (createServer, { name = 'worker', journal, holdsHandshakes } = {}
   let handshakes = 0
   const authenticate = () => {
     handshakes++
-    return holdsHandshakes ? new Promise(() => {}) : undefined
+    return !holdsHandshakes || new Promise(() => {})
   }
   const note = (id) => (journal ? appendFileSync(journal, `${id}\n`) : started.push(id))
   createServer({ authenticate }).add(worker, workerHandlers(name, note))

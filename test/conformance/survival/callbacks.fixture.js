@@ -32,7 +32,7 @@ async function visit(place, act, isExpected) {
     endpointOptions({
       logger,
       use: place === 'middleware' ? [middleware] : [],
-      authenticate: () => hook('authenticate'),
+      authenticate: () => after('authenticate', true),
       expose: () => after('expose', { table: { span: table, access: 'rw' } }),
     }),
   )

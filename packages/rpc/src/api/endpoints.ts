@@ -69,9 +69,25 @@ export interface EndpointOptions<Auth = unknown> {
   keepalive?: false | { intervalMs?: number; timeoutMs?: number }
 }
 
+type Falsy = false | 0 | 0n | '' | null | undefined
+
+/** A function that returns nothing would refuse every client, so its result gets a type that nothing fits. */
+type AuthResult<Auth> = unknown extends Auth
+  ? Auth
+  : // biome-ignore lint/suspicious/noConfusingVoidType: it is the result of such a function
+    [Auth] extends [void]
+    ? { 'authenticate must return true or an identity to admit a client': never }
+    : Auth | Falsy
+
 export interface ServerOptions<Auth = undefined> extends EndpointOptions<Auth> {
-  /** Runs before any call or region. To refuse the client, throw: it gets UNAUTHENTICATED, or an RpcError as it is. */
-  authenticate?(credentials: Metadata, peer: Pick<Peer, 'address' | 'transport' | 'certificate'>): Awaitable<Auth>
+  /**
+   * Runs before any call or region. A truthy result admits the client, and becomes `peer.auth`. A falsy result or a
+   * throw refuses it with UNAUTHENTICATED, or with the RpcError that was thrown.
+   */
+  authenticate?(
+    credentials: Metadata,
+    peer: Pick<Peer, 'address' | 'transport' | 'certificate'>,
+  ): Awaitable<AuthResult<Auth>>
   /** For `tcp://`. Add `requestCert` and `ca` for mutual TLS. */
   tls?: TlsOptions
   /** Lets authenticated clients list the services, as the `rdma-rpc` command does. Default true. */

@@ -21,9 +21,7 @@ export async function tryLink(address: string): Promise<LinkFault | undefined> {
   const logger: Logger = { debug() {}, info() {}, warn: remember, error: remember }
   // An RDMA address is open to the fabric, if only for a moment.
   const token = randomUUID()
-  const authenticate = (credentials: Record<string, unknown>): void => {
-    if (credentials.token !== token) throw new RpcError('UNAUTHENTICATED', 'This server only tests its own host.')
-  }
+  const authenticate = (credentials: Record<string, unknown>): boolean => credentials.token === token
   const server = createServer({ logger, authenticate, reflection: false }).add(trial, { echo: (text) => text })
   let isConnecting = false
   try {

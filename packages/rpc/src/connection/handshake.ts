@@ -1,12 +1,13 @@
 import { ByteView, Frame, FrameType, protocolError, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
-import type { ConnectOptions, ServerOptions } from '../api/endpoints.js'
+import type { ConnectOptions } from '../api/endpoints.js'
 import { checkMetadataSize, copyMetadata, readMetadata } from '../calls/metadata.js'
 import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose.js'
 import { forkContext } from '../support/callbacks.js'
 import { isMeantForPeer } from '../support/nested-errors.js'
 import { encodeFields, Fields } from '../wire/fields.js'
 import { commonFeatures, maxWindowBytes, ownFeatures } from '../wire/terms.js'
+import type { Authenticator } from './authenticator.js'
 import { type Health, readHealth } from './health.js'
 import type { Session } from './session.js'
 
@@ -57,7 +58,7 @@ export function followsRedirects(hello: Frame): boolean {
 export async function admit(
   session: Session,
   frame: Frame,
-  authenticate: ServerOptions<unknown>['authenticate'],
+  authenticator: Authenticator | undefined,
 ): Promise<RegionNames> {
   const { handshakeInbox } = session
   const hello = Fields.of(frame)
@@ -65,8 +66,9 @@ export async function admit(
   adoptTerms(session, hello)
   const credentials = readMetadata(hello, 'credentials')
   checkSize(session, credentials)
-  if (authenticate !== undefined)
-    session.auth = await handshakeInbox.unlessClosed(check(session, authenticate, credentials))
+  if (authenticator !== undefined) {
+    session.auth = await handshakeInbox.unlessClosed(authenticator.check(credentials, session.peer))
+  }
   handshakeInbox.trust()
   return handshakeInbox.unlessClosed(expose(session).catch((err) => Promise.reject(failedToExpose(session, err))))
 }
@@ -140,22 +142,6 @@ async function obtain(session: Session, source: ConnectOptions['credentials']): 
   const credentials = copyMetadata(given, 'The credentials')
   checkSize(session, credentials)
   return credentials
-}
-
-async function check(
-  { address, link, logger }: Session,
-  authenticate: NonNullable<ServerOptions<unknown>['authenticate']>,
-  credentials: Metadata,
-): Promise<unknown> {
-  try {
-    const peer = { address, transport: link.transport, certificate: link.certificate }
-    return await forkContext().runInAsyncScope(() => authenticate(credentials, peer))
-  } catch (thrown) {
-    // What was thrown may quote the credentials, so only its kind is logged.
-    const kind = thrown instanceof RpcError ? thrown.code : thrown instanceof Error ? thrown.name : typeof thrown
-    logger.info({ peer: address, thrown: kind }, 'A client failed to authenticate.')
-    throw isMeantForPeer(thrown) ? thrown : new RpcError('UNAUTHENTICATED', 'The credentials were not accepted.')
-  }
 }
 
 function failedToExpose(session: Session, err: unknown): RpcError {

@@ -4,7 +4,6 @@ import {
   clearTimeout,
   type Frame,
   FrameType,
-  invalid,
   type Link,
   performance,
   RpcError,
@@ -12,6 +11,7 @@ import {
   toRpcError,
 } from '@rdma-rpc/core'
 import type { ServerOptions } from '../api/endpoints.js'
+import { Authenticator } from '../connection/authenticator.js'
 import { admit, followsRedirects, welcome } from '../connection/handshake.js'
 import { type Health, healthy } from '../connection/health.js'
 import { Session } from '../connection/session.js'
@@ -28,7 +28,7 @@ const warningIntervalMs = 60_000
 export class Handshakes {
   readonly timeoutMs: number
   health: Health = healthy
-  private readonly authenticate: ServerOptions<unknown>['authenticate']
+  readonly authenticator: Authenticator | undefined
   private readonly maxConnections: number
   private readonly maxHandshakes: number
   /** Admitted clients that are not open yet, with or without a link. */
@@ -48,9 +48,8 @@ export class Handshakes {
       handshakeTimeoutMs = 20_000,
     }: ServerOptions<unknown>,
   ) {
-    if (authenticate !== undefined && typeof authenticate !== 'function')
-      throw invalid('authenticate must be a function.')
-    this.authenticate = authenticate
+    this.authenticator =
+      authenticate === undefined ? undefined : new Authenticator(authenticate, endpoint.settings.logger)
     this.maxConnections = checkInteger('maxConnections', maxConnections, 1)
     this.maxHandshakes = checkInteger('maxHandshakes', maxHandshakes, 1)
     this.timeoutMs = checkMs('handshakeTimeoutMs', handshakeTimeoutMs)
@@ -115,7 +114,7 @@ export class Handshakes {
     this.greeted.add(session)
     const hello = await this.awaitHello(session, entrance)
     if (hello === undefined) return session.leave()
-    const regions = await admit(session, hello, this.authenticate)
+    const regions = await admit(session, hello, this.authenticator)
     this.greeted.delete(session)
     this.welcomed.add(session)
     await welcome(session, regions, { ...this.health, ...workerField() })
