@@ -84,6 +84,55 @@ describe('a channel', () => {
   })
 })
 
+describe('a handler that has ended its direction', () => {
+  const failure = new RpcError('DATA_LOSS', 'The disk is full.')
+
+  async function setUp() {
+    const ends = await openBothEnds()
+    await Promise.all([ends.callee.send('ready'), ends.callee.end()])
+    return ends
+  }
+
+  test("fails its caller's loop, if that comes last", async () => {
+    const { caller, callee, handler } = await openBothEnds()
+    await caller.end()
+    const reading = drain(caller)
+    await Promise.all([callee.send('ready'), callee.end()])
+    handler.reject(failure)
+    expect(await reading).toMatchObject({ items: ['ready'], error: { code: 'DATA_LOSS' } })
+  })
+
+  test.each([
+    ['reject', 'DATA_LOSS'],
+    ['resolve', undefined],
+  ])("is awaited by its caller's end(), if that comes last (%s)", async (settle, code) => {
+    const { caller, callee, handler } = await setUp()
+    expect(await collect(caller)).toEqual(['ready'])
+    await caller.send('row')
+    const ending = caller.end().catch((error) => error.code)
+    expect(await collect(callee)).toEqual(['row'])
+    expect(await Promise.race([ending, 'pending'])).toBe('pending')
+    handler[settle](failure)
+    expect(await ending).toBe(code)
+  })
+
+  test('fails an end() that comes after its failure, in place of the error for lost messages', async () => {
+    const { caller, handler } = await setUp()
+    await collect(caller)
+    const sends = Promise.allSettled(range(5).map(() => caller.send(filler)))
+    handler.reject(failure)
+    await sends
+    await expect(caller.end()).rejects.toMatchObject({ code: 'DATA_LOSS' })
+  })
+
+  test('is not awaited by a caller that has cancelled', async () => {
+    const { caller } = await setUp()
+    await collect(caller)
+    caller.cancel()
+    await expect(caller.end()).resolves.toBeUndefined()
+  })
+})
+
 describe.each([
   ['caller', 'callee'],
   ['callee', 'caller'],
@@ -108,7 +157,7 @@ describe.each([
   })
 
   test('cannot send after its end, but still receives', async () => {
-    const { sender, receiver } = await setUp()
+    const { sender, receiver, handler } = await setUp()
     await Promise.all([sender.end(), sender.end()])
     await expect(sender.send(1)).rejects.toMatchObject({
       code: 'FAILED_PRECONDITION',
@@ -116,8 +165,12 @@ describe.each([
     })
     expect(() => sender.trySend(1)).toThrow(/after its end/)
     expect(await collect(receiver)).toEqual([])
-    await Promise.all([receiver.send('reply'), receiver.end()])
-    expect(await collect(sender)).toEqual(['reply'])
+    const replying = Promise.all([receiver.send('reply'), receiver.end()])
+    const reading = collect(sender)
+    if (sending === 'callee') await reading
+    handler.resolve()
+    await replying
+    expect(await reading).toEqual(['reply'])
   })
 
   test('ends the channel with a message that cannot travel', async () => {

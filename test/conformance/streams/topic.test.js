@@ -1,6 +1,6 @@
 import { method, service, stream, topic, value } from 'rdma-rpc'
 import { describe, expect, test } from 'vitest'
-import { collect, dial, drain, localPair, range, scaled, startServer } from '../../support/index.js'
+import { collect, deferred, dial, drain, localPair, range, scaled, startServer } from '../../support/index.js'
 import { news, streamWindowBytes } from './topic.fixture.js'
 
 const total = scaled(60, 20)
@@ -72,8 +72,24 @@ describe('a subscription', () => {
     return { messages, subscribe, ...pair }
   }
 
-  test('sends a message as it was when it was published', async () => {
-    const { messages, subscribe } = await serve((all) => all.subscribe({ onLag: 'wait' }))
+  test.each([
+    ['directly', (all) => all.subscribe({ onLag: 'wait' })],
+    [
+      'through a generator',
+      async function* (all) {
+        yield* all.subscribe({ onLag: 'wait' })
+      },
+    ],
+    [
+      'when its handler returns it late',
+      async (all) => {
+        const subscription = all.subscribe({ onLag: 'wait' })
+        await collect(all.subscribe({ onLag: 'wait' }))
+        return subscription
+      },
+    ],
+  ])('sends a message as it was when it was published, %s', async (_, watch) => {
+    const { messages, subscribe } = await serve(watch)
     const items = await subscribe()
     const message = { data: new Uint8Array(200_000) }
     for (const fill of range(4)) messages.publish(Object.assign(message, { fill, data: message.data.fill(fill) }))
@@ -91,6 +107,19 @@ describe('a subscription', () => {
     for (const number of range(5)) messages.publish(number)
     messages.close()
     expect(await collect(items)).toEqual([0, 2, 4])
+  })
+
+  test('ends with its signal, so that a generator which waits for a message is closed', async () => {
+    const closed = deferred()
+    const { subscribe } = await serve(async function* (all, { signal }) {
+      try {
+        for await (const message of all.subscribe({ onLag: 'wait', signal })) yield message
+      } catch (error) {
+        closed.resolve(error.code)
+      }
+    })
+    ;(await subscribe()).cancel()
+    expect(await closed.promise).toBe('CANCELLED')
   })
 
   test('ends if its call was cancelled before the handler returned it', async () => {
@@ -124,6 +153,26 @@ describe('a topic, read in its own process,', () => {
     for (const price of ['a1', 'b1', 'a2', 'c1', 'b2']) prices.publish(price)
     prices.close()
     expect([await collect(subscription), subscription.dropped]).toEqual([['b2', 'c1'], 3])
+  })
+
+  test('gives each subscriber a copy of its own', async () => {
+    const quotes = topic()
+    const [first, second] = range(2).map(() => quotes.subscribe({ onLag: 'wait' }))
+    const quote = { prices: Float32Array.of(1), at: new Date(5) }
+    quotes.publish(quote)
+    quote.prices[0] = 2
+    quotes.close()
+    for await (const copy of first) copy.prices[0] = 3
+    expect(await collect(second)).toEqual([{ prices: Float32Array.of(1), at: new Date(5) }])
+  })
+
+  test('throws with the path of what it cannot copy, and publishes that to nobody', async () => {
+    const links = topic()
+    const subscription = links.subscribe({ onLag: 'wait' })
+    expect(() => links.publish({ to: [new URL('tcp://a')] })).toThrow(/Cannot publish.*value\.to\[0\]/)
+    links.publish('fine')
+    links.close()
+    expect(await collect(subscription)).toEqual(['fine'])
   })
 
   test('publishes to nobody while it refuses', async () => {

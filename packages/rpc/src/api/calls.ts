@@ -43,7 +43,7 @@ export interface Channel<Out, In> extends Stream<In> {
   send(message: Out): Promise<void>
   /** Returns false, having sent nothing, while the peer is behind or once the call is over. */
   trySend(message: Out): boolean
-  /** Ends this direction, after what is queued. */
+  /** Ends this direction, after what is queued. If the handler's has ended too, a caller's waits for the outcome. */
   end(): Promise<void>
 }
 

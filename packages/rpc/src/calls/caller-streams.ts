@@ -1,6 +1,6 @@
 import { type Frame, FrameType, type Logger, messageOf, RpcError, shortLived } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { ChannelStream } from '../streams/channel-stream.js'
+import { CallerChannel } from '../streams/caller-channel.js'
 import { ItemSender } from '../streams/item-sender.js'
 import { ItemStream, type StreamOwner } from '../streams/item-stream.js'
 import { SendWindow } from '../streams/send-window.js'
@@ -32,7 +32,7 @@ export class CallerStreams implements StreamOwner {
     private readonly logger: Logger,
   ) {
     const { shape, streamsOutput } = call.spec
-    if (streamsOutput) this.output = shape === 'channel' ? new ChannelStream(this) : new ItemStream(this)
+    if (streamsOutput) this.output = shape === 'channel' ? new CallerChannel(this) : new ItemStream(this)
   }
 
   takeSource(input: unknown): void {
@@ -55,7 +55,7 @@ export class CallerStreams implements StreamOwner {
     this.sendEnd = shortLived(() => {
       if (window.closedBy === undefined) host.outbox.post(FrameType.end, callId)
     })
-    if (output instanceof ChannelStream) output.open(this.sender, this.sendEnd)
+    if (output instanceof CallerChannel) output.open(this.sender, this.sendEnd)
   }
 
   /** Call it once the `call` frame is sent. */
@@ -78,8 +78,8 @@ export class CallerStreams implements StreamOwner {
     if (type === FrameType.item && output !== undefined) output.onItem(frame)
     else if (type === FrameType.credit && sender !== undefined) sender.window.onCredit(frame)
     else if (type === FrameType.stop && sender !== undefined) sender.window.close(this.inputUnwanted())
-    else if (type === FrameType.end && output instanceof ChannelStream) output.complete()
-    else if (type === FrameType.accept && output instanceof ChannelStream) this.call.onAccepted()
+    else if (type === FrameType.end && output instanceof CallerChannel) output.onHandlerEnd()
+    else if (type === FrameType.accept && output instanceof CallerChannel) this.call.onAccepted()
     else return false
     return true
   }

@@ -42,7 +42,12 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
     return this.ended
   }
 
-  private async endAfterQueued(): Promise<void> {
+  /** Whether this end's direction is still open. */
+  protected get maySend(): boolean {
+    return this.ended === undefined && this.sender.window.closedBy === undefined
+  }
+
+  protected async endAfterQueued(): Promise<void> {
     await this.sender.flushed()
     const { closedBy, hasLostItems } = this.sender.window
     if (closedBy === undefined) this.sendEnd()

@@ -27,7 +27,7 @@ export class ItemStream extends PullStream<unknown> {
   private bufferedBytes = 0
   /** Of the connection's `maxBufferedBytes`: the window, or what is buffered where a large item has passed it. */
   private chargedBytes = 0
-  private sawEnd = false
+  protected sawEnd = false
   /** Counts what is buffered. */
   #account: MemoryAccount | undefined
   #wire: { readonly host: StreamHost; readonly window: ReceiveWindow; readonly reader: PayloadReader } | undefined

@@ -8,10 +8,12 @@ const finished: IteratorReturnResult<undefined> = Object.freeze({ done: true, va
 type Failure =
   { readonly error: unknown; readonly isBadItem?: false } | { readonly error: RpcError; readonly isBadItem: true }
 
+export type Ending = Failure | 'complete'
+
 /** The consumer's view of a buffer of items. Those that arrived before an error are delivered before it. */
 export abstract class PullStream<T> implements Stream<T> {
   /** Set once nothing more will be added. */
-  protected ending: Failure | 'complete' | undefined = undefined
+  protected ending: Ending | undefined = undefined
   /** Validation happens as items are consumed, so that the work of a stream stays within its window. */
   protected check: ((item: unknown) => Checked | Promise<Checked>) | undefined = undefined
   private wake: (() => void) | undefined = undefined
@@ -61,6 +63,11 @@ export abstract class PullStream<T> implements Stream<T> {
     return `Stream ${inspect(this.toJSON(), options)}`
   }
 
+  /** Whether a read that finds no item waits. */
+  protected get expectsMore(): boolean {
+    return this.ending === undefined
+  }
+
   protected get isAwaited(): boolean {
     return this.wake !== undefined
   }
@@ -72,7 +79,7 @@ export abstract class PullStream<T> implements Stream<T> {
     wake?.()
   }
 
-  protected finish(ending: NonNullable<typeof this.ending>): void {
+  protected finish(ending: Ending): void {
     this.ending ??= ending
     this.notify()
   }
@@ -116,7 +123,7 @@ export abstract class PullStream<T> implements Stream<T> {
 
   /** Resolves to at least one item, or to none at the end. */
   private async read(limit: number): Promise<T[]> {
-    while (this.buffered === 0 && this.ending === undefined) {
+    while (this.buffered === 0 && this.expectsMore) {
       await new Promise<void>((resolve) => {
         this.wake = resolve
       })

@@ -1,27 +1,10 @@
-import { Queue, RpcError } from '@rdma-rpc/core'
-import type { Encoding } from '../encoding/index.js'
-import { type Encoded, withoutBorrowing } from '../wire/encoded.js'
+import { Cancellation, Queue, RpcError } from '@rdma-rpc/core'
+import type { Encoded } from '../wire/encoded.js'
 import type { ItemSender } from './item-sender.js'
-import { PullStream } from './pull-stream.js'
+import type { Publication } from './publication.js'
+import { type Ending, PullStream } from './pull-stream.js'
 
 export type LagPolicy = 'wait' | 'drop-oldest' | 'disconnect' | 'conflate'
-
-/** A published message, with the encodings that its subscribers have needed. */
-export class Publication<T> {
-  private readonly encodings: Encoding[] = []
-  private readonly bodies: Encoded[] = []
-
-  constructor(readonly message: T) {}
-
-  encodedFor(sender: ItemSender): Encoded {
-    const known = this.bodies[this.encodings.indexOf(sender.encoding)]
-    if (known !== undefined) return known
-    const body = withoutBorrowing(sender.encode(this.message))
-    this.encodings.push(sender.encoding)
-    this.bodies.push(body)
-    return body
-  }
-}
 
 interface Entry<T> {
   publication: Publication<T>
@@ -39,6 +22,7 @@ export class Subscription<T> extends PullStream<T> {
   dropped = 0
   private readonly entries = new Queue<Entry<T>>()
   private readonly entriesByKey = new Map<unknown, Entry<T>>()
+  private cancellation: Cancellation | undefined = undefined
   private feeding: { readonly sender: ItemSender; resolve(): void; reject(error: unknown): void } | undefined =
     undefined
 
@@ -55,20 +39,35 @@ export class Subscription<T> extends PullStream<T> {
     return this.policy === 'wait' && this.entries.length >= this.capacity
   }
 
-  /** Whatever goes wrong here ends this subscription alone. */
-  offer(publication: Publication<T>): void {
+  get feedsCall(): boolean {
+    return this.feeding !== undefined
+  }
+
+  /** Throws if the signal has fired already. */
+  follow(signal: AbortSignal): void {
+    const onCancelled = (error: RpcError): void => {
+      this.cut(error)
+      this.end({ error })
+    }
+    this.cancellation = new Cancellation('The subscription', { onCancelled }).watch({ signal })
+  }
+
+  /** A failure here ends only this subscription. */
+  offer(publication: Publication<T>, message: T): void {
     try {
       const sender = this.feeding?.sender
-      const body = sender === undefined ? undefined : publication.encodedFor(sender)
+      if (sender === undefined) publication.takeSnapshot(message)
+      const body = sender && publication.encode(message, sender)
       if (body !== undefined && this.entries.length === 0 && sender?.window.isReady) send(sender, body)
-      else this.store(publication)
+      else this.store(publication, this.keyOf?.(message))
     } catch (error) {
       this.end({ error })
     }
     this.notify()
   }
 
-  end(ending: NonNullable<typeof this.ending>): void {
+  end(ending: Ending): void {
+    this.cancellation?.stop()
     this.finish(ending)
     this.owner.remove(this)
     this.drain()
@@ -94,7 +93,7 @@ export class Subscription<T> extends PullStream<T> {
   }
 
   protected take(): T {
-    return this.takePublication().message
+    return this.takePublication().copy()
   }
 
   protected discard(): void {
@@ -106,8 +105,7 @@ export class Subscription<T> extends PullStream<T> {
     this.end('complete')
   }
 
-  private store(publication: Publication<T>): void {
-    const key = this.keyOf?.(publication.message)
+  private store(publication: Publication<T>, key: unknown): void {
     const superseded = this.keyOf === undefined ? undefined : this.entriesByKey.get(key)
     if (superseded !== undefined) {
       superseded.publication = publication
@@ -139,6 +137,7 @@ export class Subscription<T> extends PullStream<T> {
       while (this.entries.length > 0 && window.isReady) send(sender, this.takePublication().encodedFor(sender))
       if (window.closedBy !== undefined) throw window.closedBy
     } catch (error) {
+      this.cancellation?.stop()
       this.cut(error)
       this.owner.remove(this)
     }

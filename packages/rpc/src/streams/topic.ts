@@ -1,15 +1,21 @@
 import { checkInteger, checkOptionNames, RpcError, refuseSurplus } from '@rdma-rpc/core'
 import type { Stream } from '../api/calls.js'
-import { Publication, Subscription, type SubscriptionOwner } from './subscription.js'
+import { Publication } from './publication.js'
+import { Subscription, type SubscriptionOwner } from './subscription.js'
 
 export type SubscribeOptions<T> = {
   /** How many messages wait for this subscriber, beside those in its stream's window. Default 1,024. */
   capacity?: number
+  /** Cancels the subscription. Pass `call.signal` where a handler reads it, instead of returning it. */
+  signal?: AbortSignal
 } & ({ onLag: 'wait' | 'drop-oldest' | 'disconnect' } | { onLag: 'conflate'; key(message: T): unknown })
 
 /** Fan-out: a handler returns `subscribe()` as its stream. Subscriptions returned unwrapped share one encoding of each message. */
 export interface Topic<T> extends Disposable {
-  /** Returns false, having published nothing, while a 'wait' subscriber is full; then await `ready()`. */
+  /**
+   * Subscribers get the message as it is now. Returns false, having published nothing, while a 'wait' subscriber is
+   * full; then await `ready()`. Throws if a wrapped or local subscription needs a copy that `value()` cannot make.
+   */
   publish(message: T): boolean
   ready(): Promise<void>
   subscribe(options: SubscribeOptions<T>): Stream<T> & { readonly dropped: number }
@@ -54,9 +60,11 @@ export function topic<T>(...surplus: []): Topic<T> {
     publish(message) {
       if (isClosed) throw new RpcError('FAILED_PRECONDITION', 'Cannot publish on a topic that is closed.')
       if (blockers.size > 0 && isHeldUp()) return false
-      const publication = new Publication(message)
+      const publication = new Publication<T>()
+      // The snapshot comes first, so that a message which cannot be copied reaches nobody.
+      for (const subscription of subscriptions) if (!subscription.feedsCall) publication.takeSnapshot(message)
       for (const subscription of subscriptions) {
-        subscription.offer(publication)
+        subscription.offer(publication, message)
         if (subscription.holdsUpPublisher && subscriptions.has(subscription)) blockers.add(subscription)
       }
       return true
@@ -65,7 +73,10 @@ export function topic<T>(...surplus: []): Topic<T> {
     subscribe(options) {
       const subscription = createSubscription(owner, options)
       if (isClosed) subscription.end('complete')
-      else subscriptions.add(subscription)
+      else {
+        if (options.signal !== undefined) subscription.follow(options.signal)
+        subscriptions.add(subscription)
+      }
       return subscription
     },
     close,
@@ -74,7 +85,7 @@ export function topic<T>(...surplus: []): Topic<T> {
 }
 
 function createSubscription<T>(owner: SubscriptionOwner<T>, options: SubscribeOptions<T>): Subscription<T> {
-  checkOptionNames('subscribe()', options ?? {}, { onLag: true, capacity: true, key: true })
+  checkOptionNames('subscribe()', options ?? {}, { onLag: true, capacity: true, key: true, signal: true })
   if (!policies.includes(options?.onLag)) {
     throw new RpcError('INVALID_ARGUMENT', `subscribe() needs an onLag policy: one of ${policies.join(', ')}.`)
   }
