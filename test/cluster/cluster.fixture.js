@@ -14,8 +14,8 @@ export async function startCluster(address, count, { tls } = {}) {
   const ask = async (request) => primary.send(request) && (await once(primary, 'message'))[0]
   const cluster = {
     address,
-    async start() {
-      const outcome = await ask({ address: address.startsWith('rdma') ? cluster.address : address, tls })
+    async start(settings) {
+      const outcome = await ask({ address: address.startsWith('rdma') ? cluster.address : address, tls, ...settings })
       cluster.address = outcome.address ?? cluster.address
       return outcome
     },

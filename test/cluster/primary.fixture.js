@@ -3,7 +3,7 @@ import cluster from 'node:cluster'
 import { once } from 'node:events'
 import { fileURLToPath } from 'node:url'
 
-cluster.setupPrimary({ exec: fileURLToPath(new URL('worker.fixture.js', import.meta.url)) })
+const usualEntry = fileURLToPath(new URL('worker.fixture.js', import.meta.url))
 
 const ends = {
   disconnect: (worker) => worker.disconnect(),
@@ -11,8 +11,9 @@ const ends = {
   crash: (worker) => worker.process.kill('SIGKILL'),
 }
 
-async function start(settings) {
-  const [outcome] = await once(cluster.fork({ SETTINGS: JSON.stringify(settings) }), 'message')
+async function start({ entry = usualEntry, env, ...settings }) {
+  cluster.setupPrimary({ exec: entry })
+  const [outcome] = await once(cluster.fork({ ...env, SETTINGS: JSON.stringify(settings) }), 'message')
   return outcome
 }
 

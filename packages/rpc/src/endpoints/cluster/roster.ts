@@ -11,6 +11,7 @@ import {
   parseAddress,
 } from '@rdma-rpc/core'
 import { dialLink, listenLink } from '../links.js'
+import { applicationName } from './worker.js'
 
 /** The holder's list of the other workers. */
 export class Roster {
@@ -94,9 +95,10 @@ export async function joinRoster(
   })
 }
 
-/** The primary's process id keeps two clusters apart, so that the second finds the address in use. */
+/** The primary and the application's name keep two clusters apart, so that the second finds the address in use. */
 function rosterAddress(shared: Address): Address {
-  const digest = builtins.crypto.createHash('sha256').update(formatAddress(shared)).digest('hex')
+  const key = `${formatAddress(shared)} ${applicationName()}`
+  const digest = builtins.crypto.createHash('sha256').update(key).digest('hex')
   return { scheme: 'shm', name: `workers-${process.ppid}-${digest.slice(0, 32)}` }
 }
 
