@@ -1,4 +1,18 @@
-import { bytes, channel, dict, list, method, oneOf, oneway, optional, service, stream, struct, value } from 'rdma-rpc'
+import {
+  bytes,
+  channel,
+  dict,
+  list,
+  method,
+  oneOf,
+  oneway,
+  optional,
+  RpcError,
+  service,
+  stream,
+  struct,
+  value,
+} from 'rdma-rpc'
 import { beforeEach, expect, test } from 'vitest'
 import { z } from 'zod'
 import { collect, localServer, range } from '../support/index.js'
@@ -27,6 +41,7 @@ const demo = service('team/demo', {
   sum: method(stream(value()), value()),
   first: method(stream(value()), value()),
   double: channel(value(), value()),
+  store: channel(value(), value()),
   note: oneway(value()),
   hang: method(value(), value()),
   tenant: method(value(), value()),
@@ -59,6 +74,11 @@ beforeEach(async () => {
     first: () => 'enough',
     async double(open) {
       for await (const item of open) await open.send(item * 2)
+    },
+    async store(open) {
+      await open.end()
+      received = await collect(open)
+      throw new RpcError('DATA_LOSS', 'The disk is full.')
     },
     note: (input) => void received.push(input),
     hang: () => new Promise(() => {}),
@@ -123,7 +143,8 @@ test.each([
   [{ blob: 'not base64!' }, 'base64'],
   [{ counts: [-1] }, 'counts'],
   [{ weights: [1e300] }, 'weights'],
-  [{ extra: 1 }, 'exactly the fields'],
+  [{ extra: 1 }, 'has the unknown key \\"extra\\"'],
+  [{ score: undefined, Score: 1 }, 'unknown key \\"Score\\", and lacks the key \\"score\\"'],
 ])('%j is refused, not rounded or dropped', async (change, hint) => {
   const result = await call('row', [JSON.stringify({ ...aRow, ...change })])
   expect(result).toMatchObject({ code: 67, stderr: expect.stringContaining(hint) })
@@ -163,6 +184,23 @@ test('- reads standard input: whole for one value, by the line for a stream', as
 
 test('lines as Windows saves them, with a byte order mark, give the same result', async () => {
   expect((await call('double', ['-'], { input: '\uFEFF1\r\n\r\n2\r\n' })).json).toEqual([2, 4])
+})
+
+test.each([
+  ['note', 'Standard input is not UTF-8'],
+  ['sum', 'Line 1 of standard input is not UTF-8'],
+])('%s refuses input that is not UTF-8', async (name, hint) => {
+  const result = await call(name, ['-'], { input: Buffer.from('"Malmö"', 'latin1') })
+  expect([result, received]).toMatchObject([{ code: 2, stderr: expect.stringContaining(hint) }, []])
+})
+
+test('an argument whose bytes were replaced is refused', async () => {
+  expect(await call('note', ['"Malm\uFFFD"'])).toMatchObject({ code: 2, stderr: expect.stringContaining('not UTF-8') })
+})
+
+test('a channel gets all its input after its handler has called end(), and a later failure is reported', async () => {
+  const result = await call('store', ['-'], { input: '"é\u2028"\n2\n' })
+  expect([result.code, received]).toEqual([79, ['é\u2028', 2]])
 })
 
 test.each(['sum', 'double'])('a bad line fails %s', async (name) => {

@@ -1,12 +1,11 @@
-import { createInterface } from 'node:readline'
-import { text } from 'node:stream/consumers'
 import { RpcError } from '@rdma-rpc/core'
-import type { CallOptions, Channel } from '../api/calls.js'
+import type { CallOptions } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import { channel, type Methods, method, oneway, service, stream } from '../contract/contract.js'
 import { streamsOf } from '../contract/method-spec.js'
 import { type Payload, value } from '../encoding/index.js'
 import type { MethodDescription, ServiceDescription } from '../endpoints/reflection.js'
+import type { CallerChannel } from '../streams/caller-channel.js'
 import { type Command, exitCodes, UsageError } from './command.js'
 import { connectionFlags, givenTimeoutMs, timeoutMsOf, withConnection } from './connection.js'
 import { dateAdder } from './dates.js'
@@ -14,6 +13,7 @@ import { parseJson } from './json-input.js'
 import type { Output } from './output.js'
 import { reflectPayload } from './payloads.js'
 import { fetchServices, metadataFlag, metadataOf } from './services.js'
+import { readStdin, readStdinLines } from './text-input.js'
 
 type Stub = (...args: unknown[]) => unknown
 type Items = Iterable<unknown> | AsyncIterable<unknown>
@@ -40,7 +40,7 @@ export const call: Command = {
     const slash = name.lastIndexOf('/')
     if (slash < 1) throw new UsageError(`Name the method as service/method, not ${JSON.stringify(name)}.`)
     const serviceName = name.slice(0, slash)
-    const inputs = texts.length === 1 && texts[0] === '-' ? undefined : texts.map(parseJson)
+    const inputs = texts.length === 1 && texts[0] === '-' ? undefined : texts.map((text) => parseJson(text))
     const options = { metadata: metadataOf(given), timeoutMs: timeoutMsOf(given) }
 
     await withConnection(given, output, async (server) => {
@@ -84,15 +84,17 @@ async function invoke(
   const callOptions = { ...options, signal: badInput.signal }
   let input: unknown
   if (streams.input) input = inputs?.map(convert) ?? readItems(convert, badInput)
-  else if (inputs === undefined) input = convert(parseJson(await text(process.stdin)))
+  else if (inputs === undefined) input = convert(parseJson(await readStdin()))
   else if (inputs.length <= 1) input = convert(inputs[0])
   else throw new UsageError(`${serviceName}/${name} takes one JSON value, not ${inputs.length}. Put it in quotes.`)
 
   try {
     const result = await (shape === 'channel' ? stub(callOptions) : stub(input, callOptions))
-    if (shape === 'channel') void feed(result as Channel<unknown, unknown>, input as Items, badInput)
+    if (shape === 'channel') void feed(result as CallerChannel, input as Items, badInput)
     if (streams.output) for await (const item of result as Items) await output.value(item)
     else if (shape !== 'oneway') await output.value(result)
+    // The handler may have ended only its own direction, and still be reading.
+    if (shape === 'channel') await (result as CallerChannel).outcome()
   } catch (error) {
     throw badInput.signal.aborted ? badInput.signal.reason : error
   }
@@ -122,10 +124,10 @@ function define({ shape, output, errors }: MethodDescription, takes: Payload): M
   })
 }
 
-async function feed(open: Channel<unknown, unknown>, items: Items, badInput: AbortController): Promise<void> {
+async function feed(open: CallerChannel, items: Items, badInput: AbortController): Promise<void> {
   try {
     for await (const item of items) await open.send(item)
-    await open.end()
+    void open.end()
   } catch (error) {
     // Any other error says that the call has ended, and the receiving loop reports how.
     if (error instanceof RpcError && ['INVALID_ARGUMENT', 'RESOURCE_EXHAUSTED'].includes(error.code))
@@ -135,9 +137,7 @@ async function feed(open: Channel<unknown, unknown>, items: Items, badInput: Abo
 
 async function* readItems(convert: (json: unknown) => unknown, badInput: AbortController): AsyncIterable<unknown> {
   try {
-    for await (const line of createInterface({ input: process.stdin })) {
-      if (line.trim() !== '') yield convert(parseJson(line))
-    }
+    for await (const { text, place } of readStdinLines()) yield convert(parseJson(text, place))
   } catch (error) {
     badInput.abort(error)
     throw error

@@ -42,6 +42,10 @@ export class Arguments {
   private readonly values: Record<string, unknown>
 
   constructor(command: Command, args: string[]) {
+    // Node.js has already replaced an argument's invalid bytes with this character.
+    if (args.some((arg) => arg.includes('\uFFFD'))) {
+      throw new UsageError('An argument is not UTF-8. Use a UTF-8 locale; if you mean U+FFFD, write \\ufffd in JSON.')
+    }
     const options = Object.entries({ ...command.flags, ...commonFlags }).map(([name, { value, short }]) => [
       name,
       { type: value === undefined ? 'boolean' : 'string', multiple: value !== undefined, ...(short && { short }) },

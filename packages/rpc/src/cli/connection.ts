@@ -7,6 +7,7 @@ import type { Peer } from '../api/peer.js'
 import { connect } from '../index.js'
 import { type Arguments, type Flag, UsageError } from './command.js'
 import type { Output } from './output.js'
+import { decodeText } from './text-input.js'
 
 const defaultTimeoutMs = 10_000
 
@@ -84,9 +85,9 @@ function tlsOf(given: Arguments): ConnectionOptions | undefined {
 
 function readText(flag: string, path: string): string {
   try {
-    // Unlike Node's own decoding, this drops a byte order mark.
-    return new TextDecoder().decode(readFileSync(path))
+    return decodeText(readFileSync(path), `The file of --${flag}`)
   } catch (cause) {
+    if (cause instanceof UsageError) throw cause
     throw new UsageError(`Cannot read the file of --${flag}: ${messageOf(cause)}.`)
   }
 }

@@ -4,6 +4,8 @@ import { formatPath, formatType, type StructType, type Type } from '../encoding/
 
 type Path = readonly PropertyKey[]
 
+const maxNamedKeys = 50
+
 /** `what` names the payload in an error. */
 export function fromJson(type: Type, json: unknown, what: string, path: Path = []): unknown {
   const child = (inner: Type, member: unknown, step: PropertyKey) => fromJson(inner, member, what, [...path, step])
@@ -21,9 +23,8 @@ export function fromJson(type: Type, json: unknown, what: string, path: Path = [
       return Object.fromEntries(type.members.map(({ name, type }) => [name, child(type, given.get(name), name)]))
     }
     case 'union': {
-      if (!isRecord(json) || Object.keys(json).some((key) => key !== 'case' && key !== 'value')) {
-        throw misfit(place(), 'an object with exactly a case and a value')
-      }
+      if (!isRecord(json)) throw misfit(place(), 'an object with a case and a value')
+      checkKeys(json, ['case', 'value'], ['case'], place)
       const chosen = type.members.find(({ name }) => name === json.case)
       return chosen === undefined ? json : { case: chosen.name, value: child(chosen.type, json.value, 'value') }
     }
@@ -48,11 +49,29 @@ export function bytesFromJson(json: unknown, what: string): Uint8Array {
 }
 
 function fieldsOf(type: StructType, json: unknown, place: () => string): Map<string, unknown> {
-  const given = new Map(isRecord(json) ? Object.entries(json) : [])
-  const known = type.members.filter(({ name }) => given.has(name))
-  const isComplete = type.members.every(({ name, type }) => given.has(name) || type.kind === 'optional')
-  if (isRecord(json) && isComplete && known.length === given.size) return given
-  throw misfit(place(), `an object with exactly the fields ${formatType(type)}`)
+  if (!isRecord(json)) throw misfit(place(), `an object with the fields ${formatType(type)}`)
+  const known = type.members.map(({ name }) => name)
+  const required = type.members.filter(({ type }) => type.kind !== 'optional').map(({ name }) => name)
+  checkKeys(json, known, required, place)
+  return new Map(Object.entries(json))
+}
+
+function checkKeys(json: object, known: string[], required: string[], place: () => string): void {
+  const knownKeys = new Set(known)
+  const unknown = Object.keys(json).filter((key) => !knownKeys.has(key))
+  const missing = required.filter((key) => !Object.hasOwn(json, key))
+  const faults = []
+  if (unknown.length > 0) faults.push(`has the unknown ${nameKeys(unknown)}`)
+  if (missing.length > 0) faults.push(`lacks the ${nameKeys(missing)}`)
+  if (faults.length === 0) return
+  const choices = unknown.length > 0 && known.length > 0 ? ` It takes the ${nameKeys(known)}.` : ''
+  throw new RpcError('INVALID_ARGUMENT', `${place()} ${faults.join(', and ')}.${choices}`)
+}
+
+function nameKeys(keys: string[]): string {
+  const shown = keys.slice(0, maxNamedKeys).map((key) => JSON.stringify(key))
+  const rest = keys.length > shown.length ? ` and ${keys.length - shown.length} more` : ''
+  return `${keys.length === 1 ? 'key' : 'keys'} ${shown.join(', ')}${rest}`
 }
 
 function scalarFromJson(type: string, json: unknown, place: () => string): unknown {

@@ -2,12 +2,12 @@ import { messageOf, RpcError } from '@rdma-rpc/core'
 import { UsageError } from './command.js'
 
 /** As `JSON.parse`, but it refuses a number that would silently become another, and takes a byte order mark. */
-export function parseJson(source: string): unknown {
+export function parseJson(source: string, what = 'The input'): unknown {
   let json: unknown
   try {
     json = JSON.parse(source.replace(/^\uFEFF/, ''))
   } catch (cause) {
-    throw new UsageError(`The input is not JSON: ${messageOf(cause)}. A string needs quotes of its own, as in '"hi"'.`)
+    throw new UsageError(`${what} is not JSON: ${messageOf(cause)}. A string needs quotes of its own, as in '"hi"'.`)
   }
   for (const literal of numberLiterals(source)) checkNumber(literal)
   return json
