@@ -1,9 +1,10 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
 import { delimiter, join } from 'node:path'
-import { cached, exclusively } from './cache.js'
+import { exclusively } from './cache.js'
 import { installToolchain, SKIPS_SET_UP } from './checkout.js'
 import { installPackages, isDebian } from './debian.js'
 import { hasProgram, ROOT, runQuietly, say, ToolError } from './programs.js'
+import { fetchFromConda } from './registries.js'
 
 export const PACKAGE = join(ROOT, 'packages/python')
 const SOURCES = join(PACKAGE, 'src')
@@ -62,13 +63,7 @@ export function findPythonProblem(purposes) {
 /** The one on the PATH, or else conda-forge's: Debian 12 has none. */
 export function prepareRuff() {
   if (hasProgram('ruff')) return 'ruff'
-  const folder = cached(`ruff-${RUFF_VERSION}`, (partial) => {
-    if (!hasProgram('micromamba')) throw new ToolError('ruff is missing. Install it, or micromamba to fetch it.')
-    say('Downloading ruff from conda-forge into the cache')
-    const source = ['--override-channels', '--channel', 'conda-forge', '--no-deps', `ruff=${RUFF_VERSION}`]
-    runQuietly(['micromamba', 'create', '--yes', '--prefix', join(partial, 'environment'), ...source])
-  })
-  return join(folder, 'environment/bin/ruff')
+  return join(fetchFromConda(`ruff-${RUFF_VERSION}`, ['--no-deps', `ruff=${RUFF_VERSION}`], 'Install it'), 'ruff')
 }
 
 /**

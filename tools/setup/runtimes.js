@@ -1,6 +1,5 @@
 import { join } from 'node:path'
-import { cached } from './cache.js'
-import { hasProgram, runQuietly, say, ToolError } from './programs.js'
+import { fetchFromConda } from './registries.js'
 
 /**
  * Returns the path of a Node.js program of that major version: this one, the one that RDMA_RPC_NODE_<major> names,
@@ -10,7 +9,7 @@ import { hasProgram, runQuietly, say, ToolError } from './programs.js'
 export function prepareNode(major) {
   const variable = `RDMA_RPC_NODE_${major}`
   if (!process.env[variable] && process.version.startsWith(`v${major}.`)) return process.execPath
-  return prepare(`node-${major}`, variable, `nodejs=${major}`, 'node')
+  return prepare(`node-${major}`, variable, [`nodejs=${major}`], 'node')
 }
 
 /**
@@ -18,24 +17,21 @@ export function prepareNode(major) {
  * @param {'bun' | 'deno'} name
  */
 export function prepareRuntime(name) {
-  return prepare(name, `RDMA_RPC_${name.toUpperCase()}`, name, name)
+  return prepare(name, `RDMA_RPC_${name.toUpperCase()}`, [name], name)
+}
+
+/** Returns the Python that RDMA_RPC_TORCH_PYTHON names, or conda-forge's, with torch, ml_dtypes and onnx. */
+export function prepareTorch() {
+  const packages = ['python=3.12', 'pytorch-cpu', 'ml_dtypes', 'onnx', 'numpy', 'msgpack-python']
+  return prepare('torch', 'RDMA_RPC_TORCH_PYTHON', packages, 'python')
 }
 
 /**
  * @param {string} name
  * @param {string} variable
- * @param {string} condaPackage
+ * @param {string[]} packages
  * @param {string} program
  */
-function prepare(name, variable, condaPackage, program) {
-  if (process.env[variable]) return process.env[variable]
-  const folder = cached(name, (partial) => {
-    if (!hasProgram('micromamba')) {
-      throw new ToolError(`${name} is missing. Set ${variable} to its path, or install micromamba to fetch it.`)
-    }
-    say(`Downloading ${name} from conda-forge into the cache`)
-    const source = ['--override-channels', '--channel', 'conda-forge', condaPackage]
-    runQuietly(['micromamba', 'create', '--yes', '--prefix', join(partial, 'environment'), ...source])
-  })
-  return join(folder, 'environment/bin', program)
+function prepare(name, variable, packages, program) {
+  return process.env[variable] || join(fetchFromConda(name, packages, `Set ${variable} to its path`), program)
 }
