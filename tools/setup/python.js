@@ -14,7 +14,7 @@ const RUFF_VERSION = '0.16'
 /** Debian's name for each module, without its `python3-`. */
 const NEEDS = {
   running: { numpy: 'numpy', msgpack: 'msgpack', setuptools: 'setuptools' },
-  tests: { pytest: 'pytest', pytest_asyncio: 'pytest-asyncio' },
+  tests: { pytest: 'pytest', pytest_asyncio: 'pytest-asyncio', google: 'protobuf' },
   benchmarks: { grpc: 'grpcio' },
   packaging: { pip: 'pip', venv: 'venv', wheel: 'wheel' },
   checks: { mypy: 'mypy' },

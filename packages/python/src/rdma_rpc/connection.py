@@ -6,7 +6,7 @@ import ssl
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, Mapping
 from contextlib import suppress
 from math import inf
-from typing import Self
+from typing import Any, Self
 
 from .calls.caller import Caller, Options
 from .calls.failures import failed, timed_out
@@ -14,6 +14,8 @@ from .calls.methods import SHAPES, Contract, Declared, check_name, declare
 from .calls.outgoing_call import OutgoingCall
 from .calls.registry import Registry
 from .catalogue import Catalogue
+from .client import create_client
+from .contracts import ClientT, Service
 from .dialler import Dialler
 from .encoding.payloads import NOTHING, Payload
 from .errors import Data, RpcError, log, unavailable
@@ -67,6 +69,11 @@ class Connection:
         """Of the latest connection: `shm`, `rdma` or `tcp`."""
         return self._catalogue.session.peer.transport
 
+    def client(self, service: Service[Any, ClientT]) -> ClientT:
+        """An object with a function for each method of the service. Each takes the options of `call`."""
+        client: ClientT = create_client(self, service)
+        return client
+
     def declare(
         self, name: str, *, input: Declared = None, output: Declared = None, errors: Mapping[str, Payload] | None = None
     ) -> None:
@@ -82,11 +89,12 @@ class Connection:
         metadata: Metadata | None = None,
         on_metadata: Callable[[Metadata], None] | None = None,
         wait_for_ready: bool = False,
+        contract: Contract | None = None,
     ) -> Data:
         """Returns the method's result. An input that is an iterator or an async iterable is sent as a stream."""
         options = Options(self._deadline_in(timeout), metadata, on_metadata)
         try:
-            caller, contract = await self._prepare(name, options, wait_for_ready)
+            caller, contract = await self._prepare(name, contract, options, wait_for_ready)
             binding = caller.bind(name, SHAPES[_is_streamed(contract, input), False], contract)
             return await OutgoingCall(caller, binding, input, options).result()
         except RpcError as error:
@@ -101,11 +109,12 @@ class Connection:
         metadata: Metadata | None = None,
         on_metadata: Callable[[Metadata], None] | None = None,
         wait_for_ready: bool = False,
+        contract: Contract | None = None,
     ) -> AsyncGenerator[Data, None]:
         """Yields the method's items. The call starts when it is first read, and closing it cancels the call."""
         options = Options(self._deadline_in(timeout), metadata, on_metadata)
         try:
-            caller, contract = await self._prepare(name, options, wait_for_ready)
+            caller, contract = await self._prepare(name, contract, options, wait_for_ready)
             binding = caller.bind(name, SHAPES[_is_streamed(contract, input), True], contract)
             call = OutgoingCall(caller, binding, input, options)
             assert call.items is not None
@@ -126,11 +135,12 @@ class Connection:
         timeout: float | None = None,
         metadata: Metadata | None = None,
         wait_for_ready: bool = False,
+        contract: Contract | None = None,
     ) -> None:
         """Returns once the one-way message is on its way, and waits while the handlers are behind."""
         options = Options(self._deadline_in(timeout), metadata)
         try:
-            caller, contract = await self._prepare(name, options, wait_for_ready)
+            caller, contract = await self._prepare(name, contract, options, wait_for_ready)
             async with asyncio.timeout_at(None if timeout is None else options.deadline):
                 await caller.send_oneway(caller.bind(name, "oneway", contract), input, options)
         except TimeoutError:
@@ -159,10 +169,12 @@ class Connection:
     def _deadline_in(self, timeout: float | None) -> float:
         return inf if timeout is None else self._loop.time() + check_seconds("timeout", timeout)
 
-    async def _prepare(self, name: str, options: Options, waits: bool) -> tuple[Caller, Contract]:
+    async def _prepare(
+        self, name: str, given: Contract | None, options: Options, waits: bool
+    ) -> tuple[Caller, Contract]:
         """Waits for nothing, unless the method is new to this connection or there is none."""
         catalogue = self._catalogue
-        contract = self._declared.get(name) or catalogue.contracts.get(name)
+        contract = given or self._declared.get(name) or catalogue.contracts.get(name)
         if contract is not None and not catalogue.session.stops_taking_calls.is_set():
             return catalogue.session.caller, contract
         check_name(name)
@@ -170,7 +182,7 @@ class Connection:
             async with asyncio.timeout_at(None if options.deadline == inf else options.deadline):
                 while True:
                     catalogue = await self._connected(waits)
-                    contract = self._declared.get(name) or await catalogue.look_up(name, options)
+                    contract = given or self._declared.get(name) or await catalogue.look_up(name, options)
                     if not catalogue.session.stops_taking_calls.is_set():
                         return catalogue.session.caller, contract
         raise timed_out(name)

@@ -4,15 +4,17 @@ import asyncio
 import secrets
 import ssl
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from math import inf
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from .calls.call import Handler
 from .calls.callee import MAX_ABANDONED_HANDLERS
 from .calls.incoming_call import IncomingCall
 from .calls.methods import Declared, declare
 from .calls.registry import Registry
+from .contracts import HandlersT, Service, handlers_of
 from .encoding.payloads import Payload
 from .errors import RpcError, invalid, log, unavailable
 from .handshake import Authenticate, Handshake, admit
@@ -65,6 +67,16 @@ class Server:
         self._is_closed = False
         if reflection:
             self._settings.registry.add_reflection()
+
+    def add(self, service: Service[HandlersT, Any], handlers: HandlersT) -> Self:
+        """Serves each method of the service with the method of `handlers` that has its name, or adds none."""
+        registry = self._settings.registry
+        with ExitStack() as undo:
+            for method, handler in handlers_of(service, handlers):
+                registry.add(method.name, handler, method.contract, method.is_oneway, method.is_idempotent)
+                undo.callback(registry.methods.pop, method.name)
+            undo.pop_all()
+        return self
 
     def method(
         self,

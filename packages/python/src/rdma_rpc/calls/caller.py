@@ -7,6 +7,7 @@ from math import ceil, inf
 from typing import NamedTuple, Protocol
 
 from ..encoding.binary import Body, WithSpans, with_spans_of
+from ..encoding.codecs import Codec
 from ..encoding.payloads import VALUE, Payload
 from ..encoding.schemas import Adapted, Schema
 from ..errors import RpcError, exhausted, log, protocol_error
@@ -48,6 +49,11 @@ class OpenCall(Protocol):
     def end(self, answer: Body | RpcError) -> None: ...
 
 
+def _identity(payload: Payload) -> object:
+    """Two codecs with one id may still take and give different values."""
+    return payload if type(payload) is Codec else payload.id
+
+
 class Caller:
     """The calling half of a connection. Only the end that dialled calls, so its ids are even."""
 
@@ -55,7 +61,7 @@ class Caller:
         self.host = host
         self.calls: dict[int, OpenCall] = {}
         self.waiting_oneways = 0
-        self._bindings: dict[tuple[str, str, str, str], Binding] = {}
+        self._bindings: dict[tuple[object, ...], Binding] = {}
         self._by_id: list[Binding] = []
         self._last_id = 0
         self._oneways = SendWindow(host, 0, host.terms.peer_window_bytes)
@@ -64,7 +70,7 @@ class Caller:
     def bind(self, name: str, shape: str, contract: Contract) -> Binding:
         input = contract.input or VALUE
         output = VALUE if shape == "oneway" else contract.output or VALUE
-        signature = (name, shape, input.id, output.id)
+        signature = (name, shape, _identity(input), _identity(output))
         binding = self._bindings.get(signature)
         if binding is None:
             if len(self._by_id) == _MAX_METHODS:

@@ -14,7 +14,7 @@ from ..encoding.schemas import Adapted, Schema
 from ..errors import Data, RpcError, invalid, shorten
 
 REFLECTION = "rdma-rpc.reflection/list"
-_NAME = re.compile("[^/]{1,256}/[^/]{1,256}")
+_NAME = re.compile(".{1,256}/[^/]{1,256}", re.DOTALL)
 
 Declared: TypeAlias = Payload | Streamed | None
 
@@ -37,6 +37,7 @@ class Contract:
     output: Payload | None = None
     streams_input: bool | None = None
     errors: Mapping[str, Payload] = field(default_factory=dict)
+    streams_output: bool = False
 
 
 def check_name(name: object) -> None:
@@ -49,8 +50,9 @@ def declare(name: str, input: Declared, output: Declared, errors: Mapping[str, P
     items = [payload.item if isinstance(payload, Streamed) else payload for payload in (input, output)]
     for payload in [*filter(None, items), *(errors or {}).values()]:
         if not isinstance(payload, Payload):
-            raise invalid(f"A payload of {name} is {payload!r}. Use value(), bytes_() or struct().")
-    return Contract(items[0], items[1], None if input is None else isinstance(input, Streamed), dict(errors or {}))
+            raise invalid(f"A payload of {name} is {payload!r}. Use value(), bytes_(), struct() or codec().")
+    streams_input = None if input is None else isinstance(input, Streamed)
+    return Contract(items[0], items[1], streams_input, dict(errors or {}), isinstance(output, Streamed))
 
 
 def describe(name: str, shape: str, contract: Contract, is_idempotent: bool) -> dict[str, object]:
@@ -72,7 +74,9 @@ def agree(encoding: str, description: object, declared: Payload | None, what: st
         return BY_ID[encoding]
     if description is None or not isinstance(declared, Schema | None):
         here = "not declared" if declared is None else declared.id
-        raise RpcError("FAILED_PRECONDITION", f"{what} is {here} in Python, but {shorten(encoding)} for its peer.")
+        remedy = " Declare it with codec(), or use protobuf_service()." if encoding.startswith("codec:") else ""
+        problem = f"{what} is {here} in Python, but {shorten(encoding)} for its peer."
+        raise RpcError("FAILED_PRECONDITION", problem + remedy)
     try:
         theirs = Schema(description)
         return Adapted(theirs, declared) if isinstance(declared, Schema) else theirs

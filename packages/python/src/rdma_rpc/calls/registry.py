@@ -65,6 +65,8 @@ class Registry:
             handler, yields = self._threads.generator(handler), True
         elif not yields and not any(map(iscoroutinefunction, functions)):
             handler = self._threads.function(handler)
+        if contract.streams_output and not yields:
+            handler, yields = self._threads.items_of(handler), True
         if is_oneway and (yields or contract.streams_input or contract.output):
             raise invalid(f"{name} is one-way, so it has neither a stream nor an output.")
         self.methods[name] = _Method(handler, yields, contract, is_oneway, is_idempotent)
@@ -92,7 +94,7 @@ class Registry:
         services: dict[str, list[object]] = {}
         for name, method in self.methods.items():
             if name != REFLECTION:
-                service, own_name = name.split("/")
+                service, own_name = name.rsplit("/", 1)
                 described = describe(own_name, method.shape, method.contract, method.is_idempotent)
                 services.setdefault(service, []).append(described)
         return [{"name": name, "methods": methods} for name, methods in services.items()]

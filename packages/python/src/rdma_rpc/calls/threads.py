@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -44,6 +44,26 @@ class Threads:
                     yield item
             finally:
                 await self._run(items.close)
+
+        return run
+
+    def items_of(self, handler: Handler) -> Callable[[Data, Call], AsyncGenerator[object, None]]:
+        """Streams the iterable that a coroutine function returns. A plain iterable is read in a thread."""
+
+        def each(items: Data, _: Call) -> Iterator[object]:
+            yield from items
+
+        async def run(input: Data, call: Call) -> AsyncGenerator[object, None]:
+            source = await handler(input, call)
+            if isinstance(source, str | bytes | dict):
+                raise TypeError(f"The output is a stream, but the handler returned one {type(source).__name__}.")
+            items = aiter(source) if isinstance(source, AsyncIterable) else self.generator(each)(source, call)
+            try:
+                async for item in items:
+                    yield item
+            finally:
+                if hasattr(items, "aclose"):
+                    await items.aclose()
 
         return run
 

@@ -1,0 +1,72 @@
+"""The types in which generated modules describe their handlers and clients."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Iterable
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
+
+from .memory.move import Moved
+from .wire.fields import Metadata
+
+__all__ = ["AnyInputStub", "IncomingItems", "Items", "Moved", "Reply", "Result", "Stream", "Stub", "TorchTensor"]
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+T_contra = TypeVar("T_contra", contravariant=True)
+
+# What a handler returns, whether it is a `def` or an `async def`.
+Result: TypeAlias = T | Awaitable[T]
+# The items that a caller or a handler sends.
+Items: TypeAlias = Iterable[T] | AsyncIterable[T]
+# What a client's method returns.
+Reply: TypeAlias = Coroutine[Any, Any, T]
+Stream: TypeAlias = AsyncGenerator[T, None]
+
+
+class IncomingItems(Protocol[T_co]):
+    """A handler's streamed input. Annotate it as an AsyncIterator in an `async def`, and as an Iterator in a `def`."""
+
+    def __iter__(self) -> Self: ...
+
+    def __next__(self) -> T_co: ...
+
+    def __aiter__(self) -> Self: ...
+
+    def __anext__(self) -> Awaitable[T_co]: ...
+
+
+class TorchTensor(Protocol):
+    """`detach` keeps numpy's arrays out, so that the checker still sees an array of the wrong type."""
+
+    @property
+    def __dlpack__(self) -> Callable[..., Any]: ...
+
+    def detach(self) -> Any: ...
+
+
+class Stub(Protocol[T_contra, T_co]):
+    """A client's method, by its input and by what it returns."""
+
+    def __call__(
+        self,
+        input: T_contra,
+        *,
+        timeout: float | None = None,
+        metadata: Metadata | None = None,
+        on_metadata: Callable[[Metadata], None] | None = None,
+        wait_for_ready: bool = False,
+    ) -> T_co: ...
+
+
+class AnyInputStub(Protocol[T_co]):
+    """A client's method whose input is a `value()`, which may be left out."""
+
+    def __call__(
+        self,
+        input: object = ...,
+        *,
+        timeout: float | None = None,
+        metadata: Metadata | None = None,
+        on_metadata: Callable[[Metadata], None] | None = None,
+        wait_for_ready: bool = False,
+    ) -> T_co: ...
