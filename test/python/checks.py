@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import ssl
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from datetime import UTC, datetime
 from types import SimpleNamespace
 from uuid import uuid4
@@ -226,6 +226,29 @@ async def killed_server(connection, pid):
         await sleeping
     with fails("UNAVAILABLE", "There is no connection"):
         await connection.call("subject/echo", 1)
+
+
+async def forked_child(connection):
+    """The child writes to an array, uses and closes the connection, and destroys the link."""
+    array = Pool(64).empty(1, np.uint8)
+    array[0] = 1
+    link = connection._catalogue.session.link
+    verdict, report = os.pipe()
+    if os.fork() == 0:
+        try:
+            array[0] += 1
+            with fails("FAILED_PRECONDITION", "forked"):
+                asyncio.run(connection.call("subject/echo", 1))
+            asyncio.run(connection.close())
+            with suppress(OSError):
+                link.close(lingers=False)
+            os.write(report, array.tobytes())
+        finally:
+            os._exit(0)
+    os.close(report)
+    with open(verdict, "rb") as written:
+        assert (written.read(), array[0]) == (b"\2", 1)
+    assert await connection.call("subject/echo", 7, timeout=60) == 7
 
 
 async def sleep(connection, tag, ms):

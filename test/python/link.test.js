@@ -58,6 +58,12 @@ describe('with a Python client', () => {
     expect(server.logs).toEqual([])
   })
 
+  test('a forked child changes neither the memory nor the connection of its parent', async () => {
+    const [server, { check }] = await Promise.all([nodeServer(), pythonClient()])
+    expect(await check('forked_child', server.address)).toBeNull()
+    expect(server.logs).toEqual([])
+  })
+
   test('a killed client has its calls cancelled', async () => {
     const [server, { python, check }] = await Promise.all([nodeServer(), pythonClient()])
     const failed = failureOf(check('sleep', server.address, { tag: 'a', ms: FOREVER_MS }))

@@ -5,6 +5,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <pthread.h>
 
 #include <cerrno>
 #include <cstdint>
@@ -53,6 +54,9 @@ PyObject* Guarded(Work work) {
   }
 }
 
+// Counts the forks that led to this process. A child must neither use nor destroy the objects that it inherits.
+inline int generation = 0;
+
 template <typename T>
 class Binding {
  public:
@@ -61,6 +65,7 @@ class Binding {
     const PyCFunction call = [](PyObject* self, PyObject* arguments) {
       return Guarded([&] {
         if (Native(self) == nullptr) Throw(PyExc_ValueError, "It is closed.");
+        if (IsInherited(self)) return Py_NewRef(Py_None);
         return (Native(self)->*method)(arguments);
       });
     };
@@ -70,7 +75,7 @@ class Binding {
   // Destroys the C++ object without waiting for the collector.
   static PyMethodDef Close() {
     const PyCFunction call = [](PyObject* self, PyObject*) {
-      delete std::exchange(Native(self), nullptr);
+      if (!IsInherited(self)) delete std::exchange(Native(self), nullptr);
       return Py_NewRef(Py_None);
     };
     return {"close", call, METH_NOARGS, nullptr};
@@ -85,12 +90,14 @@ class Binding {
       throw Raised();
     }
     Native(self) = native;
+    reinterpret_cast<Object*>(self)->generation = generation;
     return self;
   }
 
   static PyObject* CreateModule(const char* module_name, const char* type_name, PyMethodDef* methods,
                                 PyMethodDef* functions = nullptr) {
     static PyModuleDef definition{PyModuleDef_HEAD_INIT, module_name, {}, -1, functions, {}, {}, {}, {}};
+    pthread_atfork(nullptr, nullptr, [] { ++generation; });
     PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(New)},
                            {Py_tp_dealloc, reinterpret_cast<void*>(Deallocate)},
                            {Py_tp_methods, methods},
@@ -99,6 +106,10 @@ class Binding {
     type_ = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
     PyObject* module = type_ == nullptr ? nullptr : PyModule_Create(&definition);
     if (module != nullptr && PyModule_AddType(module, type_) < 0) Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    // Each object is used by one event loop only.
+    if (module != nullptr) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
     return module;
   }
 
@@ -106,7 +117,10 @@ class Binding {
   struct Object {
     PyObject base;
     T* native;
+    int generation;
   };
+
+  static bool IsInherited(PyObject* self) { return reinterpret_cast<Object*>(self)->generation != generation; }
 
   static T*& Native(PyObject* self) { return reinterpret_cast<Object*>(self)->native; }
 
@@ -115,7 +129,7 @@ class Binding {
   }
 
   static void Deallocate(PyObject* self) {
-    delete Native(self);
+    if (!IsInherited(self)) delete Native(self);
     PyObject_Free(self);
     Py_DECREF(reinterpret_cast<PyObject*>(type_));
   }

@@ -212,6 +212,8 @@ class CmId {
 }  // namespace
 
 PyMODINIT_FUNC PyInit__rdma() {
+  // Before Linux 5.12 a fork would part pinned pages from the card. On later kernels this does nothing.
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
   using Type = Binding<CmId>;
   static PyMethodDef methods[] = {
       Type::Method<&CmId::EventFd>("event_fd"),

@@ -41,6 +41,19 @@ PyObject* SealedSize(PyObject*, PyObject* arguments) {
   });
 }
 
+PyObject* MakePrivate(PyObject*, PyObject* arguments) {
+  return Guarded([&] {
+    unsigned long long address, size;
+    int fd;
+    Parse(arguments, "KKi", &address, &size, &fd);
+    const int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
+    if (mmap(reinterpret_cast<void*>(address), size, PROT_READ | PROT_WRITE, flags, fd, 0) == MAP_FAILED) {
+      ThrowErrno("mmap");
+    }
+    Py_RETURN_NONE;
+  });
+}
+
 // One end of a pair of rings.
 class Rings {
  public:
@@ -154,6 +167,7 @@ PyMODINIT_FUNC PyInit__shm() {
   };
   static PyMethodDef functions[] = {
       {"create_memfd", CreateMemfd, METH_VARARGS, nullptr},
+      {"make_private", MakePrivate, METH_VARARGS, nullptr},
       {"sealed_size", SealedSize, METH_VARARGS, nullptr},
       {},
   };

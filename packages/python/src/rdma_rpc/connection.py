@@ -19,6 +19,7 @@ from .contracts import ClientT, Service
 from .dialler import Dialler
 from .encoding.payloads import NOTHING, Payload
 from .errors import Data, RpcError, log, unavailable
+from .forks import current_process, inherited
 from .handshake import Credentials
 from .links.address import parse_address
 from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, check_seconds
@@ -54,6 +55,7 @@ class Connection:
     def __init__(self, dialler: Dialler, session: Session, reconnects: bool) -> None:
         self._dialler = dialler
         self._loop = session.loop
+        self._process = current_process()
         self._catalogue = Catalogue(session)
         # A server that is closing still answers its open calls while the next session is dialled.
         self._sessions = {session}
@@ -151,6 +153,8 @@ class Connection:
     async def close(self, grace: float = 5) -> None:
         """Gives open calls `grace` seconds to finish."""
         check_seconds("grace", grace)
+        if self._process.is_parent:
+            return
         self._is_closed = True
         self._changed.set()
         self._keeper.cancel()
@@ -173,6 +177,8 @@ class Connection:
         self, name: str, given: Contract | None, options: Options, waits: bool
     ) -> tuple[Caller, Contract]:
         """Waits for nothing, unless the method is new to this connection or there is none."""
+        if self._process.is_parent:
+            raise inherited("The connection", "Connect again in the child.")
         catalogue = self._catalogue
         contract = given or self._declared.get(name) or catalogue.contracts.get(name)
         if contract is not None and not catalogue.session.stops_taking_calls.is_set():

@@ -17,6 +17,7 @@ from .calls.registry import Registry
 from .contracts import HandlersT, Service, handlers_of
 from .encoding.payloads import Payload
 from .errors import RpcError, invalid, log, unavailable
+from .forks import Process, current_process, inherited
 from .handshake import Authenticate, Handshake, admit
 from .links import schemes
 from .links.address import Address, parse_address
@@ -65,6 +66,8 @@ class Server:
         self._orphans: set[IncomingCall] = set()
         self._next_warning = -inf
         self._is_closed = False
+        # The process that listens. A server can be built before a fork, and listen in each child.
+        self._process = Process()
         if reflection:
             self._settings.registry.add_reflection()
 
@@ -100,6 +103,9 @@ class Server:
     async def listen(self, address: str) -> str:
         """Returns the bound address, with the port that was picked for port 0."""
         wanted = parse_address(address)
+        if self._process.is_parent:
+            raise inherited("The server", "Fork before it listens, or create another in the child.")
+        self._process = current_process()
         listeners: list[Listener] = []
         offer: dict[str, object] = {}
 
@@ -128,6 +134,8 @@ class Server:
 
     async def close(self, grace: float = 5) -> None:
         """Stops listening, and gives running calls `grace` seconds to finish."""
+        if self._process.is_parent:
+            return
         deadline = asyncio.get_running_loop().time() + check_seconds("grace", grace)
         self._is_closed = True
         while self._listeners:

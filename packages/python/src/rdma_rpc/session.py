@@ -10,7 +10,7 @@ from .calls.registry import Registry
 from .encoding.binary import Body
 from .errors import RpcError, exhausted, invalid, log, protocol_error, unavailable
 from .links.link import Link
-from .memory.pool import Intake
+from .memory.intake import Intake
 from .memory.spans import IncomingSpans, OutgoingSpans
 from .options import Keepalive, Limits
 from .wire import frames

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 
 from ..errors import log
+from ..forks import keep_from_children
 from .address import Address
 
 BACKLOG = 1024
@@ -39,6 +40,7 @@ class SocketListener:
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None
         listening.setblocking(False)
+        keep_from_children(listening)
         self._watch()
 
     def close(self) -> None:
@@ -62,4 +64,5 @@ class SocketListener:
             self._pause = self._loop.call_later(_PAUSE_SECONDS, self._watch)
             return
         accepted.setblocking(False)
+        keep_from_children(accepted)
         self._on_socket(accepted)

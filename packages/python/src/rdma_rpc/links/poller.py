@@ -8,6 +8,7 @@ from abc import abstractmethod
 from contextvars import Context
 from weakref import WeakValueDictionary
 
+from ..forks import current_process
 from .address import Address
 from .link import Link
 
@@ -44,6 +45,7 @@ class Poller:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.inbox = memoryview(bytearray(_INBOX_BYTES))
         self._loop = loop
+        self._process = current_process()
         self._idle_turns: dict[PolledLink, int] = {}
         self._is_scheduled = False
         # Spins in a row that found nothing, and then the waits of the rest that follows them.
@@ -63,6 +65,8 @@ class Poller:
         self._idle_turns.pop(link, None)
 
     def _turn(self) -> None:
+        if self._process.is_parent:
+            return
         active = self._idle_turns
         try:
             for link in tuple(active):

@@ -9,6 +9,7 @@ import struct
 from ipaddress import ip_address
 
 from ..errors import RpcError, exhausted, invalid, log, unavailable
+from ..forks import keep_from_children
 from ._rdma import CmId
 from .address import Address
 from .descriptors import BACKLOG, readable, resolve
@@ -132,6 +133,10 @@ class _Listener:
         self._on_arrival = on_arrival
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._fd, self._on_event)
+        keep_from_children(self)
+
+    def fileno(self) -> int:
+        return -1 if self._fd is None else self._fd
 
     def close(self) -> None:
         if self._fd is not None:

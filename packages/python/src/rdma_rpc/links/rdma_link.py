@@ -8,6 +8,7 @@ import os
 import struct
 
 from ..errors import RpcError, exhausted, protocol_error, unavailable
+from ..forks import keep_from_children
 from ..memory.blocks import Span
 from ._rdma import CmId
 from .address import Address
@@ -55,6 +56,10 @@ class RdmaLink(PolledLink):
         self._read_is_over = asyncio.Event()
         self._read_is_over.set()
         self._linger: asyncio.TimerHandle | None = None
+        keep_from_children(self)
+
+    def fileno(self) -> int:
+        return -1 if self.released.is_set() else self._fds[1]
 
     def start(self, receiver: Receiver) -> None:
         self._receiver = receiver

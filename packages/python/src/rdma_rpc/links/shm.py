@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from ..errors import RpcError, exhausted, protocol_error
+from ..forks import keep_from_children
 from ..memory.blocks import Block, Span
 from ._shm import Rings, create_memfd
 from .address import Address
@@ -120,6 +121,7 @@ def _check_user(control: socket.socket, address: Address) -> None:
 
 async def dial(address: Address) -> Link:
     control = _new_socket()
+    keep_from_children(control)
     try:
         while (failure := control.connect_ex(_path_of(address))) == errno.EAGAIN:
             # The backlog is full, and a Unix socket has no way to wait for room.

@@ -9,6 +9,7 @@ import struct
 from typing import cast
 
 from ..errors import RpcError, exhausted, protocol_error, unavailable
+from ..forks import keep_from_children
 from ..memory.blocks import Span
 from .address import Address
 from .descriptors import BACKLOG, SocketListener, readable, resolve
@@ -99,6 +100,11 @@ class TcpLink(Link, asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        keep_from_children(self)
+
+    def fileno(self) -> int:
+        own = None if self.released.is_set() else self._transport.get_extra_info("socket")
+        return -1 if own is None else int(own.fileno())
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._linger is not None:

@@ -6,11 +6,14 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..encoding.binary import Array
+from ..errors import exhausted
+from ..forks import current_process
 
 ALIGNMENT = 64
 
@@ -21,10 +24,26 @@ class Memory:
     _fd = -1
 
     def __init__(self, size: int, fd: int = -1) -> None:
-        """Takes `fd` over."""
+        """Takes `fd` over. Without one the memory is private."""
         self._fd = fd
-        self.bytes: NDArray[np.uint8] = np.frombuffer(mmap.mmap(fd, size), np.uint8)
+        self.size = size
+        self.process = current_process()
+        access = mmap.ACCESS_COPY if fd < 0 else mmap.ACCESS_WRITE
+        self.bytes: NDArray[np.uint8] = np.frombuffer(mmap.mmap(fd, size, access=access), np.uint8)
         self.address: int = self.bytes.__array_interface__["data"][0]
+        if fd >= 0:
+            _shared.add(self)
+
+    @classmethod
+    def create(cls, size: int) -> Memory:
+        try:
+            try:
+                from ..links._shm import create_memfd
+            except ImportError:
+                return cls(size)
+            return cls(size, create_memfd(size))
+        except OSError as error:
+            raise exhausted(f"Cannot create a pool of {size:,} bytes: {error}.") from error
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         if self._fd >= 0:
@@ -32,6 +51,21 @@ class Memory:
 
     def fileno(self) -> int:
         return self._fd
+
+
+_shared: WeakSet[Memory] = WeakSet()
+
+
+def _copy_on_write() -> None:
+    for memory in _shared:
+        from ..links._shm import make_private
+
+        make_private(memory.address, memory.size, memory.fileno())
+    _shared.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_copy_on_write)
 
 
 class Block:

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..encoding.binary import Array, Attachment
 from ..errors import RpcError, invalid
+from ..forks import inherited
 from .blocks import Block, Span
 
 
@@ -33,6 +34,8 @@ def move(array: Array) -> Moved:
         raise invalid("move() takes an array from pool.empty(), or a block that has arrived. Send any other as it is.")
     if not array.flags.c_contiguous or array.size == 0:
         raise invalid("move() takes an array whose elements are adjacent, and at least one.")
+    if block.memory.process.is_parent:
+        raise inherited("The array", "Copy it into a new array of the pool.")
     if block.is_moved:
         raise RpcError("FAILED_PRECONDITION", "The block of this array has been moved already.")
     block.is_moved = True

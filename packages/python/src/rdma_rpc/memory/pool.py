@@ -1,128 +1,81 @@
 from __future__ import annotations
 
 import asyncio
-import threading
-from bisect import bisect
-from collections import deque
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeVar
+from collections.abc import Sequence
+from math import prod
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from ..errors import exhausted, invalid
-from ..options import check_integer
-from .blocks import ALIGNMENT, Block, Memory, from_any_thread
+from ..errors import RpcError, exhausted, invalid
+from ..options import check_integer, check_seconds
+from .allocator import Allocator, footprint
+from .blocks import Memory
 
 T = TypeVar("T", bound=np.generic)
 
+Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
-def _footprint(size: int) -> int:
-    return max(ALIGNMENT, size + -size % ALIGNMENT)
-
-
-def _create_memory(size: int) -> Memory:
-    try:
-        from ..links._shm import create_memfd
-    except ImportError:
-        return Memory(size)
-    return Memory(size, create_memfd(size))
+_MAX_BYTES = 2**47
+# Clearing this much new memory takes about a millisecond.
+_CLEARED_IN_A_TURN = 2 * 2**20
 
 
 class Pool:
-    """Memory whose arrays can be moved to a peer. Pages are taken when they are first touched. It is thread-safe."""
+    """Memory that peers and cards can reach. Pages are taken when they are first touched. It is thread-safe."""
 
     def __init__(self, size: int) -> None:
-        self.size = _footprint(check_integer("A pool's size", size, 1, 2**47))
-        try:
-            self._memory = _create_memory(self.size)
-        except OSError as error:
-            raise exhausted(f"Cannot create a pool of {size:,} bytes: {error}.") from error
-        self._lock = threading.Lock()
-        # Starts and ends, in order.
-        self._free = [(0, self.size)]
-        # A block can be released while its own thread holds the lock, so its range waits here.
-        self._released: deque[tuple[int, int]] = deque()
-        self._on_release: Callable[[], None] | None = None
+        self.size = footprint(check_integer("A pool's size", size, 1, _MAX_BYTES))
+        self._own = Allocator(Memory.create(self.size))
 
     @property
     def free_bytes(self) -> int:
-        with self._lock:
-            self._reclaim()
-            return sum(end - start for start, end in self._free)
+        return self._allocator.free_bytes
 
-    def empty(self, count: int, dtype: type[T]) -> NDArray[T]:
-        """As numpy.empty, in one dimension. Its memory returns to the pool with its last view."""
-        kind = np.dtype(dtype)
-        if kind.hasobject or kind.itemsize == 0:
-            raise invalid(f"A pool holds numbers, not {kind}.")
-        size = check_integer("count", int(count) if isinstance(count, np.integer) else count, 1, 2**47) * kind.itemsize
-        blocks = self._take([size])
+    def empty(self, shape: Shape, dtype: type[T] | np.dtype[T]) -> NDArray[T]:
+        """As numpy.empty. The memory returns to the pool with the array's last view."""
+        dimensions, size = _measure(shape, dtype)
+        blocks = self._allocator.take([size])
         if blocks is None:
             state = f"{self.free_bytes:,} of its {self.size:,} bytes are free"
-            raise exhausted(f"The pool has no room for {size:,} bytes: {state}. Drop some arrays, or make it larger.")
-        return blocks[0].view().view(dtype)
+            remedy = "Drop some arrays, wait with alloc(), or make it larger"
+            raise exhausted(f"The pool has no room for {size:,} bytes: {state}. {remedy}.")
+        return blocks[0].view().view(dtype).reshape(dimensions)
 
-    def _take(self, sizes: Sequence[int]) -> list[Block] | None:
-        """All of them or none, so that two messages cannot each hold half of what the other needs."""
-        with self._lock:
-            self._reclaim()
-            free, starts = self._free.copy(), []
-            for length in map(_footprint, sizes):
-                index = next((index for index, (start, end) in enumerate(free) if end - start >= length), None)
-                if index is None:
-                    return None
-                start, end = free[index]
-                free[index : index + 1] = [(start + length, end)] if start + length < end else []
-                starts.append(start)
-            self._free = free
-        return [
-            Block(self._memory, start, size, partial(self._release, start, start + _footprint(size)))
-            for start, size in zip(starts, sizes, strict=True)
-        ]
+    async def alloc(
+        self, shape: Shape, dtype: DTypeLike = np.uint8, *, zero: bool = True, timeout: float | None = None
+    ) -> NDArray[Any]:
+        """As numpy.zeros, once there is room. `zero=False` skips the clearing."""
+        dimensions, size = _measure(shape, dtype)
+        if size > self.size:
+            raise exhausted(f"{size:,} bytes never fit a pool of {self.size:,}. Make it larger.")
+        try:
+            async with asyncio.timeout(None if timeout is None else check_seconds("timeout", timeout)):
+                array = (await self._allocator.wait([size]))[0].view()
+        except TimeoutError:
+            raise RpcError("DEADLINE_EXCEEDED", f"The pool had no room for {size:,} bytes in {timeout} s.") from None
+        for start in range(0, size if zero else 0, _CLEARED_IN_A_TURN):
+            if start > 0:
+                await asyncio.sleep(0)
+            array[start : start + _CLEARED_IN_A_TURN] = 0
+        return array.view(dtype).reshape(dimensions)
 
-    def _release(self, start: int, end: int) -> None:
-        self._released.append((start, end))
-        if (on_release := self._on_release) is not None:
-            on_release()
-
-    def _reclaim(self) -> None:
-        free = self._free
-        while self._released:
-            start, end = self._released.popleft()
-            first = last = bisect(free, (start, end))
-            if first > 0 and free[first - 1][1] == start:
-                first -= 1
-                start = free[first][0]
-            if last < len(free) and free[last][0] == end:
-                end = free[last][1]
-                last += 1
-            free[first:last] = [(start, end)]
+    @property
+    def _allocator(self) -> Allocator:
+        # A forked child starts with an empty pool of its own.
+        if self._own.memory.process.is_parent:
+            self._own = Allocator(Memory.create(self.size))
+        return self._own
 
 
-class Intake:
-    """The pool into which an endpoint copies the spans that it receives. Messages wait for room in their order."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._pool: Pool | None = None
-        self._turn = asyncio.Lock()
-
-    async def take(self, sizes: Sequence[int]) -> list[Block]:
-        if not sizes:
-            return []
-        total = sum(map(_footprint, sizes))
-        if total > self._size:
-            raise exhausted(f"Its spans take {total:,} bytes, over Python's {self._size:,} (max_block_bytes).")
-        pool = self._pool = self._pool or Pool(self._size)
-        async with self._turn:
-            released = asyncio.Event()
-            pool._on_release = partial(from_any_thread(asyncio.get_running_loop()), released.set)
-            try:
-                while (blocks := pool._take(sizes)) is None:
-                    await released.wait()
-                    released.clear()
-                return blocks
-            finally:
-                pool._on_release = None
+def _measure(shape: Shape, dtype: DTypeLike) -> tuple[list[int], int]:
+    """Returns the dimensions, and the size in bytes."""
+    kind = np.dtype(dtype)
+    if kind.hasobject or kind.itemsize == 0:
+        raise invalid(f"A pool holds numbers, not {kind}.")
+    dimensions = [
+        check_integer("A dimension", int(length) if isinstance(length, np.integer) else length, 1, _MAX_BYTES)
+        for length in (shape if isinstance(shape, tuple | list) else [shape])
+    ]
+    return dimensions, prod(dimensions) * kind.itemsize

@@ -16,8 +16,8 @@ from ..wire import frames
 from ..wire.fields import Fields, encode_fields, error_fields
 from ..wire.outbox import Outbox
 from .blocks import ALIGNMENT, Block, Span
+from .intake import Intake, IntakeQuota
 from .move import Moved
-from .pool import Intake
 
 _GRANT = struct.Struct("<QQIB3x")
 _ENTRY = struct.Struct("<III")
@@ -148,6 +148,7 @@ class _Fetch:
     spans: list[_Offered]
     task: asyncio.Task[None] = field(init=False)
     blocks: list[Block] | None = None
+    reserved_bytes: int = 0
     is_waiting: bool = False
     is_abandoned: bool = False
 
@@ -156,7 +157,7 @@ class IncomingSpans:
     def __init__(self, link: Link, outbox: Outbox, intake: Intake, outgoing: OutgoingSpans) -> None:
         self._link = link
         self._outbox = outbox
-        self._intake = intake
+        self._quota = IntakeQuota(intake)
         self._outgoing = outgoing
         # The key and the size, or None once an offer has named it.
         self._grants: dict[int, tuple[Key, int] | None] = {}
@@ -191,7 +192,8 @@ class IncomingSpans:
 
     def on_withdraw(self, call_id: int) -> None:
         """A read that is under way is not interrupted, since the grant must outlast it."""
-        if fetch := self._offers.pop(call_id, None):
+        if fetch := self._offers.get(call_id):
+            self._end_offer(call_id)
             fetch.is_abandoned = True
             fetch.blocks = None
             if fetch.is_waiting:
@@ -202,7 +204,7 @@ class IncomingSpans:
         fetch = self._offers.get(call_id)
         if fetch is None or fetch.blocks is None:
             raise protocol_error("it sent a message before its spans were taken")
-        del self._offers[call_id]
+        self._end_offer(call_id)
         blocks, fetch.blocks = fetch.blocks, None
         return WithSpans.of(body, [block.view() for block in blocks])
 
@@ -216,7 +218,7 @@ class IncomingSpans:
             blocks = await self._fetch(fetch, unfinished)
         except RpcError as error:
             if not fetch.is_abandoned:
-                del self._offers[call_id]
+                self._end_offer(call_id)
                 self._outbox.post(frames.DECLINED, call_id, encode_fields(error_fields(error)), 0, fetch.serial)
             return
         finally:
@@ -238,10 +240,12 @@ class IncomingSpans:
                 blocks[span] = self._link.keep(span.key, span.size, partial(self._finish, span.grant_id))
                 blocks[span].origin = self._link, span.grant_id
                 unfinished.remove(span.grant_id)
-        missing = [span for span in fetch.spans if span not in blocks]
-        fetch.is_waiting = True
-        blocks |= zip(missing, await self._intake.take([span.size for span in missing]), strict=True)
-        fetch.is_waiting = False
+        if missing := [span for span in fetch.spans if span not in blocks]:
+            sizes = [span.size for span in missing]
+            fetch.is_waiting = True
+            blocks |= zip(missing, await self._quota.reserve(sizes), strict=True)
+            fetch.is_waiting = False
+            fetch.reserved_bytes = sum(sizes)
         for span in missing:
             for start in range(0, span.size, _CHUNK_BYTES):
                 async with self._reading:
@@ -250,6 +254,9 @@ class IncomingSpans:
                     into = blocks[span].view()[start : start + _CHUNK_BYTES].data
                     await self._link.read(Key(span.key.rkey, (span.key.addr + start) % 2**64), into)
         return [blocks[span] for span in fetch.spans]
+
+    def _end_offer(self, call_id: int) -> None:
+        self._quota.free(self._offers.pop(call_id).reserved_bytes)
 
     def _finish(self, grant_id: int) -> None:
         del self._grants[grant_id]
