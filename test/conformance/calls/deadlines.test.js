@@ -20,16 +20,16 @@ describe('timeoutMs', () => {
     expect(await server.logs()).toEqual([])
   })
 
-  test.each(['unary', 'serverStream', 'oneway'])('fires the signal of a %s handler', async (kind) => {
+  test.each(['unary', 'serverStream'])('fires the signal of a %s handler', async (kind) => {
     const { server, client } = await hangingServer()
     await invoke(client, kind, { timeoutMs: 200 }).catch(() => {})
     await expect.poll(server.calls).toMatchObject([{ abortedBy: 'DEADLINE_EXCEEDED' }])
   })
 
-  test('reaches handlers of every kind, whatever their clock says, and holds while their process is stopped', async () => {
+  test('reaches handlers of every answered kind, whatever their clock says, and holds while their process is stopped', async () => {
     const { server, client } = await hangingServer({ ownProcess: true, args: [{ clockOffsetMs: 100 * HOUR_MS }] })
-    for (const kind of everyKind) invoke(client, kind, { timeoutMs: HOUR_MS }).catch(() => {})
-    await expect.poll(server.calls).toHaveLength(everyKind.length)
+    for (const kind of answeredKinds) invoke(client, kind, { timeoutMs: HOUR_MS }).catch(() => {})
+    await expect.poll(server.calls).toHaveLength(answeredKinds.length)
     for (const { remainingMs } of await server.calls()) {
       expect(remainingMs).toBeGreaterThan(HOUR_MS / 2)
       expect(remainingMs).toBeLessThanOrEqual(HOUR_MS + 1)

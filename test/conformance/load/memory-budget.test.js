@@ -1,7 +1,10 @@
-import { totalmem } from 'node:os'
+import cluster from 'node:cluster'
+import { availableParallelism, totalmem } from 'node:os'
+import { setTimeout } from 'node:timers/promises'
 import { bytes, channel, createServer, method, oneway, service, stream, value } from 'rdma-rpc'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { collect, deferred, dial, failureOf, localPair, range } from '../../support/index.js'
+import { nextEvent } from '../endpoints/endpoints.fixture.js'
 
 const KiB = 1024
 const budget = 1024 * KiB
@@ -100,25 +103,62 @@ test('items that nobody reads count, and end their streams well past the budget'
   await expect.poll(held).toBe(0)
 })
 
+test('one-way messages wait for credit past the budget, and go on once there is room', async () => {
+  const [gate, seen] = [deferred(), []]
+  // The first handler never finishes, so only the budget can reopen the window.
+  const note = (data) => (seen.push(data[0]) === 1 ? new Promise(() => {}) : undefined)
+  const { client, server } = await localPair(
+    service('store', { hold: store.methods.hold, note: store.methods.note }),
+    { hold: () => gate.promise, note },
+    { server: { maxMemoryBytes: budget } },
+  )
+  const holding = client.hold(new Uint8Array(2 * budget))
+  await expect.poll(() => server.stats().memoryBytes).toBeGreaterThan(2 * budget)
+  const sent = Promise.all(range(200).map((index) => client.note(new Uint8Array(2 * KiB).fill(index))))
+  sent.catch(() => {})
+  await expect.poll(() => seen.length).toBe(127)
+  await setTimeout(50)
+  expect(seen).toHaveLength(127)
+  gate.resolve()
+  await Promise.all([holding, sent])
+  await expect.poll(() => seen).toEqual(range(200))
+  expect(server.logs).toEqual([])
+})
+
+test('as a last resort, one-way messages cost the largest holder its connection', async () => {
+  const { server, client, connection, another, handlers, held } = await setUp({ maxMessageBytes: 16 * KiB })
+  const ended = nextEvent(connection, 'disconnect')
+  await Promise.all(range(1000).map(() => client.note(new Uint8Array(1))))
+  await expect.poll(handlers).toBe(1000)
+  expect([held() > 1.25 * budget, server.logs]).toEqual([true, []])
+  const other = await another()
+  await Promise.all(range(5).map(() => other.note(new Uint8Array(15 * KiB))))
+  await ended
+  expect(server.logs[0]).toMatchObject({ error: refusal.message, message: expect.stringContaining('holds most') })
+})
+
 test('one-way handlers that outlive their connections cannot pile up', async () => {
   const { server, held, gate } = await setUp({ maxMessageBytes: 64 * KiB })
-  for (const round of range(8)) {
+  for (const _ of range(12)) {
     const connection = await dial(server.address)
-    await Promise.all(range(5).map(() => connection.client(store).note(new Uint8Array(50 * KiB))))
-    await expect.poll(() => server.stats().calls).toBe(5 * (round + 1))
-    await connection.close({ graceMs: 0 })
+    await Promise.allSettled(range(25).map(() => connection.client(store).note(new Uint8Array(10 * KiB))))
+    await connection.close()
   }
   expect(held()).toBeGreaterThan(budget)
-  expect(held()).toBeLessThan(1.25 * budget)
+  expect(held()).toBeLessThan(1.6 * budget)
   expect(server.logs).toContainEqual(expect.objectContaining({ error: refusal.message }))
   gate.resolve()
   await expect.poll(held).toBe(0)
 })
 
-test('the default budget follows the machine, but leaves one connection its limits', () => {
+test("the default budget is half of the machine or container, and a cluster's worker takes a share", () => {
   const budgetOf = (options) => createServer(options).stats().maxMemoryBytes
-  expect(budgetOf({ maxQueuedBytes: 1, maxBufferedBytes: 1, maxMessageBytes: 1 })).toBeLessThanOrEqual(totalmem() / 2)
-  expect(budgetOf({ maxBufferedBytes: 2 ** 50 })).toBeGreaterThan(2 ** 50)
+  expect(budgetOf()).toBeLessThanOrEqual(Math.ceil(totalmem() / 2))
+  onTestFinished(() => vi.restoreAllMocks())
+  vi.spyOn(process, 'constrainedMemory').mockReturnValue(64 * budget)
+  expect(budgetOf()).toBe(32 * budget)
+  vi.spyOn(cluster, 'isWorker', 'get').mockReturnValue(true)
+  expect(budgetOf()).toBe(Math.ceil((32 * budget) / availableParallelism()))
   expect(budgetOf({ maxMemoryBytes: Infinity })).toBe(Infinity)
   expect(() => budgetOf({ maxMemoryBytes: 0 })).toThrow(/maxMemoryBytes must be a whole number/)
 })

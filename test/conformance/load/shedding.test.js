@@ -1,10 +1,7 @@
-import { describe, expect, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
 import { dial, localPair, range } from '../../support/index.js'
 import { everyKind, handlersOf, invoke, kinds } from '../calls/kinds.fixture.js'
-
-function work(ms) {
-  for (const end = performance.now() + ms; performance.now() < end; );
-}
+import { work } from './work.fixture.js'
 
 /** Handlers of every kind that record their start, and then compute. */
 async function slowServer(costMs, server) {
@@ -19,42 +16,46 @@ async function slowServer(costMs, server) {
   return { ...pair, started }
 }
 
-/** Asks for 14 seconds of work, by the clock and so on any machine, within a deadline of 8. */
-async function overload({ client }, kind) {
-  for (const _ of range(3)) await invoke(client, kind)
-  const controller = new AbortController()
-  const options = (id) => ({ signal: controller.signal, timeoutMs: 8000, metadata: { id: String(id) } })
-  const outcomes = range(700).map((id) => invoke(client, kind, options(id)).catch((error) => error))
-  return { last: outcomes.at(-1), cancel: () => controller.abort() }
+/** Asks for several times what the server can do, by the clock and so on any machine, until the test stops it. */
+function overload({ client }, kind) {
+  const outcomes = new Map()
+  let next = 0
+  const send = (id) =>
+    invoke(client, kind, { timeoutMs: 400, metadata: { id } }).catch((error) => outcomes.set(id, error))
+  const timer = setInterval(() => range(10).map(() => send(String(next++))), 1)
+  const stop = () => clearInterval(timer)
+  onTestFinished(stop)
+  const refused = () => [...outcomes].filter(([, { code }]) => code === 'RESOURCE_EXHAUSTED')
+  return { outcomes, refused, stop }
 }
 
 describe('a call that would miss its deadline', () => {
   test.each(['unary', 'serverStream', 'channel'])('is refused before any handler sees it: %s', async (kind) => {
-    const pair = await slowServer(20)
-    const { last, cancel } = await overload(pair, kind)
-    expect(await last).toMatchObject({ code: 'RESOURCE_EXHAUSTED', message: expect.stringContaining('overloaded') })
-    const { shedCalls, queuedCalls, queueDelayMs } = pair.server.stats()
-    cancel()
-    expect([shedCalls > 0, queuedCalls > 0, queueDelayMs > 0]).toEqual([true, true, true])
+    const pair = await slowServer(5)
+    const { refused, stop } = overload(pair, kind)
+    await expect.poll(() => refused().length).toBeGreaterThan(0)
+    stop()
     await expect.poll(() => pair.server.stats()).toMatchObject({ queuedCalls: 0, activeCalls: 0, memoryBytes: 0 })
-    expect(pair.started).not.toContain('699')
-  })
-
-  test('is dropped if it is a one-way message, which both ends log once', async () => {
-    const pair = await slowServer(20)
-    await overload(pair, 'oneway')
-    await expect.poll(() => pair.server.stats().shedCalls).toBeGreaterThan(1)
-    await expect.poll(() => pair.connection.logs).toMatchObject([{ error: expect.stringContaining('overloaded') }])
-    expect(pair.server.logs).toHaveLength(1)
+    expect(pair.server.stats().shedCalls).toBeGreaterThanOrEqual(refused().length)
+    for (const [id, { message }] of refused()) {
+      expect([pair.started.includes(id), message]).toEqual([false, expect.stringContaining('overloaded')])
+    }
   })
 
   test('waits like any other with shedLoad: false', async () => {
-    const pair = await slowServer(20, { shedLoad: false })
-    const { last, cancel } = await overload(pair, 'unary')
-    await expect.poll(() => pair.server.stats().calls).toBe(703)
-    cancel()
-    expect([(await last).code, pair.server.stats().shedCalls]).toEqual(['CANCELLED', 0])
+    const pair = await slowServer(5, { shedLoad: false })
+    const { outcomes } = overload(pair, 'unary')
+    await expect.poll(() => outcomes.size).toBeGreaterThan(300)
+    const { shedCalls, queuedCalls, queueDelayMs } = pair.server.stats()
+    expect([shedCalls, queuedCalls > 0, queueDelayMs > 0]).toEqual([0, true, true])
   })
+})
+
+test('a few costly calls shed none of the cheap ones that follow', async () => {
+  const { client, server } = await localPair(kinds, { ...handlersOf(() => {}), unary: work })
+  for (const _ of range(3)) await client.unary(100)
+  await Promise.all(range(500).map(() => client.unary(0, { timeoutMs: 10_000 })))
+  expect(server.stats().shedCalls).toBe(0)
 })
 
 describe('calls that wait for their turn', () => {
@@ -76,12 +77,5 @@ describe('calls that wait for their turn', () => {
     controller.abort()
     expect(started.length).toBeLessThan(1500)
     await burst
-  })
-
-  test('still run if they are one-way messages whose sender has left', async () => {
-    const { client, started, connection } = await slowServer(2)
-    await Promise.all(range(50).map(() => client.oneway()))
-    await connection.close()
-    await expect.poll(() => started.length).toBe(50)
   })
 })

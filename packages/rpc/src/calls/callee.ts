@@ -5,7 +5,7 @@ import type { Dispatcher } from '../load/dispatcher.js'
 import type { CallEndpoint, CallHost } from './host.js'
 import { IncomingCall } from './incoming-call.js'
 import { PeerBindings } from './method-bindings.js'
-import type { OrphanedHandlers } from './orphaned-handlers.js'
+import { countUndelivered, type OrphanedHandlers } from './orphaned-handlers.js'
 import { Refusal } from './refusal.js'
 import type { Registry } from './registry.js'
 import { RunningCalls } from './running-calls.js'
@@ -27,6 +27,7 @@ export interface CalleeHost extends CallHost {
   readonly settings: CallHost['settings'] & { readonly maxCallsPerConnection: number }
   /** Whether the peer has promised to open no more calls. */
   readonly peerHasDrained: boolean
+  drop(error: RpcError, reason: string): void
 }
 
 type Limit = 'closing' | 'memory' | 'unsent' | 'calls' | 'abandoned'
@@ -36,17 +37,22 @@ export class Callee {
   readonly methods: PeerBindings
   private readonly running: RunningCalls
   private readonly dispatcher: Dispatcher
-  private readonly queue = new CallQueue()
+  private readonly queue: CallQueue
   private readonly refusals: Partial<Record<Limit, Refusal>> = {}
 
   constructor(private readonly host: CalleeHost) {
     this.methods = new PeerBindings(host, host.endpoint.registry)
     this.running = new RunningCalls(host)
     this.dispatcher = host.endpoint.dispatcher
+    this.queue = new CallQueue(this.dispatcher)
   }
 
   get isServing(): boolean {
     return this.running.calls + this.running.oneways > 0
+  }
+
+  get hasReceivedOneways(): boolean {
+    return this.running.hasReceivedOneways
   }
 
   onBatch(): void {
@@ -66,8 +72,8 @@ export class Callee {
     if ((spec.shape === 'oneway') !== (callId === 0)) throw mistakenKind(spec)
     if (running.calls > 0 && running.callsById.get(callId) !== undefined) throw usedTwice(callId)
     const heldBytes = frame.length + (spec.streams ? streamHeapBytes : callHeapBytes)
-    const limit = this.limitReached(callId, heldBytes)
-    if (limit !== undefined && !this.makeRoomOrRefuse(frame, heldBytes, limit)) return
+    // A one-way message is never refused: its sender counts it as delivered.
+    if (callId === 0 ? !this.host.account.makeRoom(heldBytes) : !this.admit(frame, heldBytes)) return
     const credit = callId === 0 ? running.onewayWindow.arrive(frame) : 0
     const call = new IncomingCall(running, method, callId, credit, heldBytes)
     call.arrive(frame)
@@ -76,7 +82,8 @@ export class Callee {
 
   /** For a call whose input the memory budget had no room for. */
   onTooLarge(frame: Frame): void {
-    this.refuse(frame, this.refusalFor('memory'))
+    if (frame.callId === 0) this.host.drop(this.host.account.budget.exhausted(), 'holds most of the memory budget')
+    else this.refuse(frame, this.refusalFor('memory'))
   }
 
   /** Frames of a call that has ended here are still on their way, so an unknown id is no fault. */
@@ -88,24 +95,36 @@ export class Callee {
     this.running.callsById.get(callId)?.abort(error)
   }
 
-  /** A one-way message is not its sender's to take back, so its handler outlives a connection that the peer ended. */
-  close(error: RpcError, abortsOneways: boolean): void {
-    const { onewayWindow, callsById, listedOneways } = this.running
-    onewayWindow.close()
-    this.methods.close()
-    for (const call of callsById.all()) call.onConnectionLost(error)
-    for (const call of [...(listedOneways ?? [])]) {
-      if (abortsOneways) call.onConnectionLost(error)
-      else this.host.endpoint.orphans.adopt(call)
-    }
+  /** Returns no more credit, so that the peer soon has no one-way message on its way. */
+  stopOneways(): void {
+    this.running.onewayWindow.close()
   }
 
-  /** A one-way message has been sent with credit, and cannot be tried again, so little refuses it. */
-  private limitReached(callId: number, heldBytes: number): Limit | undefined {
+  /** One-way messages outlive their connection, as their sender counts them as delivered. */
+  close(error: RpcError): void {
+    const { callsById, listedOneways } = this.running
+    this.stopOneways()
+    this.methods.close()
+    for (const call of callsById.all()) call.onConnectionLost(error)
+    for (const call of listedOneways ?? []) this.host.endpoint.orphans.adopt(call)
+  }
+
+  /** Frees the memory of a closed connection's one-way messages. Returns how many never reached their handler. */
+  discardOneways(error: RpcError): number {
+    const calls = [...(this.running.listedOneways ?? [])]
+    const undelivered = countUndelivered(calls)
+    for (const call of calls) call.onConnectionLost(error)
+    return undelivered
+  }
+
+  private admit(frame: Frame, heldBytes: number): boolean {
+    const limit = this.limitReached(heldBytes)
+    return limit === undefined || this.makeRoomOrRefuse(frame, heldBytes, limit)
+  }
+
+  private limitReached(heldBytes: number): Limit | undefined {
     const { settings, outbox, account, peerHasDrained, closedBy } = this.host
-    if (closedBy !== undefined) return 'closing'
-    if (callId === 0) return account.accepts(heldBytes) ? undefined : 'memory'
-    if (peerHasDrained) return 'closing'
+    if (closedBy !== undefined || peerHasDrained) return 'closing'
     if (!account.admits(heldBytes)) return 'memory'
     if (outbox.isOverLimit) return 'unsent'
     if (this.running.calls >= settings.maxCallsPerConnection) return 'calls'
@@ -117,7 +136,7 @@ export class Callee {
     let limit: Limit | undefined = reached
     // Starting one can close the connection.
     while (this.dispatcher.startOldest(this.queue)) {
-      limit = this.limitReached(frame.callId, heldBytes)
+      limit = this.limitReached(heldBytes)
       if (limit !== 'calls') break
     }
     if (limit !== undefined) this.refuse(frame, this.refusalFor(limit))

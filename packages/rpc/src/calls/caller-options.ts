@@ -60,8 +60,10 @@ export class CallerOptions {
   }
 
   /** For an attempt that is sent now. */
-  encodePrefix({ labels }: MethodSpec, maxBytes: number): Prefix | undefined {
-    const { cancellation, windowBytes, sharedMetadata } = this
+  encodePrefix({ labels, shape }: MethodSpec, maxBytes: number): Prefix | undefined {
+    const { windowBytes, sharedMetadata } = this
+    // The deadline of a one-way message limits only its wait to be sent.
+    const cancellation = shape === 'oneway' ? undefined : this.cancellation
     const timeoutMs =
       cancellation === undefined ? Infinity : this.isStarting ? cancellation.allowedMs : msUntil(cancellation.deadline)
     const metadata = sharedMetadata === undefined ? this.metadata : copyMetadata(sharedMetadata, labels.metadata)

@@ -32,6 +32,16 @@ export class Caller {
     return this.onewayWindow
   }
 
+  /** How many one-way messages have left. */
+  get sentOneways(): number {
+    return this.onewayWindow?.sentItems ?? 0
+  }
+
+  /** Fails the one-way messages that have not left, and all later ones. */
+  stopOneways(error: RpcError): void {
+    this.oneways.close(error)
+  }
+
   nextId(): number {
     return this.calls.nextId() | this.sideBit
   }

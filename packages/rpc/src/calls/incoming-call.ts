@@ -15,7 +15,7 @@ import type { Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import type { ArrivedCall, QueuePlace } from '../load/call-queue.js'
-import type { CallStart } from '../load/latency-model.js'
+import type { HandlerStart } from '../load/handler-backlog.js'
 import { claimMoves, type Moves } from '../memory/move.js'
 import { bindToContext, forkContext, runListener } from '../support/callbacks.js'
 import { isThenable } from '../support/promises.js'
@@ -31,7 +31,7 @@ import type { CallHost } from './host.js'
 import { sendReplyMetadata } from './metadata.js'
 import type { ServedMethod } from './method-bindings.js'
 import type { ChainedCall, Outcome } from './middleware.js'
-import type { RunningCall, RunningCalls } from './running-calls.js'
+import type { HandlerState, RunningCall, RunningCalls } from './running-calls.js'
 
 /**
  * A call of any kind on its handler's side, from top to bottom: frame, middleware, decoding, handler, reply. A one-way
@@ -47,14 +47,15 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   readonly host: CallHost
   isOver = false
   isAnswered = false
+  handlerState: HandlerState = 'unstarted'
   replyMetadata: Metadata | undefined = undefined
-  /** What came with a single input. */
+  /** The blocks that came with a single input. */
   blocks: MessageBlocks | undefined = undefined
-  /** What was moved in a single output. */
+  /** The blocks that were moved in a single output. */
   private moves: Moves | undefined = undefined
   private metadata: Metadata | undefined = undefined
   private output: unknown = undefined
-  /** Who hears of the core's end: the innermost middleware, or else this record. Set while the core runs. */
+  /** Notified when the handler finishes: the innermost middleware, or this call if there is none. */
   private outcome: Outcome | undefined = undefined
   private ownSignal: CallSignal | undefined = undefined
   /** Undefined once the input is decoded. */
@@ -68,14 +69,13 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   private waitingReply: Message | undefined = undefined
   private endListeners: (() => void)[] | undefined = undefined
   private place: QueuePlace | undefined = undefined
-  private callStart: CallStart | undefined = undefined
-  private handlerIsPending = false
+  private handlerStart: HandlerStart | undefined = undefined
 
   constructor(
     private readonly running: RunningCalls,
     readonly method: ServedMethod,
     readonly id: number,
-    /** Of a one-way message, in its window. */
+    /** What a one-way message takes of its window. */
     private readonly credit: number,
     readonly heldBytes: number,
   ) {
@@ -242,6 +242,8 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   private readPrefix(frame: Frame): void {
     const prefix = new CallPrefix().read(frame, this.host.terms.maxMetadataBytes)
     this.prefix = prefix
+    // The sender of a one-way message counts it as delivered, so no deadline may end it here.
+    if (this.id === 0) prefix.timeoutMs = 0
     if (prefix.timeoutMs > 0) this.deadline = this.running.arrivalTime + prefix.timeoutMs
   }
 
@@ -251,12 +253,11 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   private timeHandler(): void {
-    const hasHandlerFinished = this.input !== undefined && this.outcome === undefined && !isPending(this.input)
     // How long a stream lasts is up to its peer, and says nothing about load.
-    if (hasHandlerFinished || this.streams !== undefined) return
+    if (this.handlerState === 'finished' || this.streams !== undefined) return
     const isTimed = this.deadline !== Infinity
-    const time = !isTimed ? Infinity : this.place === undefined ? this.running.arrivalTime : performance.now()
-    this.callStart = this.method.latency.begin(time)
+    const now = !isTimed ? undefined : this.place === undefined ? this.running.arrivalTime : performance.now()
+    this.handlerStart = this.method.backlog.enter(now)
   }
 
   /** The frame's memory is about to be reused. */
@@ -289,7 +290,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
       return
     }
     let result: unknown
-    this.handlerIsPending = true
+    this.handlerState = 'running'
     try {
       result = this.spec.streamsOutput ? this.runStreaming(input.value) : this.method.handler(input.value, this.view)
       if (isThenable(result)) {
@@ -316,7 +317,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   /** A handler that outlives its call still takes up room on the connection until here. */
   private onHandlerSettled(): void {
-    this.handlerIsPending = false
+    this.handlerState = 'finished'
     if (this.isOver) this.releaseAbandoned()
   }
 
@@ -393,7 +394,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     this.waitingReply?.drop()
     this.place?.leave()
     this.running.onEnded(this, error)
-    if (this.handlerIsPending) this.running.abandonedHandlers++
+    if (this.handlerState === 'running') this.running.abandonedHandlers++
     else this.release(isCancelled)
     if (isCancelled || this.streams !== undefined || this.endListeners !== undefined) this.tellOfEnd(error, isCancelled)
   }
@@ -412,7 +413,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   private release(wasCutShort: boolean): void {
     this.running.onReleased(this, this.credit)
     this.streams?.release()
-    if (this.callStart !== undefined) this.method.latency.end(this.callStart, wasCutShort)
+    if (this.handlerStart !== undefined) this.method.backlog.leave(this.handlerStart, this, wasCutShort)
     this.blocks?.release()
     this.moves?.discard()
   }

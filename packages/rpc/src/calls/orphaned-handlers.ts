@@ -1,10 +1,18 @@
-import { clearTimeout, performance, RpcError, setTimeout } from '@rdma-rpc/core'
+import { clearTimeout, type Logger, performance, RpcError, setTimeout } from '@rdma-rpc/core'
 import type { RunningCall } from './running-calls.js'
 
-/** An endpoint's one-way messages whose handlers still run after their connection has ended. */
+const leastExtensionMs = 1000
+
+export function countUndelivered(calls: Iterable<RunningCall>): number {
+  return [...calls].filter(({ handlerState }) => handlerState === 'unstarted').length
+}
+
+/** An endpoint's one-way messages that still wait or run after their connection has ended. */
 export class OrphanedHandlers {
   private readonly calls = new Set<RunningCall>()
   private waiters: (() => void)[] = []
+
+  constructor(private readonly logger: Logger) {}
 
   adopt(call: RunningCall): void {
     this.calls.add(call)
@@ -16,18 +24,27 @@ export class OrphanedHandlers {
     })
   }
 
-  /** Waits for the endpoint's connections, and then gives the handlers what is left of `graceMs`. */
+  /**
+   * Waits for the endpoint's connections, and then gives the handlers what is left of `graceMs`. Unless that is 0, it
+   * is extended for as long as waiting messages keep reaching their handlers.
+   */
   async closeAfter(connections: Promise<unknown>, graceMs: number): Promise<void> {
     const deadline = performance.now() + graceMs
     await connections
     if (this.calls.size === 0) return
-    const remainingMs = Math.max(0, deadline - performance.now())
-    const timer = remainingMs === Infinity ? undefined : setTimeout(() => this.abort(), remainingMs)
+    let timer: NodeJS.Timeout | undefined
+    const check = (undeliveredBefore: number): void => {
+      const undelivered = countUndelivered(this.calls)
+      if (graceMs === 0 || undelivered === 0 || undelivered >= undeliveredBefore) this.abort(undelivered)
+      else timer = setTimeout(check, Math.max(graceMs, leastExtensionMs), undelivered)
+    }
+    if (graceMs !== Infinity) timer = setTimeout(check, Math.max(0, deadline - performance.now()), Infinity)
     await new Promise<void>((resolve) => this.waiters.push(resolve))
     clearTimeout(timer)
   }
 
-  private abort(): void {
+  private abort(lostOneways: number): void {
+    if (lostOneways > 0) this.logger.warn({ lostOneways }, 'Closing before all one-way messages have been handled.')
     for (const call of this.calls) {
       call.abort(new RpcError('CANCELLED', `The call ${call.spec.name} was cancelled, as its endpoint has closed.`))
     }

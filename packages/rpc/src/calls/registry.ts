@@ -3,14 +3,14 @@ import type { Service } from '../contract/contract.js'
 import { compileService, type MethodSpec, type Signature } from '../contract/method-spec.js'
 import { shorten } from '../encoding/faults.js'
 import { MethodCost } from '../load/cost-meter.js'
-import { LatencyModel } from '../load/latency-model.js'
+import { HandlerBacklog } from '../load/handler-backlog.js'
 import type { Described } from './peer-schemas.js'
 
 export interface Served {
   readonly spec: MethodSpec
   readonly handler: (input: unknown, call: object) => unknown
   readonly cost: MethodCost
-  readonly latency: LatencyModel
+  readonly backlog: HandlerBacklog
 }
 
 /** The services that an endpoint serves. */
@@ -60,6 +60,6 @@ export class Registry {
     if (typeof handler !== 'function' || handler === Reflect.get(Object.prototype, spec.key)) {
       throw new RpcError('INVALID_ARGUMENT', `The handlers of ${spec.service} lack a function named ${spec.key}.`)
     }
-    return { spec, handler: handler.bind(handlers), cost: new MethodCost(), latency: new LatencyModel() }
+    return { spec, handler: handler.bind(handlers), cost: new MethodCost(), backlog: new HandlerBacklog() }
   }
 }

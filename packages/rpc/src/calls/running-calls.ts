@@ -14,12 +14,15 @@ import type { CallSignal } from './call-signal.js'
 import type { CallHost, CallObserver } from './host.js'
 import { Refusal } from './refusal.js'
 
+export type HandlerState = 'unstarted' | 'running' | 'finished'
+
 export interface RunningCall extends Expiring {
   /** 0 for a one-way message. */
   readonly id: number
   readonly spec: MethodSpec
   readonly heldBytes: number
   readonly signal: CallSignal
+  readonly handlerState: HandlerState
   /** Whether it has outlasted the reading of its frame. One that does not enters no table, timer or budget. */
   isListed: boolean
   /** Set only while calls are observed. */
@@ -30,10 +33,15 @@ export interface RunningCall extends Expiring {
   onEnd(listener: () => void): void
 }
 
+interface ServingHost extends CallHost {
+  readonly endpoint: CallHost['endpoint'] & { readonly orphans: { adopt(call: RunningCall): void } }
+}
+
 /** The calls that one connection is serving, those that wait for their start included. */
 export class RunningCalls {
   calls = 0
   oneways = 0
+  hasReceivedOneways = false
   /** Handlers that run on after their call has ended. */
   abandonedHandlers = 0
   readonly callsById = new IdTable<RunningCall>(1)
@@ -46,7 +54,7 @@ export class RunningCalls {
   private batchTime = 0
   private shedding: Refusal | undefined = undefined
 
-  constructor(readonly host: CallHost) {
+  constructor(readonly host: ServingHost) {
     this.onewayWindow = new ReceiveWindow(host, 0)
   }
 
@@ -95,8 +103,11 @@ export class RunningCalls {
     const { counts } = this.host.endpoint
     counts.calls++
     if (counts.observer !== undefined) call.arrivedAt = performance.now()
-    if (call.id === 0) this.oneways++
-    else this.calls++
+    if (call.id !== 0) this.calls++
+    else {
+      this.oneways++
+      this.hasReceivedOneways = true
+    }
   }
 
   /** From here on the peer, the timer and the end of the connection can reach the call. */
@@ -107,7 +118,9 @@ export class RunningCalls {
     else this.callsById.add(call)
     account.add(call.heldBytes)
     if (call.deadline !== Infinity) watchDeadline(call)
-    if (closedBy !== undefined) call.onConnectionLost(closedBy)
+    if (closedBy === undefined) return
+    if (call.id === 0) this.host.endpoint.orphans.adopt(call)
+    else call.onConnectionLost(closedBy)
   }
 
   onEnded(call: RunningCall, error: RpcError | undefined): void {

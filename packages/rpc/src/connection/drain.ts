@@ -3,6 +3,7 @@ import {
   clearImmediate,
   clearTimeout,
   FrameType,
+  type Logger,
   performance,
   protocolError,
   RpcError,
@@ -16,12 +17,20 @@ import type { Outbox } from '../wire/outbox.js'
 export interface DrainHost {
   readonly outbox: Outbox
   readonly address: string
+  readonly logger: Logger
+  readonly caller: { readonly sentOneways: number; stopOneways(error: RpcError): void }
+  readonly callee: { readonly hasReceivedOneways: boolean; stopOneways(): void }
   readonly closedBy: RpcError | undefined
   /** Whether this end's own calls and transfers have ended, and all that it sent has left. */
   readonly isQuiet: boolean
   readonly isServing: boolean
   abort(error: RpcError, farewell: RpcError): void
 }
+
+/** Keepalive pings with 0, and the command line counts up from 1. */
+const lastPingId = 2 ** 30 - 1
+/** How long past the grace period the last ping may take. */
+const lastPingMs = 2000
 
 export function graceOf(options: CloseOptions | undefined): number {
   const { graceMs = 5000 } = checkOptionNames('close()', options ?? {}, { graceMs: true })
@@ -30,13 +39,17 @@ export function graceOf(options: CloseOptions | undefined): number {
 
 /**
  * A graceful close, asked for by either end or by both. The end that closes sends `drain`, and goes on serving until
- * the other answers `drained`: so a call that crosses the announcement on the wire still runs.
+ * the other answers `drained`: so a call that crosses the announcement on the wire still runs. If one-way messages may
+ * then still be on their way, in either direction, a last ping follows them.
  */
 export class Drain {
   peerIsClosing = false
   peerHasDrained = false
   private isClosing = false
   private hasDrained = false
+  /** How many one-way messages went before `drain`, so that `drained` confirms them. */
+  private onewaysBeforeDrain = 0
+  private awaitsLastPong = false
   private deadline = Infinity
   private timer: NodeJS.Timeout | undefined
   private immediate: NodeJS.Immediate | undefined = undefined
@@ -49,12 +62,15 @@ export class Drain {
       this.finish()
       return
     }
-    if (!this.isClosing) this.host.outbox.post(FrameType.drain, 0)
+    if (!this.isClosing) {
+      this.onewaysBeforeDrain = this.host.caller.sentOneways
+      this.host.outbox.post(FrameType.drain, 0)
+    }
     this.isClosing = true
     if (performance.now() + graceMs >= this.deadline) return
     this.deadline = performance.now() + graceMs
     clearTimeout(this.timer)
-    this.timer = setTimeout(() => this.finish(), graceMs)
+    this.timer = setTimeout(() => this.onGraceOver(), graceMs)
   }
 
   onPeerClosing(): void {
@@ -66,6 +82,10 @@ export class Drain {
     if (!this.isClosing) throw protocolError('it answered a close that was never announced')
     this.peerHasDrained = true
     this.checkSoon()
+  }
+
+  onPong(id: number): void {
+    if (this.awaitsLastPong && id === lastPingId) this.finish()
   }
 
   /** Not at once: the end of one call often leads to the next frame within the same turn. */
@@ -89,14 +109,39 @@ export class Drain {
       this.hasDrained = true
       outbox.post(FrameType.drained, 0)
     }
-    if (this.peerHasDrained && !isServing) this.finish()
+    if (this.peerHasDrained && !isServing) this.finishAfterOneways()
+  }
+
+  private onGraceOver(): void {
+    const { logger, address } = this.host
+    this.timer = setTimeout(() => {
+      logger.warn({ peer: address }, 'Closing a connection whose peer does not answer. One-way messages may be lost.')
+      this.finish()
+    }, lastPingMs)
+    this.finishAfterOneways()
+  }
+
+  private finishAfterOneways(): void {
+    if (this.awaitsLastPong) return
+    const { caller, callee, outbox } = this.host
+    const mayBeUnderWay = this.peerHasDrained
+      ? caller.sentOneways > this.onewaysBeforeDrain
+      : caller.sentOneways > 0 || callee.hasReceivedOneways
+    if (!mayBeUnderWay) {
+      this.finish()
+      return
+    }
+    this.awaitsLastPong = true
+    callee.stopOneways()
+    caller.stopOneways(this.closed())
+    outbox.post(FrameType.ping, lastPingId)
   }
 
   private finish(): void {
-    const { host } = this
-    host.abort(
-      new RpcError('CANCELLED', `The connection to ${host.address} was closed by this end.`),
-      new RpcError('UNAVAILABLE', 'It is shutting down.'),
-    )
+    this.host.abort(this.closed(), new RpcError('UNAVAILABLE', 'It is shutting down.'))
+  }
+
+  private closed(): RpcError {
+    return new RpcError('CANCELLED', `The connection to ${this.host.address} was closed by this end.`)
   }
 }

@@ -141,9 +141,10 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     return this.outbox.hasStalled()
   }
 
-  drop(err: RpcError): void {
-    this.logger.warn({ peer: this.address, err }, 'Dropping a connection that does not read what it has asked for.')
+  drop(err: RpcError, reason: string): void {
     this.abort(err)
+    const lostOneways = this.callee.discardOneways(err)
+    this.logger.warn({ peer: this.address, err, lostOneways }, `Dropping a connection that ${reason}.`)
   }
 
   open(): void {
@@ -276,7 +277,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     else if (type === FrameType.revoke) this.peerGrants.onRevoke(callId)
     else if (type === FrameType.revoked) this.grants.onRevoked(callId)
     else if (type === FrameType.ping) this.outbox.post(FrameType.pong, callId)
-    else if (type === FrameType.pong) this.onPong?.(callId)
+    else if (type === FrameType.pong) this.takePong(callId)
     else if (type === FrameType.health) this.onHealth(readHealth(Fields.of(frame)))
     else if (type === FrameType.drain) this.beginDrain().onPeerClosing()
     else if (type === FrameType.drained && this.drain !== undefined) this.drain.onPeerDrained()
@@ -284,6 +285,11 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     else if (!this.bulk.onFrame(frame) && type < firstOptionalFrameType) {
       throw protocolError(`a frame of type ${type} is not expected here`)
     }
+  }
+
+  private takePong(id: number): void {
+    this.drain?.onPong(id)
+    this.onPong?.(id)
   }
 
   private onHealth(health: Health): void {
@@ -322,7 +328,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.grants.close()
     this.bulk.close()
     this.caller.close(error)
-    this.callee.close(error, isOurChoice)
+    this.callee.close(error)
     this.endpoint.onSessionEnded(this)
   }
 

@@ -36,7 +36,7 @@ export class Endpoint implements SessionOwner {
   readonly dispatcher: Dispatcher
   readonly memory: MemoryBudget
   readonly counts = new CallCounts()
-  readonly orphans = new OrphanedHandlers()
+  readonly orphans: OrphanedHandlers
   readonly sessions = new Set<Session>()
   private readonly events = new EventEmitter<Record<string, Listener>>()
   private readonly keepalive: Keepalive | undefined
@@ -49,6 +49,7 @@ export class Endpoint implements SessionOwner {
   ) {
     this.dispatcher = new Dispatcher(shedLoad, this.sessions)
     this.memory = new MemoryBudget(maxMemoryBytes, settings.maxMessageBytes)
+    this.orphans = new OrphanedHandlers(settings.logger)
     this.middleware = new MiddlewareChain(settings.use)
     this.keepalive = settings.keepalive && new Keepalive(settings.keepalive)
   }

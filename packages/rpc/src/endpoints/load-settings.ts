@@ -1,8 +1,7 @@
-import { totalmem } from 'node:os'
+import { availableParallelism, totalmem } from 'node:os'
 import { checkFlag, checkInteger } from '@rdma-rpc/core'
 import type { ServerOptions } from '../api/endpoints.js'
-import type { Limits } from '../connection/settings.js'
-import { fragmentSlots } from '../wire/backlog.js'
+import { isClusterWorker } from './cluster/worker.js'
 
 export interface LoadSettings {
   readonly shedLoad: boolean
@@ -12,8 +11,8 @@ export interface LoadSettings {
 /** A client serves only the servers that it has chosen, within the limits of each connection. */
 export const unlimited: LoadSettings = { shedLoad: false, maxMemoryBytes: Infinity }
 
-export function checkLoadSettings(options: ServerOptions<unknown>, limits: Limits): LoadSettings {
-  const { shedLoad = true, maxMemoryBytes = defaultMemoryBytes(limits) } = options
+export function checkLoadSettings(options: ServerOptions<unknown>): LoadSettings {
+  const { shedLoad = true, maxMemoryBytes = defaultMemoryBytes() } = options
   return {
     shedLoad: checkFlag('shedLoad', shedLoad),
     maxMemoryBytes: maxMemoryBytes === Infinity ? Infinity : checkInteger('maxMemoryBytes', maxMemoryBytes, 1),
@@ -21,8 +20,9 @@ export function checkLoadSettings(options: ServerOptions<unknown>, limits: Limit
 }
 
 /** The other half is for the program, for values that outgrow their bytes, and for garbage. */
-function defaultMemoryBytes({ maxQueuedBytes, maxBufferedBytes, maxMessageBytes }: Limits): number {
+function defaultMemoryBytes(): number {
   const memoryBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity)
-  const oneConnectionBytes = maxQueuedBytes + maxBufferedBytes + fragmentSlots * maxMessageBytes
-  return Math.min(Math.max(Math.floor(memoryBytes / 2), oneConnectionBytes), Number.MAX_SAFE_INTEGER)
+  // A worker cannot know how many others there are, and one for each core is usual.
+  const processes = isClusterWorker() ? availableParallelism() : 1
+  return Math.ceil(memoryBytes / 2 / processes)
 }

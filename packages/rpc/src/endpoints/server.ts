@@ -50,11 +50,7 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
 
   constructor(options: ServerOptions<Auth>) {
     const settings = checkSettings(options as EndpointOptions)
-    this.#endpoint = new Endpoint(
-      settings,
-      'connection',
-      checkLoadSettings(options as ServerOptions<unknown>, settings),
-    )
+    this.#endpoint = new Endpoint(settings, 'connection', checkLoadSettings(options as ServerOptions<unknown>))
     this.#handshakes = new Handshakes(this.#endpoint, options as ServerOptions<unknown>)
     const { tls, reflection = true, monitor = false } = options
     this.#tls = tls === undefined ? undefined : { ...checkObject('tls', tls) }

@@ -1,18 +1,20 @@
 import type { MethodCost } from './cost-meter.js'
-import type { LatencyModel } from './latency-model.js'
+import type { HandlerBacklog } from './handler-backlog.js'
+import type { TimedCall } from './overload.js'
 
 /** A call that has arrived, and has not started. */
-export interface ArrivedCall {
-  readonly method: { readonly cost: MethodCost; readonly latency: LatencyModel }
-  /** On the clock of `performance.now()`, or Infinity. */
-  readonly deadline: number
-  readonly timeoutMs: number
+export interface ArrivedCall extends TimedCall {
+  /** 0 for a one-way message. */
+  readonly id: number
+  readonly method: { readonly cost: MethodCost; readonly backlog: HandlerBacklog }
   readonly heldBytes: number
-  /** It will not start while its frame is being read. It leaves the queue if it ends meanwhile. */
+  /** The call will not start while its frame is being read. It leaves the queue if it ends meanwhile. */
   waitIn(place: QueuePlace): void
   start(): void
-  /** Refuses it, as one that no handler saw. */
+  /** Refuses the call, as one that no handler saw. */
   shed(): void
+  /** Fails the call because its deadline has passed. */
+  expire(): void
 }
 
 export class QueuePlace {
@@ -23,7 +25,6 @@ export class QueuePlace {
     private queue: CallQueue | undefined,
     readonly call: ArrivedCall,
     readonly since: number,
-    readonly costMs: number,
   ) {}
 
   /** Safe to repeat. */
@@ -37,21 +38,22 @@ export class QueuePlace {
 export class CallQueue {
   first: QueuePlace | undefined = undefined
   length = 0
-  /** What running them all is expected to take. */
-  workMs = 0
   heldBytes = 0
   /** Whether its dispatcher has it in the round. */
   isInRound = false
   private last: QueuePlace | undefined = undefined
 
+  /** `total` counts the calls of all of an endpoint's queues. */
+  constructor(private readonly total: { queuedCalls: number }) {}
+
   add(call: ArrivedCall, now: number): QueuePlace {
-    const place = new QueuePlace(this, call, now, call.method.cost.typicalMs)
+    const place = new QueuePlace(this, call, now)
     place.previous = this.last
     if (this.last === undefined) this.first = place
     else this.last.next = place
     this.last = place
     this.length++
-    this.workMs += place.costMs
+    this.total.queuedCalls++
     this.heldBytes += call.heldBytes
     return place
   }
@@ -63,7 +65,8 @@ export class CallQueue {
     if (next === undefined) this.last = previous
     else next.previous = previous
     place.previous = place.next = undefined
-    this.workMs = --this.length === 0 ? 0 : this.workMs - place.costMs
+    this.length--
+    this.total.queuedCalls--
     this.heldBytes -= place.call.heldBytes
   }
 }

@@ -7,23 +7,10 @@ const leastCostMs = 0.0001
 const notableMs = 0.5
 const unmeasuredCalls = 32
 
-/** How long one call of a method keeps the event loop busy. */
+/** How long one call of a method keeps the event loop busy. It decides only how many calls start in one turn. */
 export class MethodCost {
-  /** Follows a change at once, and so decides how many calls start in one turn. */
   latestMs = assumedCostMs
-  /** The median of the last three measurements, so that one pause of the process sheds nothing. */
-  typicalMs = 0
   isBeingMeasured = false
-  private previousMs = 0
-  private beforePreviousMs = 0
-
-  record(ms: number): void {
-    const { previousMs, beforePreviousMs } = this
-    this.latestMs = Math.max(ms, leastCostMs)
-    this.typicalMs = Math.max(Math.min(ms, previousMs), Math.min(Math.max(ms, previousMs), beforePreviousMs))
-    this.beforePreviousMs = previousMs
-    this.previousMs = ms
-  }
 }
 
 const resolved = Promise.resolve()
@@ -61,7 +48,7 @@ export class CostMeter {
     const elapsedMs = performance.now() - this.startedAt
     for (let cost = this.methods.pop(); cost !== undefined; cost = this.methods.pop()) {
       cost.isBeingMeasured = false
-      cost.record((cost.latestMs * elapsedMs) / this.estimateMs)
+      cost.latestMs = Math.max((cost.latestMs * elapsedMs) / this.estimateMs, leastCostMs)
     }
     this.estimateMs = 0
     this.callsToSkip = elapsedMs < notableMs ? unmeasuredCalls : 0

@@ -1,4 +1,4 @@
-import { formatBytes, RpcError, setTimeout } from '@rdma-rpc/core'
+import { formatBytes, RpcError, setImmediate, setTimeout } from '@rdma-rpc/core'
 import { trimFreeMemory } from '../support/native.js'
 
 /** What a connection may hold however full the budget is, so that small calls, cancels and pings get through. */
@@ -7,22 +7,27 @@ const stallCheckMs = 1000
 
 /** A connection, as the budget sees it when it has to free memory. */
 export interface AccountHolder {
+  readonly account: MemoryAccount
   readonly unsentBytes: number
   /** Whether the peer has taken none of them since this was last asked. */
   hasStalled(): boolean
-  drop(error: RpcError): void
+  /** `reason` completes "Dropping a connection that". */
+  drop(error: RpcError, reason: string): void
 }
 
 /**
  * The bytes that a server holds for its peers. It has three levels, a sixteenth of the budget apart. From `maxBytes`
  * on, new work is refused to the connections that hold most. From `ceilingBytes` on, so is what was promised before,
- * such as items within their window. At `lastBytes` even idle connections are refused.
+ * such as items within their window. At `lastBytes` even idle connections are refused, and a one-way message, which
+ * cannot be refused, costs the largest holder its connection.
  */
 export class MemoryBudget {
   usedBytes = 0
   readonly ceilingBytes: number
   readonly lastBytes: number
   readonly holders = new Set<AccountHolder>()
+  /** Told once, when the budget has room again. */
+  readonly waiters = new Set<{ onRoom(): void }>()
   private timer: NodeJS.Timeout | undefined = undefined
 
   constructor(
@@ -57,6 +62,25 @@ export class MemoryBudget {
     this.timer ??= setTimeout(() => this.freeMemory(), stallCheckMs).unref()
   }
 
+  /** In a later turn, because memory is given back in the middle of sending and receiving. */
+  wakeWaiters(): void {
+    const waiters = [...this.waiters]
+    this.waiters.clear()
+    setImmediate(() => {
+      for (const waiter of waiters) waiter.onRoom()
+    })
+  }
+
+  /** Counts `bytes` as `account`'s, which also loses a tie. Returns whether that account's connection is left. */
+  dropLargest(account: MemoryAccount, bytes: number): boolean {
+    const sizeOf = (holder: AccountHolder): number =>
+      holder.account.heldBytes + (holder.account === account ? bytes + 1 : 0)
+    let largest: AccountHolder | undefined
+    for (const holder of this.holders) if (largest === undefined || sizeOf(holder) > sizeOf(largest)) largest = holder
+    largest?.drop(this.exhausted(), 'holds most of the memory budget')
+    return largest?.account !== account
+  }
+
   private freeMemory(): void {
     this.timer = undefined
     // Buffers that were freed would otherwise stay resident while calls, which live in V8's heap, take their share.
@@ -68,7 +92,7 @@ export class MemoryBudget {
     const stalled = [...this.holders].filter((holder) => holder.hasStalled() && holder.unsentBytes > floorBytes)
     for (const holder of stalled.sort((a, b) => b.unsentBytes - a.unsentBytes)) {
       if (this.usedBytes <= this.maxBytes) return
-      holder.drop(this.exhausted())
+      holder.drop(this.exhausted(), 'does not read what it has asked for')
     }
     if (this.usedBytes > this.maxBytes) this.watchForStalls()
   }
@@ -76,7 +100,7 @@ export class MemoryBudget {
 
 /** One connection's part of the budget. It outlives the connection, for as long as its handlers do. */
 export class MemoryAccount {
-  private heldBytes = 0
+  heldBytes = 0
 
   constructor(readonly budget: MemoryBudget) {}
 
@@ -85,7 +109,19 @@ export class MemoryAccount {
     const { budget } = this
     this.heldBytes += bytes
     budget.usedBytes += bytes
-    if (budget.usedBytes > budget.maxBytes) budget.watchForStalls()
+    if (budget.usedBytes >= budget.maxBytes) budget.watchForStalls()
+    else if (budget.waiters.size > 0) budget.wakeWaiters()
+  }
+
+  /**
+   * The last resort, before more bytes of a one-way message are added. Returns false if it has closed this connection.
+   * The connection's own memory does not count, as its window bounds that. A modest connection is spared for longer,
+   * since the handlers of a dropped one take time to finish.
+   */
+  makeRoom(bytes: number): boolean {
+    const { budget, heldBytes } = this
+    const limitBytes = heldBytes + bytes > floorBytes ? budget.lastBytes : budget.lastBytes * 1.25
+    return budget.usedBytes - heldBytes < limitBytes || budget.dropLargest(this, bytes)
   }
 
   /**

@@ -28,20 +28,29 @@ export class ReceiveWindow {
     return cost
   }
 
-  /**
-   * Credit returns by halves: a sender that has none left is owed more than half, so it never waits for good. Past the
-   * memory budget a stream gets credit for one item, once all before it are consumed. One-way messages need no such
-   * rule, as their credit is for memory that has been freed, and one handler may be waiting for the next.
-   */
+  /** Credit returns by halves: a sender that has none left is owed more than half, so it never waits for good. */
   consume(cost: number): void {
     this.consumed += cost
     if (this.consumed * 2 < this.size || !this.open) return
-    if (this.callId === 0 || this.host.account.admits(this.size)) this.giveCredit(this.consumed)
-    else if (this.credit <= 0 && this.credit + this.consumed === this.size) this.giveCredit(1 - this.credit)
+    if (this.host.account.admits(this.size)) this.giveCredit(this.consumed)
+    else this.withholdCredit()
+  }
+
+  /** Called by the memory budget. */
+  onRoom(): void {
+    this.consume(0)
   }
 
   close(): void {
     this.open = false
+    this.host.account.budget.waiters.delete(this)
+  }
+
+  /** Past the memory budget the sender gets credit for one item, once all before it are consumed. */
+  private withholdCredit(): void {
+    if (this.credit <= 0 && this.credit + this.consumed === this.size) this.giveCredit(1 - this.credit)
+    // A one-way handler may run for ever, or wait for the next message, so no later `consume` is certain.
+    else if (this.callId === 0) this.host.account.budget.waiters.add(this)
   }
 
   private giveCredit(bytes: number): void {

@@ -33,6 +33,8 @@ export class SendWindow {
   hasLostItems = false
   /** The cost of what has been written since the event loop is last known to have turned. */
   burstBytes = 0
+  /** How many items have left. */
+  sentItems = 0
   private credit: number
   private readonly parked = new Queue<QueuedItem>()
   private inOutbox: QueuedItem | undefined = undefined
@@ -134,6 +136,7 @@ export class SendWindow {
     const cost = outbox.lastBytes + itemOverheadBytes
     this.credit -= cost
     this.burstBytes += cost
+    if (waiting === undefined) this.sentItems++
     outbox.flushFirst()
     return waiting
   }
@@ -168,6 +171,7 @@ export class SendWindow {
     this.inOutbox = undefined
     // The peer never sees a message that was given up, so it will return no credit for it.
     if (!hasLeft) this.credit += (item.message as Message).creditBytes + itemOverheadBytes
+    else this.sentItems++
     item.listener?.(error)
     this.advance()
   }
