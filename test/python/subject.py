@@ -17,7 +17,7 @@ COUNTER = struct({"note": optional("string"), "count": "u8"})
 def authenticate(credentials, peer):
     if credentials.get("token") == "banned":
         raise RpcError("PERMISSION_DENIED", "Not you.")
-    return credentials.get("token")
+    return credentials.get("token", True)
 
 
 def create_server(**options):

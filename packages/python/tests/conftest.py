@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from rdma_rpc import RpcError, connect
+from rdma_rpc import RpcError, Server, connect
 
 
 @pytest.fixture(params=["tcp", "shm"])
@@ -27,6 +27,17 @@ async def dial(address, caplog):
         yield dial
     uncaught = [it for it in caplog.get_records("call") if it.name == "asyncio" and it.levelno >= logging.ERROR]
     assert uncaught == []
+
+
+async def echo(request, call):
+    return request
+
+
+def serving(**handlers):
+    server = Server(**handlers.pop("options", {}))
+    for name, handler in {"echo": echo, **handlers}.items():
+        server.method(f"a/{name}")(handler)
+    return server
 
 
 @contextmanager

@@ -9,20 +9,9 @@ import weakref
 
 import numpy as np
 import pytest
-from conftest import fails, until
+from conftest import echo, fails, serving, until
 
 from rdma_rpc import Keepalive, Limits, RpcError, Server, bytes_, connect, stream, value
-
-
-async def echo(request, call):
-    return request
-
-
-def serving(**handlers):
-    server = Server(**handlers.pop("options", {}))
-    for name, handler in {"echo": echo, **handlers}.items():
-        server.method(f"a/{name}")(handler)
-    return server
 
 
 async def test_declared_payloads_are_listed_and_checked(dial):

@@ -28,6 +28,8 @@ from .wire.fields import Metadata
 
 _MIN_PAUSE_SECONDS = 0.1
 _MAX_PAUSE_SECONDS = 5
+# A session that ends sooner counts towards the back-off, as a failed attempt does.
+_SHORT_SESSION_SECONDS = 1
 
 
 async def connect(
@@ -206,23 +208,30 @@ class Connection:
         return self._catalogue
 
     async def _keep_connected(self, session: Session) -> None:
-        pause = _MIN_PAUSE_SECONDS
+        short_sessions = 0
         while self._reconnects:
+            opened_at = self._loop.time()
             await session.stops_taking_calls.wait()
-            await asyncio.sleep(random.uniform(pause / 2, pause))
-            try:
-                session = await self._dialler.dial()
-            except RpcError as error:
-                self._problem = error
-                pause = min(2 * pause, _MAX_PAUSE_SECONDS)
-                write = log.debug if error.code == "UNAVAILABLE" else log.warning
-                write("Cannot reconnect to %s: %s", self._dialler.address, error)
-                continue
-            pause = _MIN_PAUSE_SECONDS
+            short_sessions = short_sessions + 1 if self._loop.time() - opened_at < _SHORT_SESSION_SECONDS else 0
+            session = await self._redial(doublings=max(0, short_sessions - 1))
             self._problem = None
             self._sessions = {session, *(old for old in self._sessions if not old.link.released.is_set())}
             self._catalogue = Catalogue(session)
             self._changed.set()
+
+    async def _redial(self, doublings: int) -> Session:
+        """The jitter keeps the clients of a restarted server from coming back all at once."""
+        pause = _MIN_PAUSE_SECONDS * 2 ** min(doublings, 16)
+        while True:
+            pause = min(pause, _MAX_PAUSE_SECONDS)
+            await asyncio.sleep(random.uniform(pause / 2, pause))
+            try:
+                return await self._dialler.dial()
+            except RpcError as error:
+                self._problem = error
+                pause *= 2
+                write = log.debug if error.code == "UNAVAILABLE" else log.warning
+                write("Cannot reconnect to %s: %s", self._dialler.address, error)
 
 
 def _is_streamed(contract: Contract, input: object) -> bool:

@@ -5,13 +5,14 @@ import re
 import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from .errors import RpcError, log
 from .handshake import Credentials, Handshake, greet, obtain, probe
 from .links import schemes
 from .links.address import Address
 from .links.link import Link
+from .links.tcp import TcpLink
 from .session import Session, Settings
 from .wire.fields import Fields
 
@@ -46,9 +47,10 @@ class Dialler:
             return await schemes.dial(self.address, self.tls)
         tcp = self.address._replace(scheme="tcp")
         if self.tls is None:
-            offer = await _or_close(Handshake(await schemes.dial(tcp, None), self.settings, has_dialled=True), probe)
+            link = cast(TcpLink, await schemes.dial(tcp, None))
+            offer = await _or_close(Handshake(link, self.settings, has_dialled=True), probe)
             reasons = []
-            for address in self._offered(offer):
+            for address in _offered(offer, link.peer_ip):
                 try:
                     return await asyncio.wait_for(
                         schemes.dial(address, None), min(self.timeout / 2, _MAX_FAST_LINK_SECONDS)
@@ -58,13 +60,15 @@ class Dialler:
             log.warning("%s falls back to TCP. %s", self.address, " ".join(reasons) or "It offers no other link.")
         return await schemes.dial(tcp, self.tls)
 
-    def _offered(self, offer: Fields) -> list[Address]:
-        offered = []
-        if "shm" in offer and _OFFERED_NAME.fullmatch(offer.text("shm")):
-            offered.append(Address("shm", offer.text("shm")))
-        if "rdmaPort" in offer:
-            offered.append(Address("rdma", self.address.host, offer.integer("rdmaPort", 1, 65_535)))
-        return offered
+
+def _offered(offer: Fields, ip: str) -> list[Address]:
+    """`ip` is where the offer came from. Resolving the name again could lead to another server."""
+    offered = []
+    if "shm" in offer and _OFFERED_NAME.fullmatch(offer.text("shm")):
+        offered.append(Address("shm", offer.text("shm")))
+    if "rdmaPort" in offer:
+        offered.append(Address("rdma", ip, offer.integer("rdmaPort", 1, 65_535)))
+    return offered
 
 
 async def _or_close(handshake: Handshake, run: Callable[[Handshake], Awaitable[T]]) -> T:

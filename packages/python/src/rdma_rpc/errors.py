@@ -1,6 +1,9 @@
 from __future__ import annotations
 
+import asyncio
 import logging
+from math import inf
+from time import monotonic
 from typing import Any, Literal, TypeAlias, get_args
 
 log = logging.getLogger("rdma_rpc")
@@ -51,6 +54,19 @@ class FailedCallError(RpcError):
     """What a call of this end raises. It may hold another server's secrets, so a handler does not pass it on."""
 
 
+class RareWarning:
+    """A warning that peers can cause at will. It is logged at most once a minute, so they cannot fill the log."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._next_at = -inf
+
+    def log(self, *arguments: object) -> None:
+        if monotonic() >= self._next_at:
+            self._next_at = monotonic() + 60
+            log.warning(self._text, *arguments)
+
+
 def invalid(message: str) -> RpcError:
     return RpcError("INVALID_ARGUMENT", message)
 
@@ -65,6 +81,17 @@ def unavailable(message: str) -> RpcError:
 
 def protocol_error(what: str) -> RpcError:
     return RpcError("INTERNAL", f"The peer broke the protocol: {what}.")
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether the running task is being cancelled or destroyed, as opposed to a program's code raising the error."""
+    if not isinstance(error, asyncio.CancelledError | GeneratorExit):
+        return False
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        return True
+    return task is None or task.cancelling() > 0
 
 
 def shorten(text: str, length: int = 200) -> str:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from .calls.host import Peer, Terms
 from .encoding.binary import Body
-from .errors import FailedCallError, RpcError, exhausted, log, protocol_error
+from .errors import FailedCallError, RareWarning, RpcError, exhausted, invalid, is_cancellation, log, protocol_error
 from .links.link import Link
 from .options import MAX_WINDOW_BYTES, Limits
 from .session import Session, Settings
@@ -86,7 +86,7 @@ async def probe(handshake: Handshake) -> Fields:
     return offers[0]
 
 
-async def admit(handshake: Handshake, authenticate: Authenticate | None, offer: Mapping[str, object]) -> None:
+async def admit(handshake: Handshake, gate: Gate | None, offer: Mapping[str, object]) -> None:
     """The listening end. The session is open afterwards, unless the client only probed."""
     session = handshake.session
     limits = session.limits
@@ -114,27 +114,43 @@ async def admit(handshake: Handshake, authenticate: Authenticate | None, offer: 
     await handshake.expect({frames.HELLO: on_hello, frames.PROBE: on_probe})
     if not hellos:
         return
-    if authenticate is not None:
-        session.peer.auth = await _check(authenticate, hellos[0], session.peer)
+    if gate is not None:
+        session.peer.auth = await gate.check(hellos[0], session.peer)
     session.trust()
     welcome = {**_own_terms(limits), "serving": True, "notServing": [], "regions": []}
     session.outbox.post(frames.WELCOME, 0, encode_fields(welcome))
     await handshake.expect({frames.READY: lambda _: session.open()})
 
 
-async def _check(authenticate: Authenticate, credentials: Metadata, peer: Peer) -> object:
-    try:
-        return await _settled(authenticate(credentials, peer))
-    except Exception as error:
-        # What was raised may quote the credentials, so only its kind is logged.
-        log.info("%s failed to authenticate: %s", peer.address, type(error).__name__)
-        if isinstance(error, RpcError) and not isinstance(error, FailedCallError):
-            raise
-        raise RpcError("UNAUTHENTICATED", "The credentials were not accepted.") from None
+class Gate:
+    """Runs a server's `authenticate`. Only a truthy result admits a client."""
+
+    def __init__(self, authenticate: Authenticate) -> None:
+        if not callable(authenticate):
+            raise invalid("authenticate must be a function of (credentials, peer).")
+        self._authenticate = authenticate
+        self._falsy_result = RareWarning(
+            "%s was refused because authenticate returned %s. Return a truthy value to admit a client."
+        )
+
+    async def check(self, credentials: Metadata, peer: Peer) -> object:
+        try:
+            if auth := await _settled(self._authenticate(credentials, peer)):
+                return auth
+            self._falsy_result.log(peer.address, auth if auth is None or auth is False else "a falsy value")
+        except BaseException as error:
+            if is_cancellation(error):
+                raise
+            # The error may quote the credentials, so only its type is logged.
+            log.info("%s failed to authenticate: %s", peer.address, type(error).__name__)
+            if isinstance(error, RpcError) and not isinstance(error, FailedCallError):
+                raise
+        raise RpcError("UNAUTHENTICATED", "The credentials were not accepted.")
 
 
 async def _settled(result: object) -> object:
-    return await result if isawaitable(result) else result
+    """A coroutine is truthy, so one that a function returns without awaiting it must not count as its result."""
+    return await _settled(await result) if isawaitable(result) else result
 
 
 def _own_terms(limits: Limits) -> dict[str, object]:

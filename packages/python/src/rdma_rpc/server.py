@@ -6,7 +6,6 @@ import ssl
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from math import inf
 from typing import Any, Self, TypeVar
 
 from .calls.call import Handler
@@ -16,9 +15,9 @@ from .calls.methods import Declared, declare
 from .calls.registry import Registry
 from .contracts import HandlersT, Service, handlers_of
 from .encoding.payloads import Payload
-from .errors import RpcError, invalid, log, unavailable
+from .errors import RareWarning, RpcError, log, unavailable
 from .forks import Process, current_process, inherited
-from .handshake import Authenticate, Handshake, admit
+from .handshake import Authenticate, Gate, Handshake, admit
 from .links import schemes
 from .links.address import Address, parse_address
 from .links.link import LINGER_SECONDS, Arrival, Listener
@@ -31,7 +30,6 @@ H = TypeVar("H", bound=Handler)
 _MAX_REFUSALS = 64
 # How long a close waits for the `finally` blocks of the handlers that it has cancelled.
 _UNWIND_SECONDS = 2
-_WARNING_PAUSE_SECONDS = 60
 
 
 class Server:
@@ -50,10 +48,8 @@ class Server:
         max_handshakes: int = 2048,
         handshake_timeout: float = 20,
     ) -> None:
-        if authenticate is not None and not callable(authenticate):
-            raise invalid("authenticate must be a function of (credentials, peer).")
         self._settings = Settings(limits, keepalive, Registry(check_integer("threads", threads, 1, 1024)))
-        self._authenticate = authenticate
+        self._gate = None if authenticate is None else Gate(authenticate)
         self._tls = tls
         self._max_connections = check_integer("max_connections", max_connections, 1, 2**24)
         self._max_handshakes = check_integer("max_handshakes", max_handshakes, 1, 2**24)
@@ -64,7 +60,7 @@ class Server:
         self._sessions: dict[Session, asyncio.Task[None]] = {}
         # Handlers that have outlived their connections.
         self._orphans: set[IncomingCall] = set()
-        self._next_warning = -inf
+        self._full = RareWarning("The server turns clients away. %s")
         self._is_closed = False
         # The process that listens. A server can be built before a fork, and listen in each child.
         self._process = Process()
@@ -168,10 +164,7 @@ class Server:
         else:
             self._track(self._handshakes, asyncio.create_task(self._admit(arrival, offer)), arrival)
             return
-        now = asyncio.get_running_loop().time()
-        if now >= self._next_warning:
-            self._next_warning = now + _WARNING_PAUSE_SECONDS
-            log.warning("The server turns clients away. %s", reason)
+        self._full.log(reason)
         if len(self._refusals) < _MAX_REFUSALS:
             self._track(self._refusals, asyncio.create_task(_refuse(arrival, reason)), arrival)
         else:
@@ -196,7 +189,7 @@ class Server:
         session = handshake.session
         try:
             async with asyncio.timeout_at(deadline):
-                await admit(handshake, self._authenticate, offer)
+                await admit(handshake, self._gate, offer)
         except TimeoutError:
             session.abort(RpcError("DEADLINE_EXCEEDED", f"The handshake took over {self._handshake_timeout} s."))
         except RpcError as error:

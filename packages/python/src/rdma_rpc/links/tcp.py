@@ -102,6 +102,11 @@ class TcpLink(Link, asyncio.Protocol):
         self._transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         keep_from_children(self)
 
+    @property
+    def peer_ip(self) -> str:
+        """With its zone, if it is a link-local IPv6 address."""
+        return socket.getnameinfo(self._transport.get_extra_info("peername"), socket.NI_NUMERICHOST)[0]
+
     def fileno(self) -> int:
         own = None if self.released.is_set() else self._transport.get_extra_info("socket")
         return -1 if own is None else int(own.fileno())
