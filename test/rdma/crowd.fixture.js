@@ -12,6 +12,8 @@ const options = { logger, rdma: JSON.parse(rdmaJson), keepalive: { intervalMs: 2
 const lines = createInterface({ input: process.stdin })[Symbol.asyncIterator]()
 const say = (fields) => console.log(JSON.stringify(fields))
 
+const dial = () => connect(address, { ...options, reconnect: false, timeoutMs: 600_000 })
+
 const programs = {
   async server() {
     const server = createServer(options)
@@ -22,13 +24,33 @@ const programs = {
     await server.close({ graceMs: 0 })
   },
 
+  /** Keeps `most` connections busy with small and large messages, and counts how many connections fit in all. */
+  async fillWhileBusy() {
+    const connections = []
+    let isBusy = true
+    const echo = (connection) =>
+      Promise.all([...Array(24).fill(6000), 100_000].map((bytes) => connection.client(Store).echo(pattern(bytes))))
+    while (connections.length < Number(most)) connections.push(await dial())
+    for (let round = 0; round < 2; round++) await Promise.all(connections.map(echo))
+    const loads = connections.map(async (connection) => {
+      while (isBusy) await echo(connection)
+    })
+    try {
+      while (connections.length < 1000) connections.push(await dial())
+    } catch ({ code }) {
+      isBusy = false
+      await Promise.all(loads)
+      say({ connected: connections.length, refusal: code })
+    }
+    await Promise.all(connections.map((connection) => connection.close()))
+  },
+
   /** Connects until it has `most` or is refused. It floods from the first line until the second, and ends with its input. */
   async clients() {
     const connections = []
     let refusal
     try {
-      while (connections.length < Number(most))
-        connections.push(await connect(address, { ...options, reconnect: false, timeoutMs: 600_000 }))
+      while (connections.length < Number(most)) connections.push(await dial())
     } catch ({ code }) {
       refusal = code
     }

@@ -58,6 +58,20 @@ describe.each([{}, { windows: false }])('with the options %j', (options) => {
     expect(await countNotReady()).toBe(0)
   })
 
+  test('busy connections give their optional buffers up, so that as many clients fit as beside idle ones', async () => {
+    const fill = async (busy) => {
+      const server = start(['server', rdma], { unprivileged: true, memlockKiB: 3072 })
+      await server.next()
+      const { connected, refusal } = await start(['fillWhileBusy', rdma, busy]).next()
+      expect(refusal).toBe('RESOURCE_EXHAUSTED')
+      server.child.kill('SIGKILL')
+      await server.child.result
+      return connected
+    }
+    const [besideIdle, besideBusy] = [await fill('0'), await fill('2')]
+    expect(besideBusy).toBeGreaterThanOrEqual(0.95 * besideIdle)
+  })
+
   test('under 8 MiB of locked memory a user serves over 100 clients, which still work at the limit', async () => {
     const server = start(['server', rdma], { unprivileged: true, memlockKiB: 8192 })
     await server.next()

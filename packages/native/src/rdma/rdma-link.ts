@@ -25,7 +25,7 @@ import { BatchFlow } from './flow/batch-flow.js'
 import { elasticSpareReceives } from './flow/batch-format.js'
 import type { BatchSender } from './flow/batch-sender.js'
 import { DeviceMemory } from './memory/device-memory.js'
-import { withLockedMemory } from './memory/idle-regions.js'
+import { withLockedMemory } from './optional-pins.js'
 import type { CompletionTarget } from './queues/completion-dispatcher.js'
 import { LinkQueues } from './queues/link-queues.js'
 import type { CmId } from './setup/cm-id.js'
@@ -112,6 +112,7 @@ export class RdmaLink implements Link, CompletionTarget {
     this.memory.peerHasAtomics = peer.atomicDepth > 0
     this.id.onEvent = (event) => this.onCmEvent(event)
     this.queues.onFailure = (why) => this.lose(why)
+    this.queues.recall = () => this.flow.recall()
     this.isOpen = true
   }
 

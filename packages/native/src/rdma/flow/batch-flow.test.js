@@ -59,7 +59,17 @@ test('in any order of events no receive is missing, nothing is lost and nobody s
     queueDepth: fc.option(fc.integer({ min: 1, max: 9 }), { nil: undefined, freq: 2 }),
     inlineBytes: fc.constantFrom(0, 64),
   })
-  const action = fc.constantFrom('put', 'putLarge', 'transmit', 'transmit', 'poll', 'answer', 'sweep', 'turn')
+  const action = fc.constantFrom(
+    'put',
+    'putLarge',
+    'transmit',
+    'transmit',
+    'poll',
+    'answer',
+    'sweep',
+    'giveWay',
+    'turn',
+  )
   const step = fc.tuple(fc.nat(3), action, fc.integer({ min: 1, max: 12 }))
   const check = async (first, second, isElastic, isShared, steps) => {
     // With a shared queue, two connections end on one host.
@@ -104,6 +114,17 @@ test('a flood borrows the whole depth, and all of it is unpinned once the connec
   await sweep(ends, 10)
   expect(ends.map(({ host }) => host.pinnedBuffers)).toEqual([5, 5])
   expect(ends.map(({ flow }) => flow.sweep())).toEqual([false, false])
+})
+
+test('a connection that is still busy gives its loans up when locked memory is short', async () => {
+  const ends = await End.pair()
+  await flood(ends, ends)
+  for (let round = 0; round < 4; round++) {
+    for (const end of ends) end.put()
+    for (const end of ends) end.giveWay()
+    await settle(ends)
+  }
+  expect(ends.map(({ host }) => host.pinnedBuffers)).toEqual([5, 5])
 })
 
 test('peers that stall with all that can be lent leave the others their guarantee', async () => {

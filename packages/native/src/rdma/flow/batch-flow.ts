@@ -1,9 +1,9 @@
 import type { LinkStats } from '@rdma-rpc/core'
+import { type OptionalPins, sweepLater } from '../optional-pins.js'
 import type { Allowance } from '../queues/allowance.js'
 import type { MessageBuffer } from '../queues/buffer-pool.js'
 import type { ReceiveQueue } from '../queues/receive-queue.js'
 import type { Greeting } from '../setup/private-data.js'
-import { type Sweepable, sweepLater } from '../sweeper.js'
 import { batchHeaderBytes, elasticSpareReceives, Flag, fixedSpareReceives, Kind } from './batch-format.js'
 import { BatchReceiver } from './batch-receiver.js'
 import { BatchSender, type SenderOwner, type SendQueue } from './batch-sender.js'
@@ -25,7 +25,7 @@ export interface FlowOwner {
  * The link's protocol: batches in both directions, and their credits. A data batch needs a credit, which stands for a
  * posted receive. An end whose peer was starved of credit borrows buffers, and recalls them once the peer is idle.
  */
-export class BatchFlow implements SenderOwner, Sweepable {
+export class BatchFlow implements SenderOwner, OptionalPins {
   readonly sender: BatchSender
   readonly receiver: BatchReceiver
   /** Whether any batch has arrived. */
@@ -125,25 +125,34 @@ export class BatchFlow implements SenderOwner, Sweepable {
     }
   }
 
-  sweep(): boolean {
+  sweep(isShort: boolean): boolean {
     if (this.state !== 'open') return false
     const { sender, receiver, stats } = this
     const { receives, receiveAllowance, sends } = this.queues
     const isPeerIdle = receiver.recentBatches === 0
     receiver.recentBatches = 0
-    receiveAllowance.sweep(receiver.buffersInUse, isPeerIdle)
-    sends.allowance.sweep(sender.buffers.held, stats.sends === this.sendsAtLastSweep)
-    // A posted receive cannot be taken back: only a message frees its buffer.
+    if (isShort) {
+      receiveAllowance.giveWay(receiver.buffersInUse)
+      sends.allowance.giveWay(sender.buffers.held)
+    } else {
+      receiveAllowance.sweep(receiver.buffersInUse, isPeerIdle)
+      sends.allowance.sweep(sender.buffers.held, stats.sends === this.sendsAtLastSweep)
+    }
     const wantsBuffers =
       receiver.peerCredits > receiveAllowance.size || (!receives.isShared && receives.holdsRetiredMemory)
     const canRecall = wantsBuffers && sender.knownFlags !== 0
-    if (canRecall && isPeerIdle) {
-      sender.flags |= Flag.recall
-      this.emptyBatchesDue ||= 1
-    }
-    this.sendWhatIsDue()
+    if (canRecall && (isPeerIdle || isShort)) this.recall()
+    else this.sendWhatIsDue()
     this.sendsAtLastSweep = stats.sends
     return canRecall || receiveAllowance.isBorrowing || sends.allowance.isBorrowing
+  }
+
+  /** Asks the peer to spend its credits. A posted receive cannot be taken back: only a message frees its buffer. */
+  recall(): void {
+    if (this.state !== 'open') return
+    this.sender.flags |= Flag.recall
+    this.emptyBatchesDue ||= 1
+    this.sendWhatIsDue()
   }
 
   onShortOfBuffers(): void {

@@ -9,7 +9,7 @@ import { ReceiveQueue } from '../queues/receive-queue.js'
 import { BatchFlow } from './batch-flow.js'
 
 // The tests sweep by hand.
-vi.mock('../sweeper.js', () => ({ sweepLater() {} }))
+vi.mock('../optional-pins.js', () => ({ sweepLater() {}, isLockedMemoryShort: () => false }))
 
 const roomyDevice = { maxQueueDepth: 16384, maxCompletions: 65536, maxRegionBytes: 2 ** 40, maxSharedReceives: 0 }
 const fail = (thrown) => {
@@ -120,9 +120,13 @@ export class End {
     this.poll(32)
   }
 
-  sweep() {
-    this.flow.sweep()
-    for (const pool of new Set([this.host.sendPool, this.host.receives.pool])) pool.sweep()
+  giveWay() {
+    this.sweep(true)
+  }
+
+  sweep(isShort = false) {
+    this.flow.sweep(isShort)
+    for (const pool of new Set([this.host.sendPool, this.host.receives.pool])) pool.sweep(isShort)
   }
 
   async #meet(peer, isElastic) {

@@ -3,8 +3,8 @@ import { MemfdSlab } from '../../memory/memfd-slab.js'
 import { AccessFlag, type DomainHandle, type NativeRegion, verbs } from '../../verbs/base/bindings.js'
 import { explain } from '../../verbs/base/failures.js'
 import type { OpenDevice } from '../../verbs/base/open-device.js'
+import { trackUnpinning, withLockedMemory } from '../optional-pins.js'
 import { BufferPool } from '../queues/buffer-pool.js'
-import { withLockedMemory } from './idle-regions.js'
 
 /** Up to here, pinning takes about as long as a visit to the thread pool. */
 const blockingLimitBytes = 256 * 1024
@@ -20,6 +20,15 @@ export interface Registered {
   readonly region: NativeRegion
   readonly offset: number
   release(): Promise<void> | void
+}
+
+const optionalSlabs = new WeakSet<Slab>()
+
+/** Memory whose registration, by a grant or a transfer too, fails at the limit and makes no other pin give way. */
+export function createOptionalSlab(byteLength: number): MemfdSlab {
+  const slab = MemfdSlab.createPrivate(byteLength)
+  optionalSlabs.add(slab)
+  return slab
 }
 
 export async function register(
@@ -40,7 +49,9 @@ export async function register(
   }
   try {
     const step = byteLength <= blockingLimitBytes ? 'registerNow' : 'registerInBackground'
-    return await withLockedMemory(() => verbs()[step](domain, slab.mapping, offset, byteLength, access))
+    const pin = (): NativeRegion | Promise<NativeRegion> =>
+      verbs()[step](domain, slab.mapping, offset, byteLength, access)
+    return await (optionalSlabs.has(slab) ? pin() : withLockedMemory(pin, byteLength))
   } catch (thrown) {
     throw explain(thrown, doing())
   }
@@ -49,13 +60,14 @@ export async function register(
 /** The region is closed on return, and out of the device's reach once this resolves. */
 export async function deregister({ handle }: NativeRegion, byteLength: number): Promise<void> {
   if (byteLength <= blockingLimitBytes) verbs().close(handle)
-  else await verbs().deregisterInBackground(handle)
+  else await trackUnpinning(verbs().deregisterInBackground(handle))
 }
 
 /** Its buffers never have relaxed ordering: they are small, and gain nothing by it. */
 export function createBufferPool(device: OpenDevice, domain: DomainHandle, slotBytes: number): BufferPool {
   return new BufferPool(slotBytes, device.attributes.maxRegionBytes, async (byteLength) => {
-    const slab = MemfdSlab.createPrivate(byteLength)
+    // Whoever reserves required buffers makes room for them.
+    const slab = createOptionalSlab(byteLength)
     try {
       const region = await register(device, domain, { slab, offset: 0, byteLength }, AccessFlag.localWrite)
       const unpin = (): void => {

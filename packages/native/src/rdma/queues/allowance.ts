@@ -1,3 +1,4 @@
+import { isLockedMemoryShort } from '../optional-pins.js'
 import type { BufferPool } from './buffer-pool.js'
 
 /** 1 MiB of default buffers: far more than one thread works through in a round trip. */
@@ -46,7 +47,7 @@ export class Allowance {
 
   /** For when it has proved too small. If it grows, `onGrown` follows in a later microtask. */
   borrow(onGrown: () => void): void {
-    if (this.guarantee === this.most || this.state === 'closed') return
+    if (this.guarantee === this.most || this.state === 'closed' || isLockedMemoryShort()) return
     this.wasShort = true
     if (this.state === 'content') this.lender.borrowers++
     this.state = 'borrower'
@@ -63,6 +64,12 @@ export class Allowance {
     if (this.loan === 0 && !this.wasShort) this.stopBorrowing('content')
     this.wasShort = false
     this.isAsking = false
+  }
+
+  /** Falls back to the guarantee, and repays what is not in use. */
+  giveWay(inUse: number): void {
+    this.wasShort = false
+    this.sweep(inUse, true)
   }
 
   /** The guarantee stays reserved. */

@@ -1,6 +1,6 @@
 import { type ByteView, RpcError } from '@rdma-rpc/core'
 import type { RegionHandle } from '../../verbs/base/bindings.js'
-import { type Sweepable, sweepLater } from '../sweeper.js'
+import { isLockedMemoryShort, type OptionalPins, sweepLater } from '../optional-pins.js'
 
 /** Registered memory, for local access only. */
 export interface PinnedMemory {
@@ -51,7 +51,9 @@ const sweepsBeforeUnpinning = 3
  * Registered buffers of one size, in one protection domain. Its users reserve a number of them, and can then take that
  * many at any time. It pins more as reservations grow, and unpins its newest segments once they are not needed.
  */
-export class BufferPool implements Sweepable {
+export class BufferPool implements OptionalPins {
+  /** Called while locked memory is short, and retired segments stay pinned for buffers that are still out. */
+  onBuffersWanted: () => void = () => {}
   /** Oldest first. The first `activeCount` cover what is reserved, and the rest are retired. */
   private segments: Segment[] = []
   private activeCount = 0
@@ -107,14 +109,16 @@ export class BufferPool implements Sweepable {
     ;(buffer.segment.parked ?? this.free).push(buffer)
   }
 
-  sweep(): boolean {
+  sweep(isShort: boolean): boolean {
     const retired = this.segments.splice(this.activeCount)
     for (const segment of retired) {
-      const isUnused = ++segment.idleSweeps >= sweepsBeforeUnpinning && segment.parked?.length === segment.size
-      if (isUnused) segment.pinned.unpin()
+      const isDue = isShort || ++segment.idleSweeps >= sweepsBeforeUnpinning
+      if (isDue && segment.parked?.length === segment.size) segment.pinned.unpin()
       else this.segments.push(segment)
     }
-    return this.segments.length > this.activeCount
+    const hasRetired = this.segments.length > this.activeCount
+    if (hasRetired && isShort) this.onBuffersWanted()
+    return hasRetired
   }
 
   /** Call it once no queue has any of its buffers. */
@@ -151,7 +155,9 @@ export class BufferPool implements Sweepable {
 
   private async grow(shortage: number): Promise<void> {
     const { slotBytes } = this
-    const step = Math.min(this.capacity >> growthShift, Math.floor(mostGrowthBytes / slotBytes))
+    const step = isLockedMemoryShort()
+      ? 0
+      : Math.min(this.capacity >> growthShift, Math.floor(mostGrowthBytes / slotBytes))
     const size = Math.min(Math.max(shortage, step), Math.floor(this.maxRegionBytes / slotBytes))
     const pinned = await this.pin(size * slotBytes)
     if (this.isClosed) return pinned.unpin()

@@ -2,8 +2,8 @@ import { messageOf, type PollMode, type RdmaSettings, RpcError, setImmediate } f
 import { type DomainHandle, type IdHandle, type NativeQueuePair, verbs } from '../../verbs/base/bindings.js'
 import { OpenDevice } from '../../verbs/base/open-device.js'
 import type { FlowQueues } from '../flow/batch-flow.js'
-import { withLockedMemory } from '../memory/idle-regions.js'
 import { createBufferPool } from '../memory/registration.js'
+import { withLockedMemory } from '../optional-pins.js'
 import { Allowance } from './allowance.js'
 import type { BufferPool } from './buffer-pool.js'
 import type { CompletionTarget } from './completion-dispatcher.js'
@@ -34,6 +34,7 @@ export class LinkQueues implements GroupMember {
   queuePair!: NativeQueuePair
   poster!: Poster
   onFailure: (why: string) => void = () => {}
+  recall: () => void = () => {}
 
   private readonly deviceQueues: DeviceQueues
   private readonly group: QueueGroup
@@ -176,7 +177,7 @@ export class LinkQueues implements GroupMember {
   }
 
   private async reserveIn(pool: BufferPool, count: number): Promise<void> {
-    await pool.reserve(count)
+    await withLockedMemory(() => pool.reserve(count))
     if (!this.isFreed) return void this.reservations.push([pool, count])
     pool.release(count)
     throw new RpcError('UNAVAILABLE', 'The connection was closed.')

@@ -9,6 +9,8 @@ import { ReceiveQueue } from './receive-queue.js'
 export interface GroupMember {
   readonly plan: Plan
   onFailure(why: string): void
+  /** Has the peer use up its posted receives. */
+  recall(): void
   /** Posts what its receive queue is short of. Returns false if it has no queue pair to do so through. */
   postReceives(): boolean
 }
@@ -42,6 +44,9 @@ export class QueueGroup {
       try {
         const { handle, serial } = verbs().createSharedReceiveQueue(device.sharedDomain, depth)
         const pool = createBufferPool(device, device.sharedDomain, plan.slotBytes)
+        pool.onBuffersWanted = () => {
+          for (const member of this.members) member.recall()
+        }
         this.shared = { handle, receives: new ReceiveQueue(pool, depth, true) }
         serials.push(serial)
       } catch (thrown) {
