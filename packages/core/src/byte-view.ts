@@ -11,3 +11,9 @@ export class ByteView {
 
 /** Stands in where there is no memory yet, or where the last message's must not be kept alive. */
 export const noMemory = new ByteView(new Uint8Array(0))
+
+export function totalBytes(parts: readonly { readonly byteLength: number }[]): number {
+  let total = 0
+  for (const part of parts) total += part.byteLength
+  return total
+}

@@ -1,5 +1,4 @@
 import { ByteView, noMemory } from './byte-view.js'
-import { allocateReceived } from './garbage.js'
 import type { MessageBlocks } from './memory/message-blocks.js'
 
 /** Little-endian: u32 length of the body, u8 type, u8 flags, u16 method id, u32 call id. */
@@ -28,9 +27,6 @@ export const FrameType = {
   declined: 23,
   withdraw: 24,
   described: 25,
-  stage: 26,
-  staged: 27,
-  unstaged: 28,
 
   hello: 32,
   welcome: 33,
@@ -45,8 +41,15 @@ export const FrameType = {
   goodbye: 42,
 
   begin: 64,
-  more: 65,
+  segment: 65,
   abort: 66,
+
+  // The links that have bounce buffers take these frames out of their batches.
+  lend: 67,
+  bounced: 68,
+  freed: 69,
+  recall: 70,
+  returned: 71,
 } as const
 
 /** A receiver skips the types from here on that it does not know, so that later versions can add some. */
@@ -61,6 +64,8 @@ export const FrameFlag = {
   deadline: 1,
   /** On a frame with a payload: it has the spans that were last taken for its call. */
   spans: 2,
+  /** On a segment: its sender would use a bounce buffer. */
+  wantsBounceBuffer: 1,
 } as const
 
 export function writeFrameHeader(
@@ -86,12 +91,18 @@ export class Frame {
   memory = noMemory
   start = 0
   end = 0
-  /** Whether `memory` holds this frame alone, and is the receiver's to keep. */
-  owned = false
+  /** Of a segmented message, by index. A span's place is empty, as its block is in `blocks`. */
+  attachments: (ArrayBuffer | undefined)[] | undefined = undefined
+  attachedBytes = 0
   blocks: MessageBlocks | undefined = undefined
 
   get length(): number {
     return this.end - this.start
+  }
+
+  /** The body and its attachments, without spans. */
+  get byteLength(): number {
+    return this.end - this.start + this.attachedBytes
   }
 
   /** Reads each field once, as a peer can change shared memory meanwhile. The caller checks `end`. */
@@ -107,19 +118,11 @@ export class Frame {
     this.end = at + frameHeaderBytes + view.getUint32(at, true)
   }
 
-  /** Gives the frame a body that is still to be filled: in `borrowed` memory, or else of its own. */
-  allocate(borrowed?: ByteView): void {
-    this.memory = borrowed ?? new ByteView(allocateReceived(this.length))
-    this.end = this.length
-    this.start = 0
-    this.owned = borrowed === undefined
-  }
-
   copy(): Frame {
     const copy = Object.assign(new Frame(), this)
-    if (this.owned) return copy
-    copy.allocate()
-    this.memory.bytes.copy(copy.memory.bytes, 0, this.start, this.end)
+    copy.memory = new ByteView(Buffer.allocUnsafeSlow(this.length))
+    copy.start = 0
+    copy.end = this.memory.bytes.copy(copy.memory.bytes, 0, this.start, this.end)
     return copy
   }
 }

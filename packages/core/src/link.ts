@@ -5,10 +5,13 @@ import type { Logger } from './logger.js'
 import type { Access, Extent } from './memory/extent.js'
 import type { ForeignMemory } from './memory/pool-memory.js'
 
+/** Each link's set-up names the version, and refuses a peer of any other. */
+export const protocolVersion = 2
+
 export type Transport = 'rdma' | 'shm' | 'tcp'
 
 /** A reliable, ordered connection. Everything above it exists once, and never asks which link it has. */
-export interface Link extends FrameBatchSender, RemoteMemory {
+export interface Link extends LinkSender, RemoteMemory {
   readonly transport: Transport
   /** The other end, with its scheme. */
   readonly address: string
@@ -24,11 +27,9 @@ export interface Link extends FrameBatchSender, RemoteMemory {
 }
 
 /** Frames are written in place: `reserve`, fill `sendMemory`, `commit`. No method here throws or calls the receiver. */
-export interface FrameBatchSender {
+export interface LinkSender {
   /** The most that one `reserve` may ask for, and at least 1 KiB. */
   readonly maxFrameBytes: number
-  /** The best length for the frames of a message that needs several, where that is less. */
-  readonly pieceBytes?: number
   /** Read it after each `reserve`: it may change. Never handed to user code. */
   readonly sendMemory: ByteView
   /**
@@ -41,20 +42,20 @@ export interface FrameBatchSender {
   /** Sends the open batch, if there is one. */
   flush(): void
   /**
-   * Sends the open batch, and then the start of `bytes` as a `more` frame would, but without a copy. Returns how many it
-   * has taken, or -1 as `reserve` does. It reads none of them after it has returned.
+   * Sends the start of `bytes` as the next segment of the message in `slot`, in order with the frames. Returns how many
+   * bytes it has captured. After 0, `onWritable` follows; frames may still find room meanwhile.
    */
-  readonly sendFragment?: ((slot: number, bytes: Uint8Array) => number) | undefined
+  sendSegment(slot: number, bytes: Uint8Array): number
 }
 
-/** Its methods never throw. Any of them may close the link. */
+/** These methods never throw. Any of them may close the link. */
 export interface LinkReceiver {
   /** One or more whole commits, back to back. The memory is valid only during the call. */
   onBatch(memory: ByteView, start: number, end: number): void
-  /** The body of a `more` frame, or a part of it, in its place among the batches. The peer may still change it. */
-  onFragment?(slot: number, bytes: Uint8Array): void
-  /** Where the slot's next bytes belong, if the link may put them there itself before it reports them. */
-  roomFor?(slot: number): Uint8Array | undefined
+  /** The next bytes of the message in `slot`. The peer can still change them, so the receiver only copies them. */
+  onSegment(slot: number, bytes: Uint8Array): void
+  /** Where the slot's next bytes belong, if the link may put them there itself before it calls `onSegment`. */
+  roomFor(slot: number): Uint8Array | undefined
   onWritable(): void
   /** The link ended other than by `close`, after the last batch that arrived. It has freed itself. Called once. */
   onClose(error: RpcError): void
@@ -68,8 +69,8 @@ export interface RemoteKey {
 
 export type Direction = 'read' | 'write'
 
-/** One range of a batch: `extent`, and as many bytes of the peer's from `offset` after `key`. */
-export interface Segment {
+/** A local `extent`, and as many bytes of the peer's memory from `offset` after `key`. */
+export interface TransferRange {
   readonly key: RemoteKey
   readonly offset: number
   readonly extent: Extent
@@ -92,33 +93,27 @@ export interface LinkGrant extends RemoteKey {
  * empty, and any number of operations may be outstanding: the link queues what its device cannot take yet.
  */
 export interface RemoteMemory {
-  /** The largest extent for one `read` or `write`. */
+  /** The most that the ranges of one `transfer` have together. */
   readonly chunkBytes: number
   /** How many whole chunks in one direction keep the link busy without starving its messages. */
   readonly chunksInFlight: number
-  /** Only where both ends can use the same memory. */
-  readonly handover?: Handover
   /** 'rw' allows atomics too. The key is usable by the time a frame committed after this is done arrives. */
   grant(extent: Extent, access: Access): LinkGrant | Promise<LinkGrant>
-  /** `transferBytes` is the length of the transfer that this chunk is part of. */
-  read(from: RemoteKey, into: Extent, transferBytes?: number): MaybePromise
-  /** Frames committed after this is done arrive after the bytes are visible. */
-  write(to: RemoteKey, from: Extent, transferBytes?: number): MaybePromise
-  /** As `write`, where frames keep their order with writes: those committed after `onPosted` arrive after the bytes. */
-  writeInOrder?(to: RemoteKey, from: Extent, onPosted: () => void): Promise<void>
-  /** Reads or writes several ranges, of `chunkBytes` at most together, for less than one call each would cost. */
-  transferBatch?(direction: Direction, segments: readonly Segment[]): MaybePromise
+  /**
+   * Grants memory that its owner has moved away, for the peer to keep beyond the end of the link. Until the peer lets go
+   * or exits, `withdraw(false)` waits. Undefined if the peer cannot map the memory, and so has to read it.
+   */
+  grantMoved(extent: Extent): LinkGrant | Promise<LinkGrant> | undefined
+  /** Maps what the peer has granted with `grantMoved`. The mapping outlives the link, the peer and its pool. */
+  mapMoved(key: RemoteKey, byteLength: number, onRelease: () => void): ForeignMemory | undefined
+  /**
+   * Reads or writes one chunk of a transfer of `transferBytes`. Frames committed after a write is done arrive after its
+   * bytes are visible.
+   */
+  transfer(direction: Direction, ranges: readonly TransferRange[], transferBytes: number): MaybePromise
   /** Unsigned, 64 bits. Both resolve to the old value. */
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint>
   compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint>
-}
-
-/** Passes memory from one end to the other without a copy. */
-export interface Handover {
-  /** A grant that the peer may keep beyond the end of the link. Until it lets go or exits, `withdraw(false)` waits. */
-  give(extent: Extent): LinkGrant | Promise<LinkGrant>
-  /** What the peer has given. It outlives the link, the peer and its pool. Throws if it cannot be mapped. */
-  keep(key: RemoteKey, byteLength: number, onRelease: () => void): ForeignMemory
 }
 
 export interface LinkStats {

@@ -1,7 +1,6 @@
 export * from './addon.js'
 export * from './memory/memfd-slab.js'
 export * from './memory/pool-slab.js'
-export * from './memory/trim.js'
 export * from './rdma/index.js'
 export { dialShm } from './shm/dial.js'
 export { listenShm } from './shm/listen.js'

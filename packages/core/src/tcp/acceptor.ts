@@ -1,8 +1,9 @@
 import type { Socket } from 'node:net'
 import { formatAddress } from '../address.js'
 import type { Admission, ListenOptions } from '../link.js'
+import { protocolVersion } from '../link.js'
 import { clearTimeout, setTimeout } from '../timers.js'
-import { encodePreamble, readPreamble, Verdict, version } from './preamble.js'
+import { encodePreamble, readPreamble, Verdict } from './preamble.js'
 import { SocketReader, withOnread } from './socket-reader.js'
 import { TcpLink } from './tcp-link.js'
 import type { TlsAcceptor } from './tls-acceptor.js'
@@ -74,7 +75,7 @@ export class Acceptor {
     if ('foreignBytes' in hello)
       return this.refuse(setup, answerToOtherProtocols, 'it speaks another protocol, or TLS unasked')
     if (lacksTls) return this.refuse(setup, encodePreamble(Verdict.needsTls), 'it does not use TLS')
-    if (hello.version !== version) {
+    if (hello.version !== protocolVersion) {
       return this.refuse(setup, encodePreamble(Verdict.otherVersion), `it speaks version ${hello.version}`)
     }
     if (typeof admission === 'string') return this.refuse(setup, encodePreamble(Verdict.full, admission), admission)

@@ -3,7 +3,8 @@ import type { ConnectionOptions, TLSSocket } from 'node:tls'
 import { formatAddress, type HostPort } from '../address.js'
 import { builtins } from '../builtins.js'
 import type { DialOptions, Link } from '../link.js'
-import { encodePreamble, readPreamble, Verdict, version } from './preamble.js'
+import { protocolVersion } from '../link.js'
+import { encodePreamble, readPreamble, Verdict } from './preamble.js'
 import { dialError, type TlsProgress, tlsOptionsError } from './setup-errors.js'
 import { SocketReader } from './socket-reader.js'
 import { TcpLink } from './tcp-link.js'
@@ -29,7 +30,7 @@ export async function dialTcp(
   const answer = await readPreamble(input)
   signal.removeEventListener('abort', abort)
 
-  const accepted = 'verdict' in answer && answer.verdict === Verdict.accepted && answer.version === version
+  const accepted = 'verdict' in answer && answer.verdict === Verdict.accepted && answer.version === protocolVersion
   if (accepted && !signal.aborted) return new TcpLink(input, address)
   socket.destroy()
   signal.throwIfAborted()

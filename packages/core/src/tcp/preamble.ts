@@ -1,3 +1,4 @@
+import { protocolVersion } from '../link.js'
 import type { SocketReader } from './socket-reader.js'
 
 /** The line end makes a server of a text protocol answer at once instead of waiting for more. */
@@ -5,7 +6,6 @@ const magic = Buffer.from('rdma-rpc\r\n', 'latin1')
 const fixedBytes = magic.length + 4
 const maxReasonBytes = 1024
 
-export const version = 1
 export const Verdict = { accepted: 0, full: 1, otherVersion: 2, needsTls: 3 } as const
 
 /** The first thing that each end sends. Its layout is the same in every version. */
@@ -20,7 +20,7 @@ export type NoPreamble = { readonly foreignBytes: Buffer } | { readonly ended: E
 
 export function encodePreamble(verdict: number, reason = ''): Buffer {
   const text = Buffer.from(reason).subarray(0, maxReasonBytes)
-  return Buffer.concat([magic, Buffer.from([version, verdict, text.length & 0xff, text.length >> 8]), text])
+  return Buffer.concat([magic, Buffer.from([protocolVersion, verdict, text.length & 0xff, text.length >> 8]), text])
 }
 
 /** Settles at the first byte that cannot belong to a preamble. Whatever follows one is kept for the next listener. */

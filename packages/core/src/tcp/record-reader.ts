@@ -1,18 +1,18 @@
 import type { ByteView } from '../byte-view.js'
+import { returnScratch, takeScratch } from '../scratch.js'
 import { bodyBytesOf, headerBytes, headerProblem, slotOf, typeOf } from './records.js'
-import { giveBuffer, takeBuffer } from './spare-buffers.js'
 
 export interface RecordListener {
   /** The body is whole, has a length that its type allows, and is valid only during the call. */
   onRecord(type: number, memory: ByteView, start: number, end: number): void
-  /** A fragment is never gathered: each part is passed on as it arrives. */
-  onFragment(slot: number, bytes: Uint8Array): void
+  /** A segment is never gathered: each part is passed on as it arrives. */
+  onSegment(slot: number, bytes: Uint8Array): void
 }
 
 /** Cuts a byte stream into records. One that arrives in one piece is passed on in place; any other is gathered first. */
 export class RecordReader {
-  /** Whether the latest record was a fragment, so that another is likely to follow. */
-  followsFragment = false
+  /** Whether the latest record was a segment, so that another is likely to follow. */
+  followsSegment = false
   private header = 0
   private headerFilled = 0
   private body: ByteView | undefined = undefined
@@ -29,13 +29,13 @@ export class RecordReader {
     if (this.stopped) return end
     const at = this.headerFilled < headerBytes ? this.readHeader(memory, start, end) : start
     if (this.headerFilled < headerBytes) return at
-    this.followsFragment = slotOf(this.header) >= 0
-    return this.followsFragment ? this.readFragment(memory, at, end) : this.readBody(memory, at, end)
+    this.followsSegment = slotOf(this.header) >= 0
+    return this.followsSegment ? this.readSegment(memory, at, end) : this.readBody(memory, at, end)
   }
 
-  /** The fragment that the stream is in the middle of. */
-  get openFragment(): { readonly slot: number; readonly missingBytes: number } | undefined {
-    if (!this.followsFragment || this.headerFilled < headerBytes) return undefined
+  /** The segment that the stream is in the middle of. */
+  get openSegment(): { readonly slot: number; readonly missingBytes: number } | undefined {
+    if (!this.followsSegment || this.headerFilled < headerBytes) return undefined
     return { slot: slotOf(this.header), missingBytes: bodyBytesOf(this.header) - this.bodyFilled }
   }
 
@@ -62,12 +62,12 @@ export class RecordReader {
     return at
   }
 
-  private readFragment({ bytes }: ByteView, start: number, end: number): number {
+  private readSegment({ bytes }: ByteView, start: number, end: number): number {
     const count = Math.min(end - start, bodyBytesOf(this.header) - this.bodyFilled)
     this.bodyFilled += count
     if (this.bodyFilled === bodyBytesOf(this.header)) this.bodyFilled = this.headerFilled = 0
     if (count > 0)
-      this.listener.onFragment(slotOf(this.header), new Uint8Array(bytes.buffer, bytes.byteOffset + start, count))
+      this.listener.onSegment(slotOf(this.header), new Uint8Array(bytes.buffer, bytes.byteOffset + start, count))
     return start + count
   }
 
@@ -79,7 +79,7 @@ export class RecordReader {
       return start + bodyBytes
     }
     if (start === end) return end
-    this.body ??= takeBuffer(bodyBytes)
+    this.body ??= takeScratch(bodyBytes)
     const { body } = this
     const copied = memory.bytes.copy(
       body.bytes,
@@ -92,7 +92,7 @@ export class RecordReader {
       this.body = undefined
       this.bodyFilled = this.headerFilled = 0
       this.listener.onRecord(typeOf(this.header), body, 0, bodyBytes)
-      giveBuffer(body)
+      returnScratch(body)
     }
     return start + copied
   }

@@ -1,16 +1,16 @@
 import type { Socket } from 'node:net'
-import type { ByteView } from '../byte-view.js'
-import { noMemory } from '../byte-view.js'
+import { type ByteView, noMemory, totalBytes } from '../byte-view.js'
 import type { LinkStats } from '../link.js'
-import { equalPieceBytes } from '../pieces.js'
-import { headerBytes, headerOf, maxBatchBytes, maxChunkBytes, RecordType } from './records.js'
-import { batchBuffers, chunkBuffers, giveBuffer, takeBuffer } from './spare-buffers.js'
+import { joinInScratch, returnScratch, takeScratch } from '../scratch.js'
+import { equalSegmentBytes } from '../segments.js'
+import { headerBytes, headerOf, maxBatchBytes, maxChunkBytes, maxRecordBytes, RecordType } from './records.js'
 import { writeNow } from './write-now.js'
 
 /** A batch is sent without a `flush` once it has this many frames, so that the peer works on them while this end makes more. */
 const framesPerBatch = 64
 
-const fragmentHeader = Buffer.alloc(headerBytes)
+const maxSegmentBytes = 2 * maxChunkBytes
+const segmentHeader = Buffer.alloc(headerBytes)
 
 /** Requests or replies that wait to be sent. Their bytes are copied only when the socket can take them. */
 export interface RecordSource {
@@ -48,7 +48,7 @@ export class RecordWriter {
       this.flush()
       if (this.end > headerBytes) return this.stall()
     }
-    if (this.memory === noMemory) this.memory = batchBuffers.take()
+    if (this.memory === noMemory) this.memory = takeScratch(headerBytes + maxBatchBytes)
     return this.end
   }
 
@@ -65,22 +65,23 @@ export class RecordWriter {
   }
 
   /** One system call takes the open batch too. Only what the kernel has no room for is copied. */
-  sendFragment(slot: number, bytes: Uint8Array): number {
-    if (this.stopped) return -1
-    if (this.unsent.length > 0) return this.stall()
-    const body = bytes.subarray(0, equalPieceBytes(bytes.length, maxChunkBytes))
-    fragmentHeader.writeInt32LE(headerOf(RecordType.fragment + slot, body.length))
-    const { memory: batch, end } = this
-    const parts = [fragmentHeader, body]
-    if (end > headerBytes) parts.unshift(this.closeBatch().bytes.subarray(0, end))
-    this.stats.sends++
-    this.stats.bytesSent += body.length
-    let written = writeNow(this.socket, parts)
-    for (const part of parts) {
-      if (written < part.length) this.sendCopy(part.subarray(Math.max(written, 0)))
-      written -= part.length
+  sendSegment(slot: number, bytes: Uint8Array): number {
+    if (this.stopped) return 0
+    if (this.unsent.length > 0) {
+      this.stall()
+      return 0
     }
-    if (end > headerBytes) giveBuffer(batch)
+    const body = bytes.subarray(0, equalSegmentBytes(bytes.length, maxSegmentBytes))
+    segmentHeader.writeInt32LE(headerOf(RecordType.segment + slot, body.length))
+    const { memory: batch, end } = this
+    const parts = [segmentHeader, body]
+    if (end > headerBytes) parts.unshift(this.closeBatch().bytes.subarray(0, end))
+    this.stats.bytesSent += body.length
+    const writtenBytes = writeNow(this.socket, parts)
+    if (writtenBytes > 0) this.stats.sends++
+    const unwritten = withoutFirstBytes(parts, writtenBytes)
+    if (unwritten.length > 0) this.send(joinInScratch(unwritten), totalBytes(unwritten))
+    if (end > headerBytes) returnScratch(batch)
     return body.length
   }
 
@@ -105,12 +106,6 @@ export class RecordWriter {
     return -1
   }
 
-  private sendCopy(bytes: Uint8Array): void {
-    const memory = takeBuffer(bytes.length)
-    memory.bytes.set(bytes)
-    this.send(memory, bytes.length)
-  }
-
   private sendBatch(): void {
     const { end } = this
     this.send(this.closeBatch(), end)
@@ -130,7 +125,7 @@ export class RecordWriter {
   private sendFromSources(): boolean {
     const { sources } = this
     if (this.stopped || !sources.some(hasRecords)) return false
-    const memory = chunkBuffers.take()
+    const memory = takeScratch(maxRecordBytes)
     let end = 0
     // They take turns to go first, as the first may fill the buffer.
     this.firstSource = (this.firstSource + 1) % sources.length
@@ -138,20 +133,20 @@ export class RecordWriter {
       end = (sources[(this.firstSource + index) % sources.length] as RecordSource).writeRecords(memory, end)
     }
     if (end > 0) this.send(memory, end)
-    else giveBuffer(memory)
+    else returnScratch(memory)
     return true
   }
 
   private send(memory: ByteView, end: number): void {
     this.stats.sends++
     this.socket.write(memory.bytes.subarray(0, end), this.afterWrite)
-    if (this.socket.writableLength === 0) giveBuffer(memory)
+    if (this.socket.writableLength === 0) returnScratch(memory)
     else this.unsent.push(memory)
   }
 
   private readonly afterWrite = (error?: Error | null): void => {
     if (this.unsent.length === 0 || error || this.socket.writableLength > 0) return
-    for (const memory of this.unsent) giveBuffer(memory)
+    for (const memory of this.unsent) returnScratch(memory)
     this.unsent.length = 0
     // One of each, whatever the socket says, so that neither frames nor transfers can starve the other.
     if (this.flushWanted) this.sendBatch()
@@ -163,3 +158,13 @@ export class RecordWriter {
 }
 
 const hasRecords = (source: RecordSource): boolean => source.hasRecords
+
+function withoutFirstBytes(parts: readonly Uint8Array[], bytes: number): Uint8Array[] {
+  const rest: Uint8Array[] = []
+  let skipped = bytes
+  for (const part of parts) {
+    if (skipped < part.length) rest.push(part.subarray(Math.max(skipped, 0)))
+    skipped -= part.length
+  }
+  return rest
+}

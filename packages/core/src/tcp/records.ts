@@ -1,5 +1,6 @@
 // The records of docs/protocol/tcp.md. A header is one little-endian u32: the type, then 24 bits of body length.
 import { protocolError, type RpcError } from '../errors.js'
+import { segmentSlots } from '../segments.js'
 
 export const RecordType = {
   batch: 1,
@@ -10,10 +11,9 @@ export const RecordType = {
   result: 6,
   refusal: 7,
   /** One type for each slot, from here on. */
-  fragment: 8,
+  segment: 8,
 } as const
 
-const fragmentSlots = 5
 export const headerBytes = 4
 export const maxBatchBytes = 64 * 1024
 export const maxChunkBytes = 256 * 1024
@@ -31,7 +31,7 @@ const bodyLimits: Readonly<Record<number, readonly [min: number, max: number]>> 
   [RecordType.compareSwap]: [targetBytes + 16, targetBytes + 16],
   [RecordType.result]: [0, maxChunkBytes],
   [RecordType.refusal]: [1, 1],
-  [RecordType.fragment]: [1, 2 ** 24 - 1],
+  [RecordType.segment]: [1, 2 ** 20],
 }
 
 export const Refusal = { unknownKey: 1, outOfBounds: 2, noRight: 3, misaligned: 4, memoryGone: 5 } as const
@@ -40,14 +40,14 @@ export const headerOf = (type: number, bodyBytes: number): number => type | (bod
 export const typeOf = (header: number): number => header & 0xff
 export const bodyBytesOf = (header: number): number => header >>> 8
 
-/** Negative unless the record is a fragment. */
+/** Negative unless the record is a segment. */
 export function slotOf(header: number): number {
-  const slot = typeOf(header) - RecordType.fragment
-  return slot < fragmentSlots ? slot : -1
+  const slot = typeOf(header) - RecordType.segment
+  return slot < segmentSlots ? slot : -1
 }
 
 export function headerProblem(header: number): RpcError | undefined {
-  const limits = bodyLimits[slotOf(header) < 0 ? typeOf(header) : RecordType.fragment]
+  const limits = bodyLimits[slotOf(header) < 0 ? typeOf(header) : RecordType.segment]
   if (limits === undefined) return protocolError(`it sent a record of the unknown type ${typeOf(header)}`)
   const bodyBytes = bodyBytesOf(header)
   if (bodyBytes >= limits[0] && bodyBytes <= limits[1]) return undefined

@@ -1,5 +1,6 @@
 import { type Code, messageOf, RpcError } from '../errors.js'
-import { type NoPreamble, type Preamble, Verdict, version } from './preamble.js'
+import { protocolVersion } from '../link.js'
+import { type NoPreamble, type Preamble, Verdict } from './preamble.js'
 
 type Diagnosis = readonly [code: Code, causeAndRemedy: string]
 
@@ -85,8 +86,8 @@ function diagnoseEnd(code: string, tls: TlsProgress): Diagnosis {
 }
 
 function diagnoseVerdict(answer: Preamble): Diagnosis {
-  if (answer.version !== version) {
-    const versions = `the server speaks version ${answer.version} of the TCP link, and this end version ${version}`
+  if (answer.version !== protocolVersion) {
+    const versions = `the server speaks version ${answer.version} of the protocol, and this end version ${protocolVersion}`
     return ['FAILED_PRECONDITION', `${versions}. Upgrade rdma-rpc on the older end`]
   }
   if (answer.verdict === Verdict.needsTls) {

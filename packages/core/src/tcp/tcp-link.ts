@@ -1,10 +1,12 @@
 import type { PeerCertificate, TLSSocket } from 'node:tls'
 import type { ByteView } from '../byte-view.js'
 import { longestTimerMs } from '../deadlines.js'
-import { messageOf, protocolError, RpcError, toRpcError } from '../errors.js'
-import type { Direction, Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey, Segment } from '../link.js'
+import { messageOf, RpcError, toRpcError } from '../errors.js'
+import type { Direction, Link, LinkGrant, LinkReceiver, LinkStats, RemoteKey, TransferRange } from '../link.js'
 import type { Access, Extent } from '../memory/extent.js'
+import { sendSegmentFrame } from '../segments.js'
 import { clearTimeout, nextTick, setImmediate, setTimeout } from '../timers.js'
+import { allEnded, keyOf } from '../transfer-ranges.js'
 import { TurnBudget } from '../turn-budget.js'
 import { type RecordListener, RecordReader } from './record-reader.js'
 import { RecordWriter } from './record-writer.js'
@@ -12,11 +14,12 @@ import { maxBatchBytes, maxChunkBytes, RecordType } from './records.js'
 import { maxOpenBytes, type Operation, Requester } from './requester.js'
 import { Responder } from './responder.js'
 import type { SocketListener, SocketReader } from './socket-reader.js'
-import { descriptorOf } from './write-now.js'
 
+/** Below this, a copy into the open batch costs less than a system call. */
+const leastRecordBytes = 16 * 1024
 /** Below this, a copy costs less than a read of its own. */
 const leastDirectBytes = 96 * 1024
-/** After a long fragment only this much is read, so that the next one is seen before its bytes are. */
+/** After a long segment only this much is read, so that the next one is seen before its bytes are. */
 const peekBytes = 4096
 
 /** A link over a socket whose preambles have been exchanged. */
@@ -29,14 +32,13 @@ export class TcpLink implements Link, SocketListener, RecordListener {
   readonly certificate: PeerCertificate | undefined
   /** Which of a name's addresses was reached. */
   readonly remoteIp: string | undefined
-  readonly sendFragment: Link['sendFragment']
   private readonly counts: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
   private readonly reader = new RecordReader(this)
   private readonly requester = new Requester(this.counts)
   private readonly responder = new Responder()
   private readonly budget = new TurnBudget()
   private readonly writer: RecordWriter
-  private lastFragmentWasLong = false
+  private lastSegmentWasLong = false
   private receiver: LinkReceiver | undefined = undefined
   /** Set once the link has stopped; settles once its socket is gone. */
   private closed: Promise<void> | undefined = undefined
@@ -48,7 +50,6 @@ export class TcpLink implements Link, SocketListener, RecordListener {
     const { socket } = input
     const sources = [this.responder, this.requester]
     this.writer = new RecordWriter(socket, sources, this.counts, () => this.receiver?.onWritable())
-    if (descriptorOf(socket) !== undefined) this.sendFragment = (slot, bytes) => this.writer.sendFragment(slot, bytes)
     this.remoteIp = socket.remoteAddress
     this.certificate = verifiedCertificate(socket as Partial<TLSSocket>)
   }
@@ -75,27 +76,24 @@ export class TcpLink implements Link, SocketListener, RecordListener {
     this.writer.flush()
   }
 
+  sendSegment(slot: number, bytes: Uint8Array): number {
+    return bytes.length < leastRecordBytes ? sendSegmentFrame(this, slot, bytes) : this.writer.sendSegment(slot, bytes)
+  }
+
   async grant(extent: Extent, access: Access): Promise<LinkGrant> {
     if (this.closed !== undefined) throw this.closedError()
     return this.responder.grants.add(extent, access)
   }
 
-  read(from: RemoteKey, into: Extent): Promise<void> {
-    return this.request({ type: RecordType.read, target: from, extent: into }) as Promise<undefined>
-  }
+  grantMoved(): undefined {}
 
-  write(to: RemoteKey, from: Extent): Promise<void> {
-    return this.request({ type: RecordType.write, target: to, extent: from }) as Promise<undefined>
-  }
+  mapMoved(): undefined {}
 
-  async transferBatch(direction: Direction, segments: readonly Segment[]): Promise<void> {
-    const outcomes = segments.map(({ key, offset, extent }) => {
-      const target = { addr: key.addr + BigInt(offset), rkey: key.rkey }
-      return this.requester.enqueue({ type: RecordType[direction], target, extent })
-    })
+  transfer(direction: Direction, ranges: readonly TransferRange[]): Promise<void> {
+    const type = RecordType[direction]
+    const outcomes = ranges.map((range) => this.requester.enqueue({ type, target: keyOf(range), extent: range.extent }))
     this.writer.pump()
-    // Not at the first refusal: the answers after it still land.
-    for (const outcome of await Promise.allSettled(outcomes)) if (outcome.status === 'rejected') throw outcome.reason
+    return allEnded(outcomes)
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
@@ -153,21 +151,20 @@ export class TcpLink implements Link, SocketListener, RecordListener {
     else this.responder.onRequest(type, memory, start, end)
   }
 
-  onFragment(slot: number, bytes: Uint8Array): void {
-    if (this.receiver?.onFragment === undefined) throw protocolError('it sent a fragment outside a connection')
+  onSegment(slot: number, bytes: Uint8Array): void {
     this.counts.bytesReceived += bytes.length
-    this.lastFragmentWasLong = bytes.length >= leastDirectBytes
-    this.receiver.onFragment(slot, bytes)
+    this.lastSegmentWasLong = bytes.length >= leastDirectBytes
+    this.receiver?.onSegment(slot, bytes)
     this.budget.chargeTime()
   }
 
   nextRead(): Uint8Array | number | undefined {
-    if (!this.reader.followsFragment) return undefined
-    const open = this.reader.openFragment
+    if (!this.reader.followsSegment) return undefined
+    const open = this.reader.openSegment
     const isWorthIt = open !== undefined && open.missingBytes >= leastDirectBytes
-    const room = isWorthIt ? this.receiver?.roomFor?.(open.slot)?.subarray(0, open.missingBytes) : undefined
+    const room = isWorthIt ? this.receiver?.roomFor(open.slot)?.subarray(0, open.missingBytes) : undefined
     if (room !== undefined) return room
-    return this.lastFragmentWasLong ? (open?.missingBytes ?? 0) + peekBytes : undefined
+    return this.lastSegmentWasLong ? (open?.missingBytes ?? 0) + peekBytes : undefined
   }
 
   onEnd(cause: Error | undefined): void {

@@ -2,7 +2,7 @@ import { writevSync } from 'node:fs'
 import type { Socket } from 'node:net'
 
 /** Undefined where bytes must go through the socket's stream: with TLS, on Windows, or outside Node.js. */
-export function descriptorOf(socket: Socket): number | undefined {
+function descriptorOf(socket: Socket): number | undefined {
   const { _handle: handle, encrypted } = socket as Socket & { _handle?: { fd?: unknown } | null; encrypted?: boolean }
   if (encrypted || process.versions.bun || process.versions.deno) return undefined
   return typeof handle?.fd === 'number' && handle.fd >= 0 ? handle.fd : undefined

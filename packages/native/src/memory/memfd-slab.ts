@@ -3,6 +3,7 @@ import {
   type BlockMemory,
   type CloseListener,
   CloseListeners,
+  type Extent,
   formatBytes,
   isOutOfDescriptors,
   messageOf,
@@ -95,6 +96,12 @@ export class MemfdSlab implements Slab {
     }
     this.whole ??= addon().createMappedBuffer(this.mapping, 0, this.byteLength)
     return new Uint8Array(this.whole, offset, byteLength)
+  }
+
+  /** For a slab that is no pool, and so has no blocks to hold. */
+  extent(offset = 0, byteLength = this.byteLength): Extent {
+    const slice = (start: number, length: number): Extent => this.extent(offset + start, length)
+    return { slab: this, offset, byteLength, slice, bytes: () => this.bytes(offset, byteLength) }
   }
 
   /** A range whose ArrayBuffer user code may get. Detach it before the slab closes. */

@@ -2,6 +2,7 @@ import {
   type Access,
   type ByteView,
   clearTimeout,
+  type Direction,
   type Extent,
   formatAddress,
   type Link,
@@ -18,8 +19,11 @@ import {
   RpcError,
   setImmediate,
   setTimeout,
+  type TransferRange,
 } from '@rdma-rpc/core'
+import { Bulk } from '../bulk/bulk.js'
 import { type NativeCmEvent, Operation, statusName, verbs } from '../verbs/base/bindings.js'
+import { RdmaBounceMedium } from './bounce-medium.js'
 import { describeBindFailure, describeCompletion } from './completion-errors.js'
 import { BatchFlow } from './flow/batch-flow.js'
 import { elasticSpareReceives } from './flow/batch-format.js'
@@ -44,6 +48,7 @@ export class RdmaLink implements Link, CompletionTarget {
   private readonly flow: BatchFlow
   private readonly sender: BatchSender
   private readonly memory: DeviceMemory
+  private readonly bulk: Bulk
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
   private isOpen = false
   /** Until then, batches wait in their buffers, and the end of the link with them. */
@@ -52,6 +57,8 @@ export class RdmaLink implements Link, CompletionTarget {
   private awaitsTurn = false
   /** Of the first request that failed, unless that was only flushed and a later one was not. */
   private failure: { why: string; isFlush: boolean } | undefined = undefined
+  /** The peer has misused a bounce buffer, so none of its later batches is delivered. */
+  private isGarbled = false
   private hasDisconnected = false
   private hasCmEnded = false
   private ending: RpcError | undefined = undefined
@@ -85,6 +92,8 @@ export class RdmaLink implements Link, CompletionTarget {
       onSendFailure: (thrown) => setImmediate(() => this.lose(`a batch could not be sent (${messageOf(thrown)})`)),
     })
     this.sender = this.flow.sender
+    this.bulk = new Bulk(this, new RdmaBounceMedium(this.memory), this.counters)
+    this.memory.work.onFreeSlot = () => this.bulk.onRoom()
     queues.reportTo(this)
   }
 
@@ -145,6 +154,26 @@ export class RdmaLink implements Link, CompletionTarget {
     this.sender.flush()
   }
 
+  sendSegment(slot: number, bytes: Uint8Array): number {
+    return this.bulk.sender.send(slot, bytes)
+  }
+
+  /** For the flow, which delivers each batch through this. */
+  onBatch(memory: ByteView, start: number, end: number): void {
+    if (this.receiver === undefined || this.isGarbled) return
+    try {
+      this.bulk.read(memory, start, end)
+    } catch (thrown) {
+      this.isGarbled = true
+      this.flow.violation ??= messageOf(thrown)
+      this.end('it broke the protocol')
+    }
+  }
+
+  deliverFrames(memory: ByteView, start: number, end: number): void {
+    this.receiver?.onBatch(memory, start, end)
+  }
+
   get chunkBytes(): number {
     return this.memory.chunkBytes
   }
@@ -161,16 +190,12 @@ export class RdmaLink implements Link, CompletionTarget {
     return { addr, rkey, withdraw: withdrawInTurn }
   }
 
-  read(from: RemoteKey, into: Extent): Promise<void> {
-    return this.memory.read(from, into)
-  }
+  grantMoved(): undefined {}
 
-  write(to: RemoteKey, from: Extent): Promise<void> {
-    return this.memory.write(to, from)
-  }
+  mapMoved(): undefined {}
 
-  writeInOrder(to: RemoteKey, from: Extent, onPosted: () => void): Promise<void> {
-    return this.memory.writeInOrder(to, from, onPosted)
+  transfer(direction: Direction, ranges: readonly TransferRange[]): Promise<void> {
+    return this.memory.transfer(direction, ranges)
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
@@ -255,7 +280,10 @@ export class RdmaLink implements Link, CompletionTarget {
       return
     }
     flow.sendOverdueBatch()
-    if (this.sender.takeWritable()) this.receiver?.onWritable()
+    if (this.sender.takeWritable()) {
+      this.bulk.onRoom()
+      this.receiver?.onWritable()
+    }
     flow.sendWhatIsDue()
   }
 
@@ -320,6 +348,7 @@ export class RdmaLink implements Link, CompletionTarget {
     this.flow.receiver.deliverAll(this)
     const { receiver } = this
     this.receiver = undefined
+    this.bulk.close()
     this.queues.free()
     this.closed ??= Promise.resolve()
     this.onClosed?.()

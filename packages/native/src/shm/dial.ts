@@ -4,13 +4,14 @@ import {
   type Link,
   messageOf,
   protocolError,
+  protocolVersion,
   RpcError,
   sleep,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../addon.js'
 import { bindings } from './bindings.js'
 import { ControlSocket } from './control-socket.js'
-import { type Packet, sharedBytes, socketName, version } from './protocol.js'
+import { type Packet, sharedBytes, socketName } from './protocol.js'
 import { ShmLink } from './shm-link.js'
 
 const backlogRetryMs = 5
@@ -82,8 +83,8 @@ function checkWelcome(packet: Packet, address: string): void {
     throw new RpcError('RESOURCE_EXHAUSTED', `The server at ${address} refused the connection: ${packet.reason}`)
   }
   if (packet.kind !== 'welcome') throw protocolError('it did not begin with a welcome')
-  if (packet.version !== version) {
-    const why = `it speaks version ${packet.version} of the shared-memory link, and this end version ${version}`
+  if (packet.version !== protocolVersion) {
+    const why = `it speaks version ${packet.version} of the protocol, and this end version ${protocolVersion}`
     throw new RpcError('FAILED_PRECONDITION', `Cannot connect to ${address}: ${why}. Upgrade the older, or use tcp://.`)
   }
 }

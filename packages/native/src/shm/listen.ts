@@ -5,6 +5,7 @@ import {
   type LinkListener,
   type ListenOptions,
   messageOf,
+  protocolVersion,
   RpcError,
   ShortageWarning,
   setTimeout,
@@ -13,7 +14,7 @@ import { isSystemError } from '../addon.js'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings, type SocketHandle } from './bindings.js'
 import { ControlSocket } from './control-socket.js'
-import { sharedBytes, socketName, version } from './protocol.js'
+import { sharedBytes, socketName } from './protocol.js'
 import { ShmLink } from './shm-link.js'
 
 const acceptsPerTurn = 16
@@ -97,7 +98,7 @@ class ShmListener implements LinkListener {
     try {
       memory = MemfdSlab.create(sharedBytes)
       // A new socket has room, so this settles before any other event.
-      await socket.send({ kind: 'welcome', version }, memory)
+      await socket.send({ kind: 'welcome', version: protocolVersion }, memory)
       memory.closeDescriptor()
       link = new ShmLink({ address, socket, memory, isListener: true, poll: options.poll })
     } catch (error) {

@@ -1,14 +1,14 @@
 import {
   type Direction,
-  type Extent,
   type ForeignMemory,
+  keyOf,
   type LinkStats,
   type MaybePromise,
   performance,
   protocolError,
   type RemoteKey,
   RpcError,
-  type Segment,
+  type TransferRange,
   toRpcError,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../addon.js'
@@ -23,8 +23,8 @@ const unreachable = (error: unknown): RpcError => toRpcError(error, 'OUT_OF_RANG
 
 /** From here on the source and the target together outgrow a core's share of the last cache. */
 const leastStreamedBytes = 12 * 1024 * 1024
-/** Filled and read within one call. */
-let ranges = new Float64Array()
+/** The source offset, target offset and length of each range. They are filled and read within one call. */
+let triples = new Float64Array()
 
 /** The peer's pools, mapped into this process. */
 export class PeerMemory {
@@ -63,12 +63,16 @@ export class PeerMemory {
     return this.kept.add(rkey, this.find(rkey), Number(addr), byteLength, onRelease)
   }
 
-  copy(direction: Direction, key: RemoteKey, extent: Extent, transferBytes = 0): MaybePromise {
-    return inSlice(() => this.copyNow(direction, key, extent, transferBytes >= leastStreamedBytes))
+  /** Throws if the range is outside the peer's pool. Once that pool is closed, the view reaches nothing. */
+  bytesAt({ rkey, addr }: RemoteKey, byteLength: number): Uint8Array {
+    return this.find(rkey).bytes(Number(addr), byteLength)
   }
 
-  copyBatch(direction: Direction, segments: readonly Segment[]): MaybePromise {
-    return inSlice(() => this.copyBatchNow(direction, segments))
+  transfer(direction: Direction, ranges: readonly TransferRange[], transferBytes: number): MaybePromise {
+    return inSlice(() => {
+      if (ranges.length > 1) this.copyRanges(direction, ranges)
+      else this.copyRange(direction, ranges[0] as TransferRange, transferBytes >= leastStreamedBytes)
+    })
   }
 
   async atomic({ rkey }: RemoteKey, operation: (mapping: MappingHandle) => bigint): Promise<bigint> {
@@ -91,7 +95,9 @@ export class PeerMemory {
     for (const id of this.pools.keys()) this.remove(id)
   }
 
-  private copyNow(direction: Direction, { rkey, addr }: RemoteKey, extent: Extent, isStreaming: boolean): void {
+  private copyRange(direction: Direction, range: TransferRange, isStreaming: boolean): void {
+    const { rkey, addr } = keyOf(range)
+    const { extent } = range
     const began = performance.now()
     try {
       const { mapping } = this.find(rkey)
@@ -109,29 +115,29 @@ export class PeerMemory {
     }
   }
 
-  /** One call into the addon for each run of segments between the same two pools. */
-  private copyBatchNow(direction: Direction, segments: readonly Segment[]): void {
+  /** One call into the addon for each run of ranges between the same two pools. */
+  private copyRanges(direction: Direction, ranges: readonly TransferRange[]): void {
     const began = performance.now()
     const isRead = direction === 'read'
-    if (ranges.length < 3 * segments.length) ranges = new Float64Array(3 * segments.length)
+    if (triples.length < 3 * ranges.length) triples = new Float64Array(3 * ranges.length)
     try {
-      for (let next = 0; next < segments.length; ) {
-        const { key, extent } = segments[next] as Segment
+      for (let next = 0; next < ranges.length; ) {
+        const { key, extent } = ranges[next] as TransferRange
         const { slab } = extent
         if (!(slab instanceof MemfdSlab)) throw new Error('the span is heap memory')
         let filled = 0
         let bytes = 0
-        for (let last = key, base = Number(key.addr); next < segments.length; next++) {
-          const segment = segments[next] as Segment
-          if (segment.key.rkey !== key.rkey || segment.extent.slab !== slab) break
-          if (segment.key !== last) [last, base] = [segment.key, Number(segment.key.addr)]
-          ranges[filled++] = isRead ? base + segment.offset : segment.extent.offset
-          ranges[filled++] = isRead ? segment.extent.offset : base + segment.offset
-          ranges[filled++] = segment.extent.byteLength
-          bytes += segment.extent.byteLength
+        for (let last = key, base = Number(key.addr); next < ranges.length; next++) {
+          const range = ranges[next] as TransferRange
+          if (range.key.rkey !== key.rkey || range.extent.slab !== slab) break
+          if (range.key !== last) [last, base] = [range.key, Number(range.key.addr)]
+          triples[filled++] = isRead ? base + range.offset : range.extent.offset
+          triples[filled++] = isRead ? range.extent.offset : base + range.offset
+          triples[filled++] = range.extent.byteLength
+          bytes += range.extent.byteLength
         }
         const [from, to] = isRead ? [this.find(key.rkey), slab] : [slab, this.find(key.rkey)]
-        this.native.mappingCopyRanges(from.mapping, to.mapping, ranges.subarray(0, filled))
+        this.native.mappingCopyRanges(from.mapping, to.mapping, triples.subarray(0, filled))
         this.stats[isRead ? 'bytesReceived' : 'bytesSent'] += bytes
       }
     } catch (error) {

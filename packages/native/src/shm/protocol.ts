@@ -1,7 +1,6 @@
 // The numbers and packets of docs/protocol/shm.md.
 import { protocolError } from '@rdma-rpc/core'
 
-export const version = 1
 export const ringBytes = 256 * 1024
 export const maxBatchBytes = ringBytes / 4 - 8
 const stateBytes = 4096

@@ -3,9 +3,7 @@ import {
   clearTimeout,
   type Direction,
   type Extent,
-  FrameType,
-  frameHeaderBytes,
-  type Handover,
+  type ForeignMemory,
   type Link,
   type LinkGrant,
   type LinkReceiver,
@@ -15,12 +13,15 @@ import {
   protocolError,
   type RemoteKey,
   RpcError,
-  type Segment,
   setImmediate,
   setTimeout,
+  type TransferRange,
+  toRpcError,
 } from '@rdma-rpc/core'
+import { Bulk } from '../bulk/bulk.js'
 import type { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
+import { ShmBounceMedium } from './bounce-medium.js'
 import type { ControlSocket, PacketReceiver } from './control-socket.js'
 import { KeptBlocks } from './kept-blocks.js'
 import { PeerMemory } from './peer-memory.js'
@@ -55,15 +56,10 @@ export class ShmLink implements Link, PacketReceiver {
   readonly address: string
   readonly certificate = undefined
   readonly maxFrameBytes = maxBatchBytes
-  /** Several fit in the ring, so that both ends copy a large message at once. */
-  readonly pieceBytes = 48 * 1024
   readonly sendMemory: ByteView
   readonly chunkBytes = 2 ** 20
   readonly chunksInFlight = 2
-  readonly handover: Handover = {
-    give: (extent) => this.grants.grant(extent, true),
-    keep: (key, byteLength, onRelease) => this.peerMemory.keep(key, byteLength, onRelease),
-  }
+  receiver: LinkReceiver | undefined = undefined
 
   private readonly native = bindings()
   /** V8 keeps the addon's many functions in a hash table. */
@@ -83,7 +79,8 @@ export class ShmLink implements Link, PacketReceiver {
   private frames = 0
   private maxFrames = framesInFirstBatch
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
-  private receiver: LinkReceiver | undefined = undefined
+  /** A link has one from its first large message on. */
+  private bulk: Bulk | undefined = undefined
   /** Why the link ended by itself. Nothing is sent after that, but the ring may hold batches to deliver. */
   private failure: RpcError | undefined = undefined
   private sending = true
@@ -118,8 +115,8 @@ export class ShmLink implements Link, PacketReceiver {
     }
     this.native.channelStart(
       this.channel,
-      (length, offset) => (offset === undefined ? this.deliver(length) : this.deliverFromRing(offset, offset + length)),
-      () => this.receiver?.onWritable(),
+      (length, offset) => (offset === undefined ? this.deliver(length) : this.read(this.incomingRing, offset, length)),
+      () => this.onWritable(),
       () => this.onFault(protocolError('it corrupted the ring in shared memory')),
     )
   }
@@ -140,20 +137,30 @@ export class ShmLink implements Link, PacketReceiver {
     this.sendBatch()
   }
 
+  sendSegment(slot: number, bytes: Uint8Array): number {
+    return this.openBulk().sender.send(slot, bytes)
+  }
+
+  /** Decoders get a copy that the peer cannot change. Segments are only ever copied, and need none. */
+  deliverFrames(memory: ByteView, start: number, end: number): void {
+    if (memory === this.inbox) this.receiver?.onBatch(memory, start, end)
+    else this.receiver?.onBatch(this.inbox, 0, memory.bytes.copy(this.inbox.bytes, 0, start, end))
+  }
+
   grant(extent: Extent): LinkGrant | Promise<LinkGrant> {
     return this.grants.grant(extent, false)
   }
 
-  read(from: RemoteKey, into: Extent, transferBytes?: number): MaybePromise {
-    return this.peerMemory.copy('read', from, into, transferBytes)
+  grantMoved(extent: Extent): LinkGrant | Promise<LinkGrant> {
+    return this.grants.grant(extent, true)
   }
 
-  write(to: RemoteKey, from: Extent, transferBytes?: number): MaybePromise {
-    return this.peerMemory.copy('write', to, from, transferBytes)
+  mapMoved(key: RemoteKey, byteLength: number, onRelease: () => void): ForeignMemory {
+    return this.peerMemory.keep(key, byteLength, onRelease)
   }
 
-  transferBatch(direction: Direction, segments: readonly Segment[]): MaybePromise {
-    return this.peerMemory.copyBatch(direction, segments)
+  transfer(direction: Direction, ranges: readonly TransferRange[], transferBytes: number): MaybePromise {
+    return this.peerMemory.transfer(direction, ranges, transferBytes)
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
@@ -173,6 +180,7 @@ export class ShmLink implements Link, PacketReceiver {
     if (this.closing !== undefined) return this.closing
     this.flush()
     this.receiver = undefined
+    this.bulk?.close()
     this.stopSending(this.failure ?? new RpcError('UNAVAILABLE', `The connection to ${this.address} is closed.`))
     this.native.channelClose(this.channel)
     void this.memory.close()
@@ -209,34 +217,35 @@ export class ShmLink implements Link, PacketReceiver {
     return new RpcError('UNAVAILABLE', `The peer at ${this.address} closed the connection, or its process ended.`)
   }
 
-  private deliver(length: number): void {
-    this.counters.bytesReceived += length
-    this.receiver?.onBatch(this.inbox, 0, length)
+  private openBulk(): Bulk {
+    this.bulk ??= new Bulk(this, new ShmBounceMedium(this.peerMemory), this.counters)
+    return this.bulk
   }
 
-  /** Pieces of large messages are only ever copied, so they alone need no copy that the peer cannot change. */
-  private deliverFromRing(start: number, end: number): void {
-    const { view, bytes } = this.incomingRing
-    const rangeOf = (from: number, to: number): Uint8Array =>
-      new Uint8Array(bytes.buffer, bytes.byteOffset + from, to - from)
-    let delivered = start
-    const deliverUpTo = (to: number): void => {
-      if (to === delivered) return
-      this.inbox.bytes.set(rangeOf(delivered, to))
-      this.deliver(to - delivered)
+  private onWritable(): void {
+    this.bulk?.onRoom()
+    this.receiver?.onWritable()
+  }
+
+  /** For a batch that the addon has copied into the inbox. */
+  private deliver(length: number): void {
+    if (this.bulk !== undefined) this.read(this.inbox, 0, length)
+    else {
+      this.counters.bytesReceived += length
+      this.receiver?.onBatch(this.inbox, 0, length)
     }
-    for (let at = start; at + frameHeaderBytes <= end && this.receiver?.onFragment !== undefined; ) {
-      const word = view.getInt32(at + 4, true)
-      const next = at + frameHeaderBytes + view.getUint32(at, true)
-      if (next <= end && (word & 0xff) === FrameType.more) {
-        deliverUpTo(at)
-        delivered = next
-        this.counters.bytesReceived += next - at
-        this.receiver?.onFragment?.(word >>> 16, rangeOf(at + frameHeaderBytes, next))
-      }
-      at = next
+  }
+
+  private read(memory: ByteView, start: number, length: number): void {
+    const { receiver } = this
+    if (receiver === undefined) return
+    this.counters.bytesReceived += length
+    try {
+      this.openBulk().read(memory, start, start + length)
+    } catch (thrown) {
+      void this.close(0)
+      receiver.onClose(toRpcError(thrown, 'INTERNAL', `Cannot handle what ${this.address} sent`))
     }
-    deliverUpTo(end)
   }
 
   /**

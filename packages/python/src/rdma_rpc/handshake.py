@@ -16,8 +16,6 @@ from .session import Session, Settings
 from .wire import frames
 from .wire.fields import Fields, Metadata, copy_metadata, encode_fields, within_metadata_limit
 
-VERSION = 1
-FEATURES = ("schemas", "spans")
 # Room in a hello beside the credentials.
 _HELLO_OVERHEAD_BYTES = 3840
 
@@ -67,7 +65,6 @@ async def greet(handshake: Handshake, credentials: Metadata) -> None:
 
     def on_welcome(body: Body) -> None:
         welcome = Fields(body)
-        welcome.integer("version", 1, VERSION)
         session.terms = _agree(session.limits, welcome)
         session.outbox.post(frames.READY, 0, encode_fields({"regions": []}))
         session.open()
@@ -99,7 +96,6 @@ async def admit(handshake: Handshake, gate: Gate | None, offer: Mapping[str, obj
         if len(body) > session.inbox.max_bytes:
             raise over_limit()
         hello = Fields(body)
-        hello.integer("version", 1)
         session.terms = _agree(limits, hello)
         hellos.append(hello.metadata("credentials"))
         if len(encode_fields(hellos[0])) > limits.max_metadata_bytes:
@@ -155,21 +151,15 @@ async def _settled(result: object) -> object:
 
 def _own_terms(limits: Limits) -> dict[str, object]:
     return {
-        "version": VERSION,
         "maxMessageBytes": limits.max_message_bytes,
         "maxMetadataBytes": limits.max_metadata_bytes,
         "maxDepth": limits.max_depth,
         "streamWindowBytes": limits.stream_window_bytes,
-        "features": FEATURES,
     }
 
 
 def _agree(limits: Limits, theirs: Fields) -> Terms:
-    features = theirs.get("features") if "features" in theirs else []
-    if not isinstance(features, list):
-        raise protocol_error("its features are no list")
     return Terms(
-        features=frozenset(name for name in features if isinstance(name, str) and name in FEATURES),
         max_message_bytes=min(limits.max_message_bytes, theirs.integer("maxMessageBytes", 1)),
         max_metadata_bytes=min(limits.max_metadata_bytes, theirs.integer("maxMetadataBytes", 1)),
         max_depth=min(limits.max_depth, theirs.integer("maxDepth", 1)),

@@ -89,10 +89,10 @@ class Session(Host):
         if keepalive := self._settings.keepalive:
             self._tick(keepalive, 0)
 
-    def on_batch(self, batch: memoryview) -> None:
+    def on_batch(self, batch: memoryview, slot: int = -1) -> None:
         self._was_heard = True
         try:
-            self.inbox.read(batch)
+            self.inbox.read(batch) if slot < 0 else self.inbox.fill(slot, batch)
             if self.outbox.excess_bytes > _MAX_EXCESS_BYTES + self.limits.max_message_bytes:
                 raise exhausted("The peer goes on sending, but reads none of the answers.")
         except Exception as cause:
@@ -149,7 +149,7 @@ class Session(Host):
 
     def _on_frame(self, kind: int, flags: int, method_id: int, call_id: int, body: Body) -> None:
         is_ours = call_id & 1 == self._own_parity
-        if flags & frames.HAS_SPANS and kind in _CARRY_SPANS and "spans" in self.terms.features:
+        if flags & frames.HAS_SPANS and kind in _CARRY_SPANS:
             body = self._incoming_spans.attach(call_id, body)
         if kind == frames.CALL:
             if is_ours or call_id < 2:
@@ -166,9 +166,9 @@ class Session(Host):
             self.callee.on_call(flags, method_id, 0, body)
         elif kind == frames.BIND:
             self.callee.on_bind(method_id, body)
-        elif kind == frames.DESCRIBED and "schemas" in self.terms.features:
+        elif kind == frames.DESCRIBED:
             self.caller.on_described(method_id, body)
-        elif frames.SPANS <= kind <= frames.WITHDRAW and "spans" in self.terms.features:
+        elif frames.SPANS <= kind <= frames.WITHDRAW:
             self._on_span_frame(kind, method_id, call_id, body)
         else:
             self._on_control_frame(kind, call_id, body)

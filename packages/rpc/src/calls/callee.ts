@@ -27,7 +27,6 @@ export interface CalleeHost extends CallHost {
   readonly settings: CallHost['settings'] & { readonly maxCallsPerConnection: number }
   /** Whether the peer has promised to open no more calls. */
   readonly peerHasDrained: boolean
-  drop(error: RpcError, reason: string): void
 }
 
 type Limit = 'closing' | 'memory' | 'unsent' | 'calls' | 'abandoned'
@@ -71,7 +70,7 @@ export class Callee {
     const { spec } = method
     if ((spec.shape === 'oneway') !== (callId === 0)) throw mistakenKind(spec)
     if (running.calls > 0 && running.callsById.get(callId) !== undefined) throw usedTwice(callId)
-    const heldBytes = frame.length + (spec.streams ? streamHeapBytes : callHeapBytes)
+    const heldBytes = frame.byteLength + (spec.streams ? streamHeapBytes : callHeapBytes)
     // A one-way message is never refused: its sender counts it as delivered.
     if (callId === 0 ? !this.host.account.makeRoom(heldBytes) : !this.admit(frame, heldBytes)) return
     const credit = callId === 0 ? running.onewayWindow.arrive(frame) : 0
@@ -82,8 +81,7 @@ export class Callee {
 
   /** For a call whose input the memory budget had no room for. */
   onTooLarge(frame: Frame): void {
-    if (frame.callId === 0) this.host.drop(this.host.account.budget.exhausted(), 'holds most of the memory budget')
-    else this.refuse(frame, this.refusalFor('memory'))
+    this.refuse(frame, this.refusalFor('memory'))
   }
 
   /** Frames of a call that has ended here are still on their way, so an unknown id is no fault. */

@@ -5,7 +5,7 @@ import { shorten, whyUnsendable } from '../encoding/faults.js'
 import type { MessageSource } from '../encoding/index.js'
 import { claimMoves } from '../memory/move.js'
 import { isMeantForPeer, publicCode } from '../support/nested-errors.js'
-import { capture, noBody, withoutBorrowing } from '../wire/encoded.js'
+import { capture, noBody, withoutSpans } from '../wire/encoded.js'
 import { encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type Checked, PayloadReader } from '../wire/payload-reader.js'
 import { EncodedPrefix } from '../wire/prefix.js'
@@ -62,16 +62,17 @@ export function sendFailure(host: CallHost, callId: number, error: RpcError, spe
   if (declared !== undefined) {
     claimMoves(error.data)?.discard()
     try {
-      data = withoutBorrowing(capture(declared.encoding, error.data, outbox.maxDepth))
+      data = withoutSpans(capture(declared.encoding, error.data, outbox.maxDepth))
       outbox.check(data)
     } catch (cause) {
       sendFailure(host, callId, unsendableOutput(spec, cause, host), spec)
       return
     }
     const { id: encoding, description: schema } = declared.encoding
-    Object.assign(fields, { reason, encoding }, schema && host.terms.features.has('schemas') && { schema })
+    Object.assign(fields, { reason, encoding }, schema && { schema })
   }
   outbox.send(FrameType.error, 0, 0, callId, spec.output.encoding, data, new EncodedPrefix(encodeFields(fields)))
+  data.release()
   outbox.flushSoon()
 }
 

@@ -137,7 +137,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   /** Whoever has the value can change it, as when it takes out a field, so it is encoded again. */
   readOutput(): unknown {
-    this.captured = undefined
+    this.dropCaptured()
     return this.output
   }
 
@@ -145,7 +145,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     this.addMoves(claimMoves(output))
     this.output = output
     this.isAnswered = true
-    this.captured = undefined
+    this.dropCaptured()
   }
 
   clearOutput(): void {
@@ -416,6 +416,12 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     if (this.handlerStart !== undefined) this.method.backlog.leave(this.handlerStart, this, wasCutShort)
     this.blocks?.release()
     this.moves?.discard()
+    this.dropCaptured()
+  }
+
+  private dropCaptured(): void {
+    this.captured?.release()
+    this.captured = undefined
   }
 
   private unsendable(cause: unknown): RpcError {

@@ -44,7 +44,7 @@ export class OwnBindings {
   onDescribed(frame: Frame): void {
     const id = frame.methodId
     this.described ??= new Map()
-    if (id >= this.ids.size || this.described.has(id) || !this.host.terms.features.has('schemas')) {
+    if (id >= this.ids.size || this.described.has(id)) {
       throw protocolError(`it may not describe the method id ${id}`)
     }
     this.described.set(id, this.quota.take(frame, Fields.of(frame)))
@@ -64,8 +64,7 @@ export class OwnBindings {
     if (id === maxMethodIds) {
       throw new RpcError('RESOURCE_EXHAUSTED', `One connection can call at most ${maxMethodIds} different methods.`)
     }
-    const schemas = this.host.terms.features.has('schemas') ? schemaFields(spec) : undefined
-    this.host.outbox.post(FrameType.bind, 0, encodeFields({ ...spec.signature, ...schemas }), 0, id)
+    this.host.outbox.post(FrameType.bind, 0, encodeFields({ ...spec.signature, ...schemaFields(spec) }), 0, id)
     this.ids.set(spec.signatureKey, id)
     return id
   }
@@ -105,8 +104,7 @@ export class PeerBindings {
       throw protocolError('the names of its methods are too long')
     }
     const signature = { name, shape: fields.text('shape'), input: fields.text('input'), output: fields.text('output') }
-    const mayDiffer = this.host.terms.features.has('schemas') && !this.registry.servesAsIs(signature)
-    const described = mayDiffer ? this.quota.take(frame, fields) : undefined
+    const described = this.registry.servesAsIs(signature) ? undefined : this.quota.take(frame, fields)
     this.bindings.push({ signature, described, resolved: undefined, services: -1 })
     const { account } = this.host
     const moreBytes = this.bindingBytes + this.bindings.length * bindingHeapBytes - uncountedBytes - this.countedBytes

@@ -421,6 +421,8 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.options?.cancellation?.stop()
     this.streams?.close()
     this.moves?.discard()
+    this.body?.release()
+    this.body = noBody
     return true
   }
 

@@ -13,7 +13,7 @@ export interface Described {
   readonly output?: unknown
 }
 
-/** What a `bind` adds to the signature, for a peer that has the feature. */
+/** What a `bind` adds to the signature. */
 export function schemaFields({ input, output }: MethodSpec): object {
   const inputSchema = input.encoding.description
   const outputSchema = output.encoding.description
@@ -73,9 +73,9 @@ export function outputAsDescribed(own: PayloadSpec, described: () => Described |
   const encoding: Encoding = {
     id: own.encoding.id,
     encode: (value, sink) => own.encoding.encode(value, sink),
-    decode(memory, start, end, owned, source) {
+    decode(memory, start, end, source) {
       adapted ??= resolve()
-      return adapted.decode(memory, start, end, owned, source)
+      return adapted.decode(memory, start, end, source)
     },
   }
   return { ...own, encoding }

@@ -1,6 +1,6 @@
 import { FrameFlag, FrameType, type RpcError } from '@rdma-rpc/core'
 import { valueEncoding } from '../encoding/index.js'
-import { Encoded, noBody } from '../wire/encoded.js'
+import { noBody } from '../wire/encoded.js'
 import { encodeFields, errorFields } from '../wire/fields.js'
 import { EncodedPrefix } from '../wire/prefix.js'
 import type { CallHost } from './host.js'
@@ -11,9 +11,7 @@ export class Refusal {
   private wasLogged = false
 
   constructor(readonly error: RpcError) {
-    const map = encodeFields(errorFields(error.code, error.message))
-    // A copy, so that it does not keep a shared chunk alive.
-    this.fields = new EncodedPrefix(Encoded.of(map.parts.map((part) => part.slice())))
+    this.fields = new EncodedPrefix(encodeFields(errorFields(error.code, error.message)))
   }
 
   /** Nobody waits for a one-way message, so its refusal is logged on both ends, once. */

@@ -57,7 +57,7 @@ export class HandshakeInbox implements FrameHandler {
       this.host.onFrame(frame)
       return
     }
-    this.keptBytes += frame.length + frameOverheadBytes
+    this.keptBytes += frame.byteLength + frameOverheadBytes
     if (this.keptBytes > this.maxBytes) throw (type === FrameType.hello && this.overLimit()) || tooMuch()
     this.frames.push(frame.copy())
     this.wake?.()

@@ -1,4 +1,4 @@
-import { ByteView, Frame, FrameType, protocolError, RpcError, toRpcError } from '@rdma-rpc/core'
+import { ByteView, Frame, FrameType, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { ConnectOptions } from '../api/endpoints.js'
 import { checkMetadataSize, copyMetadata, readMetadata } from '../calls/metadata.js'
@@ -6,13 +6,10 @@ import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose
 import { forkContext } from '../support/callbacks.js'
 import { isMeantForPeer } from '../support/nested-errors.js'
 import { encodeFields, Fields } from '../wire/fields.js'
-import { commonFeatures, maxWindowBytes, ownFeatures } from '../wire/terms.js'
+import { maxWindowBytes } from '../wire/terms.js'
 import type { Authenticator } from './authenticator.js'
 import { type Health, readHealth } from './health.js'
 import type { Session } from './session.js'
-
-/** The latest version of the protocol that this build speaks. A connection uses the lower of its two ends'. */
-const protocolVersion = 1
 
 /**
  * The dialling end: hello, the server's grants and welcome, then its own grants and ready. If it may be sent on to
@@ -26,16 +23,12 @@ export async function greet(
   const { handshakeInbox, outbox } = session
   handshakeInbox.trust()
   handshakeInbox.expectCalls()
-  const terms = termsOf(
-    session,
-    ownFeatures.filter((name) => mayBeSentOn || name !== 'redirect'),
-  )
-  const hello = { ...terms, credentials: await handshakeInbox.unlessClosed(obtain(session, credentials)) }
+  const given = await handshakeInbox.unlessClosed(obtain(session, credentials))
+  const hello = { ...termsOf(session), credentials: given, ...(mayBeSentOn && { followsOffer: true }) }
   outbox.post(FrameType.hello, 0, encodeFields(hello))
   const answer = await handshakeInbox.take(FrameType.welcome, ...(mayBeSentOn ? [FrameType.offer] : []))
   const welcome = Fields.of(answer)
   if (answer.type === FrameType.offer) return welcome
-  if (welcome.integer('version', 1) > protocolVersion) throw protocolError('it chose a version that was not offered')
   adoptTerms(session, welcome)
   nameRegions(session, welcome)
   session.health = readHealth(welcome)
@@ -47,11 +40,15 @@ export async function greet(
 
 /** Whether a welcome or an offer comes from a worker of a cluster. */
 export function saysWorker(fields: Fields): boolean {
-  return fields.has('worker') && fields.get('worker', (value) => typeof value === 'boolean')
+  return isSet(fields, 'worker')
 }
 
 export function followsRedirects(hello: Frame): boolean {
-  return featuresIn(Fields.of(hello)).includes('redirect')
+  return isSet(Fields.of(hello), 'followsOffer')
+}
+
+function isSet(fields: Fields, key: string): boolean {
+  return fields.has(key) && fields.get(key, (value) => typeof value === 'boolean')
 }
 
 /** The listening end, up to its welcome. Nothing is granted or told before `authenticate` has accepted the client. */
@@ -62,7 +59,6 @@ export async function admit(
 ): Promise<RegionNames> {
   const { handshakeInbox } = session
   const hello = Fields.of(frame)
-  hello.integer('version', 1)
   adoptTerms(session, hello)
   const credentials = readMetadata(hello, 'credentials')
   checkSize(session, credentials)
@@ -80,15 +76,14 @@ export async function welcome(
   state: Health & { worker?: true },
 ): Promise<void> {
   session.handshakeInbox.expectCalls()
-  const terms = termsOf(session, [...session.terms.features])
-  session.outbox.post(FrameType.welcome, 0, encodeFields({ ...terms, ...state, regions }))
+  session.outbox.post(FrameType.welcome, 0, encodeFields({ ...termsOf(session), ...state, regions }))
   nameRegions(session, Fields.of(await session.handshakeInbox.take(FrameType.ready)))
 }
 
 /** Takes the handshake's place, at once, for two ends in one thread. */
 export function agreeInProcess(first: Session, second: Session): void {
   const adoptFrom = (other: Session, session: Session): void => {
-    const bytes = Buffer.concat(encodeFields(termsOf(other, ownFeatures)).parts)
+    const bytes = encodeFields(termsOf(other)).head
     adoptTerms(session, Fields.of(Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })))
     session.handshakeInbox.expectCalls()
   }
@@ -96,14 +91,9 @@ export function agreeInProcess(first: Session, second: Session): void {
   adoptFrom(second, first)
 }
 
-function termsOf({ settings }: Session, features: readonly string[]): object {
+function termsOf({ settings }: Session): object {
   const { maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes } = settings
-  const terms = { version: protocolVersion, maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes }
-  return features.length === 0 ? terms : { ...terms, features }
-}
-
-function featuresIn(theirs: Fields): string[] {
-  return theirs.has('features') ? theirs.names('features') : []
+  return { maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes }
 }
 
 function adoptTerms(session: Session, theirs: Fields): void {
@@ -111,13 +101,10 @@ function adoptTerms(session: Session, theirs: Fields): void {
   outbox.maxMessageBytes = Math.min(settings.maxMessageBytes, theirs.integer('maxMessageBytes', 1))
   outbox.maxDepth = Math.min(settings.maxDepth, theirs.integer('maxDepth', 1))
   source.maxDepth = settings.maxDepth
-  const features = featuresIn(theirs)
   session.terms = {
     maxMetadataBytes: Math.min(settings.maxMetadataBytes, theirs.integer('maxMetadataBytes', 1)),
     peerWindowBytes: theirs.integer('streamWindowBytes', 1, maxWindowBytes),
-    features: commonFeatures(features),
   }
-  outbox.writer.usesLongFragments = session.link.sendFragment !== undefined && features.includes('long-fragments')
 }
 
 function expose({ grants, settings }: Session): Promise<RegionNames> {

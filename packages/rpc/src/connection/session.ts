@@ -14,6 +14,7 @@ import {
 } from '@rdma-rpc/core'
 import { Callee, type ServingEndpoint } from '../calls/callee.js'
 import { Caller } from '../calls/caller.js'
+import { noAttachment } from '../encoding/index.js'
 import { type AccountHolder, MemoryAccount, type MemoryBudget } from '../load/memory-budget.js'
 import { OwnGrants } from '../memory/own-grants.js'
 import { PeerGrants } from '../memory/peer-grants.js'
@@ -24,12 +25,12 @@ import { type FrameHandler, Inbox, isLoneFrame } from '../wire/inbox.js'
 import { belongsToCall, type Message } from '../wire/message.js'
 import { Outbox, type OutboxOwner } from '../wire/outbox.js'
 import { noTerms, type Terms } from '../wire/terms.js'
-import { BulkFrames } from './bulk-frames.js'
 import { Drain } from './drain.js'
 import { HandshakeInbox } from './handshake-inbox.js'
 import { type Health, healthy, readHealth } from './health.js'
 import { SessionPeer } from './peer.js'
 import type { ConnectionSettings } from './settings.js'
+import { hasSpans, SpanFrames } from './span-frames.js'
 
 export interface SessionOwner extends ServingEndpoint {
   readonly settings: ConnectionSettings
@@ -64,6 +65,8 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     maxDepth: 0,
     regionAt: (memory: ByteView, offset: number): object =>
       readRegion(this.grants, this.peerGrants, memory.view, offset),
+    attachmentCount: 0,
+    takeAttachment: noAttachment,
   }
   /** Settles once the link has freed its memory. */
   readonly closed: Promise<void>
@@ -83,7 +86,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   onPong: ((id: number) => void) | undefined = undefined
   closedBy: RpcError | undefined = undefined
   private drain: Drain | undefined = undefined
-  private readonly bulk: BulkFrames = new BulkFrames(this)
+  private readonly spans: SpanFrames = new SpanFrames(this)
   private resolveClosed!: (done: Promise<void>) => void
 
   constructor(
@@ -163,7 +166,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.outbox.uncork()
   }
 
-  onFragment(slot: number, bytes: Uint8Array): void {
+  onSegment(slot: number, bytes: Uint8Array): void {
     this.beginBatch(true)
     try {
       this.inbox.fill(slot, bytes)
@@ -188,18 +191,14 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   onFrame(frame: Frame): void {
     const { type, callId } = frame
     const isOurs = (callId & 1) === this.sideBit
-    if (frame.flags !== 0 && this.bulk.hasSpans(frame)) this.bulk.deliver(frame, false)
+    if (frame.flags !== 0 && hasSpans(frame)) this.spans.deliver(frame, false)
     else if (type === FrameType.call && !isOurs && callId >= 2) this.callee.onCall(frame)
     else if (type === FrameType.reply && isOurs && callId !== 0) this.caller.onFrame(frame)
     else this.onOtherFrame(frame, isOurs)
   }
 
   offerSpans(message: Message, spans: readonly Span[]): void {
-    this.bulk.offerSpans(message, spans)
-  }
-
-  onLargeMessage(byteLength: number): void {
-    this.bulk.onLargeMessage(byteLength)
+    this.spans.offer(message, spans)
   }
 
   roleOf(callId: number): 'input' | 'result' | undefined {
@@ -211,7 +210,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     const { type, callId } = frame
     const error = this.account.budget.exhausted()
     if (!belongsToCall(type)) throw error
-    if (this.bulk.hasSpans(frame)) this.bulk.deliver(frame, true)
+    if (hasSpans(frame)) this.spans.deliver(frame, true)
     else if (type === FrameType.call || type === FrameType.oneway) this.callee.onTooLarge(frame)
     else if ((callId & 1) === this.sideBit) this.caller.calls.get(callId)?.abort(error)
     else this.callee.abort(callId, error)
@@ -282,7 +281,8 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     else if (type === FrameType.drain) this.beginDrain().onPeerClosing()
     else if (type === FrameType.drained && this.drain !== undefined) this.drain.onPeerDrained()
     else if (type === FrameType.goodbye) this.onGoodbye(readError(Fields.of(frame)))
-    else if (!this.bulk.onFrame(frame) && type < firstOptionalFrameType) {
+    else if (type >= FrameType.spans && type <= FrameType.withdraw) this.spans.onFrame(frame)
+    else if (type < firstOptionalFrameType) {
       throw protocolError(`a frame of type ${type} is not expected here`)
     }
   }
@@ -326,7 +326,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     // Routers first, so that nothing which a failing call sets off is sent here.
     this.notify()
     this.grants.close()
-    this.bulk.close()
+    this.spans.close()
     this.caller.close(error)
     this.callee.close(error)
     this.endpoint.onSessionEnded(this)

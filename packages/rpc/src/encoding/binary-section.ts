@@ -1,8 +1,8 @@
 // Binary values and regions follow the head of a message. Every encoding hands them to these two classes, which alone
 // decide what is copied, borrowed or shared.
 import { type Block, type ByteView, invalid, type Span } from '@rdma-rpc/core'
-import { type ArrayKind, bytesOf, copyArray, copyBytes, paddingAfter, rangeOf, totalBytes } from './binary.js'
-import { borrowAboveBytes, type MessageSink, type MessageSource, regionReferenceBytes } from './encoding.js'
+import { type ArrayKind, copyArray, copyBytes, paddingAfter, totalBytes } from './binary.js'
+import { type MessageSink, type MessageSource, regionReferenceBytes } from './encoding.js'
 import { cannotSend, malformed } from './faults.js'
 import { readText } from './text.js'
 
@@ -13,7 +13,6 @@ export class BinaryWriter {
   private readonly pieces: Uint8Array[] = []
   private readonly alignments: number[] = []
   private pieceBytes = 0
-  private borrows = false
   private spans: Span[] | undefined = undefined
 
   /** The piece starts at a multiple of `alignment`, at most 8, within the message. Returns its length. */
@@ -22,7 +21,6 @@ export class BinaryWriter {
     this.pieces.push(piece)
     this.alignments.push(alignment)
     this.pieceBytes += length
-    if (length > borrowAboveBytes) this.borrows = true
     return length
   }
 
@@ -31,15 +29,14 @@ export class BinaryWriter {
   }
 
   /** It adds no bytes to the message. Returns its length. */
-  addSpan(span: Span, sink: MessageSink): number {
-    if (sink.attachSpans === undefined) throw invalid('a span can travel only in a call.')
+  addSpan(span: Span): number {
     if (span.byteLength === 0) throw invalid('it is an empty span, and a block has at least one byte.')
     this.spans ??= []
     this.spans.push(span)
     return span.byteLength
   }
 
-  /** Sends `head` and the pieces as one message. All is copied now, but for pieces over `borrowAboveBytes`. */
+  /** Sends `head` and the pieces as one message. */
   commit(head: readonly Uint8Array[], sink: MessageSink): void {
     const { pieces, alignments } = this
     // Only a getter can have done this.
@@ -55,9 +52,8 @@ export class BinaryWriter {
       if (piece.length > 0) parts.push(piece)
       length += padding + piece.length
     }
-    if (this.borrows || this.spans !== undefined) sink.commitParts(joinCopied(parts, head.length))
-    else copyInto(sink, parts, length)
-    if (this.spans !== undefined) sink.attachSpans?.(this.spans)
+    if (this.spans === undefined) copyInto(sink, parts, length)
+    else sink.write(Buffer.concat(parts), this.spans)
   }
 }
 
@@ -71,43 +67,28 @@ function copyInto(sink: MessageSink, parts: readonly Uint8Array[], length: numbe
   sink.commit(at)
 }
 
-/** Copies each run between two borrowed pieces. The first `headParts` are never borrowed. */
-function joinCopied(parts: readonly Uint8Array[], headParts: number): Uint8Array[] {
-  const joined: Uint8Array[] = []
-  let runStart = 0
-  for (let index = headParts; index <= parts.length; index++) {
-    const part = parts[index]
-    if (part !== undefined && part.length <= borrowAboveBytes) continue
-    if (index > runStart) joined.push(Buffer.concat(parts.slice(runStart, index)))
-    if (part !== undefined) joined.push(part)
-    runStart = index + 1
-  }
-  return joined
-}
-
 /** Each method takes the next piece, and returns a value that the user may keep. The lengths are the peer's. */
 export class BinaryReader {
+  private spans = 0
+
   /** The message lies between `start` and `end`, and its head ends at `next`. */
   constructor(
     private readonly memory: ByteView,
     private readonly start: number,
     public next: number,
     private readonly end: number,
-    private readonly owned: boolean,
     private readonly source: MessageSource,
   ) {}
 
   bytes(length: number, alignment: number): Uint8Array {
     const from = this.take(length, alignment)
-    return this.canShare(from, 1) ? rangeOf(this.memory, from, this.next) : copyBytes(this.memory, from, this.next)
+    return copyBytes(this.memory, from, this.next)
   }
 
   array<V>(kind: ArrayKind<V>, length: number, alignment: number): V {
     const from = this.take(length, alignment)
     const count = length / kind.BYTES_PER_ELEMENT
     if (!Number.isInteger(count)) throw badPiece()
-    const { bytes } = this.memory
-    if (this.canShare(from, kind.BYTES_PER_ELEMENT)) return new kind(bytes.buffer, bytes.byteOffset + from, count)
     return copyArray(kind, this.memory, from, this.next)
   }
 
@@ -130,8 +111,9 @@ export class BinaryReader {
   }
 
   block(length: number): Block {
-    const block = this.source.nextBlock?.()
-    if (block?.byteLength !== length) throw malformed('it names a span that did not come with it')
+    const block = this.source.takeAttachment(this.spans++)
+    if (block instanceof ArrayBuffer || block.byteLength !== length)
+      throw malformed('it names a span that did not come with it')
     return block
   }
 
@@ -145,13 +127,6 @@ export class BinaryReader {
     this.next = from + length
     return from
   }
-
-  /** Only a large value is left in an owned message: a small one would keep all of the message alive. */
-  private canShare(from: number, elementBytes: number): boolean {
-    return (
-      this.owned && this.next - from > borrowAboveBytes && (this.memory.bytes.byteOffset + from) % elementBytes === 0
-    )
-  }
 }
 
 function badPiece(): Error {
@@ -161,21 +136,11 @@ function badPiece(): Error {
 /** Sends a message that is one binary value and nothing else. */
 export function writeWhole(piece: Uint8Array, sink: MessageSink): void {
   const { length } = piece
-  if (length > borrowAboveBytes) {
-    sink.commitParts([bytesOf(piece)])
-    return
-  }
   const at = sink.reserve(length)
   sink.memory.bytes.set(piece, at)
   sink.commit(at + length)
 }
 
-export function readWhole(
-  memory: ByteView,
-  start: number,
-  end: number,
-  owned: boolean,
-  source: MessageSource,
-): Uint8Array {
-  return new BinaryReader(memory, start, start, end, owned, source).bytes(end - start, 1)
+export function readWhole(memory: ByteView, start: number, end: number, source: MessageSource): Uint8Array {
+  return new BinaryReader(memory, start, start, end, source).bytes(end - start, 1)
 }

@@ -1,8 +1,8 @@
 import { types } from 'node:util'
 import { ByteView, noMemory, RpcError, toRpcError } from '@rdma-rpc/core'
-import { copyBytes, detachedAdvice, isDetached, totalBytes } from './binary.js'
+import { copyBytes, detachedAdvice, isDetached } from './binary.js'
 import { readWhole, writeWhole } from './binary-section.js'
-import { borrowAboveBytes, type Encoding, type MessageSink, type MessageSource } from './encoding.js'
+import { type Attachment, type Encoding, type MessageSink, type MessageSource, noAttachment } from './encoding.js'
 import { describeValue } from './faults.js'
 
 /**
@@ -35,7 +35,7 @@ export function codecOf<T>(encoding: BuiltInEncoding): Codec<T> {
       if (!types.isUint8Array(bytes)) {
         throw new RpcError('INVALID_ARGUMENT', `decode takes a Uint8Array, not ${describeValue(bytes)}.`)
       }
-      return encoding.decode(new ByteView(bytes), 0, bytes.length, false, standaloneSource) as T
+      return encoding.decode(new ByteView(bytes), 0, bytes.length, standaloneSource) as T
     },
   })
   builtIn.set(codec, encoding)
@@ -69,10 +69,9 @@ function userEncoding(codec: Codec<unknown>): Encoding {
       if (encoded.length === 0 && isDetached(encoded.buffer)) {
         throw new RpcError('INVALID_ARGUMENT', `${name} returned an array that cannot be read: ${detachedAdvice}`)
       }
-      // Never borrowed, since a codec may write its next message into the same buffer.
-      writeWhole(encoded.length > borrowAboveBytes ? Buffer.from(encoded) : encoded, sink)
+      writeWhole(encoded, sink)
     },
-    decode: (memory, start, end, owned, source) => codec.decode(readWhole(memory, start, end, owned, source)),
+    decode: (memory, start, end, source) => codec.decode(readWhole(memory, start, end, source)),
   }
 }
 
@@ -83,10 +82,17 @@ function noRegions(): never {
 /** As an endpoint's by default. */
 const maxDepth = 128
 
-const standaloneSource: MessageSource = { maxDepth, regionAt: noRegions }
+const standaloneSource: MessageSource = {
+  maxDepth,
+  regionAt: noRegions,
+  attachmentCount: 0,
+  takeAttachment: noAttachment,
+}
 
 class StandaloneSink implements MessageSink {
   readonly maxDepth = maxDepth
+  readonly leastAttachmentBytes = Infinity
+  readonly maxBytes = Infinity
   readonly referTo = noRegions
   memory = noMemory
   message: Uint8Array = noMemory.bytes
@@ -101,12 +107,8 @@ class StandaloneSink implements MessageSink {
     this.message = end === bytes.length ? new Uint8Array(bytes.buffer) : copyBytes(this.memory, 0, end)
   }
 
-  commitParts(parts: Uint8Array[]): void {
-    this.message = new Uint8Array(totalBytes(parts))
-    let at = 0
-    for (const part of parts) {
-      this.message.set(part, at)
-      at += part.length
-    }
+  write(head: Uint8Array, attachments: readonly Attachment[]): void {
+    if (attachments.length > 0) throw new RpcError('INVALID_ARGUMENT', 'A span can travel only in a call.')
+    this.message = new Uint8Array(head)
   }
 }

@@ -1,7 +1,5 @@
 import type { Block, ByteView, Span } from '@rdma-rpc/core'
-
-/** A binary value larger than this is borrowed from the user, not copied. */
-export const borrowAboveBytes = 64 * 1024
+import { malformed } from './faults.js'
 
 /** The size of a region's reference within a message. */
 export const regionReferenceBytes = 24
@@ -14,15 +12,12 @@ export interface Encoding {
   /** Both ends must agree on it. It is compared once for each method and connection. */
   readonly id: string
   /**
-   * Calls either `reserve` and then `commit`, or `commitParts`. User code, such as a getter, may itself make calls, so
+   * Calls either `reserve` and then `commit`, or `write`. User code, such as a getter, may itself make calls, so
    * none runs after `reserve`. Throws an INVALID_ARGUMENT RpcError that gives the path of what cannot travel.
    */
   encode(value: unknown, sink: MessageSink): void
-  /**
-   * The result is the user's to keep, so it shares no memory with `memory` unless `owned` is set. Then `memory` is an
-   * ArrayBuffer that holds this message alone, and `start` is a multiple of 8. Throws on malformed bytes.
-   */
-  decode(memory: ByteView, start: number, end: number, owned: boolean, source: MessageSource): unknown
+  /** The result is the user's to keep, so it shares no memory with the head. Throws on malformed bytes. */
+  decode(memory: ByteView, start: number, end: number, source: MessageSource): unknown
   readonly runsUserCode?: true
   /** Only a schema has one. */
   readonly description?: Description | undefined
@@ -35,20 +30,24 @@ export interface Encoding {
   checkReader?(description: unknown): void
 }
 
+/** Travels beside the head: a view of the user's bytes, or a span or moved block. */
+export type Attachment = Uint8Array | Span
+
 export interface MessageSink {
   /** How deeply a value may nest. */
   readonly maxDepth: number
+  /** The sink refuses a longer message, so an encoder may stop there. */
+  readonly maxBytes: number
+  /** A binary value of at least this many bytes becomes an attachment, and a shorter one lies in the head. */
+  readonly leastAttachmentBytes: number
   /** Read it after `reserve`. It is the link's send buffer where there is room, and holds stale bytes. */
   readonly memory: ByteView
   /** Returns the offset in `memory` of room for up to `bytes`. An upper bound will do; nothing is aligned. */
   reserve(bytes: number): number
   commit(end: number): void
-  /** Asked when a value has rows. A sink that agrees before it knows its peer must be ready to use `withoutTables`. */
   acceptTables?(): boolean
-  /** Takes a message in pieces. Those up to `borrowAboveBytes` must never change again; larger ones are borrowed. */
-  commitParts(parts: Uint8Array[]): void
-  /** After `commitParts`: the message's spans, in the order in which it names them. Missing where none can travel. */
-  attachSpans?(spans: readonly Span[]): void
+  /** The head is copied within the call, and the attachments before any of the user's code runs. */
+  write(head: Uint8Array, attachments: readonly Attachment[]): void
   /** Returns `regionReferenceBytes` that stand for a region. Throws if it cannot travel on this connection. */
   referTo(region: object): Uint8Array
 }
@@ -57,8 +56,13 @@ export interface MessageSource {
   readonly maxDepth: number
   /** Turns the `regionReferenceBytes` at `offset` into a region. */
   regionAt(memory: ByteView, offset: number): object
-  /** The next of the blocks that the message's spans have become. */
-  nextBlock?(): Block | undefined
+  readonly attachmentCount: number
+  /** By its index in the sender's list. A buffer holds that attachment alone. Throws if there is none, or at a second take. */
+  takeAttachment(index: number): ArrayBuffer | Block
+}
+
+export function noAttachment(): never {
+  throw malformed('it names an attachment that did not come with it')
 }
 
 /** Regions extend this class, so that an encoding can tell one without knowing the memory layer. */

@@ -38,8 +38,8 @@ export class TestSink {
     this.parts = [bytes.subarray(margin, end)]
   }
 
-  commitParts(parts: Uint8Array[]) {
-    this.parts = parts
+  write(head: Uint8Array) {
+    this.parts = [head]
   }
 
   referTo(region: object) {
@@ -72,7 +72,7 @@ export function encode(encoding: Pick<Encoding, 'encode'>, value: unknown, sink 
 export function decode(encoding: Pick<Encoding, 'decode'>, message: Uint8Array, after = margin) {
   const memory = new ByteView(Buffer.alloc(margin + message.length + after, stale))
   memory.bytes.set(message, margin)
-  const value = encoding.decode(memory, margin, margin + message.length, false, source)
+  const value = encoding.decode(memory, margin, margin + message.length, source)
   memory.bytes.fill(0xee)
   return value
 }
@@ -80,7 +80,7 @@ export function decode(encoding: Pick<Encoding, 'decode'>, message: Uint8Array, 
 export function decodeOwned(encoding: Pick<Encoding, 'decode'>, message: Uint8Array) {
   const memory = new ByteView(new Uint8Array(8 + message.length))
   memory.bytes.set(message, 8)
-  return { value: encoding.decode(memory, 8, 8 + message.length, true, source), buffer: memory.bytes.buffer }
+  return { value: encoding.decode(memory, 8, 8 + message.length, source), buffer: memory.bytes.buffer }
 }
 
 export function roundTrip(encoding: Pick<Encoding, 'encode' | 'decode'>, value: unknown) {

@@ -1,5 +1,4 @@
 import { formatBytes, RpcError, setImmediate, setTimeout } from '@rdma-rpc/core'
-import { trimFreeMemory } from '../support/native.js'
 
 /** What a connection may hold however full the budget is, so that small calls, cancels and pings get through. */
 const floorBytes = 64 * 1024
@@ -45,11 +44,6 @@ export class MemoryBudget {
     return Math.max((this.maxBytes * (17 / 16) - this.usedBytes) / 2, floorBytes)
   }
 
-  /** For memory that only makes things faster, and so should not be why a call is refused. */
-  canSpare(bytes: number): boolean {
-    return bytes <= this.maxBytes / 16 && this.usedBytes + bytes <= this.maxBytes / 2
-  }
-
   exhausted(): RpcError {
     return new RpcError(
       'RESOURCE_EXHAUSTED',
@@ -59,7 +53,7 @@ export class MemoryBudget {
 
   /** Refusals stop the growth. Only dropping a peer frees what it will never read. */
   watchForStalls(): void {
-    this.timer ??= setTimeout(() => this.freeMemory(), stallCheckMs).unref()
+    this.timer ??= setTimeout(() => this.dropStalled(), stallCheckMs).unref()
   }
 
   /** In a later turn, because memory is given back in the middle of sending and receiving. */
@@ -81,14 +75,8 @@ export class MemoryBudget {
     return largest?.account !== account
   }
 
-  private freeMemory(): void {
-    this.timer = undefined
-    // Buffers that were freed would otherwise stay resident while calls, which live in V8's heap, take their share.
-    trimFreeMemory()
-    this.dropStalled()
-  }
-
   private dropStalled(): void {
+    this.timer = undefined
     const stalled = [...this.holders].filter((holder) => holder.hasStalled() && holder.unsentBytes > floorBytes)
     for (const holder of stalled.sort((a, b) => b.unsentBytes - a.unsentBytes)) {
       if (this.usedBytes <= this.maxBytes) return

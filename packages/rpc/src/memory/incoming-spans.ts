@@ -212,7 +212,7 @@ class Fetch {
   private keep(span: OfferedSpan): void {
     const { link, peerGrants } = this.host
     const granted = span.granted as Granted
-    span.foreign = link.handover?.keep(granted, granted.byteLength, peerGrants.finishOffered.bind(peerGrants, granted))
+    span.foreign = link.mapMoved(granted, granted.byteLength, peerGrants.finishOffered.bind(peerGrants, granted))
     if (span.foreign !== undefined) span.granted = undefined
   }
 

@@ -43,7 +43,7 @@ export class OutgoingSpans {
 
 interface OfferedSpan {
   readonly hold: Hold
-  readonly shortcut: number
+  shortcut: number
   readonly originId: number
   grant: OpenGrant | undefined
 }
@@ -64,8 +64,9 @@ class Offer {
       for (const span of spans) this.spans.push(this.hold(span))
       for (const span of this.spans) {
         if (!isWanted()) break
-        const kind = span.shortcut === Shortcut.keep ? 'gift' : undefined
-        span.grant = await this.grants.grantHeld(span.hold, kind === 'gift' ? 'rw' : 'r', { isWanted, kind })
+        const isMoved = span.shortcut === Shortcut.keep
+        span.grant = await this.grants.grantHeld(span.hold, 'r', { isWanted, isMoved })
+        if (isMoved && !span.grant?.isMoved) span.shortcut = Shortcut.none
       }
     } catch (thrown) {
       // Still within `offer`, if a span could not be held.
@@ -106,7 +107,7 @@ class Offer {
     const offered: OfferedSpan = { hold, ...this.shortcutFor(span, hold), grant: undefined }
     moved.onPoolClose = shortLived(() => {
       // The peer has a mapping of its own, and a closed pool reuses nothing.
-      if (offered.grant?.kind === 'gift') hold.end()
+      if (offered.grant?.isMoved) hold.end()
       else this.onSpanGone()
     })
     return offered
@@ -116,7 +117,7 @@ class Offer {
   private shortcutFor(block: object, hold: Hold): Pick<OfferedSpan, 'shortcut' | 'originId'> {
     const { host } = this.grants
     const origin = originOf(block)
-    if (host.link.handover === undefined || !hold.isSole) return { shortcut: Shortcut.none, originId: 0 }
+    if (!hold.isSole) return { shortcut: Shortcut.none, originId: 0 }
     if (origin === undefined) return { shortcut: Shortcut.keep, originId: 0 }
     return origin.host === host
       ? { shortcut: Shortcut.takeBack, originId: origin.grantId }

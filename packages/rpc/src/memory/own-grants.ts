@@ -20,8 +20,8 @@ import { checkAccess, type Granted, Region } from './region.js'
 
 interface GrantTerms {
   isWanted(): boolean
-  /** Neither is ended by force. The peer may keep a gift, and one that was only busy may still write to its staging. */
-  readonly kind?: 'gift' | 'staging' | undefined
+  /** Its owner has given the memory up, so the peer may keep it where the link allows that. */
+  readonly isMoved?: boolean
 }
 
 /** Memory that the peer has been told of. Its block is held until the link says that the peer cannot touch it. */
@@ -45,7 +45,8 @@ export class OpenGrant implements Granted, Expiring {
     readonly access: Access,
     private readonly key: LinkGrant,
     readonly hold: Hold,
-    readonly kind: GrantTerms['kind'],
+    /** The peer may keep the memory, so the grant is never ended by force. */
+    readonly isMoved: boolean,
   ) {
     this.addr = key.addr
     this.rkey = key.rkey
@@ -71,7 +72,7 @@ export class OpenGrant implements Granted, Expiring {
   }
 
   expectAcknowledgement(): void {
-    if (this.kind !== undefined || this.isWithdrawn) return
+    if (this.isMoved || this.isWithdrawn) return
     this.deadline = performance.now() + this.host.settings.revokeTimeoutMs
     watchDeadline(this)
   }
@@ -151,22 +152,24 @@ export class OwnGrants {
   }
 
   /** Takes the hold over, whatever the outcome. Resolves to nothing if the grant is unwanted by the time it is made. */
-  async grantHeld(hold: Hold, access: Access, { isWanted, kind }: GrantTerms): Promise<OpenGrant | undefined> {
+  async grantHeld(hold: Hold, access: Access, { isWanted, isMoved }: GrantTerms): Promise<OpenGrant | undefined> {
     const { host } = this
     const { link } = host
     let key: LinkGrant
+    let moving: LinkGrant | Promise<LinkGrant> | undefined
     try {
       if (++this.opening + this.open.size > maxGrants) throw tooManyGrants()
       checkOpen(host, 'grant memory')
+      if (isMoved) moving = link.grantMoved(hold.extent)
       // Awaited even if it is there at once, so that a release meanwhile has one outcome on every link.
-      key = await (kind === 'gift' && link.handover ? link.handover.give(hold.extent) : link.grant(hold.extent, access))
+      key = await (moving ?? link.grant(hold.extent, access))
     } catch (error) {
       hold.end()
       throw error
     } finally {
       this.opening--
     }
-    const grant = new OpenGrant(host, this.open.nextId(), access, key, hold, kind)
+    const grant = new OpenGrant(host, this.open.nextId(), moving ? 'rw' : access, key, hold, moving !== undefined)
     if (host.closedBy !== undefined || !isWanted()) {
       grant.withdraw(true)
       checkOpen(host, 'grant memory')
@@ -178,10 +181,10 @@ export class OwnGrants {
     return grant
   }
 
-  /** A gift that the peer moves back, as a block again. Undefined if its pool has closed. */
+  /** A moved block that the peer moves back, as a block again. Undefined if its pool has closed. */
   takeBack(id: number): Block | undefined {
     const grant = this.open.get(id)
-    return grant?.kind === 'gift' ? grant.hold.toBlock() : undefined
+    return grant?.isMoved ? grant.hold.toBlock() : undefined
   }
 
   onRevoked(id: number): void {

@@ -4,9 +4,8 @@ import {
   type Direction,
   type Hold,
   holdSpan,
-  type MaybePromise,
   RpcError,
-  type Segment,
+  type TransferRange,
   toRpcError,
 } from '@rdma-rpc/core'
 import type { Cancellable } from '../api/calls.js'
@@ -18,9 +17,9 @@ import { type Granted, type Reach, revoked } from './region.js'
 import { checkTarget } from './target.js'
 
 /** Bounds the time that a batch of tiny ranges takes from the event loop. */
-const maxSegments = 1024
+const maxRanges = 1024
 
-interface GrantSegment extends Segment {
+interface GrantedRange extends TransferRange {
   readonly key: Granted
 }
 
@@ -97,12 +96,12 @@ class Transfer implements ChunkSource {
   takeTurn(): boolean {
     if (this.hasFailed) return false
     const unstartedBytes = this.unstartedBytes
-    const segments = this.cutChunk()
-    if (segments.some(isRevoked)) this.fail(revoked())
+    const ranges = this.cutChunk()
+    if (ranges.some(isRevoked)) this.fail(revoked())
     else {
-      const moving = this.post(segments)
+      const moving = this.grants.host.link.transfer(this.direction, ranges, this.byteLength)
       if (moving === undefined) this.endIfDone()
-      else this.awaitChunk(moving, segments, unstartedBytes - this.unstartedBytes)
+      else this.awaitChunk(moving, ranges, unstartedBytes - this.unstartedBytes)
     }
     return this.hasChunksLeft
   }
@@ -122,21 +121,20 @@ class Transfer implements ChunkSource {
     )
   }
 
-  private cutChunk(): GrantSegment[] {
+  private cutChunk(): GrantedRange[] {
     const { link } = this.grants.host
-    const most = link.transferBatch === undefined ? 1 : maxSegments
-    const segments = [this.cutSegment(link.chunkBytes)]
-    let roomBytes = link.chunkBytes - (segments[0] as Segment).extent.byteLength
-    while (roomBytes > 0 && this.unstartedBytes > 0 && segments.length < most) {
-      const segment = this.cutSegment(roomBytes)
-      roomBytes -= segment.extent.byteLength
-      segments.push(segment)
+    const ranges = [this.cutRange(link.chunkBytes)]
+    let roomBytes = link.chunkBytes - (ranges[0] as TransferRange).extent.byteLength
+    while (roomBytes > 0 && this.unstartedBytes > 0 && ranges.length < maxRanges) {
+      const range = this.cutRange(roomBytes)
+      roomBytes -= range.extent.byteLength
+      ranges.push(range)
     }
-    return segments
+    return ranges
   }
 
   /** The longest range that is contiguous on both sides. */
-  private cutSegment(maxBytes: number): GrantSegment {
+  private cutRange(maxBytes: number): GrantedRange {
     let { extent } = this.holds[this.spanIndex] as Hold
     while (this.spanOffset === extent.byteLength) {
       extent = (this.holds[++this.spanIndex] as Hold).extent
@@ -149,39 +147,31 @@ class Transfer implements ChunkSource {
     }
     const bytes = Math.min(extent.byteLength - this.spanOffset, remote.byteLength - this.remoteOffset, maxBytes)
     if (bytes < extent.byteLength) extent = extent.slice(this.spanOffset, bytes)
-    const segment = { key: remote.granted, offset: remote.offset + this.remoteOffset, extent }
+    const range = { key: remote.granted, offset: remote.offset + this.remoteOffset, extent }
     this.spanOffset += bytes
     this.remoteOffset += bytes
     this.unstartedBytes -= bytes
-    return segment
+    return range
   }
 
-  private post(segments: readonly Segment[]): MaybePromise {
-    const { link } = this.grants.host
-    if (segments.length > 1) return link.transferBatch?.(this.direction, segments)
-    const { key, offset, extent } = segments[0] as Segment
-    const at = { addr: key.addr + BigInt(offset), rkey: key.rkey }
-    return this.direction === 'read' ? link.read(at, extent, this.byteLength) : link.write(at, extent, this.byteLength)
-  }
-
-  private awaitChunk(moving: Promise<void>, segments: readonly GrantSegment[], bytes: number): void {
+  private awaitChunk(moving: Promise<void>, ranges: readonly GrantedRange[], bytes: number): void {
     this.chunksUnderWay++
     this.scheduler.onChunkStarted(bytes)
-    for (const { key } of segments) this.grants.enter(key)
+    for (const { key } of ranges) this.grants.enter(key)
     moving.then(
-      () => this.onChunkEnded(segments, bytes),
+      () => this.onChunkEnded(ranges, bytes),
       (error) => {
         this.fail(error)
-        this.onChunkEnded(segments, bytes)
+        this.onChunkEnded(ranges, bytes)
       },
     )
   }
 
-  private onChunkEnded(segments: readonly GrantSegment[], bytes: number): void {
+  private onChunkEnded(ranges: readonly GrantedRange[], bytes: number): void {
     this.chunksUnderWay--
     // The next chunks start first, so that a closing connection does not look idle between two.
     this.scheduler.onChunkEnded(bytes)
-    for (const { key } of segments) this.grants.leave(key)
+    for (const { key } of ranges) this.grants.leave(key)
     this.endIfDone()
   }
 
@@ -202,6 +192,6 @@ class Transfer implements ChunkSource {
   }
 }
 
-function isRevoked({ key }: GrantSegment): boolean {
+function isRevoked({ key }: GrantedRange): boolean {
   return key.isRevoked
 }

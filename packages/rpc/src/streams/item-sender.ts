@@ -36,7 +36,7 @@ export class ItemSender {
     }
   }
 
-  /** Sends only if nothing makes it wait. Nobody learns when the item has left, so it borrows nothing. */
+  /** Sends only if nothing makes it wait. Nobody learns when the item has left, so it borrows no span. */
   trySend(value: unknown): boolean {
     if (!this.window.isReady) return false
     const moves = claimMoves(value)
@@ -44,7 +44,6 @@ export class ItemSender {
       const queued = this.window.send(this.encoding, value)
       const spans = queued?.message?.spans
       if (spans?.every(Move.of) === false) throw invalid('trySend() cannot borrow a span. Use send(), or move().')
-      queued?.message?.stopBorrowing()
       // A refusal of its spans ends the call, which is how the user learns of it.
       if (spans !== undefined) this.follow(queued, moves)?.catch(() => {})
     } catch (cause) {

@@ -1,7 +1,7 @@
 import { RpcError } from '@rdma-rpc/core'
 import { codecOf } from '../encoding/codec.js'
 import { type Encoding, valueEncoding } from '../encoding/index.js'
-import { type Encoded, withoutBorrowing } from '../wire/encoded.js'
+import { type Encoded, withoutSpans } from '../wire/encoded.js'
 import type { ItemSender } from './item-sender.js'
 
 const snapshotCodec = codecOf(valueEncoding)
@@ -16,7 +16,7 @@ export class Publication<T> {
   encode(message: T, sender: ItemSender): Encoded {
     const known = this.bodyFor(sender)
     if (known !== undefined) return known
-    const body = withoutBorrowing(sender.encode(message))
+    const body = withoutSpans(sender.encode(message))
     this.encodings.push(sender.encoding)
     this.bodies.push(body)
     return body

@@ -21,9 +21,9 @@ export class ReceiveWindow {
   }
 
   /** Returns the item's cost, to be passed to `consume`. */
-  arrive({ length, blocks }: Frame): number {
+  arrive({ byteLength, blocks }: Frame): number {
     if (this.credit <= 0) throw protocolError('it sent more than the window of a stream allows')
-    const cost = length + itemOverheadBytes + (blocks === undefined ? 0 : blocks.creditBytes)
+    const cost = byteLength + itemOverheadBytes + (blocks === undefined ? 0 : blocks.creditBytes)
     this.credit -= cost
     return cost
   }

@@ -148,7 +148,11 @@ export class SendWindow {
     if (this.closedBy !== undefined) throw this.closedBy
     if (outbox.isOverLimit) throw outbox.overLimit()
     const item = new QueuedItem()
-    item.write = this.write.bind(this, encoder, body, methodId, flags, prefix)
+    item.write = shortLived(() => {
+      const waiting = this.write(encoder, body, methodId, flags, prefix)
+      body.release()
+      return waiting
+    })
     const prefixBytes = prefix === undefined ? 0 : capturePrefix(prefix).byteLength
     this.charge(item, body.byteLength + prefixBytes + messageOverheadBytes)
     this.parked.push(item)

@@ -1,5 +1,4 @@
 import { lacksDescriptors, noDescriptorsToLoad } from '@rdma-rpc/core'
-import { mayLockAnything } from './locked-memory.js'
 
 type Native = typeof import('@rdma-rpc/native')
 
@@ -9,7 +8,7 @@ const descriptorsToLoad = 32
 let loading: Promise<Native> | undefined
 let loaded: Native | undefined
 
-/** A program that uses only TCP and no pool loads the addon only to `trimFreeMemory`. */
+/** A program that uses only TCP and no pool never loads the addon. */
 export async function loadNative(): Promise<Native> {
   // Node.js remembers a failed import for good, so a passing shortage must not make one fail.
   if (loading === undefined && lacksDescriptors(descriptorsToLoad)) throw noDescriptorsToLoad('the addon of rdma-rpc')
@@ -18,18 +17,6 @@ export async function loadNative(): Promise<Native> {
   return loaded
 }
 
-/** Does nothing where there is no addon. */
-export function trimFreeMemory(): void {
-  loadNative()
-    .then((native) => native.trimFreeMemory())
-    .catch(() => {})
-}
-
 export function pinnedPoolBytes(): number {
   return loaded?.pinnedPoolBytes() ?? 0
-}
-
-/** How much this process may pin. Only for one that has an RDMA link. */
-export function lockableBytes(): number {
-  return mayLockAnything() ? Infinity : (loaded?.lockedMemoryLimit() ?? 0)
 }

@@ -1,21 +1,21 @@
-import { Queue, type RpcError } from '@rdma-rpc/core'
+import { type LinkSender, Queue, type RpcError, segmentSlots } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
 import { belongsToCall, type Message } from './message.js'
-import { linkIsFull, type MessageWriter, mustPause } from './message-writer.js'
 
-/** How many large messages may be partly sent at once. The last slot is for those that belong to no call. */
-export const fragmentSlots = 5
-const connectionSlot = fragmentSlots - 1
+/** The last slot is for the messages that belong to no call. */
+const connectionSlot = segmentSlots - 1
 
 /** What one turn of the event loop copies at most, so that timers and other connections get theirs. */
 const turnBytes = 1024 * 1024
+/** What a step counts as at least, so that a turn of empty messages ends too. */
+const leastStepBytes = 256
 const likeSizeFactor = 2
 
-/** A large or held-back message, and what must follow it. */
+/** A segmented or held-back message, and the later messages of its call. */
 class Lane extends Queue<Message> {
-  /** The receiver's reassembly slot, or -1. */
+  /** The receiver's slot, while the lane is running. */
   slot = -1
-  /** Set while it is in neither of the backlog's queues. */
+  /** Set while its first message is held back. */
   isPaused = false
 
   constructor(readonly callId: number) {
@@ -23,14 +23,16 @@ class Lane extends Queue<Message> {
   }
 }
 
-/** The messages that could not go straight into the link. It cuts large ones up, and lets small ones pass them. */
+/** The messages that wait for the link. Large ones take turns by segments, and small ones pass between those. */
 export class Backlog {
   heldBytes = 0
-  pausedLanes = 0
+  private pausedLanes = 0
+  /** Set from when the link has refused a lane until it is writable again. */
+  private areLanesBlocked = false
   private readonly arrivals = new Queue<Message>()
   /** By call id. */
   private readonly lanes = new Map<number, Lane>()
-  /** For a slot. */
+  /** These lanes wait for a slot. */
   private readonly waitingLanes = new Queue<Lane>()
   /** Oldest first. */
   private readonly runningLanes: Lane[] = []
@@ -40,7 +42,7 @@ export class Backlog {
   private smallShareBytes = 0
 
   constructor(
-    private readonly writer: MessageWriter,
+    private readonly link: LinkSender,
     private readonly account: MemoryAccount,
   ) {}
 
@@ -52,14 +54,46 @@ export class Backlog {
     return this.arrivals.length === 0 && this.lanes.size === 0
   }
 
+  /** Whether a lane can go on only once the peer has read or answered something. */
+  get waitsForPeer(): boolean {
+    return this.pausedLanes > 0 || (this.areLanesBlocked && this.runningLanes.length > 0)
+  }
+
   /** Whether a new frame would overtake a large message that it has to follow. */
   holdsUp(type: number, callId: number): boolean {
     return this.lanes.size > 0 && belongsToCall(type) && this.lanes.has(callId)
   }
 
+  /**
+   * Writes what the link takes now of a segmented message that would be the next to go, which spares those bytes a copy.
+   * Returns false, having done nothing, if it is not the next.
+   */
+  writeAtOnce(message: Message): boolean {
+    const { type, callId } = message
+    const isNext = !this.hasArrivals && this.lanes.size === this.pausedLanes && !this.holdsUp(type, callId)
+    if (!isNext || !belongsToCall(type)) return false
+    const slot = this.freeSlots.at(-1) as number
+    while (message.writeNext(this.link, slot) > 0) {
+      if (!message.isWritten) continue
+      message.settle(undefined)
+      return true
+    }
+    this.areLanesBlocked = true
+    this.hold(message.heldBytes)
+    const lane = new Lane(callId)
+    lane.push(message)
+    this.lanes.set(callId, lane)
+    this.run(lane)
+    return true
+  }
+
   add(message: Message): void {
     this.hold(message.heldBytes)
     this.arrivals.push(message)
+  }
+
+  onWritable(): void {
+    this.areLanesBlocked = false
   }
 
   /** Returns whether the call's lane was paused. */
@@ -68,20 +102,20 @@ export class Backlog {
     if (lane?.isPaused !== true) return false
     lane.isPaused = false
     this.pausedLanes--
-    if (lane.slot < 0) this.waitingLanes.push(lane)
-    else this.runningLanes.push(lane)
+    this.waitingLanes.push(lane)
     return true
   }
 
-  /** Writes until nothing is left, all that is left is paused, the link is full, or the turn is over. */
+  /** Writes until nothing is left, only lanes are left that wait for the peer, the link is full, or the turn is over. */
   write(): 'empty' | 'paused' | 'full' | 'later' {
     for (let budget = turnBytes; this.hasArrivals || this.lanesCanRun; ) {
       if (budget <= 0) return 'later'
-      const small = this.hasArrivals && (this.smallShareBytes > 0 || !this.lanesCanRun)
-      const bytes = small ? this.advanceArrivals() : this.advanceLanes()
-      if (bytes === linkIsFull) return 'full'
-      this.smallShareBytes = small ? this.smallShareBytes - bytes : this.writer.maxBodyBytes
-      budget -= Math.max(bytes, 256)
+      const isSmallsTurn = this.hasArrivals && (this.smallShareBytes > 0 || !this.lanesCanRun)
+      const bytes = isSmallsTurn ? this.advanceArrivals() : this.advanceLanes()
+      if (bytes === 0 && isSmallsTurn) return 'full'
+      if (bytes === 0) this.areLanesBlocked = true
+      this.smallShareBytes = isSmallsTurn ? this.smallShareBytes - bytes : this.link.maxFrameBytes
+      budget -= Math.max(bytes, leastStepBytes)
     }
     return this.isEmpty ? 'empty' : 'paused'
   }
@@ -96,14 +130,14 @@ export class Backlog {
   }
 
   private get lanesCanRun(): boolean {
-    return this.runningLanes.length > 0 || (this.waitingLanes.length > 0 && this.freeSlots.length > 0)
+    return !this.areLanesBlocked && (this.runningLanes.length > 0 || this.waitingLanes.length > 0)
   }
 
+  /** Each step returns the bytes that it has written, at least 1, or 0 if the link had no room. */
   private advanceArrivals(): number {
     const message = this.arrivals.peek() as Message
     const { type, callId } = message
-    const isSlow = message.isHeldBack || message.byteLength > this.writer.maxBodyBytes
-    if (!this.holdsUp(type, callId) && !(isSlow && belongsToCall(type))) {
+    if (!this.holdsUp(type, callId) && !(message.isSegmented && belongsToCall(type))) {
       return this.advance(this.arrivals, connectionSlot)
     }
     let lane = this.lanes.get(callId)
@@ -113,29 +147,27 @@ export class Backlog {
       this.waitingLanes.push(lane)
     }
     lane.push(this.arrivals.shift() as Message)
-    return 0
+    return 1
   }
 
   private advanceLanes(): number {
-    if (this.waitingLanes.length > 0 && this.freeSlots.length > 0) {
-      const next = this.waitingLanes.shift() as Lane
-      next.slot = this.freeSlots.pop() as number
-      this.runningLanes.push(next)
-    }
+    if (this.waitingLanes.length > 0 && this.freeSlots.length > 0) this.run(this.waitingLanes.shift() as Lane)
     const lane = this.nextLane()
-    const bytes = this.advance(lane, lane.slot)
-    if (bytes !== mustPause && lane.length > 0) return bytes
+    const isHeldBack = (lane.peek() as Message).isHeldBack
+    const bytes = isHeldBack ? 1 : this.advance(lane, lane.slot)
+    // A message's listener may have closed the connection.
+    if (this.runningLanes.length === 0 || (!isHeldBack && lane.length > 0)) return bytes
     this.runningLanes.splice(this.runningLanes.indexOf(lane), 1)
-    if (lane.length === 0) this.lanes.delete(lane.callId)
-    else {
-      lane.isPaused = true
-      this.pausedLanes++
-    }
-    if (lane.length === 0 || lane.peek()?.isHeldBack) {
-      this.freeSlots.push(lane.slot)
-      lane.slot = -1
-    }
-    return lane.isPaused ? 0 : bytes
+    this.freeSlots.push(lane.slot)
+    lane.isPaused = isHeldBack
+    if (isHeldBack) this.pausedLanes++
+    else this.lanes.delete(lane.callId)
+    return bytes
+  }
+
+  private run(lane: Lane): void {
+    lane.slot = this.freeSlots.pop() as number
+    this.runningLanes.push(lane)
   }
 
   /**
@@ -147,23 +179,23 @@ export class Backlog {
     for (;;) {
       this.lastLane = (this.lastLane + 1) % lanes.length
       const lane = lanes[this.lastLane] as Lane
-      const { byteLength, remainingBytes, state } = lane.peek() as Message
-      if (remainingBytes < byteLength || byteLength <= this.writer.maxBodyBytes || state === 'dropped') return lane
+      const { byteLength, slot, state } = lane.peek() as Message
+      if (slot >= 0 || byteLength <= this.link.maxFrameBytes || state === 'dropped') return lane
       const isAlike = (older: Lane): boolean => (older.peek() as Message).byteLength <= likeSizeFactor * byteLength
       if (lanes.findIndex(isAlike) === this.lastLane) return lane
     }
   }
 
-  /** Takes the queue's first message a step further. Returns what the writer does. */
+  /** Takes the queue's first message a step further. */
   private advance(queue: Queue<Message>, slot: number): number {
     const message = queue.peek() as Message
     if (message.state === 'dropped') {
-      if (!this.writer.writeAbort(message)) return linkIsFull
+      if (!message.writeAbort(this.link)) return 0
       this.retire(queue)
-      return 0
+      return 1
     }
-    const bytes = this.writer.writeNext(message, slot, slot !== connectionSlot)
-    if (bytes >= 0 && message.state === 'waiting' && message.isWritten) this.retire(queue).settle(undefined)
+    const bytes = message.writeNext(this.link, slot)
+    if (bytes > 0 && message.isWritten) this.retire(queue).settle(undefined)
     return bytes
   }
 

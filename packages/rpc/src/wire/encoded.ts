@@ -1,9 +1,24 @@
-import { ByteView, keepOutOfLogs, noMemory, RpcError, type Span } from '@rdma-rpc/core'
-import { copyRange, totalBytes } from '../encoding/binary.js'
-import { borrowAboveBytes, type Encoding, type MessageSink } from '../encoding/encoding.js'
-import { withoutTables } from '../encoding/index.js'
+import {
+  type ByteView,
+  invalid,
+  joinInScratch,
+  keepOutOfLogs,
+  keepShapeOf,
+  noMemory,
+  RpcError,
+  returnScratch,
+  type Span,
+  takeScratch,
+  totalBytes,
+} from '@rdma-rpc/core'
+import type { Attachment, Encoding, MessageSink } from '../encoding/encoding.js'
 
 export type Encoder = Pick<Encoding, 'encode'>
+
+/** A shorter array costs less as a part of the head, which the receiver copies it out of. */
+export const leastAttachmentBytes = 16 * 1024
+/** The table behind a head has a u32 for each attachment: its length, or 0 for a span. */
+export const tableEntryBytes = 4
 
 /** What the wire needs to know of a region. */
 export interface Referable {
@@ -19,101 +34,61 @@ export function foreignRegion(): RpcError {
   )
 }
 
-const chunkBytes = 8192
+const noArrays: readonly Uint8Array[] = []
 
-/** Small bodies share a chunk, each part of which is written only once. */
-let chunk = new ByteView(Buffer.allocUnsafeSlow(chunkBytes))
-let chunkUsed = 0
-
-export const noParts: readonly Uint8Array[] = []
-
-/** A message's body outside any send buffer. It is the sink of its own encoding, and never changes afterwards. */
+/**
+ * A message outside any send buffer: its head and its attachments. It is the sink of its own encoding. Its creator and
+ * each message that waits with it hold a reference, and the last `release` lets other messages reuse its memory.
+ */
 export class Encoded implements MessageSink {
-  byteLength = 0
+  /** Holds the head, and behind it the table of attachments. */
+  memory = noMemory
+  headBytes = 0
+  attachmentCount = 0
+  attachedBytes = 0
+  /** The attachments but for the spans. They are the user's memory until `captureArrays`. */
+  arrays = noArrays
+  spans: Span[] | undefined = undefined
   /** The outbox of the only connection on which it can travel, if it refers to a region. */
   home: object | undefined = undefined
-  /** They travel beside the body. */
-  spans: readonly Span[] | undefined = undefined
-  /** A body that was written in one piece lies here, from `start` on. Any other is in `pieces`. */
-  memory = noMemory
-  private start = 0
-  /** True if it may hold tables, and then the same body without them once a peer has needed that. */
-  plainForm: Encoded | true | undefined = undefined
-  private pieces: readonly Uint8Array[] | undefined = undefined
+  private capturedArrays: ByteView | undefined = undefined
+  private references = 1
+  readonly maxBytes = Infinity
 
-  constructor(readonly maxDepth = 0) {}
+  constructor(
+    readonly maxDepth = 0,
+    readonly leastAttachmentBytes = Infinity,
+  ) {}
 
-  static of(parts: readonly Uint8Array[], home?: object): Encoded {
-    const encoded = new Encoded()
-    encoded.commitParts(parts)
-    encoded.home = home
-    return encoded
+  /** What `maxMessageBytes` bounds. */
+  get byteLength(): number {
+    return this.headBytes + this.attachedBytes
   }
 
-  get parts(): readonly Uint8Array[] {
-    return this.pieces ?? [new Uint8Array(this.memory.bytes.buffer, this.start, this.byteLength)]
+  get borrowsArrays(): boolean {
+    return this.arrays.length > 0 && this.capturedArrays === undefined
   }
 
-  /** False once a borrowed part has been detached. */
-  get isIntact(): boolean {
-    return this.pieces === undefined || totalBytes(this.pieces) === this.byteLength
+  /** With the table of attachments. */
+  get head(): Uint8Array {
+    const { buffer, byteOffset } = this.memory.bytes
+    return new Uint8Array(buffer, byteOffset, this.headBytes + this.attachmentCount * tableEntryBytes)
   }
 
-  /** Only while it `isIntact`. */
-  copyTo(target: ByteView, start: number): void {
-    if (this.pieces === undefined) {
-      copyRange(this.memory, this.start, this.byteLength, target, start)
-      return
-    }
-    let at = start
-    for (const part of this.pieces) {
-      if (part.length > 0) target.bytes.set(part, at)
-      at += part.length
-    }
-  }
-
-  /** `room` is memory for it alone, if there is some at hand. */
-  reserve(bytes: number, room?: ByteView): number {
-    const isLarge = bytes > chunkBytes / 2
-    if (!isLarge && chunkUsed + bytes > chunkBytes) {
-      chunk = new ByteView(Buffer.allocUnsafeSlow(chunkBytes))
-      chunkUsed = 0
-    }
-    this.memory = isLarge ? (room ?? new ByteView(Buffer.allocUnsafeSlow(bytes))) : chunk
-    this.start = isLarge ? 0 : chunkUsed
-    return this.start
+  reserve(bytes: number): number {
+    this.memory = takeScratch(bytes)
+    return 0
   }
 
   commit(end: number): void {
-    this.byteLength = end - this.start
-    if (this.memory === chunk) chunkUsed = end
+    this.headBytes = end
   }
 
-  commitParts(parts: readonly Uint8Array[]): void {
-    this.pieces = parts
-    this.byteLength = totalBytes(parts)
-  }
-
-  acceptTables(): boolean {
-    this.plainForm = true
-    return true
-  }
-
-  /** For a peer that takes no tables. All such peers of a topic share the work. */
-  withoutTables(): Encoded {
-    if (this.plainForm !== true) return this.plainForm ?? this
-    const [first, ...rest] = this.parts as [Uint8Array, ...Uint8Array[]]
-    const head = withoutTables(first)
-    const plain = Encoded.of([head, ...rest], this.home)
-    // Not the sum of the parts, so that it still shows if a borrowed one has been detached.
-    plain.byteLength = this.byteLength - first.length + head.length
-    plain.spans = this.spans
-    this.plainForm = plain
-    return plain
-  }
-
-  attachSpans(spans: readonly Span[]): void {
-    this.spans = spans
+  write(head: Uint8Array, attachments: readonly Attachment[]): void {
+    this.reserve(head.length + attachments.length * tableEntryBytes)
+    this.memory.bytes.set(head)
+    this.headBytes = head.length
+    if (attachments.length > 0) this.attach(attachments)
   }
 
   referTo(region: object): Uint8Array {
@@ -121,35 +96,64 @@ export class Encoded implements MessageSink {
     if (this.home !== (region as Referable).home) throw foreignRegion()
     return (region as Referable).reference()
   }
+
+  /** Copies the arrays, or just the part of them that is `unsent`, and returns the copy. */
+  captureArrays(unsent = this.arrays): Uint8Array {
+    this.capturedArrays = joinInScratch(unsent)
+    const copy = this.capturedArrays.bytes.subarray(0, totalBytes(unsent))
+    this.arrays = [copy]
+    return copy
+  }
+
+  retain(): this {
+    if (this.memory !== noMemory) this.references++
+    return this
+  }
+
+  release(): void {
+    if (this.memory === noMemory || --this.references > 0) return
+    returnScratch(this.memory)
+    if (this.capturedArrays !== undefined) returnScratch(this.capturedArrays)
+    this.memory = noMemory
+    this.arrays = noArrays
+  }
+
+  private attach(attachments: readonly Attachment[]): void {
+    const arrays: Uint8Array[] = []
+    for (const attachment of attachments) {
+      const isArray = ArrayBuffer.isView(attachment)
+      const length = isArray ? attachment.length : 0
+      // Only a getter can have done this.
+      if (isArray && length < leastAttachmentBytes)
+        throw invalid('a buffer in it was detached or shrunk while it was being read.')
+      if (isArray) arrays.push(attachment)
+      else if (this.spans === undefined) this.spans = [attachment]
+      else this.spans.push(attachment)
+      this.memory.view.setUint32(this.headBytes + this.attachmentCount++ * tableEntryBytes, length, true)
+      this.attachedBytes += length
+    }
+    this.arrays = arrays
+  }
 }
 keepOutOfLogs(Encoded)
+keepShapeOf(Encoded)
 
-export const noBody = Encoded.of(noParts)
+/** It has no memory, so it needs no counting. */
+export const noBody = new Encoded()
 
-/** Encodes a value now, to be sent later or more than once. Large binary values stay borrowed. */
+/** Encodes a value now, to be sent later or more than once. The caller holds a reference to the result. */
 export function capture(encoder: Encoder, value: unknown, maxDepth: number): Encoded {
-  if (value instanceof Encoded) return value
-  const captured = new Encoded(maxDepth)
+  if (value instanceof Encoded) return value.retain()
+  const captured = new Encoded(maxDepth, leastAttachmentBytes)
   encoder.encode(value, captured)
+  if (captured.borrowsArrays) captured.captureArrays()
   return captured
 }
 
-/** For senders that cannot tell the user when the borrowing ends. */
-export function withoutBorrowing(encoded: Encoded): Encoded {
-  if (encoded.spans !== undefined) {
-    throw new RpcError(
-      'INVALID_ARGUMENT',
-      "A span cannot travel in an error's data or a topic's message. Send a view of it.",
-    )
-  }
-  if (encoded.byteLength <= borrowAboveBytes) return encoded
-  const copy = Encoded.of(copyBorrowed(encoded.parts), encoded.home)
-  if (encoded.plainForm !== undefined) copy.acceptTables()
-  return copy
-}
-
-export function copyBorrowed(parts: readonly Uint8Array[]): Uint8Array[] {
-  return parts.map((part) => (part.byteLength > borrowAboveBytes ? Buffer.from(part) : part))
+/** For senders that cannot tell the user when a span is free again. */
+export function withoutSpans(encoded: Encoded): Encoded {
+  if (encoded.spans === undefined) return encoded
+  throw invalid("A span cannot travel in an error's data or a topic's message. Send a view of it.")
 }
 
 /** For the protocol's own bodies of one length. */

@@ -8,9 +8,9 @@ import {
   protocolError,
   RpcError,
 } from '@rdma-rpc/core'
-import { type MessageSource, valueEncoding } from '../encoding/index.js'
+import { type MessageSource, noAttachment, valueEncoding } from '../encoding/index.js'
 import { sideTableMark } from '../encoding/msgpack/format.js'
-import { capture, type Encoded } from './encoded.js'
+import { Encoded } from './encoded.js'
 import { isMap, MapCursor } from './map-cursor.js'
 import { mapOffset, prefixBytesFor } from './prefix.js'
 
@@ -25,11 +25,15 @@ const source: MessageSource = {
   regionAt() {
     throw new Error('a region cannot travel here')
   },
+  attachmentCount: 0,
+  takeAttachment: noAttachment,
 }
 
 /** The protocol's own messages are MessagePack maps, whose unknown keys a receiver ignores. */
 export function encodeFields(fields: object): Encoded {
-  return capture(valueEncoding, fields, source.maxDepth)
+  const encoded = new Encoded(source.maxDepth)
+  valueEncoding.encode(fields, encoded)
+  return encoded
 }
 
 /** Leaves the frame at its payload, and returns where the map of its prefix ends. */
@@ -136,7 +140,7 @@ type FoundField = Pick<MapCursor, 'memory' | 'valueStart' | 'valueEnd' | 'holdsO
 
 export function decodeField(memory: ByteView, start: number, end: number): unknown {
   try {
-    return valueEncoding.decode(memory, start, end, false, source)
+    return valueEncoding.decode(memory, start, end, source)
   } catch (cause) {
     throw protocolError(`its fields are malformed (${messageOf(cause)})`)
   }

@@ -1,23 +1,27 @@
 import {
   type ByteView,
   Frame,
+  FrameFlag,
   FrameType,
   formatBytes,
   frameHeaderBytes,
   protocolError,
   type RpcError,
+  segmentSlots,
 } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
-import { fragmentSlots } from './backlog.js'
+import { leastAttachmentBytes } from './encoded.js'
+import { beginBodyBytes } from './message.js'
 import { Reassembly } from './reassembly.js'
+
+/** As many as a connection can have grants for. */
+const maxSpans = 65_536
 
 export interface FrameHandler {
   /** Whatever it throws costs the peer its connection. */
   onFrame(frame: Frame): void
   /** The memory budget has no room for a large message. The frame has its header and its length, but no body. */
   onRefused(frame: Frame): void
-  /** One has begun to arrive. */
-  onLargeMessage?(byteLength: number): void
   /** The error for a message over `maxBytes`, if the peer cannot know that limit yet. */
   overLimit?(): RpcError | undefined
 }
@@ -27,10 +31,10 @@ export function isLoneFrame({ view }: ByteView, start: number, end: number): boo
   return bodyBytes >= 0 && view.getUint32(start, true) === bodyBytes
 }
 
-/** Splits batches into frames, and puts large messages together again. It trusts no length. */
+/** Splits batches into frames, and joins segmented messages. It trusts no length. */
 export class Inbox {
   private readonly frame = new Frame()
-  private readonly slots = new Array<Reassembly | undefined>(fragmentSlots).fill(undefined)
+  private readonly slots = new Array<Reassembly | undefined>(segmentSlots).fill(undefined)
   private open = true
 
   constructor(
@@ -47,7 +51,7 @@ export class Inbox {
       frame.readHeader(memory, at)
       at = frame.end
       if (at > end) throw protocolError('a frame is longer than its batch')
-      if (frame.type >= FrameType.begin && frame.type <= FrameType.abort) this.readFragment(frame)
+      if (frame.type >= FrameType.begin && frame.type <= FrameType.abort) this.readSlotFrame(frame)
       else this.handler.onFrame(frame)
     }
   }
@@ -65,14 +69,13 @@ export class Inbox {
     if (partial === undefined) throw misfit(slot)
     const { frame, isRefused: wasRefused } = partial
     partial.add(bytes)
-    // A one-way message takes credit only if its sender does not give it up, which shows at its end.
-    const isToldNow = frame.type === FrameType.oneway ? partial.isComplete : !wasRefused
+    if (!this.open) return
     if (partial.isComplete) {
       partial.stopCounting()
       this.slots[slot] = undefined
     }
     try {
-      if (partial.isRefused && isToldNow) this.handler.onRefused(frame)
+      if (partial.isRefused && !wasRefused) this.handler.onRefused(frame)
       else if (!partial.isRefused && partial.isComplete) this.handler.onFrame(frame)
     } finally {
       if (partial.isComplete) partial.release()
@@ -83,24 +86,32 @@ export class Inbox {
     return this.slots[slot]?.room
   }
 
-  private readFragment(fragment: Frame): void {
-    const { methodId: slot, type, memory, start, length } = fragment
-    if (slot >= fragmentSlots || (this.slots[slot] === undefined) !== (type === FrameType.begin)) throw misfit(slot)
-    if (type === FrameType.begin) this.slots[slot] = this.begin(fragment)
+  private readSlotFrame(frame: Frame): void {
+    const { methodId: slot, type, memory, start, length } = frame
+    if (slot >= segmentSlots || (this.slots[slot] === undefined) !== (type === FrameType.begin)) throw misfit(slot)
+    if (type === FrameType.begin) this.slots[slot] = this.begin(frame)
     else if (type === FrameType.abort) this.vacate(slot)
     else this.fill(slot, new Uint8Array(memory.bytes.buffer, memory.bytes.byteOffset + start, length))
   }
 
-  private begin(fragment: Frame): Reassembly {
-    if (fragment.length < frameHeaderBytes) throw protocolError('a large message begins without its header')
+  private begin({ memory, start, length }: Frame): Reassembly {
+    if (length < beginBodyBytes) throw protocolError('a segmented message begins without its header')
     const frame = new Frame()
-    frame.readHeader(fragment.memory, fragment.start)
-    if (frame.length > this.maxBytes) {
-      const what = `a message of ${formatBytes(frame.length)} is over the limit that it was told`
+    frame.readHeader(memory, start)
+    const attachmentCount = memory.view.getUint32(frame.start, true)
+    frame.attachedBytes = memory.view.getUint32(frame.start + 4, true)
+    if (frame.byteLength > this.maxBytes) {
+      const what = `a message of ${formatBytes(frame.byteLength)} is over the limit that it was told`
       throw this.handler.overLimit?.() ?? protocolError(what)
     }
-    this.handler.onLargeMessage?.(frame.length)
-    return new Reassembly(frame, this.account)
+    const mostAttachments = frame.attachedBytes / leastAttachmentBytes + (frame.flags & FrameFlag.spans ? maxSpans : 0)
+    if (
+      attachmentCount > mostAttachments ||
+      (attachmentCount === 0 && (frame.length === 0 || frame.attachedBytes > 0))
+    ) {
+      throw protocolError('a segmented message announces parts that it cannot have')
+    }
+    return new Reassembly(frame, attachmentCount, this.account)
   }
 
   private vacate(slot: number): void {
@@ -111,5 +122,5 @@ export class Inbox {
 }
 
 function misfit(slot: number): RpcError {
-  return protocolError(`a fragment does not fit what slot ${slot} holds`)
+  return protocolError(`a segment does not fit what slot ${slot} holds`)
 }

@@ -1,10 +1,20 @@
-import { type ByteView, FrameType, keepOutOfLogs, Queue, type RpcError, type Span } from '@rdma-rpc/core'
-import { totalBytes } from '../encoding/binary.js'
-import { copyBorrowed, type Encoded, noParts } from './encoded.js'
-import { giveSpare, takeIfSpare } from './spare-bodies.js'
+import {
+  FrameType,
+  frameHeaderBytes,
+  keepOutOfLogs,
+  type LinkSender,
+  type RpcError,
+  type Span,
+  totalBytes,
+  writeFrameHeader,
+} from '@rdma-rpc/core'
+import { type Encoded, noBody } from './encoded.js'
 
 /** Roughly the heap that a waiting message takes beside its body, so that empty ones are bounded too. */
 export const messageOverheadBytes = 256
+
+/** A `begin` frame holds the message's own header, the u32 number of its attachments, and their u32 total length. */
+export const beginBodyBytes = frameHeaderBytes + 8
 
 /** Enough to fill any usual window, and little enough for a credit frame. */
 const maxSpanCredit = 2 ** 26
@@ -14,18 +24,7 @@ export function creditForSpans(spans: readonly Span[]): number {
   return Math.min(totalBytes(spans), maxSpanCredit)
 }
 
-/** Bytes of a message that go to the peer by a one-sided write, and are then announced in a frame. */
-export interface StagedPiece {
-  readonly state: 'posting' | 'posted' | 'failed'
-  /** In the peer's staging area. */
-  readonly offset: number
-  bytes: Uint8Array
-  /** Once `bytes` is filled. The call's lane is resumed when the write is posted, or cannot be. */
-  write(): void
-  finish(wasAnnounced: boolean): void
-}
-
-/** A message that waits for its turn, or is partly sent. */
+/** A message that could not be encoded straight into the link. It writes itself there, as one frame or in segments. */
 export class Message {
   /** Called once: when the last byte is in the link, or with the reason why it never will be. Not after `drop`. */
   onSettled: ((error: RpcError | undefined) => void) | undefined = undefined
@@ -34,20 +33,16 @@ export class Message {
   /** Set while its spans are on their way. Whoever clears it, or drops the message meanwhile, resumes the outbox. */
   isHeldBack = false
   state: 'waiting' | 'sent' | 'dropped' = 'waiting'
-  /** The receiver's reassembly slot, from the first fragment on. */
+  /** The receiver's slot, from the `begin` frame on. */
   slot = -1
-  /** Those that have not been read from the body yet. */
-  remainingBytes: number
-  /** Read from the body, but not announced yet. */
-  staged: Queue<StagedPiece> | undefined = undefined
   readonly byteLength: number
   /** What it costs in a stream's window. */
   readonly creditBytes: number
   readonly spans: readonly Span[] | undefined
-  private parts: readonly Uint8Array[]
-  private spare: ByteView | undefined
-  private partIndex = 0
-  private partOffset = 0
+  readonly isSegmented: boolean
+  private body: Encoded
+  /** What is not in the link yet, the last part first. None is empty. */
+  private parts: Uint8Array[]
 
   constructor(
     readonly type: number,
@@ -55,44 +50,67 @@ export class Message {
     readonly methodId: number,
     readonly callId: number,
     body: Encoded,
-    prefix: Encoded | undefined,
+    prefix: Uint8Array | undefined,
+    maxBodyBytes: number,
   ) {
-    this.parts = prefix === undefined ? body.parts : [...prefix.parts, ...body.parts]
-    this.byteLength = body.byteLength + (prefix?.byteLength ?? 0)
-    this.remainingBytes = this.byteLength
-    this.spans = body.spans
-    this.spare = takeIfSpare(body.memory)
-    this.creditBytes = this.byteLength + (body.spans === undefined ? 0 : creditForSpans(body.spans))
+    const { head, arrays, spans } = body
+    this.body = body.retain()
+    this.parts = arrays.toReversed()
+    if (head.length > 0) this.parts.push(head)
+    if (prefix !== undefined) this.parts.push(prefix)
+    this.byteLength = body.byteLength + (prefix?.length ?? 0)
+    this.isSegmented = body.attachmentCount > 0 || this.byteLength > maxBodyBytes
+    this.spans = spans
+    this.creditBytes = this.byteLength + (spans === undefined ? 0 : creditForSpans(spans))
   }
 
   get heldBytes(): number {
     return this.byteLength + messageOverheadBytes
   }
 
+  /** Whether the link has all of it. Ask it after `writeNext`. */
   get isWritten(): boolean {
-    return this.remainingBytes === 0 && !this.staged?.length
+    return this.parts.length === 0
   }
 
-  addStaged(piece: StagedPiece): void {
-    this.staged ??= new Queue()
-    this.staged.push(piece)
+  /** Writes its next frame or segment. Returns how many bytes that took, or 0 if the link has no room. */
+  writeNext(link: LinkSender, slot: number): number {
+    if (!this.isSegmented) return this.writeWhole(link)
+    if (this.slot < 0) return this.writeBegin(link, slot)
+    const { parts } = this
+    const part = parts.at(-1) as Uint8Array
+    const bytes = link.sendSegment(slot, part)
+    if (bytes === part.length) parts.pop()
+    else if (bytes > 0) parts[parts.length - 1] = part.subarray(bytes)
+    return bytes
   }
 
-  /** Copies what the body borrows. */
-  stopBorrowing(): void {
-    if (this.spare === undefined) this.parts = copyBorrowed(this.parts)
+  /** Tells the receiver to forget a message that has begun. Returns false if the link has no room. */
+  writeAbort(link: LinkSender): boolean {
+    if (this.slot < 0) return true
+    const at = link.reserve(frameHeaderBytes)
+    if (at < 0) return false
+    writeFrameHeader(link.sendMemory.view, at, 0, FrameType.abort, 0, this.slot, 0)
+    link.commit(at + frameHeaderBytes)
+    return true
   }
 
-  /** Nothing more is read from the body, so whatever it borrowed is the user's again. */
+  /** Copies what the link has not taken of the user's arrays. */
+  captureRest(): void {
+    const { body, parts } = this
+    if (!body.borrowsArrays) return
+    const unsent = parts.splice(0, body.arrays.length).reverse()
+    parts.unshift(body.captureArrays(unsent))
+  }
+
   drop(): void {
-    const { onRetired } = this
+    const { onRetired, body } = this
     if (this.state === 'waiting') this.state = 'dropped'
     this.onSettled = this.onRetired = undefined
     this.isHeldBack = false
-    this.parts = noParts
-    if (this.spare !== undefined) giveSpare(this.spare)
-    this.spare = undefined
-    if (this.staged !== undefined) for (const piece of this.staged.takeAll()) piece.finish(false)
+    this.parts.length = 0
+    this.body = noBody
+    body.release()
     onRetired?.()
   }
 
@@ -103,40 +121,33 @@ export class Message {
     onSettled?.(error)
   }
 
-  /** The next bytes of the body that lie together. Empty if they have been detached. */
-  restOfPart(): Uint8Array | undefined {
-    const part = this.parts[this.partIndex]
-    return part === undefined || part.length === 0 ? part : part.subarray(this.partOffset)
-  }
-
-  /** Passes over bytes of `restOfPart`. */
-  skip(bytes: number): void {
-    this.remainingBytes -= bytes
-    this.partOffset += bytes
-    if (this.partOffset < (this.parts[this.partIndex] as Uint8Array).length) return
-    this.partIndex++
-    this.partOffset = 0
-  }
-
-  /** Copies the next `bytes` of the body. Returns false if they are gone, as a borrowed buffer was detached. */
-  copyInto(target: Uint8Array, at: number, bytes: number): boolean {
-    const end = at + bytes
-    for (let to = at; to < end; ) {
-      const part = this.parts[this.partIndex]
-      if (part === undefined) return false
-      const count = Math.min(part.byteLength - this.partOffset, end - to)
-      if (count > 0) {
-        target.set(count === part.byteLength ? part : part.subarray(this.partOffset, this.partOffset + count), to)
-        to += count
-        this.partOffset += count
-      }
-      if (this.partOffset >= part.byteLength) {
-        this.partIndex++
-        this.partOffset = 0
-      }
+  private writeWhole(link: LinkSender): number {
+    const start = link.reserve(frameHeaderBytes + this.byteLength)
+    if (start < 0) return 0
+    const { view, bytes } = link.sendMemory
+    writeFrameHeader(view, start, this.byteLength, this.type, this.flags, this.methodId, this.callId)
+    let at = start + frameHeaderBytes
+    for (let part = this.parts.pop(); part !== undefined; part = this.parts.pop()) {
+      bytes.set(part, at)
+      at += part.length
     }
-    this.remainingBytes -= bytes
-    return true
+    link.commit(at)
+    return at - start
+  }
+
+  private writeBegin(link: LinkSender, slot: number): number {
+    const start = link.reserve(frameHeaderBytes + beginBodyBytes)
+    if (start < 0) return 0
+    const { view } = link.sendMemory
+    const { attachmentCount, attachedBytes } = this.body
+    const at = start + frameHeaderBytes
+    writeFrameHeader(view, start, beginBodyBytes, FrameType.begin, 0, slot, 0)
+    writeFrameHeader(view, at, this.byteLength - attachedBytes, this.type, this.flags, this.methodId, this.callId)
+    view.setUint32(at + frameHeaderBytes, attachmentCount, true)
+    view.setUint32(at + frameHeaderBytes + 4, attachedBytes, true)
+    link.commit(at + beginBodyBytes)
+    this.slot = slot
+    return frameHeaderBytes + beginBodyBytes
   }
 }
 keepOutOfLogs(Message)

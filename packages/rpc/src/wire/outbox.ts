@@ -1,10 +1,10 @@
 import {
   type ByteView,
-  type FrameBatchSender,
   FrameFlag,
   FrameType,
   formatBytes,
   frameHeaderBytes,
+  type LinkSender,
   nextTick,
   noMemory,
   RpcError,
@@ -12,16 +12,14 @@ import {
   setImmediate,
   writeFrameHeader,
 } from '@rdma-rpc/core'
-import type { MessageSink } from '../encoding/encoding.js'
+import { copyRange } from '../encoding/binary.js'
+import type { Attachment, MessageSink } from '../encoding/encoding.js'
 import { valueEncoding } from '../encoding/index.js'
 import type { MemoryAccount } from '../load/memory-budget.js'
 import { Backlog } from './backlog.js'
-import { Encoded, type Encoder, foreignRegion, noBody, type Referable } from './encoded.js'
+import { Encoded, type Encoder, foreignRegion, leastAttachmentBytes, noBody, type Referable } from './encoded.js'
 import { carriesPayload, Message } from './message.js'
-import { MessageWriter } from './message-writer.js'
 import { capturePrefix, type Prefix } from './prefix.js'
-import { peekSpare } from './spare-bodies.js'
-import type { Terms } from './terms.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
 const maxExcessMessages = 1 << 18
@@ -29,7 +27,6 @@ const maxExcessMessages = 1 << 18
 const excessWeightPastBudget = 64
 
 export interface OutboxOwner {
-  readonly terms: Terms
   /** Holds the message back until the peer has taken its spans. */
   offerSpans(message: Message, spans: readonly Span[]): void
   /** The backlog has emptied. */
@@ -45,7 +42,7 @@ export class Outbox implements MessageSink {
   maxDepth = 0
   /** What the latest `send` costs in a stream's window: its body, prefix and spans. */
   lastBytes = 0
-  readonly writer: MessageWriter
+  readonly leastAttachmentBytes = leastAttachmentBytes
 
   /** What waits in send windows, and counts as unsent too. */
   private parkedBytes = 0
@@ -70,14 +67,17 @@ export class Outbox implements MessageSink {
   private prefix: Prefix | undefined = undefined
 
   constructor(
-    private readonly link: FrameBatchSender,
+    private readonly link: LinkSender,
     private readonly owner: OutboxOwner,
     private readonly maxQueuedBytes: number,
     private readonly account: MemoryAccount,
   ) {
-    this.writer = new MessageWriter(link)
-    this.backlog = new Backlog(this.writer, account)
+    this.backlog = new Backlog(link, account)
     this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes
+  }
+
+  get maxBytes(): number {
+    return this.maxMessageBytes
   }
 
   get isEmpty(): boolean {
@@ -100,7 +100,7 @@ export class Outbox implements MessageSink {
 
   /** Whether the link has been full, or a message has waited for the peer's answer, ever since this was last asked. */
   hasStalled(): boolean {
-    const isStuck = this.state === 'full' || this.backlog.pausedLanes > 0
+    const isStuck = this.state === 'full' || this.backlog.waitsForPeer
     const hasStalled = !this.hasWritten && isStuck
     this.hasWritten = !isStuck
     return hasStalled
@@ -121,8 +121,9 @@ export class Outbox implements MessageSink {
   }
 
   /**
-   * The one way to send. `value` may be `Encoded` already, and `prefix` goes before it. Returns the message if it has
-   * to wait; that never settles before the caller has returned. The caller chooses when to flush.
+   * The one way to send. `value` may be `Encoded` already, and `prefix` goes before it. All but its spans is captured
+   * within this call. Returns the message if it has to wait; that never settles before the caller has returned. The
+   * caller chooses when to flush.
    */
   send(
     type: number,
@@ -133,20 +134,12 @@ export class Outbox implements MessageSink {
     value: unknown,
     prefix?: Prefix,
   ): Message | undefined {
-    const body = value instanceof Encoded ? this.formOf(value) : this.encode(encoder, value, prefix)
-    // Only now, as encoding can run a getter that makes a call of its own.
-    const mustWait = this.backlog.holdsUp(type, callId)
-    if (body !== undefined || mustWait || this.end - this.start > this.maxMessageBytes) {
-      const outside = body ?? this.takeFromLink()
-      if (carriesPayload(type)) this.check(outside)
-      if (mustWait || !this.copyToLink(outside, prefix))
-        return this.enqueue(type, flags, methodId, callId, outside, prefix)
+    const body = value instanceof Encoded ? value.retain() : this.encode(encoder, value, prefix)
+    // Encoding can run a getter that makes a call of its own, so only now is the backlog asked.
+    if (body !== undefined || this.backlog.holdsUp(type, callId) || this.end - this.start > this.maxMessageBytes) {
+      return this.sendEncoded(type, flags, methodId, callId, body ?? this.takeFromLink(), prefix)
     }
-    const { frameStart, end } = this
-    this.lastBytes = end - frameStart - frameHeaderBytes
-    writeFrameHeader(this.memory.view, frameStart, this.lastBytes, type, flags, methodId, callId)
-    this.link.commit(end)
-    return undefined
+    return this.commitFrame(type, flags, methodId, callId)
   }
 
   /** Sends one of the protocol's own frames, in a batch with the others of this tick. */
@@ -164,9 +157,7 @@ export class Outbox implements MessageSink {
   /** Throws unless a user's captured value may travel on this connection. */
   check(body: Encoded): void {
     if (body.home !== undefined && body.home !== this) throw foreignRegion()
-    if (body.spans !== undefined && !this.owner.terms.features.has('spans')) throw takesNoSpans()
-    const { byteLength } = this.formOf(body)
-    if (byteLength > this.maxMessageBytes) throw tooLarge(byteLength, this.maxMessageBytes)
+    if (body.byteLength > this.maxMessageBytes) throw tooLarge(body.byteLength, this.maxMessageBytes)
   }
 
   /** For a frame that has nothing to wait for. */
@@ -199,11 +190,12 @@ export class Outbox implements MessageSink {
 
   onWritable(): void {
     this.hasWritten = true
+    this.backlog.onWritable()
     if (this.state === 'full') this.state = 'open'
     this.pump()
   }
 
-  /** What a call's waiting message waited for has happened. */
+  /** Resumes a call's queued messages. */
   resume(callId: number): void {
     if (!this.backlog.resume(callId) || this.state !== 'open') return
     this.hasWritten = true
@@ -211,7 +203,7 @@ export class Outbox implements MessageSink {
     this.scheduleTick()
   }
 
-  /** The farewell passes the backlog, and is left out if the link has no room for it. */
+  /** The goodbye frame skips the backlog, and is left out if the link has no room for it. */
   close(error: RpcError, farewell: Encoded | undefined): void {
     this.direct = true
     if (farewell !== undefined) this.post(FrameType.goodbye, 0, farewell)
@@ -230,16 +222,16 @@ export class Outbox implements MessageSink {
     this.outside?.commit(end)
   }
 
-  commitParts(parts: Uint8Array[]): void {
-    this.outside = Encoded.of(parts)
-  }
-
-  acceptTables(): boolean {
-    return this.owner.terms.features.has('tables')
-  }
-
-  attachSpans(spans: readonly Span[]): void {
-    this.outside?.attachSpans(spans)
+  write(head: Uint8Array, attachments: readonly Attachment[]): void {
+    if (attachments.length > 0) {
+      const outside = new Encoded()
+      outside.write(head, attachments)
+      this.outside = outside
+      return
+    }
+    const at = this.reserve(head.length)
+    this.memory.bytes.set(head, at)
+    this.commit(at + head.length)
   }
 
   referTo(region: object): Uint8Array {
@@ -267,7 +259,7 @@ export class Outbox implements MessageSink {
 
   private reserveOutside(bytes: number): number {
     this.outside = new Encoded()
-    const at = this.outside.reserve(bytes, peekSpare(bytes))
+    const at = this.outside.reserve(bytes)
     this.memory = this.outside.memory
     return at
   }
@@ -279,20 +271,42 @@ export class Outbox implements MessageSink {
     return outside
   }
 
-  private formOf(captured: Encoded): Encoded {
-    return captured.plainForm === undefined || this.acceptTables() ? captured : captured.withoutTables()
-  }
-
   private takeFromLink(): Encoded {
-    return Encoded.of([Buffer.from(this.memory.bytes.subarray(this.start, this.end))])
+    const body = new Encoded()
+    body.write(this.memory.bytes.subarray(this.start, this.end), [])
+    return body
   }
 
-  /** A body whose borrowed part was detached is left to the backlog, which fails it. */
-  private copyToLink(body: Encoded, prefix: Prefix | undefined): boolean {
-    if (body.spans !== undefined || !body.isIntact || !this.reserveInLink(body.byteLength, prefix)) return false
-    body.copyTo(this.memory, this.start)
-    this.end = this.start + body.byteLength
-    return true
+  /** Takes over a reference to the body. */
+  private sendEncoded(
+    type: number,
+    flags: number,
+    methodId: number,
+    callId: number,
+    body: Encoded,
+    prefix: Prefix | undefined,
+  ): Message | undefined {
+    try {
+      if (carriesPayload(type)) this.check(body)
+      const isEager = body.attachmentCount === 0 && !this.backlog.holdsUp(type, callId)
+      if (isEager && this.reserveInLink(body.headBytes, prefix)) {
+        copyRange(body.memory, 0, body.headBytes, this.memory, this.start)
+        this.end = this.start + body.headBytes
+        return this.commitFrame(type, flags, methodId, callId)
+      }
+      const allFlags = body.spans === undefined ? flags : flags | FrameFlag.spans
+      const prefixBytes = prefix && capturePrefix(prefix)
+      return this.enqueue(new Message(type, allFlags, methodId, callId, body, prefixBytes, this.maxBodyBytes))
+    } finally {
+      body.release()
+    }
+  }
+
+  private commitFrame(type: number, flags: number, methodId: number, callId: number): undefined {
+    const { frameStart, end } = this
+    this.lastBytes = end - frameStart - frameHeaderBytes
+    writeFrameHeader(this.memory.view, frameStart, this.lastBytes, type, flags, methodId, callId)
+    this.link.commit(end)
   }
 
   /** On success the prefix is in `memory`, and `start` is where the payload goes. */
@@ -315,21 +329,19 @@ export class Outbox implements MessageSink {
     return false
   }
 
-  private enqueue(
-    type: number,
-    flags: number,
-    methodId: number,
-    callId: number,
-    body: Encoded,
-    prefix: Prefix | undefined,
-  ): Message | undefined {
-    const { spans } = body
-    const allFlags = spans === undefined ? flags : flags | FrameFlag.spans
-    const message = new Message(type, allFlags, methodId, callId, body, prefix && capturePrefix(prefix))
+  private enqueue(message: Message): Message | undefined {
+    const { type, spans } = message
     this.lastBytes = message.creditBytes
     if (this.state === 'closed') return undefined
-    this.direct = false
-    this.backlog.add(message)
+    if (this.direct && spans === undefined && this.backlog.writeAtOnce(message)) {
+      if (message.state === 'sent') return undefined
+      // The peer reads the start of the message while the rest is copied.
+      this.link.flush()
+    } else {
+      this.direct = false
+      this.backlog.add(message)
+    }
+    message.captureRest()
     if (!this.isOverLimit) this.excessMessages = 0
     else if (type !== FrameType.item) this.excessMessages += this.isOverBudget ? excessWeightPastBudget : 1
     if (this.state === 'open' || this.excessMessages > maxExcessMessages) this.scheduleTick()
@@ -368,11 +380,6 @@ export class Outbox implements MessageSink {
       this.pump()
     })
   }
-}
-
-function takesNoSpans(): RpcError {
-  const remedy = 'Upgrade it, or send a view of the span, or a region from peer.grant().'
-  return new RpcError('UNIMPLEMENTED', `It holds a span, and the peer is of a release that takes none. ${remedy}`)
 }
 
 function tooLarge(byteLength: number, maxMessageBytes: number): RpcError {

@@ -1,7 +1,7 @@
-import { type Block, type Code, type Frame, messageOf, RpcError } from '@rdma-rpc/core'
+import { type Block, type Code, type Frame, isBlock, messageOf, RpcError } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import type { PayloadSpec } from '../contract/method-spec.js'
-import { describeIssues, type Encoding, type MessageSource } from '../encoding/index.js'
+import { describeIssues, type Encoding, type MessageSource, noAttachment } from '../encoding/index.js'
 import { forkContext } from '../support/callbacks.js'
 import { isThenable } from '../support/promises.js'
 
@@ -69,9 +69,9 @@ export class PayloadReader {
   private decode(frame: Frame): Checked {
     try {
       const value =
-        frame.blocks === undefined
-          ? this.encoding.decode(frame.memory, frame.start, frame.end, frame.owned, this.source)
-          : this.decodeWith(frame, frame.blocks.list)
+        frame.attachments === undefined
+          ? this.encoding.decode(frame.memory, frame.start, frame.end, this.source)
+          : this.decodeWithAttachments(frame, frame.attachments)
       return { value, error: undefined }
     } catch (cause) {
       return this.undecodable(cause)
@@ -83,10 +83,19 @@ export class PayloadReader {
     return { error: new RpcError(code, `${this.what} cannot be decoded: ${messageOf(cause)}`, { cause }) }
   }
 
-  private decodeWith({ memory, start, end, owned }: Frame, blocks: readonly Block[]): unknown {
-    let taken = 0
-    const value = this.encoding.decode(memory, start, end, owned, { ...this.source, nextBlock: () => blocks[taken++] })
-    if (taken < blocks.length) throw new Error('it has more spans than its payload names.')
+  private decodeWithAttachments(frame: Frame, buffers: readonly (ArrayBuffer | undefined)[]): unknown {
+    let spans = 0
+    const untaken = buffers.map((buffer) => buffer ?? frame.blocks?.list[spans++])
+    const takeAttachment = (index: number): ArrayBuffer | Block => {
+      const attachment = untaken[index] ?? noAttachment()
+      untaken[index] = undefined
+      return attachment
+    }
+    const { maxDepth, regionAt } = this.source
+    const source = { maxDepth, regionAt, attachmentCount: untaken.length, takeAttachment }
+    const value = this.encoding.decode(frame.memory, frame.start, frame.end, source)
+    // Nobody else would release a block that the value does not hold.
+    for (const attachment of untaken) if (isBlock(attachment)) attachment.release()
     return value
   }
 }

@@ -1,5 +1,6 @@
-import type { ByteView } from '@rdma-rpc/core'
-import { Encoded } from './encoded.js'
+import { ByteView } from '@rdma-rpc/core'
+import { copyRange } from '../encoding/binary.js'
+import type { Encoded } from './encoded.js'
 
 /** Fields before a user's payload: their length as a u32, their map, and zeros up to a multiple of 8. */
 export interface Prefix {
@@ -31,19 +32,18 @@ export class EncodedPrefix implements Prefix {
   readonly maxBytes: number
 
   constructor(private readonly map: Encoded) {
-    this.maxBytes = mapOffset + map.byteLength + paddingRoom
+    this.maxBytes = mapOffset + map.headBytes + paddingRoom
   }
 
   write(memory: ByteView, start: number): number {
-    this.map.copyTo(memory, start + mapOffset)
-    return closePrefix(memory, start, start + mapOffset + this.map.byteLength)
+    const { map } = this
+    copyRange(map.memory, 0, map.headBytes, memory, start + mapOffset)
+    return closePrefix(memory, start, start + mapOffset + map.headBytes)
   }
 }
 
 /** For a message that has to wait. */
-export function capturePrefix(prefix: Prefix): Encoded {
-  const captured = new Encoded()
-  const start = captured.reserve(prefix.maxBytes)
-  captured.commit(prefix.write(captured.memory, start))
-  return captured
+export function capturePrefix(prefix: Prefix): Uint8Array {
+  const memory = new ByteView(Buffer.allocUnsafe(prefix.maxBytes))
+  return memory.bytes.subarray(0, prefix.write(memory, 0))
 }

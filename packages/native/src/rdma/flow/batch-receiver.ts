@@ -4,9 +4,7 @@ import type { MessageBuffer } from '../queues/buffer-pool.js'
 import type { ReceiveQueue } from '../queues/receive-queue.js'
 import { batchHeaderBytes, Kind } from './batch-format.js'
 
-interface Recipient {
-  readonly receiver: LinkReceiver | undefined
-}
+type Recipient = Pick<LinkReceiver, 'onBatch'>
 
 /** The batches that have arrived, and the credits given for more. Together they stay within its allowance. */
 export class BatchReceiver {
@@ -111,7 +109,7 @@ export class BatchReceiver {
     const buffer = this.arrived.shift() as MessageBuffer
     const { memory, offset, length } = buffer
     this.stats.bytesReceived += length - batchHeaderBytes
-    to.receiver?.onBatch(memory, offset + batchHeaderBytes, offset + length)
+    to.onBatch(memory, offset + batchHeaderBytes, offset + length)
     // Only now: a reply from inside onBatch must not post the buffer that is being read.
     this.held--
     this.queue.pool.give(buffer)

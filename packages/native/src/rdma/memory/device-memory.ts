@@ -1,12 +1,17 @@
 import {
   type Access,
+  allEnded,
+  type Direction,
   type Extent,
   formatBytes,
+  keyOf,
   type LinkGrant,
   type LinkStats,
+  messageOf,
   type RemoteKey,
-  type RemoteMemory,
   RpcError,
+  setImmediate,
+  type TransferRange,
 } from '@rdma-rpc/core'
 import { AccessFlag, Operation, relaxedOrderingFlag, verbs } from '../../verbs/base/bindings.js'
 import { explain } from '../../verbs/base/failures.js'
@@ -31,7 +36,7 @@ interface SharedDomain {
  * One-sided operations by the device. In the shared domain pools are registered whole, and peers reach them through
  * windows only. In a domain of the connection's own, just the ranges that are granted or transferred are registered.
  */
-export class DeviceMemory implements RemoteMemory {
+export class DeviceMemory {
   readonly chunkBytes: number
   readonly chunksInFlight = 4
   readonly work: WorkSlots
@@ -49,7 +54,7 @@ export class DeviceMemory implements RemoteMemory {
     private readonly queues: LinkQueues,
     relaxedOrdering: boolean,
     private readonly stats: LinkStats,
-    endConnection: (why: string) => void,
+    private readonly endConnection: (why: string) => void,
   ) {
     const { device, plan } = queues
     const orderingFlag = relaxedOrdering ? relaxedOrderingFlag : 0
@@ -89,18 +94,43 @@ export class DeviceMemory implements RemoteMemory {
     }
   }
 
-  async read(from: RemoteKey, into: Extent): Promise<void> {
-    await this.transfer(Operation.read, from, into)
-    this.stats.bytesReceived += into.byteLength
+  transfer(direction: Direction, ranges: readonly TransferRange[]): Promise<void> {
+    return allEnded(ranges.map((range) => this.transferRange(direction, keyOf(range), range.extent)))
   }
 
-  write(to: RemoteKey, from: Extent): Promise<void> {
-    return this.writeInOrder(to, from)
+  /** Registers local memory until it is released, or the link ends. */
+  pin(extent: Extent, isReadTarget: boolean): Promise<Registered> {
+    const { domain } = this
+    return this.hold(() =>
+      domain instanceof PrivateDomain ? domain.acquire(extent, isReadTarget) : domain.regions.acquire(extent, false),
+    )
   }
 
-  async writeInOrder(to: RemoteKey, from: Extent, onPosted?: () => void): Promise<void> {
-    await this.transfer(Operation.write, to, from, onPosted)
-    this.stats.bytesSent += from.byteLength
+  /**
+   * Posts a WRITE within this call, so that a batch sent afterwards arrives behind its bytes. It needs a free slot. The
+   * promise never rejects. Undefined if the post has failed, which ends the link.
+   */
+  writeNow({ addr, rkey }: RemoteKey, source: Registered, start: number, bytes: number): Promise<void> | undefined {
+    const { work, queues } = this
+    let isPosted = false
+    const written = work.withSlot((slot) => {
+      verbs().post(
+        queues.queuePair.handle,
+        Operation.write,
+        slot,
+        source.region.handle,
+        source.offset + start,
+        bytes,
+        addr,
+        rkey,
+      )
+      isPosted = true
+      return work.completion(slot)
+    })
+    const ended = written.catch(
+      (thrown) => void setImmediate(() => this.endConnection(`a write failed (${messageOf(thrown)})`)),
+    )
+    return isPosted ? ended : undefined
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
@@ -127,18 +157,12 @@ export class DeviceMemory implements RemoteMemory {
   }
 
   /** The slot comes first, so that transfers that wait pin nothing. */
-  private transfer(
-    operation: Operation,
-    { addr, rkey }: RemoteKey,
-    extent: Extent,
-    onPosted?: () => void,
-  ): Promise<void> {
-    const { domain, work } = this
-    const isRead = operation === Operation.read
+  private transferRange(direction: Direction, { addr, rkey }: RemoteKey, extent: Extent): Promise<void> {
+    const { work } = this
+    const isRead = direction === 'read'
+    const operation = isRead ? Operation.read : Operation.write
     return work.withSlot(async (slot) => {
-      const { region, offset, release } = await this.hold(() =>
-        domain instanceof PrivateDomain ? domain.acquire(extent, isRead) : domain.regions.acquire(extent, false),
-      )
+      const { region, offset, release } = await this.pin(extent, isRead)
       const run = (): Promise<void> => {
         work.checkOpen()
         verbs().post(
@@ -151,13 +175,13 @@ export class DeviceMemory implements RemoteMemory {
           addr,
           rkey,
         )
-        onPosted?.()
         return work.completion(slot)
       }
       try {
         // A process that reads memory onto itself would copy the mark that shows an answer to be missing.
         const mayLoseAnswer = this.isSoftRoce && isRead && addr !== region.addr + BigInt(offset)
         await (mayLoseAnswer ? readUntilAnswered(extent.bytes(), run) : run())
+        this.stats[isRead ? 'bytesReceived' : 'bytesSent'] += extent.byteLength
       } catch (thrown) {
         throw explain(thrown, `Cannot transfer ${formatBytes(extent.byteLength)}`)
       } finally {

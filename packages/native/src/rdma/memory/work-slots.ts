@@ -9,6 +9,8 @@ interface Waiter<T> {
 
 /** The part of a send queue that is not for batches, so that transfers and batches never wait for each other's slots. */
 export class WorkSlots {
+  /** Called when `hasFreeSlot` may have turned true. */
+  onFreeSlot: (() => void) | undefined = undefined
   private readonly free: number[]
   private readonly waiting = new Queue<Waiter<number>>()
   private readonly posted: (Waiter<void> | undefined)[]
@@ -18,6 +20,11 @@ export class WorkSlots {
   constructor(count: number) {
     this.free = Array.from({ length: count }, (_, slot) => slot)
     this.posted = this.free.map(() => undefined)
+  }
+
+  /** Whether `withSlot` would run its function at once. */
+  get hasFreeSlot(): boolean {
+    return this.free.length > 0 && this.ending === undefined
   }
 
   /** Runs `use` once a slot is free, in the order of the calls. The slot's number is the id of its request. */
@@ -30,8 +37,8 @@ export class WorkSlots {
       return await use(slot)
     } finally {
       const next = this.waiting.shift()
-      if (next === undefined) this.free.push(slot)
-      else next.resolve(slot)
+      if (next !== undefined) next.resolve(slot)
+      else if (this.free.push(slot) === 1) this.onFreeSlot?.()
     }
   }
 

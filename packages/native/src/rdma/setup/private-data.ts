@@ -1,8 +1,7 @@
-import { maxBufferBytes, maxQueueDepth, minBufferBytes } from '@rdma-rpc/core'
+import { maxBufferBytes, maxQueueDepth, minBufferBytes, protocolVersion } from '@rdma-rpc/core'
 
 // The layouts are in docs/protocol/rdma.md. Magic and version keep their places in every version.
 const magic = 0x43505252
-const linkVersion = 1
 const prefixBytes = 8
 const greetingBytes = 16
 const elasticGreetingBytes = 18
@@ -71,14 +70,14 @@ export function hasMagic(data: Uint8Array): boolean {
 function withPrefix(bytes: number): Buffer {
   const data = Buffer.alloc(bytes)
   data.writeUInt32LE(magic, 0)
-  data.writeUInt16LE(linkVersion, 4)
+  data.writeUInt16LE(protocolVersion, 4)
   return data
 }
 
 function checkPrefix(data: Buffer): string | undefined {
   if (!hasMagic(data)) return 'does not speak rdma-rpc'
   const version = data.readUInt16LE(4)
-  return version === linkVersion
+  return version === protocolVersion
     ? undefined
-    : `speaks version ${version} of rdma-rpc's link, not version ${linkVersion}`
+    : `speaks version ${version} of the protocol, and this end version ${protocolVersion}`
 }

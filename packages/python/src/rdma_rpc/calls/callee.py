@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..encoding.binary import Body
+from ..encoding.binary import Body, size_of
 from ..errors import RpcError, exhausted, log, protocol_error, unavailable
 from ..wire import frames
 from ..wire.fields import Fields, as_prefix, encode_fields, error_fields
@@ -72,7 +72,7 @@ class Callee:
             self._refuse(binding, served, call_id, cost)
         elif served.is_oneway != (call_id == 0):
             raise protocol_error(f"it mistook the kind of {served.name}")
-        elif call_id != 0 and (objection := self._objection(len(body))):
+        elif call_id != 0 and (objection := self._objection(size_of(body))):
             self._refuse(binding, objection, call_id, cost)
         else:
             IncomingCall(running, served, flags, call_id, body, cost)

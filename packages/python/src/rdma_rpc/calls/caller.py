@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import ceil, inf
 from typing import NamedTuple, Protocol
 
-from ..encoding.binary import Body, WithSpans, with_spans_of
+from ..encoding.binary import Body, WithSpans, with_attachments_of
 from ..encoding.codecs import Codec
 from ..encoding.payloads import VALUE, Payload
 from ..encoding.schemas import Adapted, Schema
@@ -78,9 +78,8 @@ class Caller:
             binding = self._bindings[signature] = Binding(name, shape, len(self._by_id), input, output, {})
             self._by_id.append(binding)
             fields: dict[str, object] = {"name": name, "shape": shape, "input": input.id, "output": output.id}
-            if "schemas" in self.host.terms.features:
-                schemas = {"inputSchema": input.description, "outputSchema": output.description}
-                fields |= {key: description for key, description in schemas.items() if description is not None}
+            schemas = {"inputSchema": input.description, "outputSchema": output.description}
+            fields |= {key: description for key, description in schemas.items() if description is not None}
             self.host.outbox.post(frames.BIND, 0, encode_fields(fields), 0, binding.id)
         binding.errors = contract.errors
         return binding
@@ -117,7 +116,7 @@ class Caller:
         if not fields:
             return body, 0
         encoded = within_metadata_limit(encode_fields(fields), host.terms.max_metadata_bytes, f"The metadata of {name}")
-        return with_spans_of(body, as_prefix(encoded) + body), frames.HAS_OPTIONS
+        return with_attachments_of(body, as_prefix(encoded) + body), frames.HAS_OPTIONS
 
     async def send_oneway(self, binding: Binding, input: object, options: Options) -> None:
         host = self.host

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..encoding.binary import Body, WithSpans
+from ..encoding.binary import Body, WithAttachments, WithSpans, size_of
 from ..encoding.faults import PayloadError
 from ..encoding.payloads import Payload
 from ..errors import Code, Data, RpcError
@@ -34,7 +34,6 @@ class Terms:
     max_metadata_bytes: int = 0
     max_depth: int = 0
     peer_window_bytes: int = 0
-    features: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -68,11 +67,9 @@ class Host(ABC):
         terms = self.terms
         try:
             body = payload.encode(value, terms.max_depth)
-            if len(body) > terms.max_message_bytes:
-                problem = f"it takes {len(body):,} bytes, over the limit of {terms.max_message_bytes:,}"
+            if size_of(body) > terms.max_message_bytes:
+                problem = f"it takes {size_of(body):,} bytes, over the limit of {terms.max_message_bytes:,}"
                 raise PayloadError(f"{problem}. Raise max_message_bytes on both ends, or stream it", is_limit=True)
-            if type(body) is WithSpans and "spans" not in terms.features:
-                raise PayloadError("it holds a moved array, and the peer's release has no spans. Upgrade the peer")
         except PayloadError as error:
             raise error.as_rpc_error(code, f"The {what} of {method} cannot be sent") from None
         return body
@@ -86,12 +83,14 @@ class Host(ABC):
 
     def decode(self, payload: Payload, body: Body, code: Code, what: str, method: str) -> Data:
         try:
-            if len(body) > self.limits.max_message_bytes:
+            if size_of(body) > self.limits.max_message_bytes:
                 raise PayloadError("it is over max_message_bytes", is_limit=True)
             return payload.decode(body, self.limits.max_depth)
         except PayloadError as error:
             raise error.as_rpc_error(code, f"The {what} of {method} cannot be read") from None
         finally:
             # A block is released with the program's last view, whatever still refers to its message.
+            if isinstance(body, WithAttachments):
+                body.attachments.clear()
             if type(body) is WithSpans:
                 body.spans.clear()

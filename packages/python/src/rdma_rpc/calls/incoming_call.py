@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from math import inf
 
-from ..encoding.binary import Body, WithSpans
+from ..encoding.binary import Body, WithSpans, size_of
 from ..encoding.payloads import VALUE
 from ..errors import Data, FailedCallError, RpcError, log, protocol_error
 from ..options import MAX_WINDOW_BYTES
@@ -58,7 +58,7 @@ class IncomingCall(Call):
             running.oneways.add(self)
         else:
             running.calls[call_id] = self
-        self._input_bytes = len(body)
+        self._input_bytes = size_of(body)
         host.budget.used_bytes += self._input_bytes
         self.task = host.loop.create_task(self._run())
         if served.streams_output:

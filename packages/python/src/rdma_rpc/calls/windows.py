@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 
-from ..encoding.binary import Body, WithSpans
+from ..encoding.binary import Body, WithSpans, size_of
 from ..errors import RpcError, exhausted, protocol_error
 from ..wire.frames import CREDIT, U32
 from .host import Host
@@ -16,7 +16,7 @@ _MAX_SPAN_COST = 2**26
 
 def _cost_of(body: Body) -> int:
     spans: int = min(sum(span.nbytes for span in body.spans), _MAX_SPAN_COST) if type(body) is WithSpans else 0
-    return len(body) + _ITEM_OVERHEAD_BYTES + spans
+    return size_of(body) + _ITEM_OVERHEAD_BYTES + spans
 
 
 class SendWindow:

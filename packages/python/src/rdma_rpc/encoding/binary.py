@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,12 @@ from .faults import PayloadError, misfit
 
 Array: TypeAlias = NDArray[np.generic]
 
-# A message that came in pieces has memory of its own, which large arrays go on using. Any other is bytes.
 Body: TypeAlias = bytes | memoryview
 
 B = TypeVar("B", bound=Body)
 
-_MAX_COPIED_BYTES = 64 * 1024
+# A shorter array costs less as a part of the head.
+LEAST_ATTACHMENT_BYTES = 16 * 1024
 
 
 class Attachment:
@@ -27,25 +27,54 @@ class Attachment:
     nbytes: int
 
 
-class WithSpans(bytes):
-    """A body that names spans: attachments on the way out, and uint8 arrays on the way in."""
+class WithAttachments(bytes):
+    """A message's head, with the attachments that it names by index.
+
+    On the way out, an attachment is a span or `bytes`. On the way in, each is a writable uint8 array of its own.
+    """
+
+    attachments: list[Data]
+    attached_bytes: int
+    """Without the spans."""
+
+
+class WithSpans(WithAttachments):
+    """One that cannot leave until the peer has taken its spans."""
 
     spans: list[Data]
 
-    @classmethod
-    def of(cls, body: Body, spans: list[Data]) -> Self:
-        message = cls(body)
-        message.spans = spans
-        return message
+
+def attach(head: Body, attachments: list[Data], spans: list[Data], attached_bytes: int) -> WithAttachments:
+    body = WithSpans(head) if spans else WithAttachments(head)
+    body.attachments, body.attached_bytes = attachments, attached_bytes
+    if isinstance(body, WithSpans):
+        body.spans = spans
+    return body
 
 
-def spans_of(body: Body) -> Sequence[Data]:
-    return body.spans if type(body) is WithSpans else ()
+def outgoing(head: bytes, attachments: list[bytes | Attachment]) -> bytes:
+    """What an encoder returns. Each of the `bytes` has at least LEAST_ATTACHMENT_BYTES."""
+    if not attachments:
+        return head
+    spans = [attachment for attachment in attachments if isinstance(attachment, Attachment)]
+    return attach(head, attachments, spans, sum(len(part) for part in attachments if isinstance(part, bytes)))
 
 
-def with_spans_of(original: Body, body: B) -> B | WithSpans:
-    """For a body that was cut from the original, or has grown around it."""
-    return WithSpans.of(body, original.spans) if type(original) is WithSpans else body
+def attachments_of(body: Body) -> Sequence[Data]:
+    return body.attachments if isinstance(body, WithAttachments) else ()
+
+
+def size_of(body: Body) -> int:
+    """What `max_message_bytes` bounds."""
+    return len(body) + body.attached_bytes if isinstance(body, WithAttachments) else len(body)
+
+
+def with_attachments_of(original: Body, head: B) -> B | WithAttachments:
+    """For a head that was cut from the original, or has grown around it."""
+    if not isinstance(original, WithAttachments):
+        return head
+    spans = original.spans if isinstance(original, WithSpans) else []
+    return attach(head, original.attachments, spans, original.attached_bytes)
 
 
 def bytes_of_array(array: Array) -> memoryview:
@@ -67,8 +96,7 @@ def bytes_of(value: object) -> bytes:
 
 
 def array_of_bytes(data: memoryview, dtype: np.dtype[np.generic]) -> Array:
-    """Always writable. A small array is a copy, so that it does not keep a large message alive."""
+    """Always writable, and with memory of its own."""
     if len(data) % dtype.itemsize != 0:
         raise PayloadError(f"{len(data)} bytes are no whole number of {dtype} elements")
-    array = np.frombuffer(data, dtype)
-    return array.copy() if data.readonly or len(data) <= _MAX_COPIED_BYTES else array
+    return np.frombuffer(data, dtype).copy()

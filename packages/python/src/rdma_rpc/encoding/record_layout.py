@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..errors import Data
-from .binary import Attachment, Body, bytes_of, with_spans_of
+from .binary import Attachment, Body, bytes_of, with_attachments_of
 from .faults import PayloadError, misfit
 from .schema_leaves import check_array, check_mapping, encode_text, pack_scalar
 from .schema_types import ARRAYS, SCALARS, Type
@@ -35,7 +35,7 @@ class RecordLayout:
         if not writer.side_values:
             return bytes(record)
         side = write_value(writer.side_values, max_depth + 1)
-        return with_spans_of(side, b"".join([record, bytes(-len(record) % 8), side]))
+        return with_attachments_of(side, b"".join([record, bytes(-len(record) % 8), side]))
 
     def read(self, body: Body, max_depth: int) -> Data:
         message = memoryview(body)
@@ -43,7 +43,9 @@ class RecordLayout:
         side_at = end + -end % 8
         if end < _U32.size or (end != len(message) and side_at >= len(message)):
             raise _malformed()
-        side_values = read_value(with_spans_of(body, message[side_at:]), max_depth + 1) if end < len(message) else []
+        side_values = (
+            read_value(with_attachments_of(body, message[side_at:]), max_depth + 1) if end < len(message) else []
+        )
         if type(side_values) is not list:
             raise _malformed()
         reader = _Reader(message[:end], iter(side_values))

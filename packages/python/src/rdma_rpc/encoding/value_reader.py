@@ -9,7 +9,7 @@ import msgpack
 
 from ..errors import Data
 from . import side_table as table
-from .binary import Array, Body, array_of_bytes, spans_of
+from .binary import Array, Body, array_of_bytes, attachments_of
 from .faults import PayloadError, too_deep
 
 MAX_VALUES = 2**24
@@ -36,7 +36,7 @@ def read_value(body: Body, max_depth: int) -> Data:
     pair = _unpack(message[table.HEADER.size : end], max_depth, 1)
     if type(pair) is not list or len(pair) != 2:
         raise PayloadError("its side table is no pair of a body and a patch")
-    restorer = _Restorer(message, end, iter(spans_of(body)))
+    restorer = _Restorer(message, end, iter(attachments_of(body)))
     value = restorer.restore(*pair)
     if restorer.offset != len(message):
         raise PayloadError("bytes follow its last binary value")

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import Data
 from . import side_table as table
-from .binary import Array, Attachment, WithSpans, bytes_of_array
+from .binary import Array, Attachment, bytes_of_array, outgoing
 from .faults import PayloadError, too_deep
 
 _Patch: TypeAlias = int | list[object] | None
@@ -51,7 +51,7 @@ def write_value(value: object, max_depth: int) -> bytes:
     for piece in splitter.pieces:
         parts += bytes(-len(parts[-1]) % 8), piece
     message = b"".join(parts)
-    return WithSpans.of(message, splitter.spans) if splitter.spans else message
+    return outgoing(message, [*splitter.spans])
 
 
 class _Splitter:

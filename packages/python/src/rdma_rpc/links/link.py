@@ -9,6 +9,8 @@ from ..errors import RpcError, unavailable
 from ..memory.blocks import Block, Span
 from .address import Address
 
+# Each link's set-up names the version, and refuses a peer of any other.
+PROTOCOL_VERSION = 2
 # How long a closing link may take to deliver its last batches.
 LINGER_SECONDS = 2
 
@@ -21,8 +23,8 @@ class Key(NamedTuple):
 
 
 class Receiver(Protocol):
-    def on_batch(self, batch: memoryview) -> None:
-        """The batch's memory is reused once this returns. It never raises."""
+    def on_batch(self, batch: memoryview, slot: int = -1) -> None:
+        """With a slot, the bytes are a segment of that slot's message. They are reused once this returns."""
 
     def on_writable(self) -> None: ...
 
@@ -99,3 +101,8 @@ class Listener(Protocol):
 
 
 OnArrival: TypeAlias = Callable[[Arrival], None]
+
+
+def other_version(address: Address, version: int) -> RpcError:
+    versions = f"speaks version {version} of the protocol, and this end version {PROTOCOL_VERSION}"
+    return RpcError("FAILED_PRECONDITION", f"{address} {versions}. Upgrade rdma-rpc on the older end.")

@@ -13,11 +13,10 @@ from ..forks import keep_from_children
 from ._rdma import CmId
 from .address import Address
 from .descriptors import BACKLOG, readable, resolve
-from .link import Link, Listener, OnArrival
+from .link import PROTOCOL_VERSION, Link, Listener, OnArrival
 from .rdma_link import BUFFER_BYTES, QUEUE_DEPTH, RdmaLink, create_queues
 
 _MAGIC = b"RRPC"
-_VERSION = 1
 _GREETING = struct.Struct("<4sH2xHHI")
 _REFUSAL = struct.Struct("<4sHBB")
 _MAX_REASON_BYTES = 140
@@ -25,13 +24,13 @@ _FOREIGN, _FULL, _FAILED = 1, 2, 3
 _RESOLVE_MS = 5000
 
 # This end grants only reads, so it serves no atomics.
-OWN_GREETING = _GREETING.pack(_MAGIC, _VERSION, QUEUE_DEPTH, 0, BUFFER_BYTES)
+OWN_GREETING = _GREETING.pack(_MAGIC, PROTOCOL_VERSION, QUEUE_DEPTH, 0, BUFFER_BYTES)
 
 
 def _read_greeting(data: bytes) -> tuple[int, int] | None:
     """The peer's queue depth and buffer size."""
     magic, version, depth, _, buffer_bytes = _GREETING.unpack_from(data.ljust(_GREETING.size, b"\0"))
-    is_valid = (magic, version) == (_MAGIC, _VERSION) and 1 <= depth <= 4096 and 2**10 <= buffer_bytes <= 2**24
+    is_valid = (magic, version) == (_MAGIC, PROTOCOL_VERSION) and 1 <= depth <= 4096 and 2**10 <= buffer_bytes <= 2**24
     return (depth, buffer_bytes) if is_valid else None
 
 
@@ -100,7 +99,7 @@ class _Arrival:
 
     async def accept(self) -> Link:
         if self._greeting is None:
-            self._reject(_FOREIGN, f"This server speaks version {_VERSION} of rdma-rpc's link.")
+            self._reject(_FOREIGN, f"This server speaks version {PROTOCOL_VERSION} of rdma-rpc's link.")
             raise ConnectionError("its greeting is foreign")
         try:
             completion_fd = create_queues(self._id)
@@ -122,7 +121,7 @@ class _Arrival:
 
     def _reject(self, cause: int, reason: str) -> None:
         text = reason.encode()[:_MAX_REASON_BYTES]
-        self._id.reject(_REFUSAL.pack(_MAGIC, _VERSION, cause, len(text)) + text)
+        self._id.reject(_REFUSAL.pack(_MAGIC, PROTOCOL_VERSION, cause, len(text)) + text)
 
 
 class _Listener:

@@ -16,11 +16,10 @@ from ..memory.blocks import Block, Span
 from ._shm import Rings, create_memfd
 from .address import Address
 from .descriptors import BACKLOG, SocketListener, readable
-from .link import Key, Link, Listener, OnArrival, Receiver
+from .link import PROTOCOL_VERSION, Key, Link, Listener, OnArrival, Receiver, other_version
 from .poller import PolledLink
 from .shm_socket import MAX_PACKET_BYTES, PACKET, REFUSAL, WELCOME, ControlSocket, check_memory
 
-_VERSION = 1
 _AREA_BYTES = 528_384
 _CREDENTIALS = struct.Struct("iII")
 # A ring full of records takes no more polls than this to empty.
@@ -148,8 +147,8 @@ def _read_welcome(control: socket.socket, address: Address) -> Link | None:
             raise exhausted(f"{address} refused the connection: {packet[PACKET.size :].decode(errors='replace')}")
         if kind != WELCOME:
             return None
-        if version != _VERSION:
-            raise RpcError("FAILED_PRECONDITION", f"{address} speaks version {version} of the link.")
+        if version != PROTOCOL_VERSION:
+            raise other_version(address, version)
         return ShmLink(address, control, check_memory(fds, _AREA_BYTES), is_listener=False)
     finally:
         for fd in fds:
@@ -166,7 +165,7 @@ class _Arrival:
         _check_user(self._socket, self._address)
         memory_fd = create_memfd(_AREA_BYTES)
         try:
-            socket.send_fds(self._socket, [PACKET.pack(WELCOME, _VERSION, 0)], [memory_fd])
+            socket.send_fds(self._socket, [PACKET.pack(WELCOME, PROTOCOL_VERSION, 0)], [memory_fd])
             link = ShmLink(self._address, self._socket, memory_fd, is_listener=True)
         finally:
             os.close(memory_fd)

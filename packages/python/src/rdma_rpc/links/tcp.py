@@ -13,11 +13,10 @@ from ..forks import keep_from_children
 from ..memory.blocks import Span
 from .address import Address
 from .descriptors import BACKLOG, SocketListener, readable, resolve
-from .link import LINGER_SECONDS, Key, Link, Listener, OnArrival, Receiver
-from .tcp_reads import BATCH, LENGTHS, RECORD, TcpReads, record
+from .link import LINGER_SECONDS, PROTOCOL_VERSION, Key, Link, Listener, OnArrival, Receiver, other_version
+from .tcp_reads import BATCH, LENGTHS, RECORD, SEGMENTS, TcpReads, record
 
 _MAGIC = b"rdma-rpc\r\n"
-_VERSION = 1
 _PREAMBLE = struct.Struct("<10sBBH")
 _MAX_REASON_BYTES = 1024
 _ACCEPTED, _FULL, _WRONG_VERSION, _NEEDS_TLS = range(4)
@@ -27,7 +26,7 @@ _NOT_HTTP = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\nThis port spe
 
 def _preamble(verdict: int, reason: str = "") -> bytes:
     text = reason.encode()[:_MAX_REASON_BYTES]
-    return _PREAMBLE.pack(_MAGIC, _VERSION, verdict, len(text)) + text
+    return _PREAMBLE.pack(_MAGIC, PROTOCOL_VERSION, verdict, len(text)) + text
 
 
 class TcpLink(Link, asyncio.Protocol):
@@ -174,6 +173,8 @@ class TcpLink(Link, asyncio.Protocol):
                 break
             if kind == BATCH:
                 self._receiver.on_batch(data[end - length : end])
+            elif kind in SEGMENTS:
+                self._receiver.on_batch(data[end - length : end], kind - SEGMENTS.start)
             elif error := self._reads.on_record(kind, data[end - length : end]):
                 self._fail(error)
             at = end
@@ -201,8 +202,8 @@ async def dial(address: Address, tls: ssl.SSLContext | None) -> Link:
             raise exhausted(f"{address} refused the connection: {reason}")
         if verdict == _NEEDS_TLS:
             raise RpcError("FAILED_PRECONDITION", f"{address} requires TLS. Pass an ssl.SSLContext as tls.")
-        if verdict != _ACCEPTED or version != _VERSION:
-            raise RpcError("FAILED_PRECONDITION", f"{address} speaks version {version} of the link. {reason}")
+        if verdict != _ACCEPTED or version != PROTOCOL_VERSION:
+            raise other_version(address, version)
     except BaseException:
         link.close(lingers=False)
         raise
@@ -246,7 +247,7 @@ class _Arrival:
             await link.turn_away(_NOT_HTTP)
         elif tls is not self._tls:
             await link.turn_away(_preamble(_NEEDS_TLS))
-        elif greeting[0] != _VERSION:
+        elif greeting[0] != PROTOCOL_VERSION:
             await link.turn_away(_preamble(_WRONG_VERSION))
         else:
             return link

@@ -13,6 +13,8 @@ from .link import Key
 
 RECORD = struct.Struct("<I")
 BATCH, _READ, _WRITE, _FETCH_AND_ADD, _COMPARE_AND_SWAP, _RESULT, _REFUSAL = range(1, 8)
+# One type for each slot.
+SEGMENTS = range(8, 13)
 _MAX_COUNT = 262_144
 LENGTHS = {
     BATCH: range(1, 65_537),
@@ -22,6 +24,7 @@ LENGTHS = {
     _COMPARE_AND_SWAP: range(28, 29),
     _RESULT: range(_MAX_COUNT + 1),
     _REFUSAL: range(1, 2),
+    **dict.fromkeys(SEGMENTS, range(1, 2**20 + 1)),
 }
 _REQUEST = struct.Struct("<IQI")
 _NO_SUCH_KEY, _OUT_OF_RANGE, _NO_RIGHT = b"\1", b"\2", b"\3"

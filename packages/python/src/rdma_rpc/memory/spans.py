@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, cast
 
-from ..encoding.binary import Attachment, Body, WithSpans
+from ..encoding.binary import Attachment, Body, attach, attachments_of, size_of
 from ..errors import RpcError, exhausted, protocol_error
 from ..links.link import Key, Link
 from ..wire import frames
@@ -199,14 +199,17 @@ class IncomingSpans:
             if fetch.is_waiting:
                 fetch.task.cancel()
 
-    def attach(self, call_id: int, body: Body) -> WithSpans:
+    def attach(self, call_id: int, body: Body) -> Body:
         """For a frame with the flag for spans."""
         fetch = self._offers.get(call_id)
         if fetch is None or fetch.blocks is None:
             raise protocol_error("it sent a message before its spans were taken")
         self._end_offer(call_id)
         blocks, fetch.blocks = fetch.blocks, None
-        return WithSpans.of(body, [block.view() for block in blocks])
+        spans = [block.view() for block in blocks]
+        unplaced = iter(spans)
+        attachments = [next(unplaced, None) if array is None else array for array in attachments_of(body)]
+        return attach(body, attachments, spans, size_of(body) - len(body))
 
     def close(self) -> None:
         for call_id in list(self._offers):

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..encoding.binary import Body, with_spans_of
+from ..encoding.binary import Body, with_attachments_of
 from ..encoding.faults import PayloadError
 from ..encoding.value_reader import read_value
 from ..encoding.value_writer import write_value
@@ -67,7 +67,7 @@ class Fields:
         payload_at = end + -end % 8
         if payload_at > len(body):
             raise protocol_error("its fields are longer than their frame")
-        return cls(body[U32.size : end], max_bytes), with_spans_of(body, body[payload_at:])
+        return cls(body[U32.size : end], max_bytes), with_attachments_of(body, body[payload_at:])
 
     def __contains__(self, key: str) -> bool:
         return key in self._map

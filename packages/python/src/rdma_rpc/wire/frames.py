@@ -9,6 +9,8 @@ from ..encoding.binary import Body
 # The length of the body, the type, the flags, the method id and the call id.
 HEADER = struct.Struct("<IBBHI")
 HEADER_BYTES: Final = 12
+# A message's own header, the number of its attachments, and their total length.
+BEGIN_BODY = struct.Struct("<IBBHIII")
 U32 = struct.Struct("<I")
 
 # Takes the type, the flags, the method id, the call id and the body. Whatever it raises costs the peer its connection.
@@ -45,7 +47,7 @@ DRAIN: Final = 40
 DRAINED: Final = 41
 GOODBYE: Final = 42
 BEGIN: Final = 64
-MORE: Final = 65
+SEGMENT: Final = 65
 ABORT: Final = 66
 FIRST_OPTIONAL: Final = 128
 

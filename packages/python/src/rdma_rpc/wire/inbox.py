@@ -1,19 +1,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-import numpy as np
-
+from ..encoding.binary import LEAST_ATTACHMENT_BYTES
 from ..errors import RpcError, protocol_error
-from .frames import ABORT, BEGIN, HEADER, HEADER_BYTES, SLOTS, OnFrame
+from .frames import ABORT, BEGIN, BEGIN_BODY, HAS_SPANS, HEADER, HEADER_BYTES, SEGMENT, SLOTS, OnFrame
+from .reassembly import Reassembly
 
-
-@dataclass(slots=True)
-class _Reassembly:
-    header: tuple[int, int, int, int]
-    body: memoryview
-    filled: int = 0
+# As many as a connection can have grants for.
+_MAX_SPANS = 65_536
 
 
 def message_over_limit() -> RpcError:
@@ -21,15 +16,20 @@ def message_over_limit() -> RpcError:
 
 
 class Inbox:
-    """Splits batches into frames, and puts large messages together again. It trusts no length."""
+    """Splits batches into frames, and joins segmented messages. It trusts no length."""
 
     def __init__(self, on_frame: OnFrame) -> None:
         self.on_frame = on_frame
         self.max_bytes = 0
-        """The longest body of a frame that comes in pieces, checked before anything is allocated for it."""
+        """The longest segmented message, checked before anything is allocated for it."""
         self.over_limit: Callable[[], RpcError] = message_over_limit
-        self._slots: dict[int, _Reassembly] = {}
+        self._slots: dict[int, Reassembly] = {}
         self._is_open = True
+
+    @property
+    def held_bytes(self) -> int:
+        """What has arrived of the messages that are not whole yet."""
+        return sum(partial.received_bytes for partial in self._slots.values())
 
     def read(self, batch: memoryview) -> None:
         end, size = 0, len(batch)
@@ -42,7 +42,7 @@ class Inbox:
             if end > size:
                 raise protocol_error("a frame is longer than its batch")
             if BEGIN <= kind <= ABORT:
-                self._read_piece(kind, method_id, batch[start:end])
+                self._read_slot_frame(kind, method_id, batch[start:end])
             else:
                 self.on_frame(kind, flags, method_id, call_id, batch[start:end].tobytes())
 
@@ -50,29 +50,36 @@ class Inbox:
         self._is_open = False
         self._slots.clear()
 
-    def _read_piece(self, kind: int, slot: int, piece: memoryview) -> None:
+    def fill(self, slot: int, segment: memoryview) -> None:
         partial = self._slots.get(slot)
-        if slot >= SLOTS or (partial is None) != (kind == BEGIN):
-            raise protocol_error(f"a piece of a message does not fit what slot {slot} holds")
         if partial is None:
-            self._slots[slot] = self._begin(piece)
-        elif kind == ABORT:
+            raise _misfit(slot)
+        body = partial.add(segment)
+        if body is not None:
             del self._slots[slot]
-        else:
-            end = partial.filled + len(piece)
-            if end > len(partial.body):
-                raise protocol_error("a message is longer than announced")
-            partial.body[partial.filled : end] = piece
-            partial.filled = end
-            if end == len(partial.body):
-                del self._slots[slot]
-                self.on_frame(*partial.header, partial.body)
+            self.on_frame(*partial.header, body)
 
-    def _begin(self, piece: memoryview) -> _Reassembly:
-        if len(piece) < HEADER_BYTES:
-            raise protocol_error("a large message begins without its header")
-        length, kind, flags, method_id, call_id = HEADER.unpack_from(piece)
-        if length > self.max_bytes:
+    def _read_slot_frame(self, kind: int, slot: int, body: memoryview) -> None:
+        if kind == SEGMENT:
+            self.fill(slot, body)
+        elif slot >= SLOTS or (slot in self._slots) == (kind == BEGIN):
+            raise _misfit(slot)
+        elif kind == BEGIN:
+            self._slots[slot] = self._begin(body)
+        else:
+            del self._slots[slot]
+
+    def _begin(self, body: memoryview) -> Reassembly:
+        if len(body) < BEGIN_BODY.size:
+            raise protocol_error("a segmented message begins without its header")
+        head_bytes, kind, flags, method_id, call_id, count, attached_bytes = BEGIN_BODY.unpack_from(body)
+        if head_bytes + attached_bytes > self.max_bytes:
             raise self.over_limit()
-        # Unlike a bytearray it is not filled first, so its pages cost nothing until the bytes arrive.
-        return _Reassembly((kind, flags, method_id, call_id), np.empty(length, np.uint8).data)
+        most = attached_bytes // LEAST_ATTACHMENT_BYTES + (_MAX_SPANS if flags & HAS_SPANS else 0)
+        if count > most or (count == 0 and (head_bytes == 0 or attached_bytes > 0)):
+            raise protocol_error("a segmented message announces parts that it cannot have")
+        return Reassembly((kind, flags, method_id, call_id), head_bytes, count, attached_bytes)
+
+
+def _misfit(slot: int) -> RpcError:
+    return protocol_error(f"a segment does not fit what slot {slot} holds")

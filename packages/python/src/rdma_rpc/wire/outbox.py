@@ -4,10 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from ..encoding.binary import WithSpans
+from ..encoding.binary import WithAttachments, WithSpans, attachments_of, size_of
 from ..errors import RpcError, exhausted
 from ..links.link import Link
-from .frames import ABORT, BEGIN, HAS_SPANS, HEADER, HEADER_BYTES, MORE, ONEWAY, SLOTS, WITHDRAW
+from .frames import ABORT, BEGIN, HAS_SPANS, HEADER, HEADER_BYTES, ONEWAY, SEGMENT, SLOTS, U32, WITHDRAW
 
 # Roughly the heap that a waiting frame takes beside its bytes.
 _FRAME_OVERHEAD_BYTES = 64
@@ -18,17 +18,18 @@ _BATCHES_IN_A_TURN = 16
 
 
 class _Lane:
-    """A frame that fits no batch, and the later frames of its call, which must not overtake it."""
+    """A segmented message, and the later frames of its call, which must not overtake it."""
 
     def __init__(self, call_id: int) -> None:
         self.call_id = call_id
         self.frames: deque[tuple[bytes, bytes]] = deque()
         self.slot: int | None = None
-        self.sent_bytes = 0
+        self.parts: deque[memoryview] = deque()
+        """What is left of the first message, once it has begun."""
 
 
 class Outbox:
-    """Joins small frames into batches, and cuts large ones up so that the others pass between their pieces."""
+    """Joins small frames into batches, and cuts large ones up so that the others pass between their segments."""
 
     def __init__(self, link: Link, max_queued_bytes: int, on_empty: Callable[[], None]) -> None:
         self._link = link
@@ -40,7 +41,7 @@ class Outbox:
         # By call id, in the order of their turns.
         self._lanes: dict[int, _Lane] = {}
         self._lane_bytes = 0
-        self._frames_until_piece = 0
+        self._frames_until_segment = 0
         self._free_slots = list(range(SLOTS))
         self._refused_batch = b""
         self._is_blocked = False
@@ -73,11 +74,11 @@ class Outbox:
         if type(body) is WithSpans:
             flags |= HAS_SPANS
         header = HEADER.pack(len(body), kind, flags, method_id, call_id)
-        size = HEADER_BYTES + len(body)
+        is_segmented = isinstance(body, WithAttachments) or HEADER_BYTES + len(body) > self._max_batch_bytes
         # The types above `oneway`, such as credit and pings, belong to no call's order.
-        if size > self._max_batch_bytes or (self._lanes and kind <= ONEWAY and call_id in self._lanes):
+        if is_segmented or (self._lanes and kind <= ONEWAY and call_id in self._lanes):
             self._lanes.setdefault(call_id, _Lane(call_id)).frames.append((header, body))
-            self._lane_bytes += len(body) + _FRAME_OVERHEAD_BYTES
+            self._lane_bytes += size_of(body) + _FRAME_OVERHEAD_BYTES
         else:
             self._push(header + body)
 
@@ -86,7 +87,7 @@ class Outbox:
         lane = self._lanes.pop(call_id, None)
         if lane is None:
             return
-        self._lane_bytes -= sum(len(body) + _FRAME_OVERHEAD_BYTES for _, body in lane.frames)
+        self._lane_bytes -= sum(size_of(body) + _FRAME_OVERHEAD_BYTES for _, body in lane.frames)
         if lane.slot is not None:
             self.post(ABORT, method_id=lane.slot)
             self._free_slots.append(lane.slot)
@@ -146,38 +147,48 @@ class Outbox:
 
     def _next_batch(self) -> bytes:
         frames = self._frames
-        # One piece at a time waits in line like any frame, so neither kind starves the other.
-        if self._lanes and self._frames_until_piece <= 0:
-            self._cut_piece()
-            self._frames_until_piece = len(frames)
+        # One segment at a time waits in line like any frame, so neither kind starves the other.
+        if self._lanes and self._frames_until_segment <= 0:
+            self._cut_segment()
+            self._frames_until_segment = len(frames)
         taken = []
         room = self._max_batch_bytes
         while frames and len(frames[0]) <= room:
             room -= len(frames[0])
             taken.append(frames.popleft())
         batch = b"".join(taken)
-        self._frames_until_piece -= len(taken)
+        self._frames_until_segment -= len(taken)
         self._frame_bytes -= len(batch) + len(taken) * _FRAME_OVERHEAD_BYTES
         return batch
 
-    def _cut_piece(self) -> None:
+    def _cut_segment(self) -> None:
         lane = next(lane for lane in self._lanes.values() if lane.slot is not None or self._free_slots)
         header, body = lane.frames[0]
-        if HEADER_BYTES + len(body) <= self._max_batch_bytes:
+        if not isinstance(body, WithAttachments) and HEADER_BYTES + len(body) <= self._max_batch_bytes:
             self._push(header + body)
         else:
-            if lane.slot is None:
-                lane.slot = self._free_slots.pop()
-                self._push(HEADER.pack(HEADER_BYTES, BEGIN, 0, lane.slot, 0) + header)
-            piece = memoryview(body)[lane.sent_bytes : lane.sent_bytes + self._max_batch_bytes - HEADER_BYTES]
-            self._push(HEADER.pack(len(piece), MORE, 0, lane.slot, 0) + piece)
-            lane.sent_bytes += len(piece)
-            if lane.sent_bytes < len(body):
+            slot = self._begin(lane, header, body) if lane.slot is None else lane.slot
+            part = lane.parts.popleft()
+            segment = part[: self._max_batch_bytes - HEADER_BYTES]
+            self._push(HEADER.pack(len(segment), SEGMENT, 0, slot, 0) + segment)
+            if len(segment) < len(part):
+                lane.parts.appendleft(part[len(segment) :])
+            if lane.parts:
                 self._lanes[lane.call_id] = self._lanes.pop(lane.call_id)
                 return
-            self._free_slots.append(lane.slot)
-            lane.slot, lane.sent_bytes = None, 0
+            self._free_slots.append(slot)
+            lane.slot = None
         lane.frames.popleft()
-        self._lane_bytes -= len(body) + _FRAME_OVERHEAD_BYTES
+        self._lane_bytes -= size_of(body) + _FRAME_OVERHEAD_BYTES
         if not lane.frames:
             del self._lanes[lane.call_id]
+
+    def _begin(self, lane: _Lane, header: bytes, body: bytes) -> int:
+        attachments = attachments_of(body)
+        table = b"".join(U32.pack(len(part) if isinstance(part, bytes) else 0) for part in attachments)
+        parts = [body + table, *(part for part in attachments if isinstance(part, bytes))]
+        lane.parts.extend(map(memoryview, parts))
+        lane.slot = self._free_slots.pop()
+        announcement = header + U32.pack(len(attachments)) + U32.pack(size_of(body) - len(body))
+        self._push(HEADER.pack(len(announcement), BEGIN, 0, lane.slot, 0) + announcement)
+        return lane.slot

@@ -218,7 +218,7 @@ class Walk {
 
   private reference(target: object): unknown {
     try {
-      if (isSpan(target)) return this.standIn(Kind.span, this.binaries.addSpan(target, this.sink))
+      if (isSpan(target)) return this.standIn(Kind.span, this.binaries.addSpan(target))
       return this.standIn(Kind.region, this.binaries.addRegion(target, sideAlignment, this.sink))
     } catch (thrown) {
       if (!(thrown instanceof RpcError)) throw thrown

@@ -24,10 +24,10 @@ export const valueEncoding: Encoding = {
     }
   },
 
-  decode(memory, start, end, owned, source) {
+  decode(memory, start, end, source) {
     if (start === end) return undefined
     allowance.reset(end - start)
-    return readValue(memory, start, end, owned, source, source.maxDepth)
+    return readValue(memory, start, end, source, source.maxDepth)
   },
 }
 
@@ -44,7 +44,6 @@ export function readValue(
   memory: ByteView,
   start: number,
   end: number,
-  owned: boolean,
   source: MessageSource,
   maxDepth: number,
 ): unknown {
@@ -56,6 +55,6 @@ export function readValue(
   if (bodyEnd > end) throw cutShort()
   const pair = readPlain(memory, bodyStart, bodyEnd, maxDepth + 1)
   if (!Array.isArray(pair) || pair.length !== 2) throw malformed('it lacks its side table')
-  const binaries = new BinaryReader(memory, start, bodyEnd, end, owned, source)
+  const binaries = new BinaryReader(memory, start, bodyEnd, end, source)
   return new Restorer(binaries).restore(pair[0], pair[1])
 }

@@ -48,12 +48,12 @@ export function generatedEncoder(type: Type): Encoding['encode'] | undefined {
 
 export function interpretedDecoder(written: Type, plan: Plan): Encoding['decode'] {
   const fixedBytes = isFlat(written) ? fixedBytesOf(written) : undefined
-  return (memory, start, end, owned, source) => {
+  return (memory, start, end, source) => {
     allowance.reset(end - start)
     const cursor =
       fixedBytes === undefined
-        ? new RecordCursor(memory, start, end, owned, source)
-        : new FlatCursor(fixedBytes, memory, start, end, owned, source)
+        ? new RecordCursor(memory, start, end, source)
+        : new FlatCursor(fixedBytes, memory, start, end, source)
     const value = interpretRead(plan, cursor)
     cursor.finish()
     return value
@@ -64,9 +64,9 @@ export function generatedDecoder(written: Type, plan: Plan): Encoding['decode'] 
   if (isFlat(written)) return generateFlatReader(plan as StructPlan, interpretedDecoder(written, plan))
   const read = generateReader(plan)
   if (read === undefined) return undefined
-  return (memory, start, end, owned, source) => {
+  return (memory, start, end, source) => {
     allowance.reset(end - start)
-    const cursor = new RecordCursor(memory, start, end, owned, source)
+    const cursor = new RecordCursor(memory, start, end, source)
     try {
       const value = read(cursor)
       cursor.finish()

@@ -49,13 +49,12 @@ export class FlatCursor implements Cursor {
     memory: ByteView,
     public at: number,
     end: number,
-    owned: boolean,
     source: MessageSource,
   ) {
     this.view = memory.view
     this.end = at + fixedBytes
     if (this.end > end) throw badLength()
-    this.contents = new BinaryReader(memory, at, this.end, end, owned, source)
+    this.contents = new BinaryReader(memory, at, this.end, end, source)
   }
 
   empty(): void {}
@@ -108,14 +107,13 @@ export class RecordCursor implements Cursor {
     private readonly memory: ByteView,
     private readonly start: number,
     end: number,
-    owned: boolean,
     source: MessageSource,
   ) {
     this.view = memory.view
     this.at = start + recordHeaderBytes
     if (this.at > end) throw badLength()
     this.end = start + this.view.getUint32(start, true)
-    this.sideValues = this.end === end ? noSideValues : readSideValues(memory, start, this.end, end, owned, source)
+    this.sideValues = this.end === end ? noSideValues : readSideValues(memory, start, this.end, end, source)
   }
 
   /** Every value takes a byte of the record, so that the work for a list stays in proportion to its bytes. */
@@ -186,12 +184,11 @@ function readSideValues(
   start: number,
   recordEnd: number,
   end: number,
-  owned: boolean,
   source: MessageSource,
 ): unknown[] {
   const sideStart = recordEnd + paddingAfter(recordEnd - start, sideAlignment)
   if (sideStart >= end || recordEnd < start + recordHeaderBytes) throw badLength()
-  const values = readValue(memory, sideStart, end, owned, source, source.maxDepth + 1)
+  const values = readValue(memory, sideStart, end, source, source.maxDepth + 1)
   if (!Array.isArray(values)) throw badSideValues()
   return values
 }

@@ -2,7 +2,7 @@
 import { ByteView } from '@rdma-rpc/core'
 import { bytesOf, paddingAfter } from '../binary.js'
 import { BinaryWriter } from '../binary-section.js'
-import { borrowAboveBytes, type Encoding, type MessageSink } from '../encoding.js'
+import type { Encoding, MessageSink } from '../encoding.js'
 import { cannotSend, misfit } from '../faults.js'
 import { Program } from '../program.js'
 import { textBound, writeText } from '../text.js'
@@ -80,7 +80,7 @@ export function generateFlat(flat: FlatType): Encoding['encode'] | undefined {
   const body = `if (!${structInputSource(program, names)}) return ${program.constant(interpretFlat)}(${type}, value, sink)
     ${reads.join('\n')}
     const bound = ${checks.join(' && ') || true} ? ${bounds.join(' + ')} : Infinity
-    if (bound > ${borrowAboveBytes}) {
+    if (bound > 65536) {
       return ${program.constant(writeFields)}(${type}, [${reads.map((_, index) => `field${index}`).join(', ')}], sink)
     }
     const start = sink.reserve(bound)

@@ -24,7 +24,7 @@ export function generateReader(plan: Plan): Reader | undefined {
 export function generateFlatReader(plan: StructPlan, interpret: Encoding['decode']): Encoding['decode'] | undefined {
   const generator = new Generator()
   const { program } = generator
-  const message = 'memory, start, end, owned, source'
+  const message = 'memory, start, end, source'
   const leave = `return ${program.constant(interpret)}(${message})`
   let offset = 0
   const lines = plan.written.map(({ type }, index) => {
@@ -37,7 +37,7 @@ export function generateFlatReader(plan: StructPlan, interpret: Encoding['decode
         const value${index} = ${program.constant(readText)}(memory, next, (next += length${index}))`
     }
     if (type.kind !== 'scalar') {
-      return `const contents${index} = new ${program.constant(BinaryReader)}(memory, start, next, end, owned, source)
+      return `const contents${index} = new ${program.constant(BinaryReader)}(memory, start, next, end, source)
         const value${index} = ${program.constant(readFlatArray)}(contents${index}, ${program.constant(type)}, ${length})
         next = contents${index}.next`
     }

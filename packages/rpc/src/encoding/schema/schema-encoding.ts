@@ -59,10 +59,10 @@ export class SchemaEncoding implements BuiltInEncoding {
     const adapted: Encoding = {
       id,
       encode: (value, sink) => this.encode(value, sink),
-      decode(memory, start, end, owned, source) {
+      decode(memory, start, end, source) {
         bytesLeft -= end - start
         if (bytesLeft < 0) adapted.decode = generatedDecoder(written, plan) ?? interpret
-        return (bytesLeft < 0 ? adapted.decode : interpret)(memory, start, end, owned, source)
+        return (bytesLeft < 0 ? adapted.decode : interpret)(memory, start, end, source)
       },
     }
     return adapted

@@ -112,6 +112,8 @@ function send(link: Link, text: string): void {
 function receive(link: Link, onText: (text: string) => void, onClose: (error: Error) => void): void {
   link.start({
     onBatch: ({ bytes }, start, end) => onText(bytes.toString('utf8', start, end)),
+    onSegment() {},
+    roomFor: () => undefined,
     onWritable() {},
     onClose,
   })
