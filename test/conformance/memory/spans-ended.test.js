@@ -195,3 +195,19 @@ test('a stopped receiver costs a call its deadline, and reads nothing of the nex
   await client.call(await alloc(pattern(KiB, 2)))
   expect(await server.keptHolds(1, 2)).toBe(true)
 })
+
+test("a stopped sender whose spans keep another's out of the pool loses its connection", async () => {
+  const memory = await openPool(4 * KiB)
+  const stopping = await startServer(fixture, { args: [MiB], ownProcess: true })
+  const other = await startServer(fixture, { args: [MiB] })
+  const options = { pool: memory.pool, reconnect: false }
+  const [first, second] = [await dial(stopping.address, options), await dial(other.address, options)]
+  const filler = await fill(memory)
+  const stuck = failureOf(first.client(Spans).again({ byteLength: 4 * KiB, seed: 1 }))
+  await waitsReach(memory, 1)
+  process.kill(stopping.process.pid, 'SIGSTOP')
+  filler.release()
+  expect(holds(await second.client(Spans).again({ byteLength: KiB, seed: 2 }), 2)).toBe(true)
+  expect(await stuck).toEqual(failure('UNAVAILABLE', /kept others out of the pool/))
+  expect(first.logs).toMatchObject([{ message: expect.stringContaining('stopped with spans') }])
+})

@@ -58,12 +58,12 @@ export class LeaseTable implements LeaseOwner {
   }
 
   /** All of them, not zeroed, if that leaves a free range of `spareBytes`. Otherwise none. */
-  takeAll(wanted: readonly Wanted[], spareBytes: number): BlockContents[] | undefined {
+  takeAll(wanted: readonly Wanted[], spareBytes: number, atEdge: boolean): BlockContents[] | undefined {
     const ranges: Range[] = []
     let memories: BlockMemory[] | undefined
     try {
       for (const { byteLength } of wanted) {
-        const range = this.ranges.take(byteLength)
+        const range = this.ranges.take(byteLength, atEdge)
         if (range === undefined) return undefined
         ranges.push(range)
       }

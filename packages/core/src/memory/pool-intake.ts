@@ -1,26 +1,35 @@
 import { constants } from 'node:buffer'
 import { formatBytes, RpcError } from '../errors.js'
 import { shortLived } from '../garbage.js'
-import { PoolBlock } from './block.js'
+import { performance, setTimeout } from '../timers.js'
+import { type BlockContents, PoolBlock } from './block.js'
+import { type InputAccount, InputReserve } from './input-reserve.js'
+import { IntakeQueue, type Passers, patienceMs, type QueuedMessage } from './intake-queue.js'
 import type { Lease } from './lease.js'
 import type { LeaseTable, Wanted } from './lease-table.js'
 import { alignedSize } from './range-allocator.js'
 import type { Block } from './types.js'
 
-/** What one call's input takes of a pool. */
-export class InputAccount {
-  bytes = 0
-  waiting: IntakeRequest | undefined = undefined
-}
-
 /** The blocks of one arriving message. */
-export interface IntakeRequest {
-  readonly wanted: readonly Wanted[]
-  /** Undefined for a result. */
-  readonly account: InputAccount | undefined
-  /** Neither may touch the pool before it returns. */
-  resolve(blocks: Block[]): void
-  reject(error: unknown): void
+export class IntakeRequest implements QueuedMessage {
+  readonly bytes: number
+
+  constructor(
+    readonly wanted: readonly Wanted[],
+    readonly sender: object,
+    /** Undefined for a result. */
+    readonly account: InputAccount | undefined,
+    /** Neither callback may touch the pool before it returns. */
+    readonly resolve: (blocks: Block[]) => void,
+    readonly reject: (error: unknown) => void,
+  ) {
+    this.bytes = wanted.reduce((sum, { byteLength }) => sum + byteLength, 0)
+  }
+
+  /** A stream's own earlier items do not count against its next, which its handler may need in order to finish. */
+  get isPrivileged(): boolean {
+    return this.account !== undefined && this.account.bytes > 0
+  }
 }
 
 /**
@@ -29,31 +38,45 @@ export interface IntakeRequest {
  */
 export class PoolIntake {
   waits = 0
-  private readonly results = new Set<IntakeRequest>()
-  private readonly inputs = new Set<IntakeRequest>()
-  /** Those that hold anything. */
-  private readonly accounts = new Set<InputAccount>()
+  private readonly results: IntakeQueue<IntakeRequest>
+  private readonly inputs: IntakeQueue<IntakeRequest>
+  private readonly reserve: InputReserve
   private readonly inputLeases = new WeakMap<Block, Lease>()
-  private inputBytes = 0
+  /** Inputs' blocks that got in with the reduced reserve. */
+  private squeezedBlocks = 0
+  private timer: NodeJS.Timeout | undefined = undefined
   private isClosed = false
 
   constructor(
     private readonly leases: LeaseTable,
     private readonly programIsWaiting: () => boolean,
-  ) {}
+  ) {
+    const serve = this.serve.bind(this)
+    // A program may hold the results of one connection until it has all earlier ones, so those keep their order.
+    this.results = new IntakeQueue(leases, false, serve)
+    this.inputs = new IntakeQueue(leases, true, serve)
+    this.reserve = new InputReserve(leases.slab.byteLength)
+  }
+
+  /** Whether one handler's allocation may have to wait until other handlers have allocated and finished. */
+  get isOvercommitted(): boolean {
+    return this.squeezedBlocks > 0
+  }
 
   /** Throws if it can never be served. */
   add(request: IntakeRequest): void {
     this.checkFit(request.wanted)
     const { account } = request
     const queue = account === undefined ? this.results : this.inputs
-    queue.add(request)
+    queue.add(request, performance.now())
     if (account === undefined) this.serveResults()
     else {
-      account.waiting = request
+      account.isWaiting = true
       this.serveInputs()
     }
-    if (queue.has(request)) this.waits++
+    if (!queue.waiters.has(request)) return
+    this.waits++
+    this.serveAgainLater()
   }
 
   /** Does nothing once it has been served. */
@@ -70,21 +93,28 @@ export class PoolIntake {
   }
 
   serveResults(): void {
-    if (this.results.size === 0) return
-    for (const request of this.results) if (!this.serve(request)) return
+    if (this.results.waiters.size > 0) this.results.serve(performance.now())
   }
 
   serveInputs(): void {
-    if (this.inputs.size === 0 || this.programIsWaiting()) return
-    // A stream that holds all there is passes the queue, which may be waiting for its handler to finish.
-    const [onlyHolder] = this.accounts
-    if (this.accounts.size === 1 && onlyHolder?.waiting !== undefined) this.serve(onlyHolder.waiting)
-    for (const request of this.inputs) if (!this.serve(request)) return
+    if (this.inputs.waiters.size > 0 && !this.programIsWaiting()) this.inputs.serve(performance.now())
+  }
+
+  /** Whether the `heldBytes` of one sender are why another sender's message has waited for long. */
+  keepsOthersOut(sender: object, heldBytes: number): boolean {
+    const { slab, usedBytes } = this.leases
+    const freeBytes = slab.byteLength - usedBytes
+    const isMuch = heldBytes >= slab.byteLength / 8
+    const longAgo = performance.now() - 2 * patienceMs
+    return [...this.results.waiters, ...this.inputs.waiters].some(([request, { since }]) => {
+      const wouldHelp = request.bytes <= freeBytes + heldBytes && (isMuch || request.bytes > freeBytes)
+      return wouldHelp && request.sender !== sender && since <= longAgo
+    })
   }
 
   close(): void {
     this.isClosed = true
-    for (const request of [...this.results, ...this.inputs]) {
+    for (const request of [...this.results.waiters.keys(), ...this.inputs.waiters.keys()]) {
       this.remove(request)
       request.reject(closed())
     }
@@ -104,53 +134,81 @@ export class PoolIntake {
     }
   }
 
+  /** Time alone can let a waiter in, or let others pass it. */
+  private serveAgainLater(): void {
+    this.timer ??= setTimeout(() => {
+      this.timer = undefined
+      this.serveResults()
+      this.serveInputs()
+      if (this.results.waiters.size + this.inputs.waiters.size > 0) this.serveAgainLater()
+    }, patienceMs / 4).unref()
+  }
+
   /** Returns false if there is no room yet. */
-  private serve(request: IntakeRequest): boolean {
+  private serve(request: IntakeRequest, passed: readonly Passers[], now: number): boolean {
+    const { wanted, account, bytes } = request
     try {
-      const taken = this.leases.takeAll(request.wanted, this.spareBytesFor(request))
+      const fullBytes = account === undefined ? 0 : this.reserve.fullBytes(account, bytes)
+      const roomy = this.leases.takeAll(wanted, fullBytes, false)
+      const taken = roomy ?? this.squeezeIn(request, fullBytes, now)
       if (taken === undefined) return false
-      const { account } = request
-      const blocks = taken.map((contents) => {
-        const block = new PoolBlock(contents)
-        if (account !== undefined) {
-          this.inputLeases.set(block, contents.lease)
-          this.countAsInput(contents.lease, account)
-        }
-        return block
-      })
-      request.resolve(blocks)
+      const passers = [...passed]
+      request.resolve(taken.map((contents) => this.count(contents, account, passers, roomy === undefined, now)))
     } catch (error) {
       request.reject(error)
     }
     return this.remove(request)
   }
 
-  /** The inputs of several calls leave a free range as large as they are together, for what their handlers allocate. */
-  private spareBytesFor({ wanted, account }: IntakeRequest): number {
-    if (account === undefined || account.bytes === this.inputBytes) return 0
-    return wanted.reduce((sum, { byteLength }) => sum + byteLength, this.inputBytes)
+  /** At an edge of the pool, so that the rest is one range for its handler once the other inputs have gone. */
+  private squeezeIn({ wanted, account, bytes }: IntakeRequest, fullBytes: number, now: number) {
+    if (account === undefined) return undefined
+    const reducedBytes = this.reserve.reducedBytes(account, bytes, now)
+    return reducedBytes < fullBytes ? this.leases.takeAll(wanted, reducedBytes, true) : undefined
+  }
+
+  private count(
+    contents: BlockContents,
+    account: InputAccount | undefined,
+    passed: readonly Passers[],
+    isSqueezed: boolean,
+    now: number,
+  ): Block {
+    const { lease } = contents
+    const block = new PoolBlock(contents)
+    if (account !== undefined) {
+      this.inputLeases.set(block, lease)
+      this.reserve.add(account, lease.byteLength, now)
+    }
+    if (account !== undefined || passed.length > 0) this.countUntilReleased(lease, account, passed, isSqueezed)
+    return block
   }
 
   /** The closure must not reach the block, which could then never be collected. */
-  private countAsInput(lease: Lease, account: InputAccount): void {
-    this.charge(account, lease.byteLength)
+  private countUntilReleased(
+    lease: Lease,
+    account: InputAccount | undefined,
+    passed: readonly Passers[],
+    isSqueezed: boolean,
+  ): void {
+    const change = (sign: number): void => {
+      for (const passers of passed) passers.bytes += sign * lease.range.size
+      if (isSqueezed) this.squeezedBlocks += sign
+    }
+    change(1)
     lease.stopCounting = shortLived(() => {
       lease.stopCounting = undefined
-      this.charge(account, -lease.byteLength)
+      change(-1)
+      if (account !== undefined) this.reserve.remove(account, lease.byteLength)
+      this.serveResults()
       this.serveInputs()
     })
   }
 
-  private charge(account: InputAccount, bytes: number): void {
-    this.inputBytes += bytes
-    account.bytes += bytes
-    if (account.bytes > 0) this.accounts.add(account)
-    else this.accounts.delete(account)
-  }
-
   private remove(request: IntakeRequest): boolean {
-    if (request.account?.waiting === request) request.account.waiting = undefined
-    return this.results.delete(request) || this.inputs.delete(request)
+    const wasWaiting = this.results.waiters.delete(request) || this.inputs.waiters.delete(request)
+    if (wasWaiting && request.account !== undefined) request.account.isWaiting = false
+    return wasWaiting
   }
 }
 

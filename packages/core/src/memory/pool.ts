@@ -31,7 +31,7 @@ export function intakeOf(pool: unknown): PoolIntake | undefined {
   return intakes.get(pool as object)
 }
 
-/** The public `Pool`. It serves allocations strictly in order, so that small ones cannot starve a large one. */
+/** The public `Pool`. It serves allocations in order, so that small ones cannot starve a large one. */
 export class BlockPool {
   readonly #memory: PoolMemory
   readonly #leases: LeaseTable
@@ -75,7 +75,7 @@ export class BlockPool {
         }
         cancellation = new Cancellation(`The allocation of ${formatBytes(bytes)}`, { onCancelled }).watch(options)
       }
-      if (this.#waiting.size === 0 && this.#serve(request)) return
+      if (this.#mayPass && this.#serve(request)) return
       this.#waits++
       this.#waiting.add(request)
     })
@@ -85,7 +85,7 @@ export class BlockPool {
     this.#checkRequest(bytes)
     if (options !== undefined) checkOptionNames('tryAlloc()', options, { zero: true })
     const zero = wantsZeros(options)
-    const allocation = this.#waiting.size === 0 ? this.#leases.take(bytes) : undefined
+    const allocation = this.#mayPass ? this.#leases.take(bytes) : undefined
     return allocation && toBlock(allocation, zero)
   }
 
@@ -113,6 +113,11 @@ export class BlockPool {
     return this.close()
   }
 
+  /** In an overcommitted pool the first waiter may need the room that later ones free by finishing. */
+  get #mayPass(): boolean {
+    return this.#waiting.size === 0 || this.#intake.isOvercommitted
+  }
+
   async #close(): Promise<void> {
     this.#closed = true
     for (const request of this.#waiting) request.reject(poolClosed('allocate from'))
@@ -138,8 +143,8 @@ export class BlockPool {
     this.#intake.serveResults()
     if (this.#waiting.size > 0) {
       for (const request of this.#waiting) {
-        if (!this.#serve(request)) return
-        this.#waiting.delete(request)
+        if (this.#serve(request)) this.#waiting.delete(request)
+        else if (!this.#mayPass) return
       }
     }
     this.#intake.serveInputs()

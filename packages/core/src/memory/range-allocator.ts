@@ -25,16 +25,19 @@ export class RangeAllocator {
     this.insert({ offset: 0, size: capacity })
   }
 
-  /** Fails only if no free range is large enough. */
-  take(bytes: number): Range | undefined {
+  /** Fails only if no free range is large enough. `atEdge` takes the end of a free range, unless that begins at 0. */
+  take(bytes: number, atEdge = false): Range | undefined {
     const free = this.find(bytes)
     if (free === undefined) return undefined
     this.remove(free)
+    const skipped = atEdge && free.offset > 0 ? Math.floor((free.size - bytes) / blockAlignment) * blockAlignment : 0
+    const offset = free.offset + skipped
     // Only the last range of all can be shorter than the rounded size.
-    const size = Math.min(free.size, alignedSize(bytes))
-    if (size < free.size) this.insert({ offset: free.offset + size, size: free.size - size })
+    const size = Math.min(free.size - skipped, alignedSize(bytes))
+    if (skipped > 0) this.insert({ offset: free.offset, size: skipped })
+    if (skipped + size < free.size) this.insert({ offset: offset + size, size: free.size - skipped - size })
     this.usedBytes += size
-    return { offset: free.offset, size }
+    return { offset, size }
   }
 
   hasRoom(bytes: number): boolean {

@@ -140,6 +140,10 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     return this.outbox.unsentBytes
   }
 
+  get bytesReceived(): number {
+    return this.link.stats().bytesReceived
+  }
+
   hasStalled(): boolean {
     return this.outbox.hasStalled()
   }

@@ -6,7 +6,7 @@ import {
   FrameType,
   holdSpan,
   InputAccount,
-  type IntakeRequest,
+  IntakeRequest,
   invalid,
   isBlock,
   MessageBlocks,
@@ -24,9 +24,10 @@ import { decodeOffer, type OfferEntry, Shortcut } from './offer-frames.js'
 import type { OwnGrants } from './own-grants.js'
 import type { PeerGrants } from './peer-grants.js'
 import { type Granted, Region } from './region.js'
+import { type SpanSender, StalledSenderWatch } from './stalled-sender.js'
 import { transfer } from './transfer.js'
 
-export interface SpanHost extends MemoryHost, FrameHandler {
+export interface SpanHost extends MemoryHost, FrameHandler, SpanSender {
   readonly settings: MemoryHost['settings'] & { readonly intake: PoolIntake | undefined }
   readonly grants: OwnGrants
   readonly peerGrants: PeerGrants
@@ -62,8 +63,12 @@ export class IncomingSpans {
   /** By call id, so that the items of a stream share one. */
   private readonly accounts = new Map<number, InputAccount>()
   private accountsAfterSweep = 0
+  private readonly watch: StalledSenderWatch | undefined
 
-  constructor(private readonly host: SpanHost) {}
+  constructor(private readonly host: SpanHost) {
+    const { intake } = host.settings
+    this.watch = intake && new StalledSenderWatch(host, intake, this.offers)
+  }
 
   onOffer(frame: Frame): void {
     const { host } = this
@@ -75,6 +80,7 @@ export class IncomingSpans {
     const role = host.roleOf(callId)
     const serial = frame.methodId
     this.offers.set(callId, fetch)
+    this.watch?.start()
     const answer = (error?: RpcError): void => {
       if (fetch.isAbandoned) return
       if (error === undefined) host.outbox.post(FrameType.taken, callId, noBody, 0, serial)
@@ -125,7 +131,7 @@ export class IncomingSpans {
     // Each one-way message has a handler of its own.
     if (callId === 0) return new InputAccount()
     if (accounts.size > 2 * this.accountsAfterSweep + 16) {
-      for (const [id, { bytes, waiting }] of accounts) if (bytes === 0 && waiting === undefined) accounts.delete(id)
+      for (const [id, { bytes, isWaiting }] of accounts) if (bytes === 0 && !isWaiting) accounts.delete(id)
       this.accountsAfterSweep = accounts.size
     }
     const account = accounts.get(callId) ?? new InputAccount()
@@ -152,6 +158,10 @@ class Fetch {
     private readonly host: SpanHost,
     private readonly spans: readonly OfferedSpan[],
   ) {}
+
+  get heldBytes(): number {
+    return this.spans.reduce((sum, { block }) => sum + (block?.byteLength ?? 0), 0)
+  }
 
   async run(account: InputAccount | undefined): Promise<void> {
     const { host, spans } = this
@@ -203,7 +213,7 @@ class Fetch {
         for (const [index, span] of spans.entries()) this.adopt(span, blocks[index] as Block)
         done()
       }
-      this.request = { wanted, account, resolve, reject }
+      this.request = new IntakeRequest(wanted, this.host, account, resolve, reject)
       intake.add(this.request)
     })
   }
