@@ -16,7 +16,16 @@ test('a locked-memory limit, even of 0, leaves root, whom it would not bind', ()
   expect(parseCommandLine(['--memlock=0', 'id']).user).toEqual({ unprivileged: true, memlockKiB: 0 })
 })
 
+test('--cards gives each cable a rate, and without a command a shell', () => {
+  expect(parseCommandLine(['--cards', '2'])).toMatchObject({ ratesMbit: [4, 4], command: ['sh', '-i'] })
+  expect(parseCommandLine(['--cards', '2', '--rate', '6, 2', 'id']).ratesMbit).toEqual([6, 2])
+})
+
 test.each([
+  [['--cards', '9', 'id'], '--cards takes at most 8'],
+  [['--cards', '3', '--rate', '1,2', 'id'], 'one for each of the 3 cards'],
+  [['--cards', '2', '--rate', '4mbit', 'id'], '--rate takes one number'],
+  [['--peer', 'id', 'id'], 'need --cards'],
   [[], 'Name a command'],
   [['--cpu', '2', 'id'], "Unknown option '--cpu'"],
   [['--cpus', '0', 'id'], '--cpus takes a whole number of at least 1, not "0"'],

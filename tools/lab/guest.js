@@ -7,6 +7,8 @@ import { GuestProcess } from './guest-process.js'
 import { qemuArguments } from './qemu.js'
 
 /**
+ * @typedef {{ address: string, device: string, interface: string }} Card
+ *
  * @typedef {object} CommandOptions
  * @property {NodeJS.ProcessEnv} [env] Added to this process's environment.
  * @property {string} [cwd] Default: this process's working directory.
@@ -19,7 +21,7 @@ import { qemuArguments } from './qemu.js'
 const BOOT_TIMEOUT_MS = 600_000
 const CONSOLE_LINES_SHOWN = 30
 
-/** A running virtual machine with one RDMA device. */
+/** A running virtual machine with one RDMA device for each card. */
 export class Guest {
   #qemu
   #folder
@@ -33,9 +35,11 @@ export class Guest {
 
   /**
    * @param {import('./qemu.js').Machine} machine
-   * @param {{ address: string, device: string, interface: string }} network
+   * @param {[Card, ...Card[]]} cards
    */
-  constructor(machine, network) {
+  constructor(machine, cards) {
+    const [network] = cards
+    this.cards = cards
     this.address = network.address
     this.device = network.device
     this.interface = network.interface

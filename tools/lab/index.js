@@ -56,19 +56,25 @@ export async function startGuest(options = {}) {
 
 /**
  * Boots two guests, 192.0.2.1 and 192.0.2.2, joined by a cable on which `tc … netem` works.
- * @param {GuestOptions} [options]
+ *
+ * With `ratesMbit` they have a card and a cable for each rate, whose netem is in place. Cable 1 joins 198.18.1.1 and
+ * 198.18.1.2, and so on.
+ * @param {GuestOptions & { ratesMbit?: number[] }} [options]
  */
 export async function startGuestPair(options = {}) {
   const folder = mkdtempSync(join(tmpdir(), 'rdma-rpc-cable-'))
-  const socket = join(folder, 'socket')
+  const cables = (options.ratesMbit ?? [undefined]).map((rateMbit, index) => ({
+    socket: join(folder, `${index}`),
+    rateMbit,
+  }))
   /** @type {Guest[]} */
   const guests = []
   try {
-    const first = boot(options, { socket, end: 1 })
+    const first = boot(options, cables, 1)
     guests.push(first)
     // The second QEMU tries to connect only once.
-    while (!existsSync(socket)) await Promise.race([first.ready, sleep(20)])
-    guests.push(boot(options, { socket, end: 2 }))
+    while (!cables.every(({ socket }) => existsSync(socket))) await Promise.race([first.ready, sleep(20)])
+    guests.push(boot(options, cables, 2))
     await Promise.all(guests.map((guest) => guest.ready))
     return /** @type {[Guest, Guest]} */ (guests)
   } catch (error) {
@@ -81,22 +87,53 @@ export async function startGuestPair(options = {}) {
 
 /**
  * @param {GuestOptions} options
- * @param {import('./qemu.js').Cable} [cable]
+ * @param {{ socket: string, rateMbit: number | undefined }[]} cables
+ * @param {1 | 2} end
  */
-function boot(options, cable) {
+function boot(options, cables = [], end = 1) {
   const { driver = 'rxe', numaNodes = 1, cpus = numaNodes, memoryMiB = 3072, shares = [] } = options
   if (cpus % numaNodes || memoryMiB % numaNodes) {
     throw new ToolError(`${cpus} processors and ${memoryMiB} MiB do not divide evenly among ${numaNodes} NUMA nodes.`)
   }
   const { kernel, initramfs, driverModule } = prepareLab(options)
   const paths = shares.map(prepareShare)
-  const network = { address: `192.0.2.${cable?.end ?? 1}`, interface: cable ? 'eth0' : 'lab0', device: `${driver}0` }
   const folder = mkdtempSync(join(tmpdir(), 'rdma-rpc-guest-'))
-  const settings = { ...network, driver, driver_module: driverModule, node: process.execPath, agent: AGENT }
+  const settings = {
+    cables: `${cables.length}`,
+    driver,
+    driver_module: driverModule,
+    node: process.execPath,
+    agent: AGENT,
+  }
   const assignments = Object.entries(settings).map(([name, value]) => `${name}=${quote(value)}\n`)
   writeFileSync(join(folder, 'settings.sh'), `${assignments.join('')}set -- ${paths.map(quote).join(' ')}\n`)
-  const machine = { kernel: kernel.image, initramfs, folder, cpus, memoryMiB, numaNodes, shares: paths, cable }
-  return new Guest(machine, network)
+
+  /** @param {number} index */
+  const card = (index) => ({
+    device: `${driver}${index}`,
+    interface: cables.length > 0 ? `eth${index}` : 'lab0',
+    address: index === 0 ? `192.0.2.${end}` : `198.18.${index}.${end}`,
+  })
+  /** @type {[import('./guest.js').Card, ...import('./guest.js').Card[]]} */
+  const cards = [card(0), ...cables.slice(1).map((_, index) => card(index + 1))]
+  const lines = cards.map(
+    (each, index) => `${each.device} ${each.interface} ${each.address} ${shaping(cables[index]?.rateMbit)}\n`,
+  )
+  writeFileSync(join(folder, 'cards'), lines.join(''))
+
+  const ends = cables.map(({ socket }) => ({ socket, end }))
+  return new Guest(
+    { kernel: kernel.image, initramfs, folder, cpus, memoryMiB, numaNodes, shares: paths, cables: ends },
+    cards,
+  )
+}
+
+/**
+ * The arguments of netem. Its queue is long, because Soft-RoCE stops for good when a full one refuses a packet.
+ * @param {number | undefined} rateMbit
+ */
+export function shaping(rateMbit) {
+  return rateMbit === undefined ? '' : `limit 100000 rate ${rateMbit}mbit`
 }
 
 /** @param {string} path */

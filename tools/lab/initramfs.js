@@ -10,7 +10,7 @@ const MODULE_GROUPS = {
   base: ['virtio_pci', 'virtio_console', '9pnet_virtio', '9p', 'overlay', 'crc32c_generic', 'dummy', 'rdma_ucm'],
   rxe: ['crc32_generic', 'rdma_rxe'],
   siw: ['libcrc32c'],
-  cable: ['virtio_net', 'sch_netem'],
+  cable: ['virtio_net', 'sch_netem', 'sch_ingress', 'cls_u32', 'act_gact'],
 }
 
 /**

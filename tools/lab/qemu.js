@@ -13,7 +13,7 @@ const KERNEL_ARGUMENTS = 'console=ttyS0 quiet panic=-1 mitigations=off nokaslr t
  * @property {number} memoryMiB
  * @property {number} numaNodes
  * @property {string[]} shares
- * @property {Cable} [cable]
+ * @property {Cable[]} cables
  *
  * @typedef {{ socket: string, end: 1 | 2 }} Cable End 1 listens on the socket, and end 2 connects to it.
  */
@@ -23,11 +23,11 @@ const KERNEL_ARGUMENTS = 'console=ttyS0 quiet panic=-1 mitigations=off nokaslr t
 const CPU = 'max,pku=off,la57=off'
 
 /**
- * The guest gets no network card but a cable to its twin, so it has no route out.
+ * The guest gets no network card but its cables to its twin, so it has no route out.
  * @param {Machine} machine
  */
 export function qemuArguments(machine) {
-  const { kernel, initramfs, folder, cpus, memoryMiB, shares, cable } = machine
+  const { kernel, initramfs, folder, cpus, memoryMiB, shares, cables } = machine
   return [
     ['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-nic', 'none'],
     ['-accel', 'tcg,thread=multi', '-cpu', CPU, '-smp', `${cpus},sockets=${cpus}`, '-m', `${memoryMiB}`],
@@ -39,7 +39,7 @@ export function qemuArguments(machine) {
     share('settings', folder, 'on'),
     ...shares.map((path, index) => share(`share${index}`, path, 'off')),
     numaNodes(machine),
-    cable ? cableEnd(cable) : [],
+    ...cables.map(cableEnd),
   ].flat()
 }
 
@@ -63,11 +63,17 @@ function numaNodes({ numaNodes: count, cpus, memoryMiB }) {
   ]).flat(2)
 }
 
-/** @param {Cable} cable */
-function cableEnd({ socket, end }) {
+/**
+ * @param {Cable} cable
+ * @param {number} index
+ */
+function cableEnd({ socket, end }, index) {
   return [
-    ['-netdev', `stream,id=cable,server=${end === 1 ? 'on' : 'off'},addr.type=unix,addr.path=${escapeCommas(socket)}`],
-    ['-device', `virtio-net-pci,netdev=cable,mac=52:54:00:00:00:0${end},romfile=`],
+    [
+      '-netdev',
+      `stream,id=cable${index},server=${end === 1 ? 'on' : 'off'},addr.type=unix,addr.path=${escapeCommas(socket)}`,
+    ],
+    ['-device', `virtio-net-pci,netdev=cable${index},mac=52:54:00:00:0${index}:0${end},romfile=`],
   ].flat()
 }
 

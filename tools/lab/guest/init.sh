@@ -49,13 +49,20 @@ done
 
 hostname localhost
 ip link set lo up
-if [ "$interface" = eth0 ]; then load cable; else ip link add "$interface" type dummy; fi
-ip address add "$address/24" dev "$interface"
-ip link set "$interface" up
-
 load "$driver"
 [ -z "$driver_module" ] || insmod "/guest$driver_module"
-chroot /guest /usr/bin/env PATH=/usr/sbin:/usr/bin:/sbin:/bin rdma link add "${driver}0" type "$driver" netdev "$interface"
+[ "$cables" = 0 ] || load cable
+
+host() { chroot /guest /usr/bin/env PATH=/usr/sbin:/usr/bin:/sbin:/bin "$@" </dev/null; }
+
+while read -r device interface address shaping; do
+  [ "$cables" != 0 ] || ip link add "$interface" type dummy
+  ip address add "$address/24" dev "$interface"
+  ip link set "$interface" up
+  # The qdisc comes before the device, because Soft-RoCE does not survive the packets that its addition refuses.
+  [ -z "$shaping" ] || host tc qdisc add dev "$interface" root netem $shaping
+  host rdma link add "$device" type "$driver" netdev "$interface"
+done </settings/cards
 
 # A virtio port can be opened only once.
 exec 3<>"$(echo /dev/vport*p1)"
