@@ -226,6 +226,24 @@ test("a server's load is measured, from before its first call", async () => {
   expect(await read('memory.usage')).toBe(server.stats().memoryBytes)
 })
 
+test("a connection's waiting calls and ejected servers are measured", async () => {
+  const meters = metering()
+  const broken = (await localServer()).add(stock, { take: () => Promise.reject(new RpcError('UNAVAILABLE', 'no')) })
+  const sound = (await localServer()).add(stock, { take: (hangs) => hangs && new Promise(() => {}) })
+  const addresses = [broken.address, sound.address]
+  const use = [telemetry({ meterProvider: meters.provider })]
+  const client = (await dial(addresses, { use, maxCallsPerServer: 1 })).client(stock)
+  for (const _ of range(6)) await client.take(false).catch(() => {})
+  for (const _ of range(3)) failureOf(client.take(true))
+  const recorded = await meters.read()
+  const points = ['calls.queued', 'servers.ejected', 'ejections'].map(
+    (name) => recorded[`rdma_rpc.client.${name}`].dataPoints[0],
+  )
+  expect(points).toMatchObject(
+    [2, 1, 1].map((value) => ({ value, attributes: { 'server.address': addresses.join() } })),
+  )
+})
+
 test('a global meter provider that is registered after the middleware was made is used', async () => {
   const { client } = await localPair(stock, { take() {} }, traced())
   await client.take()

@@ -28,7 +28,7 @@ const PYTHON_SLOW_IN_A_GUEST = 'test/python/{blocks,python-client,python-server}
 const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,large-values,payloads,processes,sizes}',
   'load/{memory-budget,shedding}',
-  'endpoints/{addresses,backoff,balancing,fairness,keepalive,reconnect,restarts}',
+  'endpoints/{addresses,backoff,balancing,fairness,keepalive,reconnect,restarts,slow-servers}',
   'memory/{spans-ended,transfers-delayed,transfers-ended}',
   'streams/{cancellation,flow-control,interleavings,topic}',
   'survival/{default-logger,descriptors,survival}',

@@ -28,6 +28,7 @@ export const callOptionNames = {
   metadata: true,
   onMetadata: true,
   waitForReady: true,
+  retries: true,
   streamWindowBytes: true,
 } as const
 

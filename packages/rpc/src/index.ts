@@ -19,6 +19,7 @@ export type {
 } from './api/calls.js'
 export type {
   Connection,
+  ConnectionStats,
   ConnectOptions,
   Exposed,
   RpcConnection,

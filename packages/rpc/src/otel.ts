@@ -2,6 +2,7 @@ import {
   type Attributes,
   context,
   type Histogram,
+  type Meter,
   type MeterProvider,
   metrics,
   propagation,
@@ -17,10 +18,16 @@ import {
 import { type Code, checkOptionNames, performance, RpcError } from '@rdma-rpc/core'
 import type { CallInfo, Metadata, Middleware } from './api/calls.js'
 import type { Peer } from './api/peer.js'
+import { BalanceMetrics } from './otel-balance.js'
 import { LoadMetrics } from './otel-load.js'
 import { publicCode } from './support/nested-errors.js'
 import { type ServerWatcher, watchServer } from './support/server-watcher.js'
-import { forTarget, type TargetMiddleware } from './support/target-middleware.js'
+import {
+  type ConnectionWatcher,
+  forTarget,
+  type TargetMiddleware,
+  watchConnection,
+} from './support/target-middleware.js'
 
 /** Each defaults to the one that is registered globally. */
 export interface TelemetryOptions {
@@ -64,13 +71,23 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
   const tracer = (options.tracerProvider ?? trace).getTracer(scope)
   const propagator = options.propagator ?? propagation
   const load = new LoadMetrics()
-  const durations = durationsOf(options.meterProvider, load)
+  const balance = new BalanceMetrics()
+  const durations = durationsOf(options.meterProvider, [load, balance])
   const hooks: ServerWatcher & TargetMiddleware = {
     [watchServer](stats) {
       durations()
       return load.watch(stats)
     },
-    [forTarget]: (addresses) => recording(describeTarget(addresses)),
+    [forTarget](addresses) {
+      const target = describeTarget(addresses)
+      const watcher: ConnectionWatcher = {
+        [watchConnection](stats) {
+          durations()
+          return balance.watch(target, stats)
+        },
+      }
+      return Object.assign(recording(target), watcher)
+    },
   }
 
   /** Without a `target`, as when other middleware wraps this one, a caller's span names the peer that it reached. */
@@ -106,7 +123,10 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
 }
 
 /** Unlike a tracer, a meter does not follow a global provider that is registered later, so ask at each call. */
-function durationsOf(given: MeterProvider | undefined, load: LoadMetrics): () => Record<CallInfo['side'], Histogram> {
+function durationsOf(
+  given: MeterProvider | undefined,
+  observed: { register(meter: Meter): void }[],
+): () => Record<CallInfo['side'], Histogram> {
   let current: { provider: MeterProvider; caller: Histogram; handler: Histogram } | undefined
   return () => {
     const provider = given ?? metrics.getMeterProvider()
@@ -115,7 +135,7 @@ function durationsOf(given: MeterProvider | undefined, load: LoadMetrics): () =>
         provider
           .getMeter(scope)
           .createHistogram(name, { description, unit: 's', advice: { explicitBucketBoundaries: bucketSeconds } })
-      load.register(provider.getMeter(scope))
+      for (const each of observed) each.register(provider.getMeter(scope))
       current = {
         provider,
         caller: create('rpc.client.call.duration', 'The duration of outgoing calls.'),

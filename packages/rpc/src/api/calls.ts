@@ -24,6 +24,8 @@ export interface CallOptions extends Cancellable {
   onMetadata?(reply: Metadata): void
   /** Waits for a connection instead of failing with UNAVAILABLE while there is none. */
   waitForReady?: boolean
+  /** How often this call may be repeated, in place of the connection's `retries`. */
+  retries?: number
   /** How far the handler may be ahead on this call's streamed output. Default: the endpoint's `streamWindowBytes`. */
   streamWindowBytes?: number
 }

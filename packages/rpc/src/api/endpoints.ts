@@ -37,6 +37,15 @@ export interface ServerStats extends Stats {
   maxMemoryBytes: number
 }
 
+export interface ConnectionStats extends Stats {
+  /** Calls that wait in the client for a server with room, under `maxCallsPerServer`. */
+  queuedCalls: number
+  /** The connected servers that outlier detection has taken out. */
+  ejectedServers: number
+  /** How often it has done so. */
+  ejections: number
+}
+
 export interface EndpointOptions<Auth = unknown> {
   /** Regions whose address and rkey each peer receives during connect, after authentication. */
   expose?: Exposed | ((peer: Peer<Auth>) => Awaitable<Exposed>)
@@ -134,6 +143,8 @@ export interface ConnectOptions extends EndpointOptions, Pick<Cancellable, 'sign
   reconnect?: false | { minMs?: number; maxMs?: number }
   /** Applies only to idempotent methods and to calls that the protocol, not an error code, shows never ran. Default 0. */
   retries?: number
+  /** How many of this client's calls and streams a server gets at once. Others wait here, in order. Default: no limit. */
+  maxCallsPerServer?: number
 }
 
 export interface BalanceOptions extends ConnectOptions {
@@ -141,6 +152,8 @@ export interface BalanceOptions extends ConnectOptions {
   connections?: number
   /** Default 'round-robin'. */
   balance?: 'round-robin' | 'least-busy'
+  /** Takes a server out for a while if its calls keep timing out or failing with UNAVAILABLE. Default true. */
+  outlierDetection?: boolean
   /** How often the names are resolved again. A lost server leads to that too. Default 10,000. */
   resolveIntervalMs?: number
 }
@@ -158,6 +171,7 @@ export interface Connection extends AsyncDisposable {
 
 /** What `connect` gives. A `Connection` has less, for a test's double to implement. */
 export interface RpcConnection extends Connection {
+  stats(): ConnectionStats
   /** Removes a listener, however often it was added. */
   off(event: 'connect' | 'disconnect', listener: (peer: Peer) => void): this
 }

@@ -40,6 +40,8 @@ export interface Peer<Auth = unknown> {
   readonly certificate: PeerCertificate | undefined
   /** What `authenticate` returned. */
   readonly auth: Auth
+  /** Whether outlier detection keeps a balancing client's calls away from this server for now. */
+  readonly ejected: boolean
   /** Calls this very peer. A server reaches the services that a client has added. */
   client<S extends Service>(service: S): Client<S>
   close(options?: CloseOptions): Promise<void>

@@ -31,6 +31,7 @@ export class CallerOptions {
   isStarting = true
   windowBytes: number | undefined = undefined
   waitsForReady = false
+  retries: number | undefined = undefined
   /** Checked, and out of every user's reach. */
   private metadata: Metadata | undefined = undefined
   /** What middleware has, and may have put anything into. */
@@ -42,11 +43,16 @@ export class CallerOptions {
   take(call: CancellableCall, options: CallOptions): void {
     const { name, labels } = call.spec
     if (options === null) throw notARecord(name)
-    const { metadata, signal, timeoutMs, parent, onMetadata, waitForReady, streamWindowBytes } = options
+    const { metadata, signal, timeoutMs, parent, onMetadata, waitForReady, streamWindowBytes, retries } = options
     // Behind the reads, which tell V8 the shape, and with it the prototype.
     if (!isRecord(options as unknown)) throw notARecord(name)
     checkOptionNames(name, options, callOptionNames)
-    if (onMetadata !== undefined || waitForReady !== undefined || streamWindowBytes !== undefined) {
+    if (
+      onMetadata !== undefined ||
+      waitForReady !== undefined ||
+      streamWindowBytes !== undefined ||
+      retries !== undefined
+    ) {
       this.takeRare(name, options)
     }
     if (metadata !== undefined) this.metadata = copyMetadata(metadata, labels.metadata)
@@ -82,7 +88,8 @@ export class CallerOptions {
     if (onMetadata !== undefined) runListener(logger, 'An onMetadata listener', () => onMetadata(metadata), method)
   }
 
-  private takeRare(method: string, { onMetadata, waitForReady, streamWindowBytes }: CallOptions): void {
+  private takeRare(method: string, { onMetadata, waitForReady, streamWindowBytes, retries }: CallOptions): void {
+    if (retries !== undefined) this.retries = checkInteger(`The retries of ${method}`, retries, 0)
     if (waitForReady !== undefined) this.waitsForReady = checkFlag(`The waitForReady of ${method}`, waitForReady)
     if (streamWindowBytes !== undefined) {
       this.windowBytes = checkInteger(`The streamWindowBytes of ${method}`, streamWindowBytes, 1, maxWindowBytes)

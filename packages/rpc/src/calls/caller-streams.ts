@@ -22,6 +22,8 @@ export class CallerStreams implements StreamOwner {
   readonly output: ItemStream | undefined = undefined
   /** False once an attempt has read the source or delivered something, so that no other can follow it. */
   isRepeatable = true
+  /** Whether the handler has sent or read anything. */
+  wasAnswered = false
   /** The streamed input, until something reads it. */
   private source: Source | undefined = undefined
   private sender: ItemSender | undefined = undefined
@@ -74,6 +76,7 @@ export class CallerStreams implements StreamOwner {
   onFrame(frame: Frame): boolean {
     const { output, sender } = this
     const { type } = frame
+    this.wasAnswered = true
     if (type === FrameType.item || type === FrameType.accept) this.isRepeatable = false
     if (type === FrameType.item && output !== undefined) output.onItem(frame)
     else if (type === FrameType.credit && sender !== undefined) sender.window.onCredit(frame)

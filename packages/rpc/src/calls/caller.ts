@@ -7,6 +7,8 @@ import { OwnBindings } from './method-bindings.js'
 /** A call that waits for frames from its handler. */
 export interface OpenCall {
   readonly id: number
+  /** For a call that has just ended with DEADLINE_EXCEEDED: whether that shows its server to be slow or stuck. */
+  readonly blamesServerForTimeout: boolean
   onFrame(frame: Frame): void
   onConnectionLost(error: RpcError): void
   abort(error: RpcError): void
@@ -16,6 +18,8 @@ export interface OpenCall {
 export class Caller {
   readonly calls = new IdTable<OpenCall>(1)
   readonly methods: OwnBindings
+  /** Set by a balancer. */
+  onCallEnded: ((call: OpenCall, error: RpcError | undefined) => void) | undefined = undefined
   private onewayWindow: SendWindow | undefined = undefined
 
   constructor(
@@ -62,8 +66,10 @@ export class Caller {
     } else throw protocolError(`a frame of type ${frame.type} has no call id`)
   }
 
-  remove(call: OpenCall): void {
-    if (this.calls.delete(call.id)) this.host.noteProgress()
+  remove(call: OpenCall, error: RpcError | undefined): void {
+    if (!this.calls.delete(call.id)) return
+    this.host.noteProgress()
+    this.onCallEnded?.(call, error)
   }
 
   close(error: RpcError): void {

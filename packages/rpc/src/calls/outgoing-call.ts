@@ -5,6 +5,7 @@ import {
   keepOutOfLogs,
   keepShapeOf,
   type MessageBlocks,
+  msUntil,
   RpcError,
   shortLived,
 } from '@rdma-rpc/core'
@@ -79,6 +80,12 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
 
   get deadline(): number {
     return this.options?.cancellation?.deadline ?? Infinity
+  }
+
+  /** A handler may throw DEADLINE_EXCEEDED with time left, and a stream's deadline may be its usual end. */
+  get blamesServerForTimeout(): boolean {
+    const wasEndedHere = this.outcome === undefined
+    return (wasEndedHere || msUntil(this.deadline) < 1) && !this.retries?.wasSentLate && !this.streams?.wasAnswered
   }
 
   /** Returns the stream of a method with streamed output, and a promise for any other. It never throws. */
@@ -211,16 +218,23 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     }
   }
 
-  private attempt(): void {
+  /** `chosen` is the connection that had room for a call that waited. */
+  private attempt(chosen?: Caller): void {
     const { router } = this
     try {
-      if (this.body === undefined && router.needsEncoded) this.captureArgument()
-      const caller = router.pick(this.spec, this.body?.home)
-      if (caller === undefined) this.attemptAfter(this.ownRetries.afterNoConnection())
+      if (this.body === undefined && (router.needsEncoded || this.options?.retries)) this.captureArgument()
+      const caller = chosen ?? router.pick(this.spec, this.body?.home)
+      if (caller === undefined) this.waitForServer()
       else this.send(caller)
     } catch (error) {
       this.onAttemptThrew(error)
     }
+  }
+
+  private waitForServer(): void {
+    const { body = noBody, ownRetries } = this
+    if (!this.router.isFull?.(this.spec, body.home)) this.attemptAfter(ownRetries.afterNoConnection())
+    else if (this.outcome !== undefined) ownRetries.waitForRoom(body, (caller) => this.attempt(caller))
   }
 
   private onAttemptThrew(error: unknown): void {
@@ -236,7 +250,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   }
 
   private get ownRetries(): Retries {
-    this.retries ??= new Retries(this.router, this.spec, this.options?.waitsForReady === true)
+    this.retries ??= new Retries(this.router, this.spec, this.options)
     return this.retries
   }
 
@@ -403,7 +417,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     if (caller === undefined) return
     this.caller = undefined
     this.waiting?.drop()
-    caller.remove(this)
+    caller.remove(this, error)
     this.streams?.detach(error)
   }
 

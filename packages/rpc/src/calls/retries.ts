@@ -1,6 +1,10 @@
-import { clearTimeout, RpcError, setTimeout, shortLived } from '@rdma-rpc/core'
+import { clearTimeout, msUntil, RpcError, setTimeout, shortLived } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { bindToContext } from '../support/callbacks.js'
 import { rejectNextTurn } from '../support/promises.js'
+import type { Encoded } from '../wire/encoded.js'
+import type { Caller } from './caller.js'
+import type { CallerOptions } from './caller-options.js'
 import type { Router } from './router.js'
 
 const firstRetryPauseMs = 25
@@ -14,21 +18,42 @@ export function mayPassWithTime(error: unknown): boolean {
 
 /** Decides whether one call is tried again, and when. Each promise resolves once the next attempt is due. */
 export class Retries {
+  /** Whether the call spent over three quarters of its time waiting for room. */
+  wasSentLate = false
+  private readonly maxRetries: number
   private failures = 0
   private stopWaiting: (() => void) | undefined = undefined
 
   constructor(
     private readonly router: Router,
     private readonly spec: MethodSpec,
-    private readonly waitsForReady: boolean,
-  ) {}
+    private readonly options: CallerOptions | undefined,
+  ) {
+    this.maxRetries = options?.retries ?? router.retries
+  }
+
+  /** `attempt` runs synchronously once there is room, so that no other call can take it. Throws if too many wait. */
+  waitForRoom({ home, byteLength }: Encoded, attempt: (caller: Caller | undefined) => void): void {
+    const resume = bindToContext((caller: Caller | undefined) => {
+      const cancellation = this.options?.cancellation
+      this.wasSentLate = cancellation !== undefined && msUntil(cancellation.deadline) < cancellation.allowedMs / 4
+      attempt(caller)
+    })
+    this.stopWaiting = this.router.waitForRoom?.({
+      spec: this.spec,
+      home,
+      byteLength,
+      isRetry: this.failures > 0,
+      resume,
+    })
+  }
 
   /** Throws if the call is not to wait. */
   afterNoConnection(): Promise<void> {
     const recheckMs = this.router.recheck?.() ?? 0
-    if (this.waitsForReady) return this.wait(Infinity, true)
+    if (this.options?.waitsForReady) return this.wait(Infinity, true)
     if (recheckMs > 0) return this.wait(recheckMs, true)
-    if (this.failures++ >= this.router.retries) throw this.router.unavailable(this.spec)
+    if (this.failures++ >= this.maxRetries) throw this.router.unavailable(this.spec)
     return this.wait(this.backoff(firstReconnectWaitMs), true)
   }
 
@@ -36,9 +61,9 @@ export class Retries {
   afterFailure({ code }: RpcError, neverRan: boolean, hasLostConnection: boolean): Promise<void> | undefined {
     const { router, spec } = this
     const isSafe = code === 'UNAVAILABLE' ? neverRan || spec.idempotent : neverRan && code === 'RESOURCE_EXHAUSTED'
-    if (!isSafe || this.failures++ >= router.retries) return undefined
+    if (!isSafe || this.failures++ >= this.maxRetries) return undefined
     if (!hasLostConnection) return this.wait(this.backoff(firstRetryPauseMs), false)
-    if (router.pick(spec) !== undefined) return Promise.resolve()
+    if (router.pick(spec) !== undefined || router.isFull?.(spec)) return Promise.resolve()
     router.recheck?.()
     return this.wait(this.backoff(firstReconnectWaitMs), true)
   }

@@ -42,6 +42,7 @@ export class SessionPeer implements Peer {
   readonly address: string
   readonly transport: Transport
   readonly certificate: PeerCertificate | undefined
+  ejected = false
   readonly #session: PeerSession
 
   constructor(session: PeerSession) {

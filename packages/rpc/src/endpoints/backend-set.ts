@@ -2,11 +2,14 @@ import {
   type Code,
   checkInteger,
   checkOptionNames,
+  clearTimeout,
   formatAddress,
   invalid,
+  msUntil,
   performance,
   RpcError,
   setImmediate,
+  setTimeout,
 } from '@rdma-rpc/core'
 import type { BalanceOptions } from '../api/endpoints.js'
 import { copyMetadata } from '../calls/metadata.js'
@@ -30,13 +33,16 @@ export class BackendSet implements BackendOwner {
   readonly reconnect: ReconnectSettings | undefined = undefined
   readonly retries: number
   readonly timeoutMs: number
-  /** The sessions that take calls. */
+  /** The backends that take calls, and their sessions. */
+  connected: Backend[] = []
   ready: Session[] = []
   /** The latest session to open, which may have ended. */
   latest: Session | undefined = undefined
   isClosed = false
   /** Called when a server is lost, or cannot be reached. */
   onTrouble: (() => void) | undefined = undefined
+  /** Called when `ready` or a server's health may have changed. */
+  onChange: (() => void) | undefined = undefined
   /** Whether servers may still be added. */
   mayGrow = false
   private readonly connectionsEach: number
@@ -68,6 +74,10 @@ export class BackendSet implements BackendOwner {
     const byTarget = new Map<Target, RpcError>()
     for (const { target, problem } of this.backends.values()) if (problem !== undefined) byTarget.set(target, problem)
     return [...byTarget.values()]
+  }
+
+  get mayReconnect(): boolean {
+    return !this.isClosed && (this.mayGrow || [...this.backends.values()].some((backend) => !backend.hasGivenUp))
   }
 
   /** Connects to the new targets, and lets the calls on dropped ones finish. Returns the first attempts. */
@@ -151,8 +161,7 @@ export class BackendSet implements BackendOwner {
   }
 
   whenChanged(listener: () => void): (() => void) | undefined {
-    const hasHope = this.mayGrow || [...this.backends.values()].some((backend) => !backend.hasGivenUp)
-    if (this.isClosed || !hasHope) return undefined
+    if (!this.mayReconnect) return undefined
     this.waiters.add(listener)
     return () => this.waiters.delete(listener)
   }
@@ -167,16 +176,28 @@ export class BackendSet implements BackendOwner {
     return new RpcError('UNAVAILABLE', `${doing}: no server is connected. ${why}${remedy}`, { cause })
   }
 
-  async close(graceMs: number): Promise<void> {
+  /** The sessions stay open until `queueEmptied` resolves, so that the calls which wait for room get their turn. */
+  async close(graceMs: number, queueEmptied?: Promise<void>): Promise<void> {
+    let leftMs = graceMs
     this.isClosed = true
     for (const backend of this.backends.values()) backend.stop()
-    const closing = [...this.endpoint.sessions].map((session) => session.close(graceMs))
+    if (queueEmptied !== undefined && graceMs > 0) {
+      const deadline = performance.now() + graceMs
+      const timer = graceMs === Infinity ? undefined : setTimeout(() => void this.close(0), graceMs)
+      this.refresh()
+      await queueEmptied
+      clearTimeout(timer)
+      leftMs = msUntil(deadline)
+    }
+    const closing = [...this.endpoint.sessions].map((session) => session.close(leftMs))
     this.refresh()
     await Promise.all(closing)
   }
 
   private refresh(): void {
-    this.ready = [...this.backends.values()].flatMap(({ session }) => (session?.takesCalls ? session : []))
+    this.connected = [...this.backends.values()].filter(({ session }) => session?.takesCalls)
+    this.ready = this.connected.map(({ session }) => session as Session)
+    this.onChange?.()
     for (const waiter of [...this.waiters]) waiter()
     this.dropUnwanted()
   }

@@ -10,16 +10,17 @@ import {
 } from '@rdma-rpc/core'
 import type { BalanceOptions, ConnectOptions, RpcConnection } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
-import { checkChoice, checkMs } from '../support/checks.js'
+import { checkMs } from '../support/checks.js'
 import { rejectNextTurn } from '../support/promises.js'
 import { bindToTarget } from '../support/target-middleware.js'
 import { BackendSet } from './backend-set.js'
+import { Balancer, checkBalanceSettings } from './balancing/balancer.js'
 import { ClientConnection, SingleConnection } from './connection.js'
 import type { Target } from './dialler.js'
 import { checkEncryptable } from './links.js'
 import { checkConnectOptionNames } from './option-names.js'
 import { Resolver } from './resolver.js'
-import { Balancer } from './routers.js'
+import { SingleRouter } from './single-router.js'
 
 /** Once one server has answered, the others get this long, or as long again as it took, before `connect` resolves. */
 const minWaitForOthersMs = 1000
@@ -36,8 +37,11 @@ export function connect(addresses: string[], options?: BalanceOptions): Promise<
 export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<RpcConnection> {
   checkConnectOptionNames(options)
   const backends = new BackendSet(bindToTarget(options, [where].flat()))
-  const { signal, balance = 'round-robin', resolveIntervalMs = 10_000 } = options
-  const policy = checkChoice('balance', balance, ['round-robin', 'least-busy'])
+  const { signal, resolveIntervalMs = 10_000 } = options
+  const isSingle = !Array.isArray(where) && options.connections === undefined
+  const needsBalancer = !isSingle || options.maxCallsPerServer !== undefined
+  const balancing = checkBalanceSettings(options)
+  const router = needsBalancer ? new Balancer(backends, balancing, !isSingle) : new SingleRouter(backends)
   checkMs('resolveIntervalMs', resolveIntervalMs)
   const tls = options.tls === undefined ? undefined : { ...checkObject('tls', options.tls) }
   const addresses = (Array.isArray(where) ? where : [where]).map(parseAddress)
@@ -46,11 +50,9 @@ export async function connect(where: string | string[], options: BalanceOptions 
 
   if (!Array.isArray(where)) {
     await reachFirst(backends, what, signal, async () => addresses.map((address) => ({ address, tls })))
-    if (options.connections === undefined) return new SingleConnection(backends)
-    return new ClientConnection(backends, new Balancer(backends, policy))
+    return isSingle ? new SingleConnection(backends, router) : new ClientConnection(backends, router)
   }
   if (addresses.length === 0) throw invalid('connect() needs at least one address.')
-  const balancer = new Balancer(backends, policy)
   const resolver = new Resolver(addresses, tls, resolveIntervalMs)
   await reachFirst(backends, what, signal, async () => {
     const targets = await resolver.resolve()
@@ -62,7 +64,7 @@ export async function connect(where: string | string[], options: BalanceOptions 
     backends.onTrouble = () => resolver.hurry()
     backends.mayGrow = true
   }
-  return new ClientConnection(backends, balancer, resolver)
+  return new ClientConnection(backends, router, resolver)
 }
 
 /** Resolves with at least one server connected. Otherwise it leaves nothing behind. */

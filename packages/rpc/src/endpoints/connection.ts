@@ -1,27 +1,31 @@
 import type { PeerCertificate } from 'node:tls'
 import type { Access, Span, Transport } from '@rdma-rpc/core'
 import type { Cancellable, Client, Handlers } from '../api/calls.js'
-import type { RpcConnection, Stats } from '../api/endpoints.js'
+import type { ConnectionStats, RpcConnection } from '../api/endpoints.js'
 import type { CloseOptions, Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from '../api/peer.js'
 import { createClient } from '../calls/client.js'
-import type { Router } from '../calls/router.js'
 import { graceOf } from '../connection/drain.js'
 import type { Session } from '../connection/session.js'
 import type { Service } from '../contract/contract.js'
 import { rejectNextTurn } from '../support/promises.js'
+import { type ConnectionWatcher, watchConnection } from '../support/target-middleware.js'
 import type { BackendSet } from './backend-set.js'
 import type { Resolver } from './resolver.js'
-import { SingleRouter } from './routers.js'
+import type { SingleRouter } from './single-router.js'
 
 export class ClientConnection implements RpcConnection {
   readonly #backends: BackendSet
-  readonly #router: Router
+  readonly #router: SingleRouter
   readonly #resolver: Resolver | undefined
+  readonly #unwatch: ((() => void) | undefined)[]
 
-  constructor(backends: BackendSet, router: Router, resolver?: Resolver) {
+  constructor(backends: BackendSet, router: SingleRouter, resolver?: Resolver) {
     this.#backends = backends
     this.#router = router
     this.#resolver = resolver
+    this.#unwatch = backends.endpoint.settings.use.map((middleware) =>
+      (middleware as ConnectionWatcher)[watchConnection]?.(() => this.stats()),
+    )
   }
 
   client<S extends Service>(service: S, ...surplus: []): Client<S> {
@@ -47,14 +51,15 @@ export class ClientConnection implements RpcConnection {
     return this
   }
 
-  stats(): Stats {
-    return this.#backends.endpoint.stats()
+  stats(): ConnectionStats {
+    return { ...this.#backends.endpoint.stats(), ...this.#router.stats() }
   }
 
   async close(options?: CloseOptions): Promise<void> {
     const graceMs = graceOf(options)
     this.#resolver?.stop()
-    await this.#backends.endpoint.orphans.closeAfter(this.#backends.close(graceMs), graceMs)
+    await this.#backends.endpoint.orphans.closeAfter(this.#router.close(graceMs), graceMs)
+    for (const unwatch of this.#unwatch) unwatch?.()
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -66,8 +71,8 @@ export class ClientConnection implements RpcConnection {
 export class SingleConnection extends ClientConnection implements Peer {
   readonly #backends: BackendSet
 
-  constructor(backends: BackendSet) {
-    super(backends, new SingleRouter(backends))
+  constructor(backends: BackendSet, router: SingleRouter) {
+    super(backends, router)
     this.#backends = backends
   }
 
@@ -94,6 +99,10 @@ export class SingleConnection extends ClientConnection implements Peer {
 
   get auth(): unknown {
     return this.#peer.auth
+  }
+
+  get ejected(): boolean {
+    return this.#peer.ejected
   }
 
   region<A extends Access>(name: string, access: A): RemoteRegion<A> {

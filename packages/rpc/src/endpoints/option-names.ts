@@ -42,6 +42,8 @@ const ofClient: OptionNames<BalanceOptions> = {
   retries: true,
   connections: true,
   balance: true,
+  maxCallsPerServer: true,
+  outlierDetection: true,
   resolveIntervalMs: true,
 }
 

@@ -1,0 +1,136 @@
+import { checkFlag, checkInteger } from '@rdma-rpc/core'
+import type { BalanceOptions } from '../../api/endpoints.js'
+import type { Caller } from '../../calls/caller.js'
+import type { WaitingCall } from '../../calls/router.js'
+import { serves } from '../../connection/health.js'
+import type { Session } from '../../connection/session.js'
+import type { MethodSpec } from '../../contract/method-spec.js'
+import { checkChoice } from '../../support/checks.js'
+import type { BackendSet } from '../backend-set.js'
+import { type BalanceStats, SingleRouter } from '../single-router.js'
+import { OutlierDetector } from './outlier-detector.js'
+import { WaitingCalls } from './waiting-calls.js'
+
+type BalanceSettings = Required<Pick<BalanceOptions, 'balance' | 'maxCallsPerServer' | 'outlierDetection'>>
+
+export function checkBalanceSettings(options: BalanceOptions): BalanceSettings {
+  const { balance = 'round-robin', maxCallsPerServer: max = Infinity, outlierDetection = true } = options
+  return {
+    balance: checkChoice('balance', balance, ['round-robin', 'least-busy']),
+    maxCallsPerServer: max === Infinity ? max : checkInteger('maxCallsPerServer', max, 1),
+    outlierDetection: checkFlag('outlierDetection', outlierDetection),
+  }
+}
+
+/** Spreads calls over the servers that serve their service, are not ejected, and have room. */
+export class Balancer extends SingleRouter {
+  override readonly needsEncoded = true
+  private readonly policy: 'round-robin' | 'least-busy'
+  private readonly maxCalls: number
+  private readonly waiting: WaitingCalls
+  private readonly outliers: OutlierDetector | undefined
+  /** The sessions whose calls count against one `maxCallsPerServer`. */
+  private readonly sessionsOfServer = new Map<Session, Session[]>()
+  /** Random, so that clients which start together do not all begin with one server. */
+  private next = Math.floor(Math.random() * 2 ** 16)
+
+  constructor(
+    backends: BackendSet,
+    { balance, maxCallsPerServer, outlierDetection }: BalanceSettings,
+    /** False for a single connection, which has nowhere else to send a call. */
+    private readonly followsHealth: boolean,
+  ) {
+    super(backends)
+    this.policy = balance
+    this.maxCalls = maxCallsPerServer
+    this.waiting = new WaitingCalls(backends, this)
+    this.outliers = outlierDetection
+      ? new OutlierDetector(this.endpoint.settings.logger, () => this.waiting.advanceSoon())
+      : undefined
+    backends.onChange = () => this.onServersChanged()
+  }
+
+  /** Room that has just come free belongs to the calls that wait. */
+  override pick(spec: MethodSpec, home?: object): Caller | undefined {
+    if (this.backends.isClosed || (this.waiting.isAdvancing && spec.shape !== 'oneway')) return undefined
+    return this.choose(spec, home)
+  }
+
+  isFull(spec: MethodSpec, home?: object): boolean {
+    return !this.backends.isClosed && this.hasServer(spec, home)
+  }
+
+  waitForRoom(call: WaitingCall): () => void {
+    return this.waiting.add(call)
+  }
+
+  override stats(): BalanceStats {
+    const ejectedServers = this.backends.ready.filter(({ peer }) => peer.ejected).length
+    return { queuedCalls: this.waiting.length, ejectedServers, ejections: this.outliers?.ejections ?? 0 }
+  }
+
+  override close(graceMs: number): Promise<void> {
+    return this.backends.close(graceMs, this.waiting.whenEmpty())
+  }
+
+  hasServer(spec: MethodSpec, home?: object): boolean {
+    return this.backends.ready.some((session) => session.outbox === home || this.accepts(session, spec))
+  }
+
+  /** Among equally busy servers, least-busy takes turns too. */
+  choose(spec: MethodSpec, home?: object): Caller | undefined {
+    const { ready } = this.backends
+    const owner = home && ready.find(({ outbox }) => outbox === home)
+    if (owner !== undefined) return this.hasRoom(owner, spec) ? owner.caller : undefined
+    let best: Session | undefined
+    for (let step = 0, index = this.next; step < ready.length; step++, index++) {
+      if (index >= ready.length) index %= ready.length
+      const session = ready[index] as Session
+      if (best !== undefined && session.caller.calls.size >= best.caller.calls.size) continue
+      if (!this.accepts(session, spec) || !this.hasRoom(session, spec)) continue
+      best = session
+      this.next = index + 1
+      if (this.policy === 'round-robin') break
+    }
+    return best?.caller
+  }
+
+  private accepts({ health, peer }: Session, spec: MethodSpec): boolean {
+    return !this.followsHealth || (!peer.ejected && serves(health, spec.service))
+  }
+
+  /** One-way messages are not counted, as nothing tells their sender when they end. */
+  private hasRoom(session: Session, spec: MethodSpec): boolean {
+    if (this.maxCalls === Infinity || spec.shape === 'oneway') return true
+    let calls = 0
+    for (const { caller } of this.sessionsOfServer.get(session) as Session[]) {
+      calls += caller.calls.size
+      if (calls >= this.maxCalls) return false
+    }
+    return true
+  }
+
+  private onServersChanged(): void {
+    const { ready, connected } = this.backends
+    const byServer = new Map<unknown, Session[]>()
+    this.sessionsOfServer.clear()
+    for (const session of ready) {
+      // The workers of a cluster can share one address, and each is a server of its own.
+      const server = session.peerIsWorker ? session : session.address
+      const sessions = byServer.get(server) ?? []
+      sessions.push(session)
+      byServer.set(server, sessions)
+      this.sessionsOfServer.set(session, sessions)
+    }
+    this.outliers?.setServers(connected)
+    for (const backend of connected) {
+      const record = this.outliers?.recordOf(backend)
+      const { caller } = backend.session as Session
+      caller.onCallEnded ??= (call, error) => {
+        record?.onCallEnded(caller, call, error)
+        this.waiting.advanceSoon()
+      }
+    }
+    this.waiting.advanceSoon()
+  }
+}
