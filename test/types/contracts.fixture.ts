@@ -140,6 +140,13 @@ export function authentication(users: Map<unknown, { user: string }>, check: (to
   createServer({ authenticate: async ({ token }) => token === 'secret' })
   createServer({ authenticate: ({ token }) => JSON.parse(String(token)) })
   createServer({ authenticate: () => Promise.reject(new Error('Closed.')) })
+  createServer({ authenticate: ({ token }: { token: string }) => users.get(token) }).add(shop, named)
+  createServer({ authenticate: (_, { certificate }) => certificate?.subject.CN })
+  createServer({ authenticate: async (_, { certificate }) => certificate?.subject.CN })
+  createServer({
+    authenticate: ({ token }) => users.get(token),
+    expose: ({ auth }) => (auth.user === 'owner' ? {} : {}),
+  })
   // @ts-expect-error It returns nothing.
   createServer({ authenticate() {} })
   // @ts-expect-error It resolves to nothing.

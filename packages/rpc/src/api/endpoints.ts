@@ -82,21 +82,18 @@ type Falsy = false | 0 | 0n | '' | null | undefined
 
 /** A function that returns nothing would refuse every client, so its result gets a type that nothing fits. */
 type AuthResult<Auth> = unknown extends Auth
-  ? Auth
+  ? unknown
   : // biome-ignore lint/suspicious/noConfusingVoidType: it is the result of such a function
     [Auth] extends [void]
-    ? { 'authenticate must return true or an identity to admit a client': never }
-    : Auth | Falsy
+    ? Awaitable<{ 'authenticate must return true or an identity to admit a client': never }>
+    : Awaitable<Auth | Falsy>
 
 export interface ServerOptions<Auth = undefined> extends EndpointOptions<Auth> {
   /**
    * Runs before any call or region. A truthy result admits the client, and becomes `peer.auth`. A falsy result or a
    * throw refuses it with UNAUTHENTICATED, or with the RpcError that was thrown.
    */
-  authenticate?(
-    credentials: Metadata,
-    peer: Pick<Peer, 'address' | 'transport' | 'certificate'>,
-  ): Awaitable<AuthResult<Auth>>
+  authenticate?(credentials: Metadata, peer: Pick<Peer, 'address' | 'transport' | 'certificate'>): AuthResult<Auth>
   /** For `tcp://`. Add `requestCert` and `ca` for mutual TLS. */
   tls?: TlsOptions
   /** Lets authenticated clients list the services, as the `rdma-rpc` command does. Default true. */
