@@ -55,8 +55,7 @@ const features = [
 
 // biome-ignore format: a table, one target a line
 const overloaded = ['compute', 'await'].flatMap((kind) => [
-  absolute(`shm, handlers ${kind}: successes at 2 × capacity`, 'overload', [`shm-jobs-${kind}`, '2 ×'], ['at least', 0.7 * NOMINAL_CAPACITY], '/s'),
-  absolute(`shm, handlers ${kind}: successes at 10 × capacity`, 'overload', [`shm-jobs-${kind}`, '10 ×'], ['at least', 0.7 * NOMINAL_CAPACITY], '/s'),
+  ...[2, 5, 10].map((load) => absolute(`shm, handlers ${kind}: successes at ${load} × capacity`, 'overload', [`shm-jobs-${kind}`, `${load} ×`], ['at least', 0.85 * NOMINAL_CAPACITY], '/s')),
   absolute(`shm, handlers ${kind}: back to normal latency`, 'overload', [`shm-jobs-${kind}`, 'longest recovery'], ['under', 1e6], 'µs'),
 ])
 

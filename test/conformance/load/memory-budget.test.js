@@ -3,8 +3,9 @@ import { availableParallelism, totalmem } from 'node:os'
 import { setTimeout } from 'node:timers/promises'
 import { bytes, channel, createServer, method, oneway, service, stream, value } from 'rdma-rpc'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
-import { collect, deferred, dial, failureOf, localPair, range } from '../../support/index.js'
+import { collect, deferred, dial, failureOf, localPair, range, startServer } from '../../support/index.js'
 import { nextEvent } from '../endpoints/endpoints.fixture.js'
+import { hoard } from './hoard.fixture.js'
 
 const KiB = 1024
 const budget = 1024 * KiB
@@ -149,6 +150,20 @@ test('one-way handlers that outlive their connections cannot pile up', async () 
   expect(server.logs).toContainEqual(expect.objectContaining({ error: refusal.message }))
   gate.resolve()
   await expect.poll(held).toBe(0)
+})
+
+test("inputs that would fill V8's heap once decoded are refused within the default budget", async () => {
+  const ownProcess = { execArgv: ['--max-old-space-size=128'] }
+  const server = await startServer(new URL('./hoard.fixture.js', import.meta.url), { ownProcess })
+  const client = (await dial(server.address)).client(hoard)
+  const objects = range(20_000).map(() => [{}])
+  let error
+  for (let count = 0; count < 200 && error === undefined; count++) {
+    client.hold(objects).catch((thrown) => (error = thrown))
+    await server.stats()
+  }
+  expect(error).toMatchObject(refusal)
+  expect(await (await dial(server.address)).client(hoard).count()).toBeGreaterThan(5)
 })
 
 test("the default budget is half of the machine or container, and a cluster's worker takes a share", () => {

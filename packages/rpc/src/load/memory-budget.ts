@@ -1,4 +1,5 @@
 import { formatBytes, RpcError, setImmediate, setTimeout } from '@rdma-rpc/core'
+import { HeapGauge } from './heap-gauge.js'
 
 /** What a connection may hold however full the budget is, so that small calls, cancels and pings get through. */
 const floorBytes = 64 * 1024
@@ -24,6 +25,7 @@ export class MemoryBudget {
   usedBytes = 0
   readonly ceilingBytes: number
   readonly lastBytes: number
+  readonly heap = new HeapGauge()
   readonly holders = new Set<AccountHolder>()
   /** Told once, when the budget has room again. */
   readonly waiters = new Set<{ onRoom(): void }>()
@@ -47,7 +49,7 @@ export class MemoryBudget {
   exhausted(): RpcError {
     return new RpcError(
       'RESOURCE_EXHAUSTED',
-      `The server holds its ${formatBytes(this.maxBytes)} for calls, and this connection is among those that hold most. Try again later, or raise its maxMemoryBytes.`,
+      `Calls fill the server's ${formatBytes(this.maxBytes)} for them, or its heap, and this connection is among those that hold most. Try again later, or raise its maxMemoryBytes or --max-old-space-size.`,
     )
   }
 
@@ -97,6 +99,7 @@ export class MemoryAccount {
     const { budget } = this
     this.heldBytes += bytes
     budget.usedBytes += bytes
+    if (bytes > 0) budget.heap.safeBytes -= bytes
     if (budget.usedBytes >= budget.maxBytes) budget.watchForStalls()
     else if (budget.waiters.size > 0) budget.wakeWaiters()
   }
@@ -118,7 +121,9 @@ export class MemoryAccount {
    */
   admits(bytes: number, countedBytes = 0): boolean {
     const { budget } = this
-    return budget.usedBytes - countedBytes < budget.maxBytes || this.heldBytes + bytes <= budget.shareBytes
+    const otherBytes = budget.usedBytes - countedBytes
+    if (otherBytes >= budget.maxBytes) return this.heldBytes + bytes <= budget.shareBytes
+    return !budget.heap.isFilledBy(otherBytes) || this.heldBytes + bytes <= floorBytes || budget.maxBytes === Infinity
   }
 
   /** The same for what the peer was entitled to send, or has asked for. */
