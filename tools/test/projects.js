@@ -97,7 +97,7 @@ export const PROJECTS = [
   { name: 'conformance-shm', ...conformanceOn('shm') },
   { name: 'conformance-rdma', ...conformanceOn('rdma'), exclude: [LONG, ...SLOW_IN_A_GUEST], needs: 'device' },
   { name: 'compatibility', include: COMPATIBILITY, usesRelease: true },
-  { name: 'python', include: 'test/python/host/*.test.js', exclude: [LONG], usesPython: true },
+  { name: 'python', include: 'test/python/host/**/*.test.js', exclude: [LONG], usesPython: true },
   { name: 'python-tcp', ...pythonOn('tcp') },
   { name: 'python-shm', ...pythonOn('shm') },
   { name: 'python-rdma', ...pythonOn('rdma'), exclude: [PYTHON_SLOW_IN_A_GUEST], needs: 'device' },

@@ -3,6 +3,8 @@
 from .calls.call import Call
 from .calls.host import Peer
 from .connection import Connection, connect
+from .contracts import DeclaredError, Service, method, oneway, service
+from .encoding.codecs import codec
 from .encoding.payloads import Payload, bytes_, stream, value
 from .encoding.schemas import dict_of, list_of, one_of, optional, struct
 from .encoding.value_writer import BigInt
@@ -18,6 +20,7 @@ __all__ = [
     "Call",
     "Code",
     "Connection",
+    "DeclaredError",
     "Keepalive",
     "Limits",
     "Metadata",
@@ -26,13 +29,18 @@ __all__ = [
     "Pool",
     "RpcError",
     "Server",
+    "Service",
     "bytes_",
+    "codec",
     "connect",
     "dict_of",
     "list_of",
+    "method",
     "move",
     "one_of",
+    "oneway",
     "optional",
+    "service",
     "stream",
     "struct",
     "value",

@@ -33,13 +33,14 @@ export function timeoutMsOf(given: Arguments): number {
   return givenTimeoutMs(given) ?? defaultTimeoutMs
 }
 
-/** Connects to the first operand for as long as `use` takes. */
+/** Connects to the first operand, or to `address`, for as long as `use` takes. */
 export async function withConnection<T>(
   given: Arguments,
   output: Output,
   use: (connection: Connection & Peer) => Promise<T>,
+  address = given.operands[0],
 ): Promise<T> {
-  const connection = await connect(addressOf(given), {
+  const connection = await connect(checkedAddress(address), {
     credentials: credentialsOf(given),
     tls: tlsOf(given),
     timeoutMs: timeoutMsOf(given),
@@ -56,7 +57,7 @@ export async function withConnection<T>(
   }
 }
 
-function addressOf({ operands: [address] }: Arguments): string {
+function checkedAddress(address: string | undefined): string {
   try {
     parseAddress(address)
     return address as string

@@ -5,9 +5,8 @@ import { dateMark } from '../endpoints/json-schemas.js'
 import type { DescribedPayload } from '../endpoints/reflection.js'
 import { UsageError } from './command.js'
 import { dateFromJson } from './json-conversion.js'
+import { type JsonSchema, memberOf, referredTo } from './json-schema.js'
 import { jsonSchemaIn } from './services.js'
-
-type Schema = Record<string, unknown>
 
 /** For each input of a method that takes `payload`. */
 export function dateAdder(payload: DescribedPayload, paths: string[], logger: Logger): (json: unknown) => unknown {
@@ -42,7 +41,7 @@ function withDatesAt(json: unknown, path: string): unknown {
 }
 
 /** A string that is no date stays as it is, for the schema to judge, and `onMisfit` hears why. */
-function withDatesOf(json: unknown, root: Schema, onMisfit: (error: unknown) => void): unknown {
+function withDatesOf(json: unknown, root: JsonSchema, onMisfit: (error: unknown) => void): unknown {
   const convert = (part: unknown, schemas: unknown[], place: string): unknown => {
     const choices = expand(schemas, root)
     if (choices.length === 0) return part
@@ -71,21 +70,15 @@ function withDatesOf(json: unknown, root: Schema, onMisfit: (error: unknown) => 
 }
 
 /** The schemas that a value may have to fit, with references followed and unions taken apart. */
-function expand(schemas: unknown[], root: Schema): Schema[] {
+function expand(schemas: unknown[], root: JsonSchema): JsonSchema[] {
   const seen = new Set(schemas)
-  const choices: Schema[] = []
+  const choices: JsonSchema[] = []
   for (const schema of seen) {
     if (!isRecord(schema)) continue
     const parts = [schema.anyOf, schema.oneOf, schema.allOf].filter(Array.isArray).flat()
-    if (typeof schema.$ref === 'string') parts.push(schema.$ref.split('/').slice(1).reduce<unknown>(memberOf, root))
+    if (typeof schema.$ref === 'string') parts.push(referredTo(schema.$ref, root))
     for (const part of parts) seen.add(part)
     if (parts.length === 0) choices.push(schema)
   }
   return choices
-}
-
-function memberOf(parent: unknown, key: string | number): unknown {
-  return typeof parent === 'object' && parent !== null && Object.hasOwn(parent, key)
-    ? Reflect.get(parent, key)
-    : undefined
 }

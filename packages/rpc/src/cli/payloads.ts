@@ -25,12 +25,22 @@ export function reflectPayload(described: PayloadDescription): ReflectedPayload 
   if (encoding === bytes().id) return { payload: bytes(), fromJson: bytesFromJson }
   const type = typeOfPayload(described)
   if (type !== undefined) return { payload: schemaOf(type), fromJson: (json, what) => fromJson(type, json, what) }
-  if (encoding.startsWith(codecPrefix)) {
+  const id = codecIdOf(encoding)
+  if (id !== undefined) {
     // The codec itself is the server's own code, so its messages pass through as they are.
     const same = (message: Uint8Array): Uint8Array => message
-    return { payload: { id: encoding.slice(codecPrefix.length), encode: same, decode: same }, fromJson: bytesFromJson }
+    return { payload: { id, encode: same, decode: same }, fromJson: bytesFromJson }
   }
-  throw new RpcError('UNIMPLEMENTED', `This version of rdma-rpc does not know the encoding ${encoding}. Upgrade it.`)
+  throw unknownToThisVersion(`the encoding ${encoding}`)
+}
+
+/** The id that a user gave the codec, if the encoding is one. */
+export function codecIdOf(encoding: string): string | undefined {
+  return encoding.startsWith(codecPrefix) ? encoding.slice(codecPrefix.length) : undefined
+}
+
+export function unknownToThisVersion(what: string): RpcError {
+  return new RpcError('UNIMPLEMENTED', `This version of rdma-rpc does not know ${what}. Upgrade it.`)
 }
 
 export function formatPayload(described: PayloadDescription): string {

@@ -3,12 +3,13 @@ import { codes, RpcError } from '@rdma-rpc/core'
 import { call } from './call.js'
 import { Arguments, type Command, exitCodes, helpOf, UsageError } from './command.js'
 import { doctor } from './doctor.js'
+import { generate } from './generate/generate.js'
 import { list } from './list.js'
 import { Output } from './output.js'
 import { ping } from './ping.js'
 import { top } from './top.js'
 
-const commands = [doctor, list, call, ping, top]
+const commands = [doctor, list, call, ping, top, generate]
 
 const overview = `Usage: rdma-rpc COMMAND [options]
 

@@ -60,6 +60,11 @@ export function compileService(service: Service): readonly MethodSpec[] {
   return specs
 }
 
+/** Whether this copy of the library has checked the service. */
+export function isCompiled(service: Service): boolean {
+  return compiled.has(service)
+}
+
 function compileMethod(service: string, key: string, method: Methods[string]): MethodSpec {
   const name = `${service}/${key}`
   if (key === 'then') throw invalid(`${name} would make its client look like a promise. Give the method another name.`)

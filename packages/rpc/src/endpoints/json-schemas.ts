@@ -20,7 +20,7 @@ const zodOptions = {
 
 const known = new WeakMap<Payload, string | undefined>()
 
-/** As text, of what the payload's sender passes. Undefined if its library offers none, or cannot express this one. */
+/** The text of a JSON Schema for what the payload's sender passes. Undefined if the payload's library gives none. */
 export function jsonSchemaOf(payload: Payload): string | undefined {
   if (!known.has(payload)) known.set(payload, convert(payload as Partial<StandardJSONSchemaV1>))
   return known.get(payload)

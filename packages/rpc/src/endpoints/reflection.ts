@@ -1,5 +1,5 @@
 import type { Registry } from '../calls/registry.js'
-import { method, service } from '../contract/contract.js'
+import { method, type Service, service } from '../contract/contract.js'
 import { compileService, type MethodSpec, type Shape } from '../contract/method-spec.js'
 import { describePayload, type Payload, type PayloadDescription, value } from '../encoding/index.js'
 import { jsonSchemaOf } from './json-schemas.js'
@@ -9,7 +9,7 @@ export interface ListRequest {
 }
 
 export interface DescribedPayload extends PayloadDescription {
-  /** As text, so that it is plain JSON and adds no depth. */
+  /** The schema travels as text, so that its nesting does not count against `maxDepth`. */
   jsonSchema?: string
 }
 
@@ -33,18 +33,19 @@ export const reflection = service('rdma-rpc.reflection', {
   list: method(value<ListRequest | undefined>(), value<ServiceDescription[]>(), { idempotent: true }),
 })
 
-/** It reads the registry at each call, so services that are added later are listed too. */
+/** Reflection reads the registry at each call, so services that are added later are listed too. */
 export function addReflection(registry: Registry): void {
   registry.add(reflection, {
     list(request: ListRequest | undefined): ServiceDescription[] {
-      const describe = request?.jsonSchemas === true ? describeWithJsonSchema : describePayload
       const listed = [...registry.services.values()].filter((served) => served !== reflection)
-      return listed.map((served) => ({
-        name: served.name,
-        methods: compileService(served).map((spec) => describeMethod(spec, describe)),
-      }))
+      return listed.map((served) => describeService(served, request?.jsonSchemas === true))
     },
   })
+}
+
+export function describeService(described: Service, withJsonSchemas: boolean): ServiceDescription {
+  const describe = withJsonSchemas ? describeWithJsonSchema : describePayload
+  return { name: described.name, methods: compileService(described).map((spec) => describeMethod(spec, describe)) }
 }
 
 function describeWithJsonSchema(payload: Payload): DescribedPayload {
