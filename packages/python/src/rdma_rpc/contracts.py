@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from inspect import isasyncgenfunction, isgeneratorfunction
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Never, TypeAlias, TypeVar
 
 from .calls.call import Handler
 from .calls.methods import Contract, declare
@@ -15,6 +15,9 @@ from .errors import Code, FailedCallError, RpcError, invalid
 HandlersT = TypeVar("HandlersT")
 ClientT = TypeVar("ClientT")
 DataT = TypeVar("DataT")
+
+# No program passes the callable. It makes mypy take the protocol from the service first, and so name a handler's fault.
+HandlersOf: TypeAlias = HandlersT | Callable[[HandlersT], Never]
 
 
 class DeclaredError(RpcError, Generic[DataT]):

@@ -13,7 +13,7 @@ from .calls.callee import MAX_ABANDONED_HANDLERS
 from .calls.incoming_call import IncomingCall
 from .calls.methods import Declared, declare
 from .calls.registry import Registry
-from .contracts import HandlersT, Service, handlers_of
+from .contracts import HandlersOf, HandlersT, Service, handlers_of
 from .encoding.payloads import Payload
 from .errors import RareWarning, RpcError, log, unavailable
 from .forks import Process, current_process, inherited
@@ -67,7 +67,7 @@ class Server:
         if reflection:
             self._settings.registry.add_reflection()
 
-    def add(self, service: Service[HandlersT, Any], handlers: HandlersT) -> Self:
+    def add(self, service: Service[HandlersT, Any], handlers: HandlersOf[HandlersT]) -> Self:
         """Serves each method of the service with the method of `handlers` that has its name, or adds none."""
         registry = self._settings.registry
         with ExitStack() as undo:
