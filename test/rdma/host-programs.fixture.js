@@ -55,6 +55,20 @@ const programs = {
     return { outcomes, echoes }
   },
 
+  /** Both ends are here, so the arrays pin four bounce buffers. */
+  async poolAfterArrays() {
+    const { server, close } = await startStore()
+    const connection = await connect(await server.listen(`rdma://${host}:0`), options)
+    const echoArray = () => connection.client(Store).echo(new Uint8Array(100_000))
+    for (let count = 0; count < 20 && pinnedKiB() < 4096; count++) await echoArray()
+    const before = pinnedKiB()
+    const pool = await createPool({ bytes: 7 * 2 ** 20 })
+    const found = { before, register: await outcome(pool.register()), echo: await outcome(echoArray()) }
+    await connection.close()
+    await Promise.all([close(), pool.close()])
+    return found
+  },
+
   async attempts() {
     const server = createServer(options)
     const pool = await createPool({ bytes: 16 * 2 ** 20 })

@@ -34,6 +34,12 @@ test('under 2 MiB of locked memory a user serves its clients, and refuses only t
   expect(logs).toContainEqual(matching(/locked-memory limit is 2 MiB.*ulimit -l/))
 })
 
+test('bounce buffers give way to a pool, and arrays still travel', async () => {
+  const { before, ...outcomes } = await run(['poolAfterArrays'], { unprivileged: true })
+  expect(before).toBeGreaterThanOrEqual(4096)
+  expect(outcomes).toEqual({ register: 'ok', echo: 'ok' })
+})
+
 test('too low a locked-memory limit is named, with its remedy', async () => {
   const { connect, register } = await run(['attempts'], { unprivileged: true, memlockKiB: 40 })
   expect(connect).toMatch(/^RESOURCE_EXHAUSTED: Cannot connect.*locked-memory limit is 40 KiB.*ulimit -l/)

@@ -64,7 +64,8 @@ export class BounceReceiver {
 
   /** Asks for the buffer back. It cannot be taken by force, which would end an RDMA connection. */
   recall(): void {
-    if (!this.isLent) return
+    const isRecalled = this.timer === undefined
+    if (!this.isLent || isRecalled) return
     this.dueNotice = FrameType.recall
     this.stopTimer()
     this.onRoom()

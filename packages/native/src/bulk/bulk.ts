@@ -52,6 +52,12 @@ export class Bulk {
     this.sender.onRoom()
   }
 
+  /** Gives up the buffers of both directions, because their memory is needed. Safe to repeat. */
+  giveWay(): void {
+    this.receiver.recall()
+    this.sender.giveUp()
+  }
+
   close(): void {
     this.sender.close()
     this.receiver.close()

@@ -92,7 +92,7 @@ export class RdmaLink implements Link, CompletionTarget {
       onSendFailure: (thrown) => setImmediate(() => this.lose(`a batch could not be sent (${messageOf(thrown)})`)),
     })
     this.sender = this.flow.sender
-    this.bulk = new Bulk(this, new RdmaBounceMedium(this.memory), this.counters)
+    this.bulk = new Bulk(this, new RdmaBounceMedium(this.memory, () => this.bulk.giveWay()), this.counters)
     this.memory.work.onFreeSlot = () => this.bulk.onRoom()
     queues.reportTo(this)
   }
