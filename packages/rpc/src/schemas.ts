@@ -10,6 +10,10 @@ import {
   type Received,
   type Sent,
   structOf,
+  type Tensor,
+  type TensorSource,
+  type TensorType,
+  tensorOf,
 } from './encoding/index.js'
 
 /** The types that a schema names by a string, and the values that each takes. */
@@ -109,6 +113,27 @@ export function optional<const F extends Field>(
 export function optional(type: unknown, fallback?: unknown, ...surplus: []): Codec<unknown> {
   refuseSurplus('optional()', surplus)
   return optionalOf(type, fallback)
+}
+
+/** Any object with a tensor's three properties, such as those of onnxruntime-node. */
+type TensorLike<Type, Data> = { readonly type: Type; readonly data: Data | Span; readonly dims: readonly number[] }
+
+/** A dimension that is `null` has any length. */
+type Dims = readonly (number | null)[]
+
+/** A tensor of one element type, and perhaps of one shape. Give `Block` as `Data` if its senders use spans. */
+export function tensor<T extends TensorType, Data extends Block = never>(
+  options: { type: T; dims?: Dims },
+  ...surplus: []
+): Codec<TensorLike<T, TensorSource<T>>, Tensor<T, Data>>
+/** A tensor of any element type. */
+export function tensor<Data extends Block = never>(
+  options?: { type?: undefined; dims?: Dims },
+  ...surplus: []
+): Codec<TensorLike<string, ArrayBufferView | readonly unknown[]>, Tensor<TensorType, Data>>
+export function tensor(options?: unknown, ...surplus: []): Codec<unknown> {
+  refuseSurplus('tensor()', surplus)
+  return tensorOf(options)
 }
 
 /** One of these strings. */

@@ -2,11 +2,9 @@ import { ByteView, Frame } from '@rdma-rpc/core'
 import fc from 'fast-check'
 import { Packr } from 'msgpackr'
 import { expect, test } from 'vitest'
-import { Encoded } from '../wire/encoded.js'
 import { encodeFields } from '../wire/fields.js'
 import { capturePrefix, EncodedPrefix } from '../wire/prefix.js'
-import { CallPrefix } from './call-prefix.js'
-import { encodeCallPrefix } from './call-prefix-writer.js'
+import { encodeCallPrefix, readCallPrefix } from './call-prefix.js'
 
 const maxBytes = 2 ** 19
 const numRuns = 200 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1)
@@ -32,49 +30,37 @@ const options = fc.record({
 })
 
 const bytesOf = ({ timeoutMs, windowBytes, metadata }) =>
-  Buffer.concat(capturePrefix(encodeCallPrefix('a/b', maxBytes, timeoutMs, windowBytes, metadata)).parts)
+  capturePrefix(encodeCallPrefix('a/b', maxBytes, timeoutMs, windowBytes, metadata))
 
 function read(bytes) {
   const frame = Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })
-  return { prefix: new CallPrefix().read(frame, maxBytes), frame }
+  return { prefix: readCallPrefix(frame, maxBytes), frame }
 }
 
 test("a call's options arrive as they were sent, also once their frame's memory has been reused", () => {
-  const property = fc.property(options, fc.boolean(), (sent, isReused) => {
+  const property = fc.property(options, (sent) => {
     const bytes = bytesOf(sent)
     const { prefix, frame } = read(bytes)
-    if (isReused) {
-      prefix.outliveFrame()
-      bytes.fill(0)
-    }
+    bytes.fill(0)
     expect([frame.length, prefix.timeoutMs || Infinity, prefix.streamWindowBytes]).toEqual([
       0,
       sent.timeoutMs,
       sent.windowBytes,
     ])
-    expect(prefix.takeMetadata()).toEqual(sent.metadata)
+    expect(prefix.metadata).toEqual(sent.metadata)
   })
   fc.assert(property, { numRuns })
 })
 
-test.each([31, 32, 255, 256, 600, 700, 3000])(
+test.each([31, 32, 64, 65, 1023, 1024, 20_000])(
   'a value of %i characters arrives, whatever its last one is',
   (length) => {
     for (const last of ['x', 'é', '山', '\ud800']) {
       const metadata = { token: last.padStart(length, 'x') }
-      expect(read(bytesOf({ timeoutMs: 5, metadata })).prefix.takeMetadata()).toEqual(metadata)
+      expect(read(bytesOf({ timeoutMs: 5, metadata })).prefix.metadata).toEqual(metadata)
     }
   },
 )
-
-test.each([10, 11, 16, 31, 32, 85, 86, 128, 255, 256])('a value of %i characters has its shortest header', (length) => {
-  for (const character of ['x', 'é', '山']) {
-    const metadata = { token: character.repeat(length) }
-    const bytes = bytesOf({ timeoutMs: Infinity, metadata })
-    const map = Buffer.concat(encodeFields({ metadata }).parts)
-    expect(bytes.subarray(4, 4 + bytes.readUInt32LE(0))).toEqual(map)
-  }
-})
 
 test('text metadata is plain MessagePack', () => {
   const metadata = { tenant: 'acme', id: 'x'.repeat(255), token: 'y'.repeat(256) }
@@ -91,7 +77,7 @@ test('damaged options are a protocol error, or still hold nothing but text and b
     for (const [at, byte] of changes) bytes[at % bytes.length] = byte
     let values
     try {
-      values = Object.values(read(bytes).prefix.takeMetadata() ?? {})
+      values = Object.values(read(bytes).prefix.metadata ?? {})
     } catch (error) {
       expect(error.message).toMatch('broke the protocol')
       return
@@ -117,10 +103,7 @@ test.each([
   ['an unknown field behind', { timeoutMs: 500, metadata: { tenant: 'acme' }, priority: [1] }],
   ['an unknown field between', { timeoutMs: 500, priority: 1, metadata: { tenant: 'acme' } }],
   ['a timeout in 64 bits', { timeoutMs: 500n, metadata: { tenant: 'acme' } }],
-])("a peer's fields may have %s, and their metadata is still decoded only when it is read", (_, fields) => {
-  const map = Encoded.of([new Packr({ useRecords: false, variableMapSize: true }).pack(fields)])
-  const bytes = Buffer.concat(capturePrefix(new EncodedPrefix(map)).parts)
-  const { prefix } = read(bytes)
-  bytes.write('late', bytes.indexOf('acme'))
-  expect([prefix.timeoutMs, prefix.takeMetadata()]).toEqual([500, { tenant: 'late' }])
+])("a peer's fields may have %s", (_, fields) => {
+  const { prefix } = read(capturePrefix(new EncodedPrefix(encodeFields(fields))))
+  expect([prefix.timeoutMs, prefix.metadata]).toEqual([500, { tenant: 'acme' }])
 })

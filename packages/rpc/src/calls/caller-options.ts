@@ -17,7 +17,7 @@ import type { MethodSpec } from '../contract/method-spec.js'
 import { bindToContext, runListener } from '../support/callbacks.js'
 import type { Prefix } from '../wire/prefix.js'
 import { maxWindowBytes } from '../wire/terms.js'
-import { encodeCallPrefix } from './call-prefix-writer.js'
+import { encodeCallPrefix } from './call-prefix.js'
 import { copyMetadata } from './metadata.js'
 
 export interface CancellableCall extends WatchedOperation {

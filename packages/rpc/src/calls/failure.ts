@@ -6,7 +6,7 @@ import type { MessageSource } from '../encoding/index.js'
 import { claimMoves } from '../memory/move.js'
 import { isMeantForPeer, publicCode } from '../support/nested-errors.js'
 import { capture, noBody, withoutSpans } from '../wire/encoded.js'
-import { encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
+import { encodeUserFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type Checked, PayloadReader } from '../wire/payload-reader.js'
 import { EncodedPrefix } from '../wire/prefix.js'
 import type { CallHost } from './host.js'
@@ -71,7 +71,7 @@ export function sendFailure(host: CallHost, callId: number, error: RpcError, spe
     const { id: encoding, description: schema } = declared.encoding
     Object.assign(fields, { reason, encoding }, schema && { schema })
   }
-  outbox.send(FrameType.error, 0, 0, callId, spec.output.encoding, data, new EncodedPrefix(encodeFields(fields)))
+  outbox.send(FrameType.error, 0, 0, callId, spec.output.encoding, data, new EncodedPrefix(encodeUserFields(fields)))
   data.release()
   outbox.flushSoon()
 }

@@ -22,7 +22,7 @@ import { isThenable } from '../support/promises.js'
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
 import type { Message } from '../wire/message.js'
 import { type Checked, isPending } from '../wire/payload-reader.js'
-import { CallPrefix } from './call-prefix.js'
+import { type CallPrefix, readCallPrefix } from './call-prefix.js'
 import { CallSignal } from './call-signal.js'
 import { type CallRecord, HandlerCallView } from './call-view.js'
 import { sendFailure, toPublicError, unexpectedFrame, unsendableOutput } from './failure.js'
@@ -124,7 +124,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   readMetadata(): Metadata {
-    this.metadata ??= this.prefix?.takeMetadata() ?? {}
+    this.metadata ??= this.prefix?.metadata ?? {}
     return this.metadata
   }
 
@@ -240,7 +240,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   private readPrefix(frame: Frame): void {
-    const prefix = new CallPrefix().read(frame, this.host.terms.maxMetadataBytes)
+    const prefix = readCallPrefix(frame, this.host.terms.maxMetadataBytes)
     this.prefix = prefix
     // The sender of a one-way message counts it as delivered, so no deadline may end it here.
     if (this.id === 0) prefix.timeoutMs = 0
@@ -262,7 +262,6 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   /** The frame's memory is about to be reused. */
   private outliveFrame(): void {
-    this.prefix?.outliveFrame()
     if (this.isListed || this.isOver) return
     this.frame = this.input === undefined ? this.frame?.copy() : undefined
     this.running.list(this)

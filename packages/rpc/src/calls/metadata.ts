@@ -2,7 +2,7 @@ import { isDeepStrictEqual, types } from 'node:util'
 import { FrameType, formatBytes, invalid, isRecord, RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { encodeFields, type Fields } from '../wire/fields.js'
+import { encodeUserFields, type Fields, wrongField } from '../wire/fields.js'
 import type { CallHost } from './host.js'
 
 function isMetadata(candidate: unknown): candidate is Metadata {
@@ -47,12 +47,17 @@ export function sendReplyMetadata(
   if (isDeepStrictEqual(current, last)) return last
   const what = `The reply metadata of ${call.spec.name}`
   const metadata = copyMetadata(current, what)
-  const body = encodeFields({ metadata })
+  const body = encodeUserFields({ metadata })
   checkMetadataSize(body.byteLength, terms.maxMetadataBytes, what)
   outbox.post(FrameType.metadata, call.id, body)
   return metadata
 }
 
 export function readMetadata(fields: Fields, key: string): Metadata {
-  return fields.get(key, isMetadata, true)
+  return fields.get(key, isMetadata)
+}
+
+export function checkMetadata(key: string, received: unknown): Metadata {
+  if (!isMetadata(received)) throw wrongField(key)
+  return received
 }

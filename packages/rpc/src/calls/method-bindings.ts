@@ -2,7 +2,7 @@
 // the reader of the payload that it receives.
 import { type Frame, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
 import type { MethodSpec, Signature } from '../contract/method-spec.js'
-import { encodeFields, Fields } from '../wire/fields.js'
+import { encodeUserFields, Fields } from '../wire/fields.js'
 import { PayloadReader } from '../wire/payload-reader.js'
 import type { CallHost } from './host.js'
 import { type Described, DescriptionQuota, outputAsDescribed, reconcile, schemaFields } from './peer-schemas.js'
@@ -64,7 +64,7 @@ export class OwnBindings {
     if (id === maxMethodIds) {
       throw new RpcError('RESOURCE_EXHAUSTED', `One connection can call at most ${maxMethodIds} different methods.`)
     }
-    this.host.outbox.post(FrameType.bind, 0, encodeFields({ ...spec.signature, ...schemaFields(spec) }), 0, id)
+    this.host.outbox.post(FrameType.bind, 0, encodeUserFields({ ...spec.signature, ...schemaFields(spec) }), 0, id)
     this.ids.set(spec.signatureKey, id)
     return id
   }
@@ -148,7 +148,7 @@ export class PeerBindings {
       this.host.outbox.post(
         FrameType.described,
         0,
-        encodeFields({ outputSchema: spec.output.encoding.description }),
+        encodeUserFields({ outputSchema: spec.output.encoding.description }),
         0,
         methodId,
       )

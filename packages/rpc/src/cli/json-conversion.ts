@@ -30,7 +30,7 @@ export function fromJson(type: Type, json: unknown, what: string, path: Path = [
     }
     case 'scalar':
       return scalarFromJson(type.name, json, place)
-    case 'side':
+    case 'value':
       if (type.name === 'bytes') return bytesFromJson(json, place())
       return type.array === undefined ? json : arrayFromJson(type.name, new type.array(lengthOf(json)), json, place)
     default:

@@ -49,12 +49,10 @@ export function jsonSchemaIn({ jsonSchema }: DescribedPayload): Record<string, u
   throw protocolError('a JSON Schema in its list of services is malformed')
 }
 
-const isField = recordOf({ name: isText, type: isText })
 const isPayload = recordOf({
   encoding: isText,
   vendor: optional(isText),
   jsonSchema: optional(isText),
-  fields: optional(listOf(isField)),
 })
 const isMethod = recordOf({
   name: isText,

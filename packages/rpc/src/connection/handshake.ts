@@ -5,7 +5,7 @@ import { checkMetadataSize, copyMetadata, readMetadata } from '../calls/metadata
 import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose.js'
 import { forkContext } from '../support/callbacks.js'
 import { isMeantForPeer } from '../support/nested-errors.js'
-import { encodeFields, Fields } from '../wire/fields.js'
+import { encodeFields, encodeUserFields, Fields } from '../wire/fields.js'
 import { maxWindowBytes } from '../wire/terms.js'
 import type { Authenticator } from './authenticator.js'
 import { type Health, readHealth } from './health.js'
@@ -25,7 +25,7 @@ export async function greet(
   handshakeInbox.expectCalls()
   const given = await handshakeInbox.unlessClosed(obtain(session, credentials))
   const hello = { ...termsOf(session), credentials: given, ...(mayBeSentOn && { followsOffer: true }) }
-  outbox.post(FrameType.hello, 0, encodeFields(hello))
+  outbox.post(FrameType.hello, 0, encodeUserFields(hello))
   const answer = await handshakeInbox.take(FrameType.welcome, ...(mayBeSentOn ? [FrameType.offer] : []))
   const welcome = Fields.of(answer)
   if (answer.type === FrameType.offer) return welcome
@@ -112,7 +112,7 @@ function expose({ grants, settings }: Session): Promise<RegionNames> {
 }
 
 function checkSize({ settings }: Session, credentials: Metadata): void {
-  checkMetadataSize(encodeFields(credentials).byteLength, settings.maxMetadataBytes, 'The set of credentials')
+  checkMetadataSize(encodeUserFields(credentials).byteLength, settings.maxMetadataBytes, 'The set of credentials')
 }
 
 function nameRegions(session: Session, fields: Fields): void {

@@ -3,6 +3,7 @@ import { allocateReceived, ByteView } from '@rdma-rpc/core'
 export interface ArrayKind<V> {
   new (length: number): V
   new (buffer: ArrayBufferLike, byteOffset: number, length: number): V
+  readonly name: string
   readonly BYTES_PER_ELEMENT: number
   readonly prototype: unknown
 }
@@ -26,29 +27,36 @@ export function bytesOf(view: ArrayBufferView): Uint8Array {
   return new Uint8Array(view.buffer, view.byteOffset, view.byteLength)
 }
 
-/** How many bytes after `offset` the next multiple of `alignment`, a power of two, lies. */
-export function paddingAfter(offset: number, alignment: number): number {
-  return -offset & (alignment - 1)
-}
-
 /** A plain view, which is cheaper to create than the Buffer that `subarray` gives. */
 export function rangeOf({ bytes }: ByteView, start: number, end: number): Uint8Array {
   return new Uint8Array(bytes.buffer, bytes.byteOffset + start, end - start)
 }
 
-/** `slice` fills its result with zeros first, which above this costs more than one more view. */
+/** A new array is filled with zeros first, which above this costs more than the way around it. */
 const zeroedBytes = 4096
 
 export function copyBytes(memory: ByteView, start: number, end: number): Uint8Array {
   const length = end - start
-  if (length > zeroedBytes) {
-    const large = new Uint8Array(allocateReceived(length).buffer)
-    large.set(rangeOf(memory, start, end))
-    return large
+  return fill(
+    length > zeroedBytes ? new Uint8Array(allocateReceived(length).buffer) : new Uint8Array(length),
+    memory,
+    start,
+  )
+}
+
+/** Unlike those of `Buffer.from`, this Buffer shares its ArrayBuffer with no other. */
+export function copyBuffer(memory: ByteView, start: number, end: number): Buffer {
+  const length = end - start
+  return fill(length > zeroedBytes ? allocateReceived(length) : Buffer.alloc(length), memory, start)
+}
+
+function fill<Bytes extends Uint8Array>(copy: Bytes, memory: ByteView, start: number): Bytes {
+  const { length } = copy
+  if (length > loopBytes) {
+    copy.set(rangeOf(memory, start, start + length))
+    return copy
   }
-  if (length > loopBytes) return rangeOf(memory, start, end).slice()
   const { view } = memory
-  const copy = new Uint8Array(length)
   let done = 0
   for (; done + 4 <= length; done += 4) {
     const word = view.getInt32(start + done, true)
@@ -95,10 +103,4 @@ export function copyRange(from: ByteView, start: number, length: number, to: Byt
   for (let done = 0; done < last; done += 4) target.setInt32(at + done, source.getInt32(start + done, true), true)
   // The last word overlaps the one before it, which costs less than a loop over the rest.
   target.setInt32(at + last, source.getInt32(start + last, true), true)
-}
-
-export function totalBytes(parts: readonly { readonly byteLength: number }[]): number {
-  let total = 0
-  for (const part of parts) total += part.byteLength
-  return total
 }

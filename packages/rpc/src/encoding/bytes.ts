@@ -1,9 +1,9 @@
 import { types } from 'node:util'
 import { refuseSurplus } from '@rdma-rpc/core'
 import { detachedAdvice, isDetached } from './binary.js'
-import { readWhole, writeWhole } from './binary-section.js'
 import { type Codec, codecOf } from './codec.js'
 import { cannotSend, describeValue } from './faults.js'
+import { readWhole, writeWhole } from './whole-bytes.js'
 
 const bytesCodec = codecOf<Uint8Array>({
   id: 'bytes',

@@ -1,9 +1,9 @@
 import { types } from 'node:util'
 import { ByteView, noMemory, RpcError, toRpcError } from '@rdma-rpc/core'
-import { copyBytes, detachedAdvice, isDetached } from './binary.js'
-import { readWhole, writeWhole } from './binary-section.js'
-import { type Attachment, type Encoding, type MessageSink, type MessageSource, noAttachment } from './encoding.js'
+import { detachedAdvice, isDetached } from './binary.js'
+import { type Encoding, type MessageSink, type MessageSource, noAttachment, noRegions } from './encoding.js'
 import { describeValue } from './faults.js'
+import { readWhole, writeWhole } from './whole-bytes.js'
 
 /**
  * A user's own encoding, such as protobuf. `decode` owns its bytes. Peers must agree on `id`.
@@ -15,15 +15,10 @@ export interface Codec<In, Out = In> {
   decode(bytes: Uint8Array): Out
 }
 
-export interface BuiltInEncoding extends Encoding {
-  /** A flat struct's field names and types, in their order on the wire. */
-  readonly fields?: readonly (readonly [name: string, type: string])[] | undefined
-}
-
-const builtIn = new WeakMap<object, BuiltInEncoding>()
+const builtIn = new WeakMap<object, Encoding>()
 
 /** The public face of one of our encodings. Calls bypass it and use the encoding itself. */
-export function codecOf<T>(encoding: BuiltInEncoding): Codec<T> {
+export function codecOf<T>(encoding: Encoding): Codec<T> {
   const codec = Object.freeze({
     id: encoding.id,
     encode(value: T): Uint8Array {
@@ -42,11 +37,11 @@ export function codecOf<T>(encoding: BuiltInEncoding): Codec<T> {
   return codec
 }
 
-export function builtInEncodingOf(candidate: unknown): BuiltInEncoding | undefined {
+export function builtInEncodingOf(candidate: unknown): Encoding | undefined {
   return builtIn.get(candidate as object)
 }
 
-export function encodingOf(codec: Codec<unknown>): BuiltInEncoding {
+export function encodingOf(codec: Codec<unknown>): Encoding {
   return builtIn.get(codec) ?? userEncoding(codec)
 }
 
@@ -75,10 +70,6 @@ function userEncoding(codec: Codec<unknown>): Encoding {
   }
 }
 
-function noRegions(): never {
-  throw new RpcError('INVALID_ARGUMENT', 'A region can travel only on its connection.')
-}
-
 /** As an endpoint's by default. */
 const maxDepth = 128
 
@@ -103,12 +94,10 @@ class StandaloneSink implements MessageSink {
   }
 
   commit(end: number): void {
-    const { bytes } = this.memory
-    this.message = end === bytes.length ? new Uint8Array(bytes.buffer) : copyBytes(this.memory, 0, end)
+    this.message = new Uint8Array(this.memory.bytes.buffer, 0, end)
   }
 
-  write(head: Uint8Array, attachments: readonly Attachment[]): void {
-    if (attachments.length > 0) throw new RpcError('INVALID_ARGUMENT', 'A span can travel only in a call.')
+  write(head: Uint8Array): void {
     this.message = new Uint8Array(head)
   }
 }

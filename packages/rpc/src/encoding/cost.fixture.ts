@@ -12,7 +12,13 @@ export const heapBytesPerByte = 128
 const fixedBytes = 8192
 
 setFlagsFromString('--expose-gc')
-export const collectGarbage: () => void = runInNewContext('gc')
+const gc: () => void = runInNewContext('gc')
+
+/** Another thread frees dead buffers, and the second collection waits for it. */
+function collectGarbage(): void {
+  gc()
+  gc()
+}
 
 const heapUsed = () => getHeapStatistics().used_heap_size
 
@@ -43,7 +49,7 @@ export function retainedBy(make: () => unknown): number {
 /** Whether the message is taken or refused. The least of a few tries counts, since compiling allocates too. */
 export function assertProportionate(encoding: Pick<Encoding, 'decode'>, message: Uint8Array): void {
   const memory = new ByteView(message)
-  const read = () => outcome(() => encoding.decode(memory, 0, message.length, false, source))
+  const read = () => outcome(() => encoding.decode(memory, 0, message.length, source))
   // Tables that grow leave their earlier sizes behind as garbage.
   const limit = fixedBytes + 3 * heapBytesPerByte * message.length
   let bytes = Number.POSITIVE_INFINITY

@@ -1,4 +1,4 @@
-import type { Block, ByteView, Span } from '@rdma-rpc/core'
+import { type Block, type ByteView, invalid, type Span } from '@rdma-rpc/core'
 import { malformed } from './faults.js'
 
 /** The size of a region's reference within a message. */
@@ -59,6 +59,10 @@ export interface MessageSource {
   readonly attachmentCount: number
   /** By its index in the sender's list. A buffer holds that attachment alone. Throws if there is none, or at a second take. */
   takeAttachment(index: number): ArrayBuffer | Block
+}
+
+export function noRegions(): never {
+  throw invalid('A region can travel only on its connection.')
 }
 
 export function noAttachment(): never {

@@ -15,11 +15,6 @@ export function cannotSend(path: readonly PropertyKey[], why: string): RpcError 
   return new RpcError('INVALID_ARGUMENT', `${cannotSendOpening}${formatPath(path)}: ${why}`)
 }
 
-/** For a value that its schema does not take. `expects` completes "it must be …". */
-export function misfit(path: readonly PropertyKey[], expects: string, given: unknown): RpcError {
-  return cannotSend(path, `it must be ${expects}, not ${describeValue(given)}.`)
-}
-
 /** The message of a failure to encode, for a sentence that has already said that something cannot be sent. */
 export function whyUnsendable(cause: unknown): string {
   const message = messageOf(cause)

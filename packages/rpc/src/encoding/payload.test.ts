@@ -3,7 +3,6 @@ import * as v from 'valibot'
 import { describe, expect, it } from 'vitest'
 import { z } from 'zod'
 import {
-  borrowAboveBytes,
   bytes,
   describeIssues,
   describePayload,
@@ -12,7 +11,7 @@ import {
   value,
   valueEncoding,
 } from './index.js'
-import { decode, decodeOwned, detach, encode, roundTrip, TestSink } from './wire.fixture.js'
+import { decode, detach, encode, roundTrip, roundTripAttached, TestSink } from './wire.fixture.js'
 
 const encodingOf = (payload) => resolvePayload(payload, 'The input').encoding
 const identity = { id: 'identity', encode: (data) => data, decode: (data) => data }
@@ -50,7 +49,7 @@ it('describePayload gives plain data', () => {
     { encoding: 'msgpack' },
     { encoding: 'msgpack', vendor: 'zod' },
     { encoding: 'bytes' },
-    { encoding: point.id, fields: [{ name: 'x', type: 'f32' }] },
+    { encoding: point.id, schema: ['struct', 1, 'x', 'f32'] },
     { encoding: 'codec:msgpack' },
   ])
 })
@@ -83,7 +82,7 @@ describe('describeIssues', () => {
 describe('bytes()', () => {
   const encoding = encodingOf(bytes())
 
-  it.each([0, 1, 96, 97, borrowAboveBytes, borrowAboveBytes + 1])('carries %i bytes, and nothing else', (length) => {
+  it.each([0, 1, 96, 97, 4096, 70_000])('carries %i bytes, and nothing else', (length) => {
     const data = Uint8Array.from({ length }, (_, index) => index % 251)
     expect(encode(encoding, data).length).toBe(length)
     const received = roundTrip(encoding, Buffer.from(data))
@@ -92,13 +91,10 @@ describe('bytes()', () => {
     assert.deepStrictEqual(bytes().decode(bytes().encode(data)), data)
   })
 
-  it('copies a large value at neither end', () => {
-    const data = new Uint8Array(borrowAboveBytes + 1)
-    const sink = new TestSink()
-    encoding.encode(data, sink)
-    expect(sink.parts[0].buffer).toBe(data.buffer)
-    const { value: received, buffer } = decodeOwned(encoding, data)
-    expect(received.buffer).toBe(buffer)
+  it('travels as an attachment from the size that its sink names', () => {
+    const sink = new TestSink(2)
+    expect([encode(encoding, Uint8Array.of(1, 2), sink).length, sink.attachments]).toEqual([0, [Uint8Array.of(1, 2)]])
+    assert.deepStrictEqual(roundTripAttached(encoding, Buffer.of(1, 2)), Uint8Array.of(1, 2))
   })
 
   it('refuses other values, and a detached one', () => {
@@ -112,7 +108,7 @@ describe("a user's codec", () => {
     assert.deepStrictEqual(decode(encodingOf(identity), Buffer.of(1, 2)), Uint8Array.of(1, 2))
   })
 
-  it.each([8, borrowAboveBytes + 1])('may reuse its output buffer of %i bytes', (length) => {
+  it.each([8, 70_000])('may reuse its output buffer of %i bytes', (length) => {
     const scratch = new Uint8Array(length)
     const encoding = encodingOf({ ...identity, encode: (byte) => scratch.fill(byte) })
     const sink = new TestSink()

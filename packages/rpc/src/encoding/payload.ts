@@ -1,6 +1,6 @@
 import { RpcError, refuseSurplus } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
-import { type BuiltInEncoding, type Codec, encodingOf } from './codec.js'
+import { type Codec, encodingOf } from './codec.js'
 import type { Description, Encoding } from './encoding.js'
 import { describeValue } from './faults.js'
 import { valueEncoding } from './msgpack/value-encoding.js'
@@ -38,9 +38,7 @@ export interface ResolvedPayload {
 
 export interface PayloadDescription {
   encoding: string
-  /** A flat struct's fields, in their order on the wire. */
-  fields?: { name: string; type: string }[]
-  /** The description of any other schema. */
+  /** The description of a schema. */
   schema?: Description
   /** The library of the schema that validates the payload. */
   vendor?: string
@@ -80,11 +78,9 @@ export function resolvePayload(payload: unknown, what: string): ResolvedPayload 
 
 export function describePayload(payload: Payload): PayloadDescription {
   const { encoding, schema } = resolvePayload(payload, 'A payload')
-  const { fields, description } = encoding as BuiltInEncoding
   return {
     encoding: encoding.id,
-    ...(fields && { fields: fields.map(([name, type]) => ({ name, type })) }),
-    ...(!fields && description && { schema: description }),
+    ...(encoding.description && { schema: encoding.description }),
     ...(schema && { vendor: String(schema['~standard'].vendor) }),
   }
 }

@@ -1,7 +1,5 @@
+import { within } from './path-fault.js'
 import { isOrdinaryKey, recordOf } from './record-builder.js'
-
-/** What generated code throws when it meets a case that it leaves to an interpreter. */
-export const gaveUp = new Error('Generated code gave up.')
 
 /** V8 keeps no more properties than this within an object. */
 const maxConstructedKeys = 128
@@ -15,14 +13,22 @@ let compiled = 0
 export class Program {
   private readonly constants = new Map<unknown, string>()
   private readonly declarations: string[] = []
-  /** A function that throws `gaveUp`. */
-  readonly giveUp = this.constant(giveUp)
 
   /** Returns the identifier by which the code knows the value. */
   constant(value: unknown): string {
     const name = this.constants.get(value) ?? `constant${this.constants.size}`
     this.constants.set(value, name)
     return name
+  }
+
+  /** An expression that calls the function with these expressions. */
+  call(callee: (...parameters: never[]) => unknown, ...parameters: string[]): string {
+    return `${this.constant(callee)}(${parameters.join(', ')})`
+  }
+
+  /** Wraps statements, so that a failure within them has the variable `step` in its path. */
+  withStep(statements: string): string {
+    return `try {\n${statements}\n} catch (thrown) { throw ${this.call(within, 'thrown', 'step')} }`
   }
 
   /** Declares a function, and returns its identifier. */
@@ -60,8 +66,4 @@ export class Program {
       throw thrown
     }
   }
-}
-
-function giveUp(): never {
-  throw gaveUp
 }

@@ -1,4 +1,4 @@
-import { allowance, maxHashedLength } from './allowance.js'
+import { maxHashedLength } from './limits.js'
 
 const lastIndex = 2 ** 32 - 2
 
@@ -10,8 +10,7 @@ export class RecordBuilder {
   constructor(readonly record: Record<string, unknown> = {}) {}
 
   set(key: string, value: unknown): void {
-    if (key.length > maxHashedLength) allowance.countLongKey()
-    else if (startsWithDigit(key) && !this.isSparse && Number(key) > 2 * this.size + 4) this.makeSparse()
+    if (startsWithDigit(key) && !this.isSparse && Number(key) > 2 * this.size + 4) this.makeSparse()
     this.size++
     setOwn(this.record, key, value)
   }
@@ -44,7 +43,7 @@ export function startsWithDigit(key: string): boolean {
 }
 
 /** As an assignment, but `__proto__` stays data, and so does `toString` where Object.prototype is frozen. */
-export function setOwn(record: Record<string, unknown>, key: string, value: unknown): void {
+function setOwn(record: Record<string, unknown>, key: string, value: unknown): void {
   if (key === '__proto__') define(record, key, value)
   else {
     try {

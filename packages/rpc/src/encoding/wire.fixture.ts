@@ -1,6 +1,6 @@
 import { ByteView, RpcError } from '@rdma-rpc/core'
 import fc from 'fast-check'
-import { type Encoding, regionReferenceBytes, TravelsByReference } from './encoding.js'
+import { type Attachment, type Encoding, noAttachment, regionReferenceBytes, TravelsByReference } from './encoding.js'
 
 export const maxDepth = 32
 const stale = 0xa5
@@ -21,9 +21,13 @@ export class TestRegion extends TravelsByReference {
 /** A send buffer full of stale bytes, at an odd offset, that notices a write outside the reserved room. */
 export class TestSink {
   maxDepth = maxDepth
+  maxBytes = Infinity
   memory = new ByteView(Buffer.alloc(0))
-  parts: Uint8Array[] = []
+  message = Buffer.alloc(0)
+  attachments: readonly Attachment[] = []
   reserved: number | undefined
+
+  constructor(readonly leastAttachmentBytes = Infinity) {}
 
   reserve(bytes: number) {
     this.reserved = bytes
@@ -35,11 +39,12 @@ export class TestSink {
     const { bytes } = this.memory
     const outside = [...bytes.subarray(0, margin), ...bytes.subarray(-margin)]
     if (end > bytes.length - margin || outside.some((byte) => byte !== stale)) throw new Error('Wrote out of bounds')
-    this.parts = [bytes.subarray(margin, end)]
+    this.message = bytes.subarray(margin, end)
   }
 
-  write(head: Uint8Array) {
-    this.parts = [head]
+  write(head: Uint8Array, attachments: readonly Attachment[]) {
+    this.message = Buffer.from(head)
+    this.attachments = attachments
   }
 
   referTo(region: object) {
@@ -47,20 +52,14 @@ export class TestSink {
     if (id < 0) throw new RpcError('FAILED_PRECONDITION', 'The region is revoked.')
     return new Uint8Array(regionReferenceBytes).fill(id)
   }
-
-  get message() {
-    return Buffer.concat(this.parts)
-  }
 }
 
 export const source = {
   maxDepth,
+  attachmentCount: 0,
+  takeAttachment: noAttachment,
   regionAt: (memory: ByteView, offset: number) =>
     new TestRegion(memory.view.getUint8(offset + regionReferenceBytes - 1)),
-}
-
-export class TableSink extends TestSink {
-  acceptTables = () => true
 }
 
 export function encode(encoding: Pick<Encoding, 'encode'>, value: unknown, sink = new TestSink()) {
@@ -77,10 +76,17 @@ export function decode(encoding: Pick<Encoding, 'decode'>, message: Uint8Array, 
   return value
 }
 
-export function decodeOwned(encoding: Pick<Encoding, 'decode'>, message: Uint8Array) {
-  const memory = new ByteView(new Uint8Array(8 + message.length))
-  memory.bytes.set(message, 8)
-  return { value: encoding.decode(memory, 8, 8 + message.length, source), buffer: memory.bytes.buffer }
+/** A round trip in which every binary value that is not empty is an attachment. */
+export function roundTripAttached(encoding: Pick<Encoding, 'encode' | 'decode'>, value: unknown) {
+  const sink = new TestSink(1)
+  const head = encode(encoding, value, sink)
+  const arrived = sink.attachments.map((sent) => (ArrayBuffer.isView(sent) ? new Uint8Array(sent).buffer : sent))
+  const takeAttachment = (index: number) => arrived[index] ?? noAttachment()
+  return encoding.decode(new ByteView(head), 0, head.length, {
+    ...source,
+    attachmentCount: arrived.length,
+    takeAttachment,
+  })
 }
 
 export function roundTrip(encoding: Pick<Encoding, 'encode' | 'decode'>, value: unknown) {

@@ -4,154 +4,146 @@ import {
   codes,
   type Frame,
   isRecord,
+  keepShapeOf,
   messageOf,
   protocolError,
   RpcError,
 } from '@rdma-rpc/core'
-import { type MessageSource, noAttachment, valueEncoding } from '../encoding/index.js'
-import { sideTableMark } from '../encoding/msgpack/format.js'
+import { Packr } from 'msgpackr/index-no-eval'
+import { HeadReader } from '../encoding/head-reader.js'
+import { type MessageSink, type MessageSource, noAttachment, noRegions, valueEncoding } from '../encoding/index.js'
+import { readWholeValue } from '../encoding/msgpack/value-encoding.js'
 import { Encoded } from './encoded.js'
-import { isMap, MapCursor } from './map-cursor.js'
 import { mapOffset, prefixBytesFor } from './prefix.js'
 
 /** The most that the protocol's own part of a message may take. */
 export const maxFieldsBytes = 1024 * 1024
 
-const longestNumberBytes = 9
+/** Fields are read before a peer is authenticated, so they may take little heap. Each exposed region needs an object. */
+const maxFieldsObjects = 2 ** 16 + 16
+const maxDepth = 16
 const maxErrorLength = 16 * 1024
 
-const source: MessageSource = {
-  maxDepth: 16,
-  regionAt() {
-    throw new Error('a region cannot travel here')
-  },
-  attachmentCount: 0,
-  takeAttachment: noAttachment,
+const source: MessageSource = { maxDepth, regionAt: noRegions, attachmentCount: 0, takeAttachment: noAttachment }
+const packr = new Packr({ useRecords: false, variableMapSize: true, structuredClone: false })
+
+/**
+ * The protocol's own messages are maps, whose unknown keys a receiver ignores. msgpackr writes them without any of our
+ * extensions, so that a peer of any version can read why it was refused.
+ */
+export function encodeFields(fields: object): Encoded {
+  const encoded = new Encoded()
+  encoded.write(packr.pack(fields), [])
+  return encoded
 }
 
-/** The protocol's own messages are MessagePack maps, whose unknown keys a receiver ignores. */
-export function encodeFields(fields: object): Encoded {
-  const encoded = new Encoded(source.maxDepth)
+/** For fields with metadata or a schema, whose every string and byte array must arrive as it is. */
+export function encodeUserFields(fields: object): Encoded {
+  const encoded = new Encoded(maxDepth)
   valueEncoding.encode(fields, encoded)
   return encoded
 }
 
-/** Leaves the frame at its payload, and returns where the map of its prefix ends. */
-export function skipPrefix(frame: Frame, maxBytes: number): number {
+/** The same, into room that is known to be enough. Returns where they end. */
+export function writeFields(fields: object, memory: ByteView, at: number): number {
+  const room = new Room(memory, at)
+  valueEncoding.encode(fields, room)
+  return room.at
+}
+
+class Room implements MessageSink {
+  readonly maxDepth = maxDepth
+  readonly maxBytes = Infinity
+  readonly leastAttachmentBytes = Infinity
+  readonly referTo = noRegions
+
+  constructor(
+    readonly memory: ByteView,
+    public at: number,
+  ) {}
+
+  reserve(): number {
+    return this.at
+  }
+
+  commit(end: number): void {
+    this.at = end
+  }
+
+  write(head: Uint8Array): void {
+    this.memory.bytes.set(head, this.at)
+    this.at += head.length
+  }
+}
+keepShapeOf(Room)
+
+/** Reads the fields before a payload, and leaves the frame at the payload. */
+export function takePrefixMap(frame: Frame, maxBytes: number): Record<string, unknown> {
   const { start, length } = frame
   const mapBytes = length < mapOffset ? -1 : frame.memory.view.getUint32(start, true)
   if (mapBytes < 0 || mapBytes > length || prefixBytesFor(mapBytes) > length) {
     throw protocolError('the fields of a message are longer than the message')
   }
-  if (mapBytes > maxBytes) throw tooLong(frame)
   frame.start = start + prefixBytesFor(mapBytes)
-  return start + mapOffset + mapBytes
+  return readMap(frame, start + mapOffset, mapBytes, maxBytes)
 }
 
-function tooLong({ type }: Frame): RpcError {
-  return protocolError(`a frame of type ${type} is too long`)
-}
-
-/**
- * A peer's fields, valid for as long as their frame is. Only those that are asked for are built, so unknown ones cost
- * no heap. Each accessor throws a protocol error unless the map is well formed and the field has the right type.
- */
-export class Fields {
-  private readonly memory: ByteView
-  private readonly frameType: number
-  /** A side table can only be read whole. */
-  private readonly decoded: Record<string, unknown> | undefined
-
-  constructor(
-    { memory, type }: Frame,
-    private readonly start: number,
-    private readonly end: number,
-  ) {
-    this.memory = memory
-    this.frameType = type
-    if (isMap(memory, start, end)) return
-    const whole = start < end && memory.bytes[start] === sideTableMark && decodeField(memory, start, end)
-    if (!isRecord(whole)) throw protocolError(`a frame of type ${type} holds no map`)
-    this.decoded = whole
+function readMap({ memory, type }: Frame, start: number, bytes: number, maxBytes: number): Record<string, unknown> {
+  if (bytes > maxBytes) throw protocolError(`a frame of type ${type} is too long`)
+  const reader = new HeadReader(memory, start, start + bytes, source)
+  reader.objectsLeft = maxFieldsObjects
+  let map: unknown
+  try {
+    map = reader.finish(readWholeValue)
+  } catch (cause) {
+    throw protocolError(`a frame of type ${type} is malformed (${messageOf(cause)})`)
   }
+  if (!isRecord(map)) throw protocolError(`a frame of type ${type} holds no map`)
+  return map
+}
+
+/** A peer's fields. Each accessor throws a protocol error unless the field has the right type. */
+export class Fields {
+  private constructor(private readonly map: Record<string, unknown>) {}
 
   static of(frame: Frame): Fields {
-    if (frame.length > maxFieldsBytes) throw tooLong(frame)
-    return new Fields(frame, frame.start, frame.end)
+    return new Fields(readMap(frame, frame.start, frame.length, maxFieldsBytes))
   }
 
   /** Leaves the frame at the payload. */
   static takePrefix(frame: Frame): Fields {
-    const start = frame.start + mapOffset
-    return new Fields(frame, start, skipPrefix(frame, maxFieldsBytes))
+    return new Fields(takePrefixMap(frame, maxFieldsBytes))
   }
 
   has(key: string): boolean {
-    return this.decoded === undefined ? this.find(key) !== undefined : this.decoded[key] !== undefined
+    return this.map[key] !== undefined
   }
 
   text(key: string): string {
     return this.get(key, (value) => typeof value === 'string')
   }
 
-  integer(key: string, min = 0, max = Number.MAX_SAFE_INTEGER): number {
-    const found = this.decoded === undefined ? this.find(key) : undefined
-    return found === undefined ? checkIntegerField(key, this.decoded?.[key], min, max) : integerAt(found, key, min, max)
-  }
-
-  /** With `holdsOnlyText`, nothing is built unless it is a map or an array of strings. */
-  get<T>(key: string, fits: (value: unknown) => value is T, holdsOnlyText = false): T {
-    const found = this.decoded === undefined ? this.find(key) : undefined
-    if (holdsOnlyText && found?.holdsOnlyText === false) throw wrongField(key)
-    const value = narrowIntegers(
-      found ? decodeField(this.memory, found.valueStart, found.valueEnd) : this.decoded?.[key],
-    )
-    if (!fits(value)) throw wrongField(key)
-    return value
-  }
-
-  /** Where a map of nothing but strings lies, for a reader that decodes it later. Undefined for any other value. */
-  findTextMap(key: string): FoundField | undefined {
-    const found = this.decoded === undefined ? this.find(key) : undefined
-    return found?.holdsOnlyText && isMap(this.memory, found.valueStart, found.valueEnd) ? found : undefined
+  integer(key: string, min?: number, max?: number): number {
+    return checkInteger(key, this.map[key], min, max)
   }
 
   names(key: string): string[] {
-    return this.get(key, (value) => Array.isArray(value) && value.every((name) => typeof name === 'string'), true)
+    return this.get(key, (value) => Array.isArray(value) && value.every((name) => typeof name === 'string'))
   }
 
-  /** It reads to the end, so that no part of a malformed map is used. Of a key that comes twice, the last counts. */
-  private find(key: string): FoundField | undefined {
-    let found: FoundField | undefined
-    try {
-      for (const cursor = new MapCursor(this.memory, this.start, this.end, source.maxDepth); cursor.next(); ) {
-        if (!cursor.keyIs(key)) continue
-        const { memory, valueStart, valueEnd, holdsOnlyText } = cursor
-        found = { memory, valueStart, valueEnd, holdsOnlyText }
-      }
-    } catch (cause) {
-      throw protocolError(`a frame of type ${this.frameType} is malformed (${messageOf(cause)})`)
-    }
-    return found
+  get<T>(key: string, fits: (value: unknown) => value is T): T {
+    const value = this.map[key]
+    if (!fits(value)) throw wrongField(key)
+    return value
   }
 }
 
-type FoundField = Pick<MapCursor, 'memory' | 'valueStart' | 'valueEnd' | 'holdsOnlyText'>
-
-export function decodeField(memory: ByteView, start: number, end: number): unknown {
-  try {
-    return valueEncoding.decode(memory, start, end, source)
-  } catch (cause) {
-    throw protocolError(`its fields are malformed (${messageOf(cause)})`)
-  }
+export function checkInteger(key: string, value: unknown, min = 0, max = Number.MAX_SAFE_INTEGER): number {
+  if (typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max) return value
+  throw wrongField(key)
 }
 
-function integerAt({ memory, valueStart, valueEnd }: FoundField, key: string, min: number, max: number): number {
-  if (valueEnd - valueStart > longestNumberBytes) throw wrongField(key)
-  return checkIntegerField(key, decodeField(memory, valueStart, valueEnd), min, max)
-}
-
-function wrongField(key: string): RpcError {
+export function wrongField(key: string): RpcError {
   return protocolError(`the field ${key} is missing or has the wrong type`)
 }
 
@@ -162,16 +154,4 @@ export function errorFields(code: Code, message: string, maxLength = maxErrorLen
 
 export function readError(fields: Fields): RpcError {
   return new RpcError(codes[fields.integer('code') - 1] ?? 'UNKNOWN', fields.text('message').slice(0, maxErrorLength))
-}
-
-function checkIntegerField(key: string, given: unknown, min: number, max: number): number {
-  const value = narrowIntegers(given)
-  if (typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max) return value
-  throw wrongField(key)
-}
-
-/** A peer's MessagePack library may write any integer in 64 bits, which decodes as a bigint. */
-function narrowIntegers(value: unknown): unknown {
-  if (typeof value === 'bigint') return Number.isSafeInteger(Number(value)) ? Number(value) : value
-  return Array.isArray(value) ? value.map(narrowIntegers) : value
 }

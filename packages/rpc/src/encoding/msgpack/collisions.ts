@@ -1,7 +1,7 @@
 // V8 seeds the hash of a string, but not that of a number or a bigint, and it hashes a long string by its length. So a
 // peer can choose keys that all fall into one bucket of a Map or a Set, which then takes quadratic time to fill.
 import { RpcError } from '@rdma-rpc/core'
-import { maxCollisions, maxHashedLength } from '../allowance.js'
+import { maxCollisions, maxHashedLength } from '../limits.js'
 
 /** Throws unless the keys, which are every `step`th item, spread over the buckets that V8 will give them. */
 export function checkSpread(items: readonly unknown[], step: number): void {

@@ -2,14 +2,13 @@ import assert from 'node:assert'
 import { execFileSync } from 'node:child_process'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
-import { maxCollisions, maxHashedLength } from '../allowance.js'
 import { assertProportionate, heapBytesPerByte, retainedBy } from '../cost.fixture.js'
+import { maxCollisions, maxHashedLength } from '../limits.js'
 import { decode, encode, roundTrip, runs } from '../wire.fixture.js'
 import { hash32, hash64 } from './collisions.js'
 import { valueEncoding } from './value-encoding.js'
 
 const many = (length, make) => Array.from({ length }, (_, index) => make(index))
-/** In short arrays, where a patch names a member by one byte. */
 const grid = (make) => many(40, (row) => many(127, (column) => make(127 * row + column)))
 const exhausted = (text) =>
   expect.objectContaining({ code: 'RESOURCE_EXHAUSTED', message: expect.stringMatching(text) })

@@ -1,35 +1,37 @@
-/// <reference lib="es2024.string" />
+// The numbers of docs/protocol/encodings.md.
 import type { ArrayKind } from '../binary.js'
 
-/** MessagePack never uses this byte, so it can open a message that has a side table. */
-export const sideTableMark = 0xc1
-/** The mark, three zero bytes, and the length of the MessagePack that follows. */
-export const sideHeaderBytes = 8
-export const sideAlignment = 8
+/** MessagePack's extension types. A binary value that lies in the head has its `Kind` as its type. */
+export const Extension = {
+  timestamp: -1,
+  constant: 0,
+  bigint: 1,
+  latin1: 2,
+  utf16: 3,
+  numbers: 4,
+  region: 5,
+  attached: 6,
+  tensor: 7,
+  attachedTensor: 8,
+} as const
 
-/** What the side table turns a stand-in of the body into. */
+/** The last three are tags: as an array's first member, each says what the array becomes. */
+export const Constant = { undefined: 0, invalidDate: 1, map: 2, set: 3, bareObject: 4 } as const
+
 export const Kind = {
-  asItIs: 0,
-  undefined: 1,
-  negativeZero: 2,
-  bigint: 3,
-  utf16: 4,
-  date: 5,
-  map: 6,
-  set: 7,
-  object: 8,
-  bareObject: 9,
-  region: 10,
   arrayBuffer: 11,
   dataView: 12,
   buffer: 13,
-  span: 14,
-  firstTypedArray: 16,
-  table: 32,
+  block: 14,
+  uint8: 16,
+  uint16: 19,
+  int32: 22,
+  float64: 24,
+  float16: 27,
 } as const
 
-/** In the order of their kinds, from `Kind.firstTypedArray`. */
-export const typedArrayNames = [
+/** In the order of their kinds, from `Kind.uint8`. */
+const typedArrayNames = [
   'Uint8Array',
   'Uint8ClampedArray',
   'Int8Array',
@@ -44,29 +46,13 @@ export const typedArrayNames = [
   'Float16Array',
 ]
 
-/** Float16Array is missing before Node 24. */
-export const typedArrays = typedArrayNames.map((name): ArrayKind<object> | undefined => Reflect.get(globalThis, name))
+/** By kind, from `Kind.uint8`. Float16Array is missing before Node 24. */
+export const typedArrays = typedArrayNames.map((name): ArrayKind<ArrayBufferView> | undefined =>
+  Reflect.get(globalThis, name),
+)
 
-/** The kinds of this realm's views, by prototype. */
-export const viewKinds = new Map<unknown, number>([[Buffer.prototype, Kind.buffer]])
-for (const [index, array] of typedArrays.entries()) {
-  if (array) viewKinds.set(array.prototype, Kind.firstTypedArray + index)
-}
-
-/** A kind, or for a container its kind followed by pairs of a key and that child's patch. */
-export type Patch = number | PatchList
-export type PatchList = (string | Patch)[]
-
-/** UTF-8 cannot hold a lone surrogate, and some decoders, msgpackr's among them, drop a leading byte order mark. */
-export function isPlainText(text: string): boolean {
-  return text.length === 0 || (text.charCodeAt(0) !== 0xfeff && text.isWellFormed())
-}
-
-/** msgpackr renames the one, and chooses how to write an object by the other. */
-export function isReservedKey(key: string): boolean {
-  return key === '__proto__' || key === 'constructor'
-}
-
-export function fitsIn64Bits(integer: bigint): boolean {
-  return integer >= -(2n ** 63n) && integer < 2n ** 64n
+export function kindOfViewNamed(name: string): number | undefined {
+  if (name === 'DataView') return Kind.dataView
+  const index = typedArrayNames.indexOf(name)
+  return index < 0 ? undefined : Kind.uint8 + index
 }

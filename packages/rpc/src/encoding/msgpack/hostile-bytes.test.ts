@@ -1,12 +1,11 @@
 import assert from 'node:assert'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
-import { maxObjects, maxValues } from '../allowance.js'
 import { assertProportionate } from '../cost.fixture.js'
+import { maxObjects, maxValues } from '../limits.js'
 import { damaged, decode, encode, outcome, runs, shifting, source } from '../wire.fixture.js'
-import { Kind } from './format.js'
 import { valueEncoding } from './value-encoding.js'
-import { anyValues, withSideTable } from './values.fixture.js'
+import { anyValues } from './values.fixture.js'
 
 const ballast = encode(valueEncoding, 'x'.repeat(3000))
 const messages = anyValues.map((value) => encode(valueEncoding, value))
@@ -30,14 +29,25 @@ describe('malformed MessagePack is refused, in a small message and in a large on
     ['a string that claims 4 GiB', 'dbffffffff61', /ends within/],
     ['a number cut short', 'cb0000', /ends within/],
     ['a second value', '0101', /bytes follow/],
-    ['a record definition', 'd4724091a16101', /0xd4 is not allowed/],
-    ['a timestamp', 'd6ff00000000', /0xd6 is not allowed/],
-    ['an error extension', 'c70065', /0xc7 is not allowed/],
-    ['inline binary', 'c40100', /0xc4 is not allowed/],
-    ['the unused type', '91c1', /0xc1 is not allowed/],
-    ['a number as a key', '810101', /key is no string/],
-    ['__proto__ as a key', '81a95f5f70726f746f5f5f80', /__proto__/],
-    ['__proto__ as a long key', '81da00095f5f70726f746f5f5f80', /__proto__/],
+    ["a record definition of msgpackr's", 'd47240', /type 114 is unknown/],
+    ['an extension that claims 4 GiB', 'c9ffffffff10', /ends within/],
+    ['the unused type', '91c1', /no type 0xc1/],
+    ['a timestamp of two bytes', 'd5ff0000', /does not fit/],
+    ['an empty bigint', 'c70001', /does not fit/],
+    ['half a unit of UTF-16', 'd40361', /does not fit/],
+    ['no whole number of elements', 'd5170000', /does not fit/],
+    ['a region that is too short', 'd60500000000', /does not fit/],
+    ['a block without an attachment', 'd40e00', /does not fit/],
+    ['an attachment that is missing', 'c705061000000000', /did not come with it/],
+    ['a run of an unknown kind', 'd4040d', /run of numbers/],
+    ['a run that ends within a number', 'd5041300', /run of numbers/],
+    ['a tag that is not first', '9200d40003', /does not fit/],
+    ['an unknown tag', '91d40009', /tag does not fit/],
+    ['a Map whose key has no value', '92d4000201', /tag does not fit/],
+    ['a bare object whose key is a number', '93d400040101', /tag does not fit/],
+    ['a tensor of an unknown type', 'd5076300', /does not fit/],
+    ['a tensor that ends within its dims', 'd5070101', /does not fit/],
+    ['a tensor with too little data', 'c7070701010200000009', /must have 2 elements, not 1/],
     ['deep nesting', `${'91'.repeat(1000)}00`, /nests too deeply/],
   ])('%s', (_, hex, text) => {
     const message = Buffer.from(hex, 'hex')
@@ -53,29 +63,6 @@ describe('malformed MessagePack is refused, in a small message and in a large on
     message[0] = 0xdd
     message.writeUInt32BE(count, 1)
     expect(() => decode(valueEncoding, message)).toThrow(refusal(/too many values/))
-  })
-})
-
-describe('a side table is refused', () => {
-  it.each([
-    ['that reaches for a prototype', {}, [Kind.asItIs, '__proto__', [Kind.asItIs, 'x', Kind.undefined]], 0],
-    ['that reaches for a length', [1], [Kind.asItIs, 'length', Kind.date], 0],
-    ['that names a missing member', [null], [Kind.asItIs, 1, Kind.undefined], 0],
-    ['that reaches into a region', [24], [Kind.asItIs, 0, Kind.region, 0, [Kind.asItIs, 'id', Kind.date]], 24],
-    ['that converts a value twice', [[]], [Kind.asItIs, 0, [Kind.set], 0, [Kind.set]], 0],
-    ['of an unknown kind', 8, 99, 8],
-    ['whose data is missing', 9, Kind.buffer, 8],
-    ['whose data has a negative length', -8, Kind.buffer, 8],
-    ['whose data is no whole number of elements', 6, Kind.firstTypedArray + 7, 6],
-    ['whose region is too short', 8, Kind.region, 8],
-    ['whose map has a key without a value', [1], [Kind.map], 0],
-    ['whose bigint is no number', ' 12', Kind.bigint, 0],
-  ])('%s', (_, body, patch, dataBytes) => {
-    expect(() => decode(valueEncoding, withSideTable(body, patch, dataBytes))).toThrow(refusal(/does not fit/))
-  })
-
-  it('that leaves data over', () => {
-    expect(() => decode(valueEncoding, withSideTable(4, Kind.buffer, 8))).toThrow(refusal(/bytes follow/))
   })
 })
 
@@ -97,23 +84,10 @@ describe('fuzzing', () => {
     )
   })
 
-  it('random side tables', () => {
-    const leaves = fc.oneof(
-      fc.nat(28),
-      fc.constant(Kind.table),
-      fc.constantFrom(null, 'a', 'b', 'length', '__proto__', 'constructor', 32),
-    )
-    const { tree } = fc.letrec((tie) => ({
-      tree: fc.oneof(
-        { maxDepth: 3 },
-        leaves,
-        fc.array(tie('tree'), { maxLength: 5 }),
-        fc.record({ a: tie('tree'), b: tie('tree') }, { noNullPrototype: true }),
-      ),
-    }))
+  it('random extensions', () => {
     fc.assert(
-      fc.property(tree, tree, fc.nat(32), (body, patch, dataBytes) =>
-        assertHarmless(withSideTable(body, patch, dataBytes)),
+      fc.property(fc.integer({ min: -1, max: 28 }), fc.array(fc.nat(24), { maxLength: 24 }), (type, data) =>
+        assertHarmless(Buffer.of(0xc7, data.length, type, ...data)),
       ),
       runs(3000),
     )
@@ -125,7 +99,7 @@ describe('fuzzing', () => {
       fc.property(anyValues, changes, (inner, edits) => {
         const value = { first: 1, second: inner }
         const message = encode(valueEncoding, value)
-        assertHarmless(message, () => valueEncoding.decode(shifting(message, edits), 0, message.length, false, source))
+        assertHarmless(message, () => valueEncoding.decode(shifting(message, edits), 0, message.length, source))
         assert.deepStrictEqual(decode(valueEncoding, message), value)
       }),
       runs(1000),

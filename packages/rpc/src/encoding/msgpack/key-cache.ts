@@ -1,6 +1,6 @@
 import type { ByteView } from '@rdma-rpc/core'
 import { isOrdinaryKey } from '../record-builder.js'
-import { readText } from '../text.js'
+import { readUtf8 } from './strings.js'
 
 const slotBits = 10
 const wordsPerKey = 8
@@ -9,23 +9,18 @@ const maxKeyBytes = 4 * wordsPerKey - 1
 // A slot holds a key's bytes, padded with zeros, in words, and the key as an interned string.
 const words = new Int32Array(wordsPerKey << slotBits)
 const lengths = new Int8Array(1 << slotBits).fill(-1)
-const keys = new Array<string>(1 << slotBits).fill('')
-const ordinaryKeys = new Array<string | undefined>(1 << slotBits).fill(undefined)
+const keys = new Array<string | undefined>(1 << slotBits).fill(undefined)
 
-/** An object's key. Messages repeat their keys, and a string that V8 has seen as a key needs no lookup to be one again. */
-export function readKey(memory: ByteView, start: number, end: number): string {
-  const slot = slotOf(memory, start, end)
-  return slot < 0 ? readText(memory, start, end) : (keys[slot] as string)
+/** Undefined unless the key is safe to assign. */
+export function keyInSlot(slot: number): string | undefined {
+  return keys[slot]
 }
 
-/** The same for a short key that is safe to assign. For any other it returns undefined. */
-export function readOrdinaryKey(memory: ByteView, start: number, end: number): string | undefined {
-  const slot = slotOf(memory, start, end)
-  return slot < 0 ? undefined : ordinaryKeys[slot]
-}
-
-/** Returns -1 for a key that the cache cannot hold. */
-function slotOf(memory: ByteView, start: number, end: number): number {
+/**
+ * Finds an object's key, or returns -1 for one that the cache cannot hold. Messages repeat their keys, and a string that
+ * V8 has seen as a key needs no lookup to be one again.
+ */
+export function slotOfKey(memory: ByteView, start: number, end: number): number {
   const length = end - start
   if (length > maxKeyBytes || end + 4 > memory.bytes.length) return -1
   const { view } = memory
@@ -53,9 +48,8 @@ function remember({ bytes }: ByteView, start: number, length: number, slot: numb
   for (let index = 0; index <= maxKeyBytes; index++) {
     slotBytes[base + index] = index < length ? (bytes[start + index] as number) : 0
   }
-  const key = slotBytes.toString(undefined, base, base + length)
-  keys[slot] = key
-  ordinaryKeys[slot] = isOrdinaryKey(key) ? key : undefined
+  const key = readUtf8(slotBytes, base, base + length)
+  keys[slot] = isOrdinaryKey(key) ? key : undefined
   lengths[slot] = length
   return slot
 }

@@ -1,15 +1,23 @@
+import type { HeadWriter } from '../head-writer.js'
+
 const maxKeyLength = 31
 const maxKeys = 2048
 /** A full table is emptied after this many misses, so that keys which never recur cannot keep the others out. */
 const missesToForget = 64 * maxKeys
 
-/** An ASCII name of up to 31 characters as MessagePack, which is compared and written a word at a time. */
+const keysByName = new Map<string, MapKey>()
+let misses = 0
+
+/**
+ * An ASCII name of up to 31 characters as MessagePack, which is written a word at a time. Messages repeat the order of
+ * their keys, so each key predicts its neighbours, and few are looked up.
+ */
 export class MapKey {
   readonly byteLength: number
   /** Little-endian, and padded with zeros. */
   readonly words: number[]
-  /** The key that was written after this one last time. */
-  next: MapKey = this
+  private lastNext: MapKey = this
+  private lastFirstWithin: MapKey = this
 
   constructor(readonly name: string) {
     this.byteLength = 1 + name.length
@@ -23,60 +31,54 @@ export class MapKey {
     return name.length <= maxKeyLength && /^[ -~]*$/.test(name)
   }
 
-  /** Whether it lies whole between `at` and `end`. */
-  isAt(view: DataView, at: number, end: number): boolean {
-    const { words, byteLength } = this
-    if (at + byteLength > end) return false
-    const whole = byteLength >> 2
-    for (let index = 0; index < whole; index++) if (view.getInt32(at + 4 * index, true) !== words[index]) return false
-    let rest = 0
-    for (let index = byteLength - 1; index >= 4 * whole; index--) rest = (rest << 8) | view.getUint8(at + index)
-    return 4 * whole === byteLength || rest === words[whole]
+  /** The key that follows this one in an object. Undefined if the table cannot hold it. */
+  next(name: string): MapKey | undefined {
+    if (this.lastNext.name === name) return this.lastNext
+    const key = lookUp(name)
+    if (key !== undefined) this.lastNext = key
+    return key
   }
 
-  /** Returns where it ends. It overwrites up to three bytes after that. */
-  write(view: DataView, at: number): number {
+  /** The same for the first key of an object within this key's value. */
+  firstWithin(name: string): MapKey | undefined {
+    if (this.lastFirstWithin.name === name) return this.lastFirstWithin
+    const key = lookUp(name)
+    if (key !== undefined) this.lastFirstWithin = key
+    return key
+  }
+
+  write(writer: HeadWriter): void {
     const { words } = this
+    const at = writer.room(1 + maxKeyLength)
+    const { view } = writer
     view.setInt32(at, words[0] as number, true)
     for (let index = 1; index < words.length; index++) view.setInt32(at + 4 * index, words[index] as number, true)
-    return at + this.byteLength
+    writer.at = at + this.byteLength
+  }
+
+  forgetNeighbours(): void {
+    this.lastNext = this
+    this.lastFirstWithin = this
   }
 }
 
-/** The keys that a writer has met. Messages repeat their order, so each predicts the next, and few are looked up. */
-export class KnownKeys {
-  private latest = new MapKey('')
-  private readonly byName = new Map<string, MapKey>()
-  private misses = 0
+/** Stands for the key above a value that has none. */
+export const rootKey = new MapKey('')
 
-  get(name: string): MapKey | undefined {
-    const predicted = this.latest.next
-    if (predicted.name !== name) return this.lookUp(name)
-    this.latest = predicted
-    return predicted
-  }
+function lookUp(name: string): MapKey | undefined {
+  return keysByName.get(name) ?? add(name)
+}
 
-  private lookUp(name: string): MapKey | undefined {
-    const key = this.byName.get(name) ?? this.add(name)
-    if (key === undefined) return undefined
-    this.latest.next = key
-    this.latest = key
-    return key
-  }
-
-  private add(name: string): MapKey | undefined {
-    if (this.byName.size === maxKeys) {
-      if (++this.misses % missesToForget === 0) this.forget()
-      return undefined
+function add(name: string): MapKey | undefined {
+  if (keysByName.size === maxKeys) {
+    if (++misses % missesToForget === 0) {
+      keysByName.clear()
+      rootKey.forgetNeighbours()
     }
-    if (!MapKey.fits(name)) return undefined
-    const key = new MapKey(name)
-    this.byName.set(name, key)
-    return key
+    return undefined
   }
-
-  private forget(): void {
-    this.byName.clear()
-    this.latest = new MapKey('')
-  }
+  if (!MapKey.fits(name)) return undefined
+  const key = new MapKey(name)
+  keysByName.set(name, key)
+  return key
 }

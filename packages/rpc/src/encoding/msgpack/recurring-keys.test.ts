@@ -62,7 +62,7 @@ it('the deepest value that may be allowed fits the stack, though each level miss
   const hole = level.indexOf(0xc0)
   const [before, after] = [level.subarray(0, hole), level.subarray(hole + 1)]
   const message = Buffer.concat([...many(999, () => before), level, ...many(999, () => after)])
-  const received = valueEncoding.decode(new ByteView(message), 0, message.length, false, { ...source, maxDepth: 1000 })
+  const received = valueEncoding.decode(new ByteView(message), 0, message.length, { ...source, maxDepth: 1000 })
   let depth = 0
   for (let value = received; value !== null; value = value.other) depth++
   expect(depth).toBe(1000)
@@ -75,9 +75,9 @@ it('keys that never recur are seldom compiled', () => {
   expect(compile.mock.calls.length).toBeLessThanOrEqual(7)
 })
 
-it('keys are written as any MessagePack library does, past as many as the writer remembers', () => {
+it('any MessagePack library reads the keys, past as many as the writer remembers', () => {
   for (let index = 0; index < 5000; index++) {
     const sent = { [`k${index}`.padEnd(index % 40, '-')]: 1, '': 2, [index % 2 ? 'odd' : 'é']: 3 }
-    expect(encode(valueEncoding, sent).equals(packr.pack(sent))).toBe(true)
+    expect(packr.unpack(encode(valueEncoding, sent))).toEqual(sent)
   }
 })

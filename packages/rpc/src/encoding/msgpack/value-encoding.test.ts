@@ -3,15 +3,14 @@ import { runInNewContext } from 'node:vm'
 import fc from 'fast-check'
 import { addExtension, pack, unpack } from 'msgpackr'
 import { describe, expect, it } from 'vitest'
-import { maxObjects } from '../allowance.js'
-import { borrowAboveBytes } from '../encoding.js'
+import { maxObjects } from '../limits.js'
 import {
   decode,
-  decodeOwned,
   detach,
   encode,
   maxDepth,
   roundTrip,
+  roundTripAttached,
   runs,
   TestRegion,
   TestSink,
@@ -21,8 +20,8 @@ import { anyValues } from './values.fixture.js'
 
 const back = (value) => roundTrip(valueEncoding, value)
 const nest = (levels, wrap, core) => (levels === 0 ? core : wrap(nest(levels - 1, wrap, core)))
-/** Long enough to send a message past the direct writer. */
-const ballast = 'x'.repeat(3000)
+/** Long enough to make the writer's buffer grow. */
+const ballast = 'x'.repeat(17_000)
 
 describe('values come back as they went', () => {
   it('whatever they are, in small messages and in large ones', () => {
@@ -30,7 +29,7 @@ describe('values come back as they went', () => {
       fc.property(anyValues, (value) => {
         assert.deepStrictEqual(back(value), value)
         assert.deepStrictEqual(back([ballast, value]), [ballast, value])
-        assert.deepStrictEqual(decodeOwned(valueEncoding, encode(valueEncoding, value)).value, value)
+        assert.deepStrictEqual(roundTripAttached(valueEncoding, value), value)
       }),
       runs(1500),
     )
@@ -102,6 +101,7 @@ describe('what cannot travel is refused with its path', () => {
     [{ heir: Object.create({ a: 1 }) }, 'value.heir: it is an object with a prototype of its own'],
     [{ toJSON: () => 1 }, 'value.toJSON: it is a function'],
     [{ sparse: new Array(2) }, 'value.sparse[0]: it is a hole'],
+    [{ late: Object.assign(new Array(99).fill(1), { 100: 1 }) }, 'value.late[99]: it is a hole'],
     [{ gone: detach(new Uint8Array(4)) }, 'value.gone: its buffer is detached'],
     [{ gone: detach(new DataView(new ArrayBuffer(4))) }, 'value.gone: its buffer is detached'],
     [{ gone: detach(new Uint8Array(4)).buffer }, 'value.gone: its buffer is detached'],
@@ -119,6 +119,14 @@ describe('what cannot travel is refused with its path', () => {
     expect(() => back({ at: new TestRegion(-1) })).toThrow(
       expect.objectContaining({ code: 'FAILED_PRECONDITION', message: 'Cannot send value.at: The region is revoked.' }),
     )
+  })
+
+  it('a cycle with long text in it, before the text has been written once for each level', () => {
+    const sink = Object.assign(new TestSink(), { maxBytes: 100_000, maxDepth: 1000 })
+    let visits = 0
+    const looped = Object.defineProperty({ ballast }, 'self', { enumerable: true, get: () => ++visits && looped })
+    expect(() => valueEncoding.encode(looped, sink)).toThrow('value.self: it refers back to value,')
+    expect(visits).toBeLessThan(50)
   })
 
   it('a small graph that would unfold without end', () => {
@@ -140,16 +148,16 @@ describe('getters', () => {
     expect(decode(valueEncoding, sink.message)).toEqual({ first: 'one', second: { inner: 'two' } })
   })
 
-  it('cannot show the walk one thing and msgpackr another', () => {
-    const answers = ['checked', () => 'never checked']
+  it('run once', () => {
+    const answers = ['first', 'second']
     const value = Object.defineProperty({ ballast }, 'x', { enumerable: true, get: () => answers.shift() })
-    expect(back(value).x).toBe('checked')
+    expect([back(value).x, answers]).toEqual(['first', ['second']])
   })
 
   it('cannot detach a buffer unnoticed', () => {
     const data = new Uint8Array(9)
     const later = Object.defineProperty({}, 'x', { enumerable: true, get: () => detach(data).length })
-    expect(() => back({ data, later })).toThrow(/detached or shrunk/)
+    expect(() => roundTripAttached(valueEncoding, { data, later })).toThrow(/detached or shrunk/)
   })
 
   it('leave the encoding usable when they throw', () => {
@@ -159,32 +167,35 @@ describe('getters', () => {
   })
 })
 
-describe('binary data', () => {
-  const large = () => Float64Array.from({ length: borrowAboveBytes / 8 + 1 }, (_, index) => index)
+it('each binary value that arrives owns its whole buffer, at every size', () => {
+  for (const length of [0, 8, 64, 72, 96, 104, 4096, 4104, 70_000]) {
+    const { buffer } = new Uint8Array(length + 8).fill(7)
+    const sent = [
+      Buffer.from(buffer, 8),
+      new Uint8Array(buffer, 8),
+      new Float32Array(buffer, 8),
+      new DataView(buffer, 8),
+    ]
+    for (const received of [back(sent), roundTripAttached(valueEncoding, sent)]) {
+      assert.deepStrictEqual(received, sent)
+      expect(received.map((view) => view.buffer.byteLength)).toEqual(sent.map(() => length))
+    }
+  }
+})
 
-  it('is copied up to 64 KiB, and borrowed above', () => {
-    const value = { small: new Uint8Array(borrowAboveBytes).fill(1), large: large() }
-    const sink = new TestSink()
-    valueEncoding.encode(value, sink)
-    value.small.fill(2)
-    value.large.fill(2)
-    const { small, large: borrowed } = decode(valueEncoding, sink.message)
-    expect([small[0], borrowed[0]]).toEqual([1, 2])
-  })
+it('wide text takes the room of UTF-8 once the message is large', () => {
+  const text = `${'x'.repeat(9 * 2 ** 20)}😀`
+  const message = encode(valueEncoding, text)
+  expect([message.length, decode(valueEncoding, message) === text]).toEqual([5 + Buffer.byteLength(text), true])
+})
 
-  it('stays in an owned message if it is large, and gets a buffer of its own otherwise', () => {
-    const sent = { odd: Buffer.from([1, 2, 3]), large: large(), whole: large().buffer }
-    const { value, buffer } = decodeOwned(valueEncoding, encode(valueEncoding, sent))
-    assert.deepStrictEqual(value, sent)
-    expect(value.large.buffer).toBe(buffer)
-    expect(value.odd.buffer.byteLength).toBe(3)
-  })
-
-  it('is laid out as the protocol page says, with no stale byte as padding', () => {
-    expect(encode(valueEncoding, { v: new Uint16Array([1, 2]) }).toString('hex')).toBe(
-      'c10000000a000000' + '9281a17604' + '9300a17613' + '000000000000' + '01000200',
-    )
-  })
+it("a library's enumerable addition to Object.prototype is left out", () => {
+  Object.assign(Object.prototype, { added() {} })
+  try {
+    assert.deepStrictEqual(Object.keys(back({ own: 1 })), ['own'])
+  } finally {
+    delete Object.prototype.added
+  }
 })
 
 describe('a program that uses msgpackr itself', () => {
@@ -200,6 +211,6 @@ describe('a program that uses msgpackr itself', () => {
     const value = [ballast, { constructor: 1 }, Object.create(null), new Set([{}])]
     assert.deepStrictEqual(back(value), value)
     const message = Buffer.concat([Buffer.of(0x92), encode(valueEncoding, ballast), Buffer.of(0xd4, 42, 0)])
-    expect(() => decode(valueEncoding, message)).toThrow(/0xd4 is not allowed/)
+    expect(() => decode(valueEncoding, message)).toThrow(/type 42 is unknown/)
   })
 })

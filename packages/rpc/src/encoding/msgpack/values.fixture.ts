@@ -1,40 +1,32 @@
 import fc from 'fast-check'
-import { Packr } from 'msgpackr'
+import { Tensor } from '../tensor/tensor.js'
 import { TestRegion } from '../wire.fixture.js'
-import { isPlainText, isReservedKey } from './format.js'
 
 const edges = [0, 5, 7, 8, 15, 16, 31, 32, 53].flatMap((bits) => [-1, 0, 1].map((step) => 2 ** bits + step))
 const numbers = fc.oneof(fc.integer(), fc.double(), fc.constantFrom(...edges, ...edges.map((edge) => -edge)))
-const lengths = fc.constantFrom(0, 12, 13, 15, 16, 17, 31, 32, 33, 63, 64, 255, 256)
+const lengths = fc.constantFrom(0, 12, 13, 15, 16, 17, 31, 32, 33, 63, 64, 160, 161, 255, 256, 1023, 1024)
 const texts = fc.oneof(
   fc.string({ maxLength: 40, size: 'max' }),
   fc.string({ unit: 'binary' }),
-  fc.tuple(lengths, fc.constantFrom('a', 'é', '€', '😀')).map(([length, last]) => 'x'.repeat(length) + last),
+  fc
+    .tuple(lengths, fc.constantFrom('a', 'é', '€', '😀', '\ufffd', '\udc00'))
+    .map(([length, last]) => 'x'.repeat(length) + last),
 )
-const plainTexts = texts.filter(isPlainText)
 const depth = { maxDepth: 4 }
 const objectOf = (keys: fc.Arbitrary<string>, values: fc.Arbitrary<unknown>, maxLength: number) =>
   fc.array(fc.tuple(keys, values), { maxLength, size: 'max' }).map((entries) => Object.fromEntries(entries))
 
-const plainKeys = plainTexts.filter((key) => !isReservedKey(key))
 const plainLeaves = fc.oneof(
   fc.constantFrom(null, true, false),
-  numbers.filter((number) => !Object.is(number, -0)),
+  numbers,
   fc.bigInt({ min: -(2n ** 63n), max: 2n ** 64n - 1n }),
-  plainTexts,
+  texts,
 )
 
-/** What msgpackr carries unchanged. */
-export const plainValues = fc.letrec((tie) => ({
-  value: fc.oneof(
-    depth,
-    plainLeaves,
-    fc.array(tie('value'), { maxLength: 4 }),
-    objectOf(plainKeys, tie('value'), 4),
-    fc.array(plainLeaves, { maxLength: 20, size: 'max' }),
-    objectOf(plainKeys, plainLeaves, 20),
-  ),
-})).value
+/** Long enough to be a run of each kind, or to fall out of one at its last member. */
+const longArrays = fc
+  .tuple(fc.constantFrom(1, 300, 70_000, -1, 0.5, 2 ** 40), fc.integer({ min: 62, max: 66 }), plainLeaves)
+  .map(([item, length, last]) => [...new Array(length).fill(item), last])
 
 const awkwardTexts = fc.oneof(
   texts,
@@ -66,6 +58,7 @@ const binaries = fc.oneof(
   fc.float64Array(),
   fc.bigUint64Array(),
   fc.bigInt64Array(),
+  fc.uint16Array().map((bits) => new Tensor('bfloat16', bits, [1, bits.length])),
 )
 
 /** Everything that can travel. */
@@ -76,6 +69,7 @@ export const anyValues = fc.letrec((tie) => ({
       plainLeaves,
       awkwardTexts,
       binaries,
+      longArrays,
       fc.constantFrom(undefined, -0),
       fc.bigInt(),
       fc.date({ noInvalidDate: true }),
@@ -83,21 +77,9 @@ export const anyValues = fc.letrec((tie) => ({
     ),
     fc.array(tie('value'), { maxLength: 4 }),
     objectOf(awkwardTexts, tie('value'), 4),
+    objectOf(texts, plainLeaves, 20),
     objectOf(awkwardTexts, tie('value'), 2).map((object) => Object.setPrototypeOf(object, null)),
     fc.array(fc.tuple(tie('value'), tie('value')), { maxLength: 3 }).map((entries) => new Map(entries)),
     fc.array(tie('value'), { maxLength: 3 }).map((members) => new Set(members)),
   ),
 })).value
-
-const packr = new Packr({ useRecords: false, variableMapSize: true })
-
-/** A message made by hand, with that many zero bytes of binary data. */
-export function withSideTable(body: unknown, patch: unknown, dataBytes = 0) {
-  const packed = packr.pack([body, patch])
-  const end = 8 + packed.length
-  const message = Buffer.alloc(dataBytes === 0 ? end : Math.ceil(end / 8) * 8 + dataBytes)
-  message[0] = 0xc1
-  message.writeUInt32LE(packed.length, 4)
-  message.set(packed, 8)
-  return message
-}

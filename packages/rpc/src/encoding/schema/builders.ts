@@ -1,19 +1,26 @@
 // The schema language at run time. ../../schemas.ts gives it its types.
 import { invalid, isRecord, RpcError } from '@rdma-rpc/core'
-import { allowance } from '../allowance.js'
 import { bytes } from '../bytes.js'
 import { builtInEncodingOf, type Codec, codecOf } from '../codec.js'
-import type { Description } from '../encoding.js'
 import { describeValue, shorten, whyUnsendable } from '../faults.js'
+import type { Read } from '../head-reader.js'
 import { value } from '../payload.js'
-import { recordOf } from '../record-builder.js'
-import { describeType, parseDescription } from './description.js'
+import { checkType, isDim, maxRank } from '../tensor/tensor.js'
+import { parseDescription } from './description.js'
 import { leaves } from './leaves.js'
 import { SchemaEncoding } from './schema-encoding.js'
-import { isFlat, type Member, type Type } from './type.js'
+import type { Member, Type } from './type.js'
+import { tensorFieldType } from './value-types.js'
 
 export function schemaOf(type: Type): Codec<unknown> {
-  return codecOf(new SchemaEncoding(type, checkedDescription(type)))
+  const encoding = new SchemaEncoding(type)
+  try {
+    // Our own schemas keep to the limits that a peer applies.
+    parseDescription(encoding.description)
+  } catch (cause) {
+    throw invalid(`The schema is too large. ${(cause as RpcError).message}`)
+  }
+  return codecOf(encoding)
 }
 
 export function structOf(fields: unknown): Codec<unknown> {
@@ -51,6 +58,19 @@ export function choiceOf(cases: readonly unknown[]): Codec<unknown> {
   return schemaOf({ kind: 'enum', names: cases })
 }
 
+export function tensorOf(options: unknown = {}): Codec<unknown> {
+  const example = "{ type: 'float32', dims: [null, 3] }"
+  if (!isRecord(options)) throw invalid(`tensor() takes options such as ${example}, not ${describeValue(options)}.`)
+  const { type, dims, ...others } = options
+  const [other] = Object.keys(others)
+  if (other !== undefined) throw invalid(`tensor() has no option ${JSON.stringify(other)}. It takes ${example}.`)
+  const lengths = Array.isArray(dims) && dims.length <= maxRank ? [...dims] : undefined
+  if (dims !== undefined && !lengths?.every((dim) => dim === null || isDim(dim))) {
+    throw invalid(`The dims of tensor() must be an array of at most ${maxRank} whole numbers, or null for any length.`)
+  }
+  return schemaOf(tensorFieldType(type === undefined ? undefined : checkType(type), lengths))
+}
+
 function membersOf(members: Record<string, unknown>, what: string): Member[] {
   return Object.entries(members).map(([name, type]) => ({
     name,
@@ -68,24 +88,12 @@ function typeOf(given: unknown, what: string): Type {
   const hint =
     Object(given) === given && '~standard' in Object(given) ? ' A Standard Schema can only be a whole payload.' : ''
   throw invalid(
-    `${what} has the type ${spelled}. Use one of ${names}, or struct(), list(), dict(), optional(), oneOf() or value().${hint}`,
+    `${what} has the type ${spelled}. Use one of ${names}, or struct(), list(), dict(), optional(), oneOf(), tensor() or value().${hint}`,
   )
 }
 
-/** Our own schemas keep to the limits that a peer applies. */
-function checkedDescription(type: Type): Description | undefined {
-  const description = describeType(type)
-  try {
-    parseDescription(description)
-    return description
-  } catch (cause) {
-    if (isFlat(type)) return undefined
-    throw invalid(`The schema is too large. ${(cause as RpcError).message}`)
-  }
-}
-
 /** The default is sent once to ourselves, which checks it, and gives it the form that a received value has. */
-function fallbackOf(type: Type, given: unknown): () => unknown {
+function fallbackOf(type: Type, given: unknown): Read {
   const codec = schemaOf(type)
   let message: Uint8Array
   try {
@@ -95,18 +103,8 @@ function fallbackOf(type: Type, given: unknown): () => unknown {
   }
   const fallback = codec.decode(message)
   if (typeof fallback !== 'object') return () => fallback
-  return () => {
-    allowance.count(message.length)
-    return copyOf(fallback)
+  return (reader) => {
+    reader.count(message.length)
+    return codec.decode(message)
   }
-}
-
-/** As `structuredClone`, but quick for the usual defaults, and a Buffer stays one. */
-function copyOf(original: unknown): unknown {
-  if (typeof original !== 'object' || original === null) return original
-  if (Array.isArray(original)) return original.map(copyOf)
-  if (Object.getPrototypeOf(original) !== Object.prototype) {
-    return Buffer.isBuffer(original) ? Buffer.from(original) : structuredClone(original)
-  }
-  return recordOf(Object.keys(original), Object.values(original).map(copyOf))
 }

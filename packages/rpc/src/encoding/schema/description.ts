@@ -1,10 +1,13 @@
-// A description is a type in prefix notation: docs/protocol/schemas.md.
+// A description is a type in prefix notation: docs/protocol/encodings.md.
 import { RpcError } from '@rdma-rpc/core'
 import type { Description } from '../encoding.js'
 import type { PayloadDescription } from '../payload.js'
+import { isTensorType } from '../tensor/element-types.js'
+import { isDim, maxRank } from '../tensor/tensor.js'
 import { fingerprint } from './fingerprint.js'
-import { anySideType, leaves } from './leaves.js'
-import { isFlat, type Type } from './type.js'
+import { leaves } from './leaves.js'
+import type { Type } from './type.js'
+import { anyValueType, tensorFieldType } from './value-types.js'
 
 export const maxTokens = 8192
 export const maxTypeDepth = 32
@@ -31,14 +34,15 @@ export function describeType(type: Type): Description {
     case 'dict':
     case 'optional':
       return [type.kind, ...describeType(type.item)]
+    case 'tensor':
+      return [type.kind, type.element ?? 'any', type.dims?.length ?? -1, ...(type.dims ?? []).map((dim) => dim ?? -1)]
     default:
       return [type.name]
   }
 }
 
 export function idOf(type: Type): string {
-  if (!isFlat(type)) return `schema:${fingerprint(describeType(type))}`
-  return `struct:${fingerprint(type.members.map((member) => [member.name, member.type.name]))}`
+  return `schema:${fingerprint(describeType(type))}`
 }
 
 /** Trusts nothing. Throws RESOURCE_EXHAUSTED past a limit, and INVALID_ARGUMENT for anything else. */
@@ -52,15 +56,8 @@ export function parseDescription(description: unknown): Type {
 }
 
 /** The schema that reflection tells of, if the payload is one. */
-export function typeOfPayload({ fields, schema }: PayloadDescription): Type | undefined {
-  if (fields !== undefined)
-    return { kind: 'struct', members: fields.map(({ name, type }) => ({ name, type: leafNamed(type) })) }
+export function typeOfPayload({ schema }: PayloadDescription): Type | undefined {
   return schema === undefined ? undefined : parseDescription(schema)
-}
-
-/** A later release may add side types, and a reader can step over them. */
-function leafNamed(name: string): Type {
-  return leaves.get(name) ?? anySideType(name)
 }
 
 class Parser {
@@ -72,9 +69,11 @@ class Parser {
   type(depthLeft: number): Type {
     const kind = this.name()
     if (kind === 'enum') return { kind, names: this.distinct(1, (name) => name) }
+    if (kind === 'tensor') return this.tensor()
     const isContainer =
       kind === 'struct' || kind === 'union' || kind === 'list' || kind === 'dict' || kind === 'optional'
-    if (!isContainer) return leafNamed(kind)
+    // A later release may add value types, and a reader can skip them.
+    if (!isContainer) return leaves.get(kind) ?? anyValueType(kind)
     if (depthLeft === 0) throw overLimit()
     if (kind !== 'struct' && kind !== 'union') return { kind, item: this.type(depthLeft - 1) }
     return {
@@ -83,11 +82,24 @@ class Parser {
     }
   }
 
+  private tensor(): Type {
+    const element = this.name()
+    const rank = this.dim()
+    if ((element !== 'any' && !isTensorType(element)) || (rank ?? 0) > maxRank)
+      throw badDescription('a tensor is wrong')
+    const dims = rank === null ? undefined : Array.from({ length: rank }, () => this.dim())
+    return tensorFieldType(element === 'any' ? undefined : element, dims)
+  }
+
+  private dim(): number | null {
+    const token = this.tokens[this.at++]
+    if (token !== -1 && !isDim(token)) throw badDescription('a dimension is wrong')
+    return token === -1 ? null : token
+  }
+
   /** A count, and that many entries that each start with a name of their own. */
   private distinct<Entry>(atLeast: number, readEntry: (name: string) => Entry): Entry[] {
-    const token = this.tokens[this.at++]
-    // A peer's MessagePack library may write any integer in 64 bits.
-    const count = typeof token === 'bigint' ? Number(token) : token
+    const count = this.tokens[this.at++]
     if (typeof count !== 'number' || !Number.isInteger(count) || count < atLeast)
       throw badDescription('a count is wrong')
     const entries = new Map<string, Entry>()

@@ -63,7 +63,7 @@ describe.each(Object.entries(coders))('the %s reader', (_, create) => {
     expect(send(struct({ id: 'u8', limit: optional('u8', 99) }), wanted, { id: 1 })).toStrictEqual({ id: 1, limit: 10 })
   })
 
-  it('reads a flat struct in another order', () => {
+  it('reads a struct in another order', () => {
     const value = { a: 'text', b: Float64Array.of(1), c: 7, d: Uint8Array.of(2) }
     const written = struct({ a: 'string', b: 'f64[]', c: 'u32', d: 'bytes' })
     expect(send(written, struct({ d: 'bytes', c: 'u8', b: 'f64[]', a: 'string' }), value)).toStrictEqual(value)

@@ -1,146 +1,101 @@
-// The interpreted reader, unrolled for one plan. It gives up without saying why, and leaves that to the interpreter.
-import { allowance } from '../allowance.js'
-import { BinaryReader } from '../binary-section.js'
-import type { Encoding } from '../encoding.js'
+// `interpretRead`, unrolled for one plan.
+import type { Read } from '../head-reader.js'
 import { Program } from '../program.js'
 import { RecordBuilder } from '../record-builder.js'
-import { readText } from '../text.js'
-import { type Cursor, readFlatArray } from './cursors.js'
-import { fixedSizeOf } from './flat-writer.js'
-import type { SideType } from './leaves.js'
-import type { ChoicePlan, Plan, StructPlan, WantedField } from './plan.js'
-
-export type Reader = (cursor: Cursor) => unknown
+import type { ChoicePlan, Plan, StructPlan } from './plan.js'
+import { convertNumber, readEmbedded, readSize, readText, refuseUnknownCase } from './record-parts.js'
 
 /** Returns undefined where code may not be generated. */
-export function generateReader(plan: Plan): Reader | undefined {
-  const generator = new Generator()
-  return generator.program.compile(
-    plan.kind === 'struct' ? generator.struct(plan) : generator.reader(`return ${generator.value(plan)}`),
-  )
+export function generateReader(plan: Plan): Read | undefined {
+  const program = new ReaderProgram()
+  return program.compile(plan.kind === 'struct' ? program.struct(plan) : program.reader(`return ${program.read(plan)}`))
 }
 
-/** In the flat layout every offset is known, so it needs no cursor. `interpret` takes over where this gives up. */
-export function generateFlatReader(plan: StructPlan, interpret: Encoding['decode']): Encoding['decode'] | undefined {
-  const generator = new Generator()
-  const { program } = generator
-  const message = 'memory, start, end, source'
-  const leave = `return ${program.constant(interpret)}(${message})`
-  let offset = 0
-  const lines = plan.written.map(({ type }, index) => {
-    const at = `start + ${offset}`
-    const length = `view.getUint32(${at}, true)`
-    offset += fixedSizeOf(type.kind === 'scalar' ? type.written : (type as SideType))
-    if (type.kind === 'text') {
-      return `const length${index} = ${length}
-        if (length${index} > end - next) ${leave}
-        const value${index} = ${program.constant(readText)}(memory, next, (next += length${index}))`
-    }
-    if (type.kind !== 'scalar') {
-      return `const contents${index} = new ${program.constant(BinaryReader)}(memory, start, next, end, source)
-        const value${index} = ${program.constant(readFlatArray)}(contents${index}, ${program.constant(type)}, ${length})
-        next = contents${index}.next`
-    }
-    const value = `${program.constant(type.written.read)}(view, ${at})`
-    if (type.convert === undefined) return `const value${index} = ${value}`
-    return `const value${index} = ${program.constant(type.convert)}(${value})
-      if (value${index} === undefined) ${leave}`
-  })
-  const body = `let next = start + ${offset}
-    if (next > end) ${leave}
-    ${program.constant(allowance)}.reset(end - start)
-    const view = memory.view
-    ${lines.join('\n')}
-    if (next !== end) ${leave}
-    return ${generator.record(plan.wanted ?? [])}`
-  return program.compile(program.function(message, body))
-}
-
-class Generator {
-  readonly program = new Program()
-  private readonly allowance = this.program.constant(allowance)
-  private readonly giveUp = this.program.giveUp
-
+class ReaderProgram extends Program {
   /** An expression that reads one value. */
-  value(plan: Plan): string {
-    const { program } = this
+  read(plan: Plan): string {
     switch (plan.kind) {
       case 'scalar': {
-        const { read, size } = plan.written
-        const value = `${program.constant(read)}(view, (cursor.at += ${size}) - ${size})`
-        return plan.convert === undefined ? value : `(${program.constant(plan.convert)}(${value}) ?? ${this.giveUp}())`
+        const value = this.call(plan.written.read, 'view', `reader.take(${plan.written.size})`)
+        return plan.convert === undefined ? value : this.call(convertNumber, this.constant(plan), value)
       }
       case 'text':
-        return 'cursor.text()'
-      case 'side':
-        return `cursor.side(${program.constant(plan)})`
+        return this.call(readText, 'reader')
+      case 'value':
+        return this.call(readEmbedded, 'reader', this.constant(plan))
       case 'optional':
-        return `(view.getUint8(cursor.at++) === 0 ? ${this.fallback(plan.fallback)} : ${this.value(plan.item)})`
+        return `(view.getUint8(reader.take(1)) === 0 ? ${this.fallback(plan.fallback)} : ${this.read(plan.item)})`
       case 'enum': {
         const names = plan.cases.map(({ name, isKnown }) => (isKnown ? name : undefined))
-        return `(${program.constant(names)}[cursor.size()] ?? ${this.giveUp}())`
+        return `(${this.constant(names)}[index = ${this.size()}] ?? ${this.refuse(plan)})`
       }
-      case 'struct':
-        return `${this.struct(plan)}(cursor)`
       case 'union':
-        return `${this.union(plan)}(cursor)`
+        return `${this.union(plan)}(reader)`
+      case 'struct':
+        return `${this.struct(plan)}(reader)`
       case 'list':
-        return `${this.list(plan.item)}(cursor)`
+        return `${this.list(plan.item)}(reader)`
       case 'dict':
-        return `${this.dict(plan.item)}(cursor)`
+        return `${this.dict(plan.item)}(reader)`
     }
   }
 
   reader(body: string): string {
-    return this.program.function('cursor', `const view = cursor.view\n${body}`)
+    return this.function('reader', `const view = reader.view\nlet index, step\n${body}`)
   }
 
-  // Scalars are read first and checked against the end once, after the last. Whatever lay past it is then dropped.
   struct({ written, wanted }: StructPlan): string {
-    const lines = written.map(({ type }, index) => `const value${index} = ${this.value(type)}`)
-    if (written.length === 0) lines.push('cursor.empty()')
-    lines.push(`if (cursor.at > cursor.end) ${this.giveUp}()`)
-    if (wanted !== undefined) {
-      lines.push(`${this.allowance}.count(${wanted.length})`, `return ${this.record(wanted)}`)
-    }
-    return this.reader(lines.join('\n'))
-  }
-
-  record(fields: readonly WantedField[]): string {
-    return this.program.record(
-      fields.map(({ name }) => name),
-      fields.map(({ from, fallback }) => (from < 0 ? this.fallback(fallback) : `value${from}`)),
+    const fields = written.map(({ name, type }, index) => {
+      return `step = ${this.constant(name)}\nvar value${index} = ${this.read(type)}`
+    })
+    const body = written.length === 0 ? 'reader.take(1)' : this.withStep(fields.join('\n'))
+    if (wanted === undefined) return this.reader(body)
+    const record = this.record(
+      wanted.map(({ name }) => name),
+      wanted.map(({ from, fallback }) => (from < 0 ? this.fallback(fallback) : `value${from}`)),
     )
+    return this.reader(`${body}\nreader.count(${wanted.length})\nreturn ${record}`)
   }
 
-  private fallback(fallback: (() => unknown) | undefined): string {
-    return fallback === undefined ? 'undefined' : `${this.program.constant(fallback)}()`
+  private size(): string {
+    return this.call(readSize, 'reader')
   }
 
-  private union({ cases }: ChoicePlan): string {
-    const branches = cases.map(({ name, isKnown, value }, index) =>
-      isKnown
-        ? `case ${index}: return { case: ${this.program.constant(name)}, value: ${this.value(value as Plan)} }`
-        : '',
+  private refuse(plan: ChoicePlan): string {
+    return this.call(refuseUnknownCase, this.constant(plan), 'index')
+  }
+
+  private fallback(fallback: Read | undefined): string {
+    return fallback === undefined ? 'undefined' : this.call(fallback, 'reader')
+  }
+
+  private union(plan: ChoicePlan): string {
+    const branches = plan.cases.map(({ name, isKnown, value }, index) =>
+      isKnown ? `case ${index}: return { case: ${this.constant(name)}, value: ${this.read(value as Plan)} }` : '',
     )
-    return this.reader(`${this.allowance}.count(2)
-      switch (cursor.size()) { ${branches.join('\n')} }
-      ${this.giveUp}()`)
+    return this.reader(`index = ${this.size()}
+      reader.count(2)
+      step = 'value'
+      ${this.withStep(`switch (index) { ${branches.join('\n')} }`)}
+      ${this.refuse(plan)}`)
   }
 
   private list(item: Plan): string {
-    return this.reader(`const length = cursor.size()
-      ${this.allowance}.claim(length)
+    return this.reader(`const length = ${this.size()}
+      reader.claim(length)
       const list = new Array(length)
-      for (let index = 0; index < length; index++) list[index] = ${this.value(item)}
+      ${this.withStep(`for (step = 0; step < length; step++) list[step] = ${this.read(item)}`)}
       return list`)
   }
 
   private dict(item: Plan): string {
-    return this.reader(`const size = cursor.size()
-      ${this.allowance}.claim(size)
-      const builder = new ${this.program.constant(RecordBuilder)}()
-      for (let index = 0; index < size; index++) builder.set(cursor.text(), ${this.value(item)})
+    return this.reader(`const size = ${this.size()}
+      reader.claim(size)
+      const builder = new ${this.constant(RecordBuilder)}()
+      for (let left = size; left > 0; left--) {
+        step = reader.checkKey(${this.call(readText, 'reader')})
+        ${this.withStep(`builder.set(step, ${this.read(item)})`)}
+      }
       return builder.record`)
   }
 }

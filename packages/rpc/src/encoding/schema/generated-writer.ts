@@ -1,109 +1,114 @@
-// The interpreted writer, unrolled for one type. It gives up without saying why, and leaves that to the interpreter.
+// `interpretWrite`, unrolled for one plan.
 import { isRecord } from '@rdma-rpc/core'
-import { maxValues } from '../allowance.js'
+import type { Write } from '../head-writer.js'
+import { misfit } from '../path-fault.js'
 import { Program } from '../program.js'
-import type { RecordWriter } from './record-writer.js'
-import { fieldSource, structInputSource } from './struct-input.js'
-import type { Member, Type } from './type.js'
+import type { ChoicePlan, Plan, StructPlan } from './plan.js'
+import { refuseCase, writeEmbedded, writeKey, writeSize, writeText } from './record-parts.js'
+import { checkStructInput, fieldOf } from './struct-input.js'
 
-export type Writer = (writer: RecordWriter, value: unknown) => void
+/** Up to here comparing with each name beats a lookup. */
+const maxComparedCases = 8
 
 /** Returns undefined where code may not be generated. */
-export function generateWriter(type: Type): Writer | undefined {
-  const generator = new Generator()
-  return generator.program.compile(generator.writer(generator.write(type, 'value')))
+export function generateWriter(plan: Plan): Write | undefined {
+  const program = new WriterProgram()
+  return program.compile(plan.kind === 'struct' ? program.struct(plan) : program.writer(program.write(plan, 'value')))
 }
 
-class Generator {
-  readonly program = new Program()
-
+class WriterProgram extends Program {
   /** Statements that write the variable `value`. */
-  write(type: Type, value: string): string {
-    const { program } = this
-    switch (type.kind) {
-      case 'scalar':
-        return `${this.require(`${program.constant(type.accepts)}(${value})`)}
-          if ((writer.at += ${type.size}) > writer.capacity) writer.grow()
-          ${program.constant(type.write)}(writer.view, writer.at - ${type.size}, ${value})`
+  write(plan: Plan, value: string): string {
+    switch (plan.kind) {
+      case 'scalar': {
+        const { accepts, expects, size, write } = plan.written
+        return `${this.require(this.call(accepts, value), expects, value)}
+          at = writer.advance(${size})
+          ${this.call(write, 'writer.view', 'at', value)}`
+      }
       case 'text':
-        return this.require(`typeof ${value} === 'string' && writer.text(${value})`)
-      case 'side':
-        return `${this.require(`${program.constant(type.accepts)}(${value})`)}
-          writer.side(${program.constant(type)}, ${value})`
+        return this.call(writeText, 'writer', value)
+      case 'value':
+        return this.call(writeEmbedded, 'writer', this.constant(plan), value)
       case 'optional':
-        return `if (++writer.at > writer.capacity) writer.grow()
-          writer.view.setUint8(writer.at - 1, Number(${value} !== undefined))
-          if (${value} !== undefined) { ${this.write(type.item, value)} }`
+        return `writer.byte(Number(${value} !== undefined))
+          if (${value} !== undefined) { ${this.write(plan.item, value)} }`
       case 'enum':
-        return `writer.size(${this.indexOf(type.names, value)})`
-      case 'struct':
-        return `${this.struct(type.members)}(writer, ${value})`
+        return this.call(writeSize, 'writer', this.indexOf(plan, value))
       case 'union':
-        return `${this.union(type.members)}(writer, ${value})`
+        return `${this.union(plan)}(writer, ${value})`
+      case 'struct':
+        return `${this.struct(plan)}(writer, ${value})`
       case 'list':
-        return `${this.list(type.item)}(writer, ${value})`
+        return `${this.list(plan.item)}(writer, ${value})`
       case 'dict':
-        return `${this.dict(type.item)}(writer, ${value})`
+        return `${this.dict(plan.item)}(writer, ${value})`
     }
   }
 
   writer(body: string): string {
-    return this.program.function('writer, value', body)
+    return this.function('writer, value', `let at, step\n${body}`)
   }
 
-  private require(condition: string): string {
-    return `if (!(${condition})) ${this.program.giveUp}()`
+  struct(plan: StructPlan): string {
+    const fields = plan.written.map(({ name, type }, index) => {
+      const key = this.constant(name)
+      return `step = ${key}
+        const field${index} = ${name in Object.prototype ? this.call(fieldOf, 'value', key) : `value[${key}]`}
+        ${this.write(type, `field${index}`)}`
+    })
+    // A plain object passes without a call.
+    return this.writer(`if (value?.constructor !== Object || value.then !== undefined) {
+        ${this.call(checkStructInput, 'value', this.constant(plan))}
+      }
+      ${this.withStep(fields.join('\n') || 'writer.byte(0)')}`)
   }
 
-  private indexOf(names: readonly string[], value: string): string {
-    const { program } = this
-    // A few comparisons beat a lookup.
-    if (names.length <= 8) {
-      const tests = names.map((name, index) => `${value} === ${program.constant(name)} ? ${index} : `)
-      return `${tests.join('')}${program.giveUp}()`
+  private require(condition: string, expects: string, value = 'value'): string {
+    return `if (!(${condition})) throw ${this.call(misfit, this.constant(expects), value)}`
+  }
+
+  private indexOf(plan: ChoicePlan, value: string): string {
+    const names = plan.cases.map(({ name }) => name)
+    const refuse = this.call(refuseCase, this.constant(plan), value)
+    if (names.length > maxComparedCases) {
+      return `${this.constant(new Map(names.map((name, index) => [name, index])))}.get(${value}) ?? ${refuse}`
     }
-    return `${program.constant(new Map(names.map((name, index) => [name, index])))}.get(${value}) ?? ${program.giveUp}()`
+    return names.map((name, index) => `${value} === ${this.constant(name)} ? ${index} : `).join('') + refuse
   }
 
-  private struct(members: readonly Member[]): string {
-    const fields = members.map(
-      ({ name, type }, index) => `const field${index} = ${fieldSource(this.program, name)}
-        ${this.write(type, `field${index}`)}`,
-    )
-    const names = members.map(({ name }) => name)
-    return this.writer(`${this.require(structInputSource(this.program, names))}
-      ${fields.join('\n') || 'writer.size(0)'}`)
+  private union(plan: ChoicePlan): string {
+    const branches = plan.cases.map(({ value }, index) => `case ${index}: ${this.write(value as Plan, 'inner')}\nbreak`)
+    return this.writer(`${this.require("typeof value === 'object' && value !== null", 'an object with a case and a value')}
+      ${this.withStep(`step = 'case'
+        const name = value.case
+        const index = ${this.indexOf(plan, 'name')}
+        ${this.call(writeSize, 'writer', 'index')}
+        step = 'value'
+        const inner = value.value
+        switch (index) { ${branches.join('\n')} }`)}`)
   }
 
-  private union(members: readonly Member[]): string {
-    const names = members.map(({ name }) => name)
-    return this.writer(`${this.require("typeof value === 'object' && value !== null")}
-      const name = value.case
-      const index = ${this.indexOf(names, 'name')}
-      const inner = value.value
-      writer.size(index)
-      switch (index) { ${members.map(({ type }, index) => `case ${index}: ${this.write(type, 'inner')}\nbreak`).join('\n')} }`)
-  }
-
-  private list(item: Type): string {
-    return this.writer(`${this.require('Array.isArray(value)')}
+  private list(item: Plan): string {
+    return this.writer(`${this.require('Array.isArray(value)', 'an array')}
       const length = value.length
-      ${this.require(`length <= ${maxValues}`)}
-      writer.size(length)
-      for (let index = 0; index < length; index++) {
-        const item = value[index]
+      writer.count(length)
+      ${this.call(writeSize, 'writer', 'length')}
+      ${this.withStep(`for (step = 0; step < length; step++) {
+        const item = value[step]
         ${this.write(item, 'item')}
-      }`)
+      }`)}`)
   }
 
-  private dict(item: Type): string {
-    return this.writer(`${this.require(`${this.program.constant(isRecord)}(value)`)}
+  private dict(item: Plan): string {
+    return this.writer(`${this.require(this.call(isRecord, 'value'), 'a plain object')}
       const keys = Object.keys(value)
-      writer.size(keys.length)
-      for (const key of keys) {
-        ${this.require('writer.text(key)')}
-        const item = value[key]
+      writer.count(keys.length)
+      ${this.call(writeSize, 'writer', 'keys.length')}
+      ${this.withStep(`for (step of keys) {
+        ${this.call(writeKey, 'writer', 'step')}
+        const item = value[step]
         ${this.write(item, 'item')}
-      }`)
+      }`)}`)
   }
 }

@@ -1,20 +1,17 @@
-/// <reference lib="es2024.string" />
 // The types that a schema names by a string.
 import { types } from 'node:util'
-import { isSpan } from '@rdma-rpc/core'
-import { type ArrayKind, isDetached } from '../binary.js'
-import { TravelsByReference } from '../encoding.js'
+import { type ValueType, valueTypes } from './value-types.js'
 
 interface NamedType {
   readonly name: string
   /** Completes "it must be …". */
   readonly expects: string
-  accepts(value: unknown): boolean
 }
 
 export interface ScalarType<T = unknown> extends NamedType {
   readonly kind: 'scalar'
   readonly size: number
+  accepts(value: unknown): boolean
   /** For a number: the range within which it holds every integer. */
   readonly integers: readonly [min: number, max: number] | undefined
   write(view: DataView, at: number, value: T): void
@@ -25,16 +22,7 @@ export interface TextType extends NamedType {
   readonly kind: 'text'
 }
 
-/** Its values travel after the record, as `value()` carries them. */
-export interface SideType extends NamedType {
-  readonly kind: 'side'
-  /** In a plan: the reader's schema lacks the field. */
-  readonly isDropped?: true
-  /** For a typed array. */
-  readonly array?: ArrayKind<ArrayBufferView> | undefined
-}
-
-export type Leaf = ScalarType | TextType | SideType
+export type Leaf = ScalarType | TextType | ValueType
 
 function scalar<T>(
   name: string,
@@ -48,34 +36,14 @@ function scalar<T>(
   return { kind: 'scalar', name, size, expects, accepts, write, read, integers }
 }
 
-function typedArray(name: string, className: string): SideType {
-  return {
-    kind: 'side',
-    name,
-    expects: `${className.startsWith('I') ? 'an' : 'a'} ${className} that is not detached`,
-    accepts: (value) =>
-      types.isTypedArray(value) &&
-      value[Symbol.toStringTag] === className &&
-      (value.length > 0 || !isDetached(value.buffer)),
-    // Float16Array is missing before Node 24.
-    array: Reflect.get(globalThis, className),
-  }
-}
-
 export const textType: TextType = {
   kind: 'text',
   name: 'string',
   expects: 'a string without lone surrogates',
-  accepts: (value) => typeof value === 'string' && value.isWellFormed(),
-}
-
-export function anySideType(name: string): SideType {
-  return { kind: 'side', name, expects: 'a value', accepts: () => true }
 }
 
 // Each type has functions of its own, not shared closures, so that V8 can inline them into a schema's code.
-/** A struct of these alone has the flat layout. */
-export const flatLeaves: readonly Leaf[] = [
+const scalarTypes: readonly ScalarType[] = [
   scalar<boolean>(
     'bool',
     1,
@@ -174,22 +142,6 @@ export const flatLeaves: readonly Leaf[] = [
     (view, at) => view.getFloat64(at, true),
     [-(2 ** 53), 2 ** 53],
   ),
-  textType,
-  typedArray('bytes', 'Uint8Array'),
-  typedArray('u32[]', 'Uint32Array'),
-  typedArray('i32[]', 'Int32Array'),
-  typedArray('f32[]', 'Float32Array'),
-  typedArray('f64[]', 'Float64Array'),
-]
-
-const otherLeaves: readonly Leaf[] = [
-  typedArray('i8[]', 'Int8Array'),
-  typedArray('u8clamped[]', 'Uint8ClampedArray'),
-  typedArray('u16[]', 'Uint16Array'),
-  typedArray('i16[]', 'Int16Array'),
-  typedArray('u64[]', 'BigUint64Array'),
-  typedArray('i64[]', 'BigInt64Array'),
-  typedArray('f16[]', 'Float16Array'),
   scalar<Date>(
     'date',
     8,
@@ -198,11 +150,8 @@ const otherLeaves: readonly Leaf[] = [
     (view, at, value) => view.setFloat64(at, value.getTime(), true),
     (view, at) => new Date(view.getFloat64(at, true)),
   ),
-  { kind: 'side', name: 'region', expects: 'a region', accepts: (value) => value instanceof TravelsByReference },
-  { kind: 'side', name: 'span', expects: 'a span of a pool', accepts: isSpan },
-  anySideType('value'),
 ]
 
 export const leaves: ReadonlyMap<string, Leaf> = new Map(
-  [...flatLeaves, ...otherLeaves].map((leaf) => [leaf.name, leaf]),
+  [...scalarTypes, textType, ...valueTypes].map((leaf) => [leaf.name, leaf]),
 )

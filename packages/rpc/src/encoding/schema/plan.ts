@@ -1,8 +1,17 @@
-// A plan says how to read what one schema wrote as a value of another. Between equal schemas it is the same plan.
+// A plan says how to read what one schema wrote as a value of another. A writer follows its schema's plan for itself.
 import { RpcError } from '@rdma-rpc/core'
 import { anyIndex, formatPath, shorten } from '../faults.js'
-import { type ScalarType, type SideType, type TextType, textType } from './leaves.js'
+import type { Read } from '../head-reader.js'
+import { type ScalarType, type TextType, textType } from './leaves.js'
 import { formatType, type Member, type StructType, type Type } from './type.js'
+import type { TensorFieldType, ValueType } from './value-types.js'
+
+export interface ValuePlan {
+  readonly kind: 'value'
+  readonly type: ValueType | TensorFieldType
+  /** False if the reader's schema lacks the field. */
+  readonly isWanted: boolean
+}
 
 export interface ScalarPlan {
   readonly kind: 'scalar'
@@ -24,7 +33,7 @@ export interface WantedField {
   readonly name: string
   /** Its index among the written fields, or -1. */
   readonly from: number
-  readonly fallback: (() => unknown) | undefined
+  readonly fallback: Read | undefined
 }
 
 export interface ChoicePlan {
@@ -36,11 +45,11 @@ export interface ChoicePlan {
 export type Plan =
   | ScalarPlan
   | TextType
-  | SideType
+  | ValuePlan
   | StructPlan
   | ChoicePlan
   | { readonly kind: 'list' | 'dict'; readonly item: Plan }
-  | { readonly kind: 'optional'; readonly item: Plan; readonly fallback: (() => unknown) | undefined }
+  | { readonly kind: 'optional'; readonly item: Plan; readonly fallback: Read | undefined }
 
 type Path = readonly PropertyKey[]
 
@@ -55,9 +64,11 @@ export function planFor(written: Type, wanted: Type | undefined, path: Path = []
       return planScalar(written, (wanted ?? written) as ScalarType, path)
     case 'text':
       return written
-    case 'side':
-      if (wanted !== undefined && (wanted as SideType).name !== written.name) throw mismatch(path, written, wanted)
-      return wanted === undefined ? { ...written, isDropped: true } : written
+    case 'value':
+      if (wanted !== undefined && (wanted as ValueType).name !== written.name) throw mismatch(path, written, wanted)
+      return { kind: 'value', type: written, isWanted: wanted !== undefined }
+    case 'tensor':
+      return { kind: 'value', type: (wanted ?? written) as TensorFieldType, isWanted: wanted !== undefined }
     case 'struct':
       return planStruct(written, wanted as StructType | undefined, path)
     case 'enum': {

@@ -2,27 +2,26 @@ import assert from 'node:assert'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
 import { z } from 'zod'
-import { maxObjects } from '../allowance.js'
 import { bytes } from '../bytes.js'
 import { encodingOf } from '../codec.js'
 import { assertProportionate, retainedBy } from '../cost.fixture.js'
-import { borrowAboveBytes } from '../encoding.js'
+import { textWindowBytes } from '../head-reader.js'
+import { maxObjects } from '../limits.js'
 import { value } from '../payload.js'
 import {
   damaged,
   decode,
-  decodeOwned,
   detach,
   encode,
   outcome,
   roundTrip,
+  roundTripAttached,
   runs,
   shifting,
   source,
   TestRegion,
   TestSink,
 } from '../wire.fixture.js'
-import { textWindowBytes } from './cursors.js'
 import { coders, dict, list, oneOf, optional, struct, typedValues, typeOf } from './schemas.fixture.js'
 
 const order = struct({
@@ -141,15 +140,53 @@ describe.each(Object.entries(coders))('the %s coder', (_, create) => {
     expect(roundTrip(coder, [{ text: 'first' }, nested])).toEqual([{ text: 'first' }, { text: 'inner' }])
   })
 
-  it('borrows a large array at any depth, leaves it in an owned message, and takes a Buffer for bytes', () => {
-    const coder = coderOf(list(struct({ name: 'bytes', large: 'f64[]' })))
-    const large = new Float64Array(borrowAboveBytes / 8 + 1).fill(0.5)
+  it.each([
+    ['bool', [0, 'true']],
+    ['u8', [-1, 256, 1.5, Number.NaN, '1', 1n]],
+    ['u16', [-1, 65536]],
+    ['u32', [-1, 2 ** 32, Number.POSITIVE_INFINITY]],
+    ['i8', [-129, 128, 2 ** 32]],
+    ['i16', [-32769, 32768]],
+    ['i32', [-(2 ** 31) - 1, 2 ** 31]],
+    ['u64', [-1n, 2n ** 64n, 1]],
+    ['i64', [-(2n ** 63n) - 1n, 2n ** 63n]],
+    ['f32', [3.5e38, -1e39, '1']],
+    ['f64', [1n, Object(1)]],
+    ['string', [1, 'a\ud800', Object('a')]],
+    ['bytes', [[1], 'a', new Int8Array(1), new ArrayBuffer(1), detach(new Uint8Array(1))]],
+    ['f32[]', [[1], new Float64Array(1), detach(new Float32Array(1))]],
+  ])('refuses what does not fit %s, by the name of the field', (type, misfits) => {
+    const coder = coderOf(struct({ first: 'u8', second: type }))
+    for (const second of [...misfits, undefined, null]) {
+      const sink = new TestSink()
+      expect(() => coder.encode({ first: 1, second }, sink)).toThrow(
+        expect.objectContaining({
+          code: 'INVALID_ARGUMENT',
+          message: expect.stringMatching(/value\.second: it must be/),
+        }),
+      )
+      expect(sink.reserved).toBeUndefined()
+    }
+  })
+
+  it('refuses what is no object', () => {
+    for (const value of [null, undefined, 5])
+      expect(() => encode(coderOf(struct({})), value)).toThrow(/takes an object/)
+  })
+
+  it('reads each getter once, before it reserves', () => {
     const sink = new TestSink()
-    coder.encode([{ name: Buffer.from('a'), large }], sink)
-    expect(sink.parts.map((part) => part.buffer === large.buffer)).toEqual([false, true])
-    const { value, buffer } = decodeOwned(coder, sink.message)
-    assert.deepStrictEqual(value, [{ name: Uint8Array.of(97), large }])
-    expect(value[0].large.buffer).toBe(buffer)
+    const seen = []
+    const coder = coderOf(struct({ text: 'string' }))
+    coder.encode(Object.defineProperty({}, 'text', { get: () => String(seen.push(sink.reserved)) }), sink)
+    expect(seen).toEqual([undefined])
+    expect(decode(coder, sink.message)).toEqual({ text: '1' })
+  })
+
+  it('attaches arrays at any depth, and takes a Buffer for bytes', () => {
+    const coder = coderOf(list(struct({ name: 'bytes', at: 'f64[]' })))
+    const received = roundTripAttached(coder, [{ name: Buffer.from('a'), at: Float64Array.of(0.5) }])
+    assert.deepStrictEqual(received, [{ name: Uint8Array.of(97), at: Float64Array.of(0.5) }])
   })
 
   it('gives each value a default of its own', () => {
@@ -180,8 +217,7 @@ describe.each(Object.entries(coders))('the %s coder', (_, create) => {
 
   it('refuses lists that each announce the rest of the message', () => {
     const message = Buffer.alloc(100_000)
-    message.writeUInt32LE(message.length)
-    for (const at of [4, 9, 14]) message.writeUInt32LE(90_000, message.writeUInt8(0xff, at))
+    for (const at of [0, 5, 10]) message.writeUInt32LE(90_000, message.writeUInt8(0xff, at))
     expect(() => decode(coderOf(list(list(list('u8')))), message)).toThrow(/ends within a value/)
   })
 
@@ -191,7 +227,7 @@ describe.each(Object.entries(coders))('the %s coder', (_, create) => {
       fc.property(typedValues, changes, ({ type, value }, edits) => {
         const coder = create(type)
         const message = encode(coder, value)
-        const result = outcome(() => coder.decode(shifting(message, edits), 0, message.length, false, source))
+        const result = outcome(() => coder.decode(shifting(message, edits), 0, message.length, source))
         if ('code' in result) assert.match(result.code, /^(INVALID_ARGUMENT|RESOURCE_EXHAUSTED)$/)
         assert.deepStrictEqual(decode(coder, message), value)
       }),
@@ -219,9 +255,34 @@ it('both coders write the same bytes, and agree on damaged ones, which cost litt
 })
 
 it('a message of too many records is refused', () => {
-  const message = Buffer.alloc(9 + maxObjects, 0)
-  message.writeUInt32LE(maxObjects, message.writeUInt8(0xff, message.writeUInt32LE(message.length)))
+  const message = Buffer.alloc(5 + maxObjects, 0)
+  message.writeUInt32LE(maxObjects, message.writeUInt8(0xff))
   expect(() => decode(encodingOf(list(struct({}))), message)).toThrow(/too many values/)
+})
+
+describe('struct()', () => {
+  it('encodes and decodes on its own', () => {
+    const codec = struct({ id: 'u32', data: 'bytes' })
+    for (const length of [3, 70_000]) {
+      const value = { id: 1, data: new Uint8Array(length).fill(7) }
+      const message = codec.encode(value)
+      expect(message.buffer.byteLength).toBe(message.length)
+      assert.deepStrictEqual(codec.decode(message), value)
+      expect(() => codec.decode(message.subarray(0, -1))).toThrow(/ends within/)
+    }
+    expect(() => codec.decode('text')).toThrow(/takes a Uint8Array/)
+  })
+
+  it('has an id that changes with a name, a type or the order', () => {
+    const layouts = [{ a: 'u8', b: 'u8' }, { b: 'u8', a: 'u8' }, { a: 'u8', b: 'i8' }, { a: 'u8', c: 'u8' }, {}]
+    expect(new Set(layouts.map((fields) => struct(fields).id)).size).toBe(layouts.length)
+  })
+
+  it('refuses an unknown type, and lists the known ones', () => {
+    expect(() => struct({ a: 'toString' })).toThrow(/"a" has the type "toString"\. Use one of bool, u8/)
+    expect(() => struct({ a: { b: 'u8' } })).toThrow(/has the type an object\. Use .* or struct\(\)/)
+    expect(() => struct(['u8'])).toThrow(/takes an object such as/)
+  })
 })
 
 it.each([

@@ -1,9 +1,12 @@
-import type { BuiltInEncoding } from '../codec.js'
 import type { Description, Encoding } from '../encoding.js'
-import { generatedDecoder, generatedEncoder, interpretedDecoder, interpretedEncoder } from './coders.js'
+import { HeadReader, type Read } from '../head-reader.js'
+import { type Write, writeMessage } from '../head-writer.js'
 import { describeType, idOf, parseDescription } from './description.js'
-import { planFor } from './plan.js'
-import { isFlat, type Type } from './type.js'
+import { generateReader } from './generated-reader.js'
+import { generateWriter } from './generated-writer.js'
+import { interpretRead, interpretWrite } from './interpreted-coder.js'
+import { type Plan, planFor } from './plan.js'
+import type { Type } from './type.js'
 
 /** Connections to peers of one build share a reader, and so what V8 has learned about it. */
 const keptAdaptations = 8
@@ -11,29 +14,26 @@ const keptAdaptations = 8
 export const bytesToEarnCode = 256
 
 /** The encoding of `struct()` and its kin. Code is generated on first use, as most schemas are only parts of others. */
-export class SchemaEncoding implements BuiltInEncoding {
+export class SchemaEncoding implements Encoding {
   readonly id: string
-  readonly fields: BuiltInEncoding['fields']
+  readonly description: Description
   private readonly adaptations = new Map<string, Encoding>()
+  private write: Write | undefined = undefined
+  private read: Read | undefined = undefined
 
-  /** A flat struct may be too large to describe. It then matches only its equal. */
-  constructor(
-    readonly type: Type,
-    readonly description: Description | undefined,
-  ) {
+  constructor(readonly type: Type) {
+    this.description = describeType(type)
     this.id = idOf(type)
-    this.fields = isFlat(type) ? type.members.map((member) => [member.name, member.type.name]) : undefined
   }
 
-  encode: Encoding['encode'] = (value, sink) => {
-    this.encode = generatedEncoder(this.type) ?? interpretedEncoder(this.type)
-    this.encode(value, sink)
+  readonly encode: Encoding['encode'] = (value, sink) => {
+    this.write ??= writerOf(planFor(this.type, this.type))
+    writeMessage(this.write, value, sink)
   }
 
-  decode: Encoding['decode'] = (...message) => {
-    const plan = planFor(this.type, this.type)
-    this.decode = generatedDecoder(this.type, plan) ?? interpretedDecoder(this.type, plan)
-    return this.decode(...message)
+  readonly decode: Encoding['decode'] = (memory, start, end, source) => {
+    this.read ??= readerOf(planFor(this.type, this.type))
+    return new HeadReader(memory, start, end, source).finish(this.read)
   }
 
   adaptTo(description: unknown): Encoding {
@@ -54,17 +54,25 @@ export class SchemaEncoding implements BuiltInEncoding {
 
   private adapt(id: string, written: Type): Encoding {
     const plan = planFor(written, this.type)
-    const interpret = interpretedDecoder(written, plan)
+    const interpret: Read = (reader) => interpretRead(plan, reader)
+    let earned: Read | undefined
     let bytesLeft = bytesToEarnCode * describeType(written).length
-    const adapted: Encoding = {
+    return {
       id,
-      encode: (value, sink) => this.encode(value, sink),
+      encode: this.encode,
       decode(memory, start, end, source) {
         bytesLeft -= end - start
-        if (bytesLeft < 0) adapted.decode = generatedDecoder(written, plan) ?? interpret
-        return (bytesLeft < 0 ? adapted.decode : interpret)(memory, start, end, source)
+        if (bytesLeft < 0) earned ??= readerOf(plan)
+        return new HeadReader(memory, start, end, source).finish(earned ?? interpret)
       },
     }
-    return adapted
   }
+}
+
+function writerOf(plan: Plan): Write {
+  return generateWriter(plan) ?? ((writer, value) => interpretWrite(plan, writer, value))
+}
+
+function readerOf(plan: Plan): Read {
+  return generateReader(plan) ?? ((reader) => interpretRead(plan, reader))
 }

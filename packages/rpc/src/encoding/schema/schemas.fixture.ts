@@ -1,30 +1,40 @@
 import fc from 'fast-check'
 import { encodingOf } from '../codec.js'
+import { HeadReader } from '../head-reader.js'
+import { writeMessage } from '../head-writer.js'
 import { anyValues } from '../msgpack/values.fixture.js'
 import { TestRegion } from '../wire.fixture.js'
 import { choiceOf, collectionOf, optionalOf, structOf } from './builders.js'
-import { generatedDecoder, generatedEncoder, interpretedDecoder, interpretedEncoder } from './coders.js'
+import { generateReader } from './generated-reader.js'
+import { generateWriter } from './generated-writer.js'
+import { interpretRead, interpretWrite } from './interpreted-coder.js'
 import { leaves } from './leaves.js'
 import { planFor } from './plan.js'
 import type { SchemaEncoding } from './schema-encoding.js'
 import type { Type } from './type.js'
 
+const coderOf = (write, read) => ({
+  encode: (value, sink) => writeMessage(write, value, sink),
+  decode: (memory, start, end, source) => new HeadReader(memory, start, end, source).finish(read),
+})
+
 /** Each writes one type, and reads it as another. */
 export const coders = {
-  generated: (written: Type, wanted = written) => ({
-    encode: generatedEncoder(written),
-    decode: generatedDecoder(written, planFor(written, wanted)),
-  }),
-  interpreted: (written: Type, wanted = written) => ({
-    encode: interpretedEncoder(written),
-    decode: interpretedDecoder(written, planFor(written, wanted)),
-  }),
+  generated: (written: Type, wanted = written) =>
+    coderOf(generateWriter(planFor(written, written)), generateReader(planFor(written, wanted))),
+  interpreted(written: Type, wanted = written) {
+    const [own, adapted] = [planFor(written, written), planFor(written, wanted)]
+    return coderOf(
+      (writer, value) => interpretWrite(own, writer, value),
+      (reader) => interpretRead(adapted, reader),
+    )
+  },
 }
 
 export const typeOf = (schema): Type => (encodingOf(schema) as SchemaEncoding).type
 
 const whole = (min, max) => fc.integer({ min, max })
-export const flatValues = {
+const commonValues = {
   bool: fc.boolean(),
   u8: whole(0, 255),
   u16: whole(0, 65535),
@@ -63,9 +73,9 @@ const codeLikeNames = [
 export const names = fc.oneof(fc.string(), fc.constantFrom(...codeLikeNames))
 
 const leafValues = {
-  ...flatValues,
+  ...commonValues,
   string: fc.oneof(
-    flatValues.string,
+    commonValues.string,
     fc.string({ unit: fc.constantFrom('a', 'é', '\0'), maxLength: 300, size: 'max' }),
   ),
   date: fc.date({ noInvalidDate: true }),

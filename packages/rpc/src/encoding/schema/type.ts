@@ -1,4 +1,7 @@
-import { flatLeaves, type Leaf } from './leaves.js'
+import type { Read } from '../head-reader.js'
+import { formatDims } from '../tensor/tensor.js'
+import type { Leaf } from './leaves.js'
+import type { TensorFieldType } from './value-types.js'
 
 export interface Member<T = Type> {
   readonly name: string
@@ -29,20 +32,11 @@ export interface OptionalType {
   readonly kind: 'optional'
   readonly item: Type
   /** Gives the default, anew each time. It is the reader's own affair, and no part of a description. */
-  readonly fallback?: (() => unknown) | undefined
+  readonly fallback?: Read | undefined
 }
 
 /** A schema as data: one of the program's own, or one that a peer has described. */
-export type Type = Leaf | StructType | UnionType | EnumType | CollectionType | OptionalType
-
-export interface FlatType extends StructType {
-  readonly members: readonly Member<Leaf>[]
-}
-
-/** A payload of such a type has the flat layout. Any other has the record layout. */
-export function isFlat(type: Type): type is FlatType {
-  return type.kind === 'struct' && type.members.every((member) => flatLeaves.includes(member.type as Leaf))
-}
+export type Type = Leaf | TensorFieldType | StructType | UnionType | EnumType | CollectionType | OptionalType
 
 /** As in `{ id: u64, tags: list(string) }`. */
 export function formatType(type: Type): string {
@@ -57,6 +51,8 @@ export function formatType(type: Type): string {
     case 'dict':
     case 'optional':
       return `${type.kind}(${formatType(type.item)})`
+    case 'tensor':
+      return `tensor(${[type.element, type.dims && formatDims(type.dims)].filter(Boolean).join(', ')})`
     default:
       return formatName(type.name, /^[\w[\]]+$/)
   }

@@ -1,0 +1,118 @@
+/// <reference lib="es2024.string" />
+import type { HeadReader } from '../head-reader.js'
+import type { HeadWriter } from '../head-writer.js'
+import { isWide, loopChars, writeNarrow } from '../text.js'
+import { Extension } from './format.js'
+import { openExtension } from './scalar-writer.js'
+
+/** The longest string whose header is one byte. */
+const maxFixedBytes = 31
+/** Shorter ASCII stays a str, which spares a peer's library a call of its extension hook. */
+const leastLatin1Chars = 1024
+/** UTF-16 is a mere copy, but can take twice the room of UTF-8. A head past this size saves room instead. */
+const maxUtf16HeadBytes = 16 * 1024 * 1024
+/** Up to here checking for ASCII in JavaScript beats a call into Node. */
+const maxCheckedBytes = 160
+
+export function writeString(writer: HeadWriter, text: string): void {
+  const { length } = text
+  if (length > loopChars) {
+    writeLongString(writer, text)
+    return
+  }
+  const at = writer.room(2 + 3 * length)
+  const { view } = writer
+  const start = length <= maxFixedBytes ? at + 1 : at + 2
+  const size = writeNarrow(view, start, text) < 0x80 ? length : writeUtf8(view, at + 2, text)
+  if (start === at + 1 && size === length) {
+    view.setUint8(at, 0xa0 | size)
+    writer.at = start + size
+  } else {
+    view.setUint16(at, 0xd900 | size)
+    writer.at = at + 2 + size
+  }
+}
+
+/** Returns the size. A lone surrogate takes the three bytes that its code would. */
+function writeUtf8(view: DataView, start: number, text: string): number {
+  let at = start
+  for (let index = 0; index < text.length; index++) {
+    const code = text.codePointAt(index) as number
+    const following = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
+    const lead = following === 0 ? 0 : 0xff80 >> following
+    view.setUint8(at++, lead | (code >> (6 * following)))
+    for (let left = following - 1; left >= 0; left--) view.setUint8(at++, 0x80 | ((code >> (6 * left)) & 0x3f))
+    if (following === 3) index++
+  }
+  return at - start
+}
+
+function writeLongString(writer: HeadWriter, text: string): void {
+  const { length } = text
+  if (!isWide(text)) {
+    if (length < leastLatin1Chars && writeAscii(writer, text)) return
+    const at = openExtension(writer, Extension.latin1, length)
+    writer.memory.bytes.write(text, at, 'latin1')
+  } else if (writer.at + 2 * length <= maxUtf16HeadBytes || !text.isWellFormed()) {
+    const at = openExtension(writer, Extension.utf16, 2 * length)
+    writer.memory.bytes.write(text, at, 'utf16le')
+  } else {
+    const size = Buffer.byteLength(text)
+    const at = writer.advance(5 + size)
+    writer.view.setUint8(at, 0xdb)
+    writer.view.setUint32(at + 1, size)
+    writer.memory.bytes.write(text, at + 5)
+  }
+}
+
+/** For Latin-1. Returns false, with nothing written, unless the text is ASCII. */
+function writeAscii(writer: HeadWriter, text: string): boolean {
+  const { length } = text
+  const at = writer.room(3 + 2 * length)
+  if (writer.memory.bytes.write(text, at + 3) !== length) return false
+  writer.view.setUint8(at, 0xda)
+  writer.view.setUint16(at + 1, length)
+  writer.at = at + 3 + length
+  return true
+}
+
+/** Reads a str whose header has been read. */
+export function readString(reader: HeadReader, size: number): string {
+  const start = reader.take(size)
+  if (size <= maxCheckedBytes && isAscii(reader.view, start, size)) return reader.narrowText(start)
+  return readUtf8(reader.memory.bytes, start, start + size)
+}
+
+function isAscii(view: DataView, start: number, size: number): boolean {
+  let seen = 0
+  if (size < 4) for (let index = 0; index < size; index++) seen |= view.getUint8(start + index)
+  else {
+    // The last word overlaps the one before it.
+    const last = start + size - 4
+    for (let at = start; at < last; at += 4) seen |= view.getInt32(at, true)
+    seen |= view.getInt32(last, true)
+  }
+  return (seen & 0x80808080) === 0
+}
+
+export function readUtf8(bytes: Buffer, start: number, end: number): string {
+  const text = bytes.toString(undefined, start, end)
+  return text.includes('\ufffd') ? readWithSurrogates(bytes.subarray(start, end)) : text
+}
+
+/** Node takes a lone surrogate for a fault. */
+function readWithSurrogates(bytes: Buffer): string {
+  const units = Buffer.allocUnsafe(2 * bytes.length)
+  let size = 0
+  let done = 0
+  for (let at = 0; at + 2 < bytes.length; at++) {
+    if (bytes[at] !== 0xed) continue
+    const rest = bytes.readUInt16BE(at + 1)
+    if ((rest & 0xe0c0) !== 0xa080) continue
+    if (at > done) size += units.write(bytes.toString(undefined, done, at), size, 'utf16le')
+    size = units.writeUInt16LE(0xd000 | ((rest >> 2) & 0xfc0) | (rest & 0x3f), size)
+    done = at + 3
+    at += 2
+  }
+  return units.toString('utf16le', 0, size) + bytes.toString(undefined, done)
+}

@@ -1,0 +1,47 @@
+import { type Code, RpcError } from '@rdma-rpc/core'
+import { cannotSend, describeValue, formatPath } from './faults.js'
+
+type Path = readonly PropertyKey[]
+
+/** A failure within a value. Each container adds its step as the stack unwinds, so a walk that succeeds tracks no path. */
+export class PathFault {
+  /** Both run from the root to the failure. */
+  readonly path: PropertyKey[] = []
+  readonly containers: unknown[] = []
+
+  constructor(readonly toError: (path: Path, containers: readonly unknown[]) => RpcError) {}
+}
+
+/** For a `catch` around a container's members. Returns what to throw. */
+export function within(thrown: unknown, step: PropertyKey, container?: object): unknown {
+  if (thrown instanceof PathFault) {
+    thrown.path.unshift(step)
+    thrown.containers.unshift(container)
+  }
+  return thrown
+}
+
+/** For the `catch` around a whole walk. Returns what to throw. */
+export function withPath(thrown: unknown): unknown {
+  return thrown instanceof PathFault ? thrown.toError(thrown.path, thrown.containers) : thrown
+}
+
+export function unsendable(why: string, code: Code = 'INVALID_ARGUMENT', options?: ErrorOptions): PathFault {
+  return new PathFault((path) => new RpcError(code, cannotSend(path, why).message, options))
+}
+
+/** For a value that its schema does not take. `expects` completes "it must be …". */
+export function misfit(expects: string, given: unknown): PathFault {
+  return unsendable(`it must be ${expects}, not ${describeValue(given)}.`)
+}
+
+/** A cycle always runs into a limit, so it is looked for only then. `innermost` is the container that was to be entered. */
+export function overLimit(why: string, code: Code, innermost?: object): PathFault {
+  return new PathFault((path, containers) => {
+    const chain = [...containers, innermost]
+    const level = chain.findIndex((container, at) => container !== undefined && chain.indexOf(container) < at)
+    if (level < 0) return unsendable(why, code).toError(path, containers)
+    const target = formatPath(path.slice(0, chain.indexOf(chain[level])))
+    return cannotSend(path.slice(0, level), `it refers back to ${target}, and a cycle cannot travel.`)
+  })
+}
