@@ -108,7 +108,7 @@ test('list shows each method with its payloads, and describes them as JSON', asy
     ]),
   )
   const [{ services }] = (await rdmaRpc(['list', '--json', server.address])).json
-  expect(services[0].methods[2].input.fields[0]).toEqual({ name: 'id', type: 'u64' })
+  expect(services[0].methods[2].input.schema.slice(2, 4)).toEqual(['id', 'u64'])
 })
 
 test('call prints indented JSON for people', async () => {

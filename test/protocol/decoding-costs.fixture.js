@@ -3,7 +3,7 @@ import { method, service, value } from 'rdma-rpc'
 import { expect, test } from 'vitest'
 import { deferred, dial, range, retainedBytes } from '../support/index.js'
 import { rawClient } from './raw-ends.js'
-import { bind, fieldsOf, frame, hello, inPieces, pack, Type, u32 } from './raw-peer.js'
+import { bind, fieldsOf, frame, hello, inPieces, pack, Type } from './raw-peer.js'
 import { bindings, Id, serveSubject } from './subject.js'
 
 const MiB = 2 ** 20
@@ -17,7 +17,7 @@ async function growthOf(action) {
 }
 
 export function testDecodingCosts(scheme, { peers = 20, rows = 50_000 } = {}) {
-  test('the unknown fields of a hello are not built', async () => {
+  test('the unknown fields of a hello are not kept', async () => {
     const gate = deferred()
     let asked = 0
     const { server } = await serveSubject(scheme, { authenticate: () => asked++ === 0 || gate.promise })
@@ -46,9 +46,10 @@ export function testDecodingCosts(scheme, { peers = 20, rows = 50_000 } = {}) {
   test('a Set whose members all have one hash fails its call alone', async () => {
     const { server, bystander } = await serveSubject(scheme)
     const peer = await rawClient(server)
-    const members = range(2000).map((index) => (BigInt(index + 1) << 64n).toString(16))
-    const table = pack([members, [7, ...members.flatMap((_, index) => [index, 3])]])
-    await peer.send(...bindings, ...inPieces(call(Id.echo, 2, Buffer.concat([u32(0xc1), u32(table.length), table]))))
+    // Each is a bigint of ten bytes, of which the last eight are zero.
+    const members = range(2000).map((index) => Buffer.of(0xc7, 10, 1, index >> 8, index, ...Buffer.alloc(8)))
+    const set = Buffer.concat([Buffer.of(0xdc, 2001 >> 8, 2001 & 0xff, 0xd4, 0, 3), ...members])
+    await peer.send(...bindings, ...inPieces(call(Id.echo, 2, set)))
     expect(fieldsOf((await peer.next(Type.error)).body).message).toMatch('have the same hash')
     expect([await bystander.echo(1), peer.isClosed]).toEqual([1, false])
   })

@@ -24,17 +24,13 @@ const shop = service('shop', {
 
 const msgpack = { encoding: 'msgpack' }
 const plain = { idempotent: false, input: msgpack, errors: [] }
-const fields = [
-  { name: 'id', type: 'u16' },
-  { name: 'key', type: 'string' },
-  { name: 'at', type: 'f32[]' },
-]
+const schema = ['struct', 3, 'id', 'u16', 'key', 'string', 'at', 'f32[]']
 const methods = [
   {
     name: 'get',
     shape: 'unary',
     idempotent: true,
-    input: { encoding: 'struct:bb182dbe5f98cf8b', fields },
+    input: { encoding: 'schema:2601885e4a3476ea', schema },
     output: { encoding: 'msgpack', vendor: 'zod' },
     errors: [{ reason: 'gone', data: { encoding: 'bytes' } }],
   },
@@ -45,7 +41,7 @@ const methods = [
   { ...plain, name: 'note', shape: 'oneway' },
 ]
 
-it('a server describes its services in plain MessagePack, as it always has', async () => {
+it('a server describes its services in plain MessagePack', async () => {
   const server = await localServer({}, addressOn('tcp'))
   server.add(shop, Object.fromEntries(methods.map(({ name }) => [name, () => {}])))
   const peer = await rawClient(server)

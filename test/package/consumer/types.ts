@@ -9,6 +9,8 @@ import {
   service,
   stream,
   struct,
+  Tensor,
+  tensor,
   topic,
   value,
 } from 'rdma-rpc'
@@ -17,6 +19,8 @@ import { devices } from 'rdma-rpc/verbs'
 
 // A library exports such things, so their inferred types must have names that its declarations can use.
 export const Sums = service('Sums', { add: method(struct({ a: 'f64', b: 'f64' }), value<number>()) })
+export const Model = service('Model', { run: method(struct({ image: tensor({ type: 'float16' }) }), tensor()) })
+export const ones = new Tensor('float32', [1, 1])
 export const dial = async () => (await connect('tcp://127.0.0.1:1')).client(Sums)
 export const allocate = async () => (await createPool({ bytes: 4096 })).alloc(16)
 export const openDevice = () => devices()[0]?.open()

@@ -58,15 +58,21 @@ export async function admit(
   authenticator: Authenticator | undefined,
 ): Promise<RegionNames> {
   const { handshakeInbox } = session
-  const hello = Fields.of(frame)
-  adoptTerms(session, hello)
-  const credentials = readMetadata(hello, 'credentials')
-  checkSize(session, credentials)
+  const credentials = readHello(session, frame)
   if (authenticator !== undefined) {
     session.auth = await handshakeInbox.unlessClosed(authenticator.check(credentials, session.peer))
   }
   handshakeInbox.trust()
   return handshakeInbox.unlessClosed(expose(session).catch((err) => Promise.reject(failedToExpose(session, err))))
+}
+
+/** Returns the credentials. A stranger's other fields must not stay in the heap while `authenticate` runs. */
+function readHello(session: Session, frame: Frame): Metadata {
+  const hello = Fields.of(frame)
+  adoptTerms(session, hello)
+  const credentials = readMetadata(hello, 'credentials')
+  checkSize(session, credentials)
+  return credentials
 }
 
 /** The rest of the listening end. The welcome is sent before this returns. */

@@ -45,7 +45,6 @@ export interface MessageSink {
   /** Returns the offset in `memory` of room for up to `bytes`. An upper bound will do; nothing is aligned. */
   reserve(bytes: number): number
   commit(end: number): void
-  acceptTables?(): boolean
   /** The head is copied within the call, and the attachments before any of the user's code runs. */
   write(head: Uint8Array, attachments: readonly Attachment[]): void
   /** Returns `regionReferenceBytes` that stand for a region. Throws if it cannot travel on this connection. */

@@ -109,11 +109,11 @@ function findMoves(payload: unknown): Moves | undefined {
   return found.length === 0 ? undefined : new Moves(found)
 }
 
-/** Runs no getter, and looks into nothing that cannot travel. */
+/** Runs no getter, and of a class instance looks only at `data`, where a tensor has its block. */
 function forEachChild(object: object, visit: (child: unknown) => void): void {
   if (Array.isArray(object) || object instanceof Set) object.forEach(visit)
   else if (object instanceof Map) for (const entry of object) entry.forEach(visit)
   else if (Object.getPrototypeOf(Object.getPrototypeOf(object) ?? Object.prototype) === null) {
     for (const key of Object.keys(object)) visit(Object.getOwnPropertyDescriptor(object, key)?.value)
-  }
+  } else visit(Object.getOwnPropertyDescriptor(object, 'data')?.value)
 }

@@ -27,7 +27,8 @@ export type Tensor<T extends TensorType = TensorType, Data = never> = {
   [Each in T]: TensorOf<Each, [Data] extends [never] ? TensorData[Each] : Data>
 }[T]
 
-export interface TensorOf<T extends TensorType, Data> {
+// An alias, since a user's declarations can spell one out, but cannot name an interface that is not exported.
+type TensorOf<T extends TensorType, Data> = {
   readonly type: T
   readonly data: Data
   readonly dims: readonly number[]
