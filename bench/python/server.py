@@ -37,6 +37,8 @@ async def take(block: NDArray[np.uint8], call: object) -> float:
 async def serve_rdma_rpc(address: str) -> tuple[object, str]:
     server = Server()
     server.method("bench/echo")(echo)
+    server.method("rows/echoPage")(echo)
+    server.method("bench/entries")(asyncio_peer.entries)
     server.method("bench/upload")(upload)
     server.method("tensors/take")(take)
     return server, await server.listen(address)

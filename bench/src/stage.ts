@@ -55,6 +55,8 @@ const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   upload: CALLS,
   stream: BURSTS,
   feed: BURSTS,
+  delegated: [{ depth: 1, maxOperations: 2, ms: 500 }],
+  connect: [{ depth: 1, maxOperations: 500, ms: 1000 }],
   read: TRANSFERS,
   write: TRANSFERS,
   grantWriteRevoke: TRANSFERS,

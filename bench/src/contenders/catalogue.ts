@@ -86,24 +86,49 @@ const onOneHost: readonly Listing[] = [
     beside: 'shm',
     load: async () => (await import('./threads.js')).betweenThreads('port'),
   },
-  {
-    id: 'python-asyncio',
-    name: 'plain socket and asyncio',
-    link: 'unix',
-    load: async () => (await import('./python.js')).inPython('unix'),
-  },
 ]
 
-const pythonServers: readonly Listing[] = [
-  { id: 'python-shm', name: 'rdma-rpc', link: 'shm', load: async () => (await import('./python.js')).inPython('shm') },
-  { id: 'python-tcp', name: 'rdma-rpc', link: 'tcp', load: async () => (await import('./python.js')).inPython('tcp') },
-  {
-    id: 'python-grpc',
-    name: 'grpc-js and grpcio',
-    link: 'tcp',
-    load: async () => (await import('./python.js')).inPython('grpc'),
-  },
+const inPython = (id: string, name: string, link: Link, scheme: 'shm' | 'tcp' | 'grpc' | 'unix', client: string) => ({
+  id: `python-${id}`,
+  name,
+  link,
+  load: async () => (await import('./python.js')).pythonServer(scheme, await findContender(client).load()),
+})
+
+const fromPython = (id: string, name: string, link: Link, server: string) => ({
+  id: `python-${id}`,
+  name,
+  link,
+  load: async () => (await import('./python.js')).pythonClient(await findContender(server).load()),
+})
+
+const withPython: readonly Listing[] = [
+  inPython('shm', 'rdma-rpc', 'shm', 'shm', 'shm-value'),
+  inPython('tcp', 'rdma-rpc', 'tcp', 'tcp', 'tcp-value'),
+  inPython('grpc', 'grpc-js and grpcio', 'tcp', 'grpc', 'grpc'),
+  inPython('asyncio', 'plain socket and asyncio', 'unix', 'unix', 'unix-socket'),
+  inPython('struct', 'rdma-rpc struct()', 'shm', 'shm', 'shm-struct'),
+  inPython('rows', 'rdma-rpc list(struct())', 'shm', 'shm', 'rows-struct'),
+  fromPython('client', 'rdma-rpc', 'shm', 'shm-value'),
+  fromPython('client-by-hand', 'asyncio and plain socket', 'unix', 'unix-socket'),
 ]
+
+/** Each module has rdma-rpc with one feature, and a plain socket that does the same. */
+const integrations: readonly Listing[] = Object.entries({
+  tls: () => import('./tls.js'),
+  zod: () => import('./zod.js'),
+  protobuf: () => import('./protobuf.js'),
+  telemetry: () => import('./telemetry.js'),
+  topics: () => import('./topics.js'),
+}).flatMap(([id, load]) => [
+  { id, name: 'rdma-rpc', link: id === 'tls' ? 'tcp' : 'shm', load: async () => (await load()).ours() },
+  {
+    id: `${id}-by-hand`,
+    name: 'plain socket',
+    link: id === 'tls' ? 'tcp' : 'unix',
+    load: async () => (await load()).byHand(),
+  },
+])
 
 const jobServers: readonly Listing[] = (['shm', 'tcp'] as const).map((link) => ({
   id: `${link}-jobs`,
@@ -156,7 +181,7 @@ const released: readonly Listing[] = [...featureSets, ...rowPayloads]
   .filter(({ id }) => /-(plain|production|struct)$/.test(id))
   .map((listing) => ({ ...listing, id: onRelease(listing.id), name: `${listing.name}, last release`, isRelease: true }))
 
-export const catalogue = [
+export const catalogue: readonly Listing[] = [
   ...libraries,
   ...jobServers,
   ...featureSets,
@@ -165,12 +190,13 @@ export const catalogue = [
   ...rowPayloads,
   ...spanTakers,
   ...besideRdma,
-  ...pythonServers,
+  ...withPython,
+  ...integrations,
 ]
 
 export const everyFeatureSet = featureNames.map((name) => `shm-${name}`)
 export const everySpanTaker = spanTakers.map(({ id }) => id)
-export const everyPython = pythonServers.map(({ id }) => id)
+export const everyPython = ['python-shm', 'python-tcp', 'python-grpc', 'python-asyncio']
 export const everyValue = transports.map((link) => `${link}-value`)
 /** The field for small calls. */
 export const everyRpc = libraries.map(({ id }) => id).filter((id) => id !== 'tcp-struct' && id !== 'zeromq-ipc')

@@ -30,6 +30,8 @@ export interface Session {
   stream?(count: number, onEntry: (entry: Entry) => void): Promise<void>
   /** The server pushes `count` numbered 64-byte messages. */
   feed?(count: number, onMessage: (message: Uint8Array) => void): Promise<void>
+  /** A client in another process makes `count` calls or reads `count` items. Resolves to how many were right. */
+  delegate?(task: string, count: number): Promise<number>
   memory?(bytes: number): Promise<MemoryPair>
   tensors?(bytes: number): Promise<Tensors>
   sends?(): number

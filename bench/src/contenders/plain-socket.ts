@@ -1,6 +1,7 @@
 // What one would write by hand: node:net, a length prefix, msgpackr, and one write per tick.
 import { once } from 'node:events'
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net'
+import tls from 'node:tls'
 import type { Contender } from './contender.js'
 import { joinHostPort, splitHostPort, uniqueName } from './host-port.js'
 import { createCaller, createResponder, type Deliver } from './minimal-rpc.js'
@@ -16,19 +17,34 @@ const JOIN_LIMIT_BYTES = 32 * 1024
 interface Frame {
   id: number
   method: number
-  body: Buffer
+  body: Uint8Array
 }
 
 const UNIX = 'unix://'
 
+interface Codec {
+  pack(message: unknown): Uint8Array
+  unpack(bytes: Uint8Array): unknown
+}
+
+interface SocketOptions {
+  readonly tls?: tls.TlsOptions & tls.ConnectionOptions
+  readonly codec?: Codec
+  readonly respond?: typeof createResponder
+}
+
 /** A Unix socket has an abstract name, which leaves no file behind. */
-export function plainSocket(link: 'tcp' | 'unix'): Contender {
+export function plainSocket(link: 'tcp' | 'unix', options: SocketOptions = {}): Contender {
+  const { codec = msgpack, respond = createResponder } = options
+
+  function accept(socket: Socket): void {
+    receive(socket.setNoDelay(), codec, respond(createSender(socket, codec)))
+    socket.on('error', () => socket.destroy())
+  }
+
   return {
     async serve(host) {
-      const server = createServer({ noDelay: true }, (socket) => {
-        receive(socket, createResponder(createSender(socket)))
-        socket.on('error', () => socket.destroy())
-      })
+      const server = options.tls ? tls.createServer(options.tls, accept) : createServer(accept)
       const name = uniqueName()
       await once(server.listen(link === 'unix' ? { path: `\0${name}` } : { port: 0, host }), 'listening')
       if (link === 'unix') return { address: UNIX + name }
@@ -36,13 +52,11 @@ export function plainSocket(link: 'tcp' | 'unix'): Contender {
     },
 
     async connect(address) {
-      const socket =
-        link === 'unix'
-          ? connect(`\0${address.slice(UNIX.length)}`)
-          : connect({ ...splitHostPort(address), noDelay: true })
-      await once(socket, 'connect')
-      const caller = createCaller(createSender(socket))
-      receive(socket, caller.settle)
+      const place = link === 'unix' ? { path: `\0${address.slice(UNIX.length)}` } : splitHostPort(address)
+      const socket = options.tls ? tls.connect({ ...place, ...options.tls }) : connect(place)
+      await once(socket, options.tls ? 'secureConnect' : 'connect')
+      const caller = createCaller(createSender(socket.setNoDelay(), codec))
+      receive(socket, codec, caller.settle)
       return { ...caller, close: () => void socket.destroy() }
     },
   }
@@ -55,7 +69,7 @@ function writeHeader(into: Buffer, at: number, { id, method, body }: Frame): Buf
   return into
 }
 
-function createSender(socket: Socket): Deliver {
+function createSender(socket: Socket, codec: Codec): Deliver {
   let frames: Frame[] = []
   let bytes = 0
 
@@ -79,14 +93,14 @@ function createSender(socket: Socket): Deliver {
   }
 
   return (id, method, message) => {
-    const frame = { id, method, body: msgpack.pack(message) }
+    const frame = { id, method, body: codec.pack(message) }
     if (frame.body.length > JOIN_LIMIT_BYTES) return writeAlone(frame)
     if (frames.push(frame) === 1) process.nextTick(flush)
     bytes += HEADER_BYTES + frame.body.length
   }
 }
 
-function receive(socket: Socket, deliver: Deliver): void {
+function receive(socket: Socket, codec: Codec, deliver: Deliver): void {
   // An unfinished message is joined once, when all of it has come.
   let held: Buffer[] = []
   let heldBytes = 0
@@ -106,7 +120,7 @@ function receive(socket: Socket, deliver: Deliver): void {
       heldBytes = data.length - at
       neededBytes = HEADER_BYTES + (heldBytes < HEADER_BYTES ? 0 : data.readUInt32LE(at))
       if (heldBytes < neededBytes) break
-      const body = msgpack.unpack(data.subarray(at + HEADER_BYTES, at + neededBytes))
+      const body = codec.unpack(data.subarray(at + HEADER_BYTES, at + neededBytes))
       deliver(data.readUInt32LE(at + ID_AT), data.readUInt8(at + METHOD_AT), body)
       at += neededBytes
     }

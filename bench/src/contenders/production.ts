@@ -1,16 +1,19 @@
 // The echo call of rdma-rpc with the features that a deployed service turns on.
 import { randomUUID } from 'node:crypto'
+import type { ConnectionOptions, TlsOptions } from 'node:tls'
 import {
   type CallOptions,
+  type Codec,
   connect,
   createServer,
   type Middleware,
   method,
+  type StandardSchemaV1,
   service,
   type Transport,
   value,
 } from 'rdma-rpc'
-import type { Entry } from '../load/payloads.js'
+import { digest, type Entry } from '../load/payloads.js'
 import { CONNECT_TIMEOUT_MS, type Contender } from './contender.js'
 import { freeAddress } from './host-port.js'
 
@@ -21,6 +24,8 @@ export interface Features {
   readonly server?: Middleware[]
   /** The client balances over two servers, and may retry. */
   readonly balanced?: true
+  readonly payload?: Codec<Entry> | StandardSchemaV1<Entry>
+  readonly tls?: TlsOptions & ConnectionOptions
 }
 
 const TIMEOUT_MS = 30_000
@@ -54,15 +59,15 @@ export const featureSets = {
   balanced: { balanced: true },
 } satisfies Record<string, Features>
 
-const Bench = service('bench', { echo: method(value<Entry>(), value<Entry>(), { idempotent: true }) })
-
-export function withFeatures(
-  link: Transport,
-  { callOptions, client = [], server = [], balanced }: Features,
-): Contender {
+export function withFeatures(link: Transport, features: Features): Contender {
+  const { callOptions, client = [], server = [], balanced, payload = value<Entry>(), tls } = features
+  const Bench = service('bench', {
+    echo: method(payload, payload, { idempotent: true }),
+    upload: method(value<Float32Array>(), value<number>()),
+  })
   const listen = (host: string) =>
-    createServer({ use: server })
-      .add(Bench, { echo: (received) => received })
+    createServer({ use: server, ...(tls && { tls }) })
+      .add(Bench, { echo: (received) => received, upload: (values) => digest(values) })
       .listen(freeAddress(link, host))
 
   return {
@@ -72,9 +77,13 @@ export function withFeatures(
     async connect(address) {
       const connection = await (balanced
         ? connect(address.split(','), { use: client, retries: 2 })
-        : connect(address, { use: client, timeoutMs: CONNECT_TIMEOUT_MS }))
-      const { echo } = connection.client(Bench)
-      return { echo: callOptions ? (entry) => echo(entry, callOptions(entry)) : echo, close: () => connection.close() }
+        : connect(address, { use: client, timeoutMs: CONNECT_TIMEOUT_MS, ...(tls && { tls }) }))
+      const { echo, upload } = connection.client(Bench)
+      return {
+        echo: callOptions ? (entry) => echo(entry, callOptions(entry)) : echo,
+        upload,
+        close: () => connection.close(),
+      }
     },
   }
 }

@@ -1,29 +1,50 @@
+// The Python programs end when their standard input does.
 import { spawn } from 'node:child_process'
 import { createInterface } from 'node:readline'
 import { fileURLToPath } from 'node:url'
 import type { Contender } from './contender.js'
 import { freeAddress, uniqueName } from './host-port.js'
 
-const SERVER = fileURLToPath(new URL('../../python/server.py', import.meta.url))
-
-async function clientOf(kind: 'shm' | 'tcp' | 'grpc' | 'unix'): Promise<Contender> {
-  if (kind === 'grpc') return (await import('./grpc.js')).grpc
-  if (kind === 'unix') return (await import('./plain-socket.js')).plainSocket(kind)
-  return (await import('./rdma-rpc.js')).rdmaRpc(kind, 'value')
+function startPython(program: string, address: string) {
+  const path = fileURLToPath(new URL(`../../python/${program}`, import.meta.url))
+  const python = spawn(process.env.RDMA_RPC_PYTHON ?? 'python3', [path, address], {
+    stdio: ['pipe', 'pipe', 'inherit'],
+  })
+  const lines = createInterface(python.stdout)[Symbol.asyncIterator]()
+  async function nextLine(): Promise<string> {
+    const { done, value } = await lines.next()
+    if (done) throw new Error(`The Python program ${program} has ended.`)
+    return value
+  }
+  return { input: python.stdin, nextLine }
 }
 
-/** The usual Node.js client, and a server in Python that ends when its standard input does. */
-export async function inPython(kind: 'shm' | 'tcp' | 'grpc' | 'unix'): Promise<Contender> {
-  const { connect } = await clientOf(kind)
+/** The client of a Node.js contender, and a server in Python. */
+export function pythonServer(scheme: 'shm' | 'tcp' | 'grpc' | 'unix', { connect }: Contender): Contender {
   return {
     connect,
     async serve(host) {
-      const wanted = kind === 'unix' ? `unix://${uniqueName()}` : freeAddress(kind, host)
-      const python = spawn(process.env.RDMA_RPC_PYTHON ?? 'python3', [SERVER, wanted], {
-        stdio: ['pipe', 'pipe', 'inherit'],
-      })
-      for await (const address of createInterface(python.stdout)) return { address }
-      throw new Error('The Python server ended before it was listening.')
+      const wanted = scheme === 'unix' ? `unix://${uniqueName()}` : freeAddress(scheme, host)
+      return { address: await startPython('server.py', wanted).nextLine() }
+    },
+  }
+}
+
+/** The server of a Node.js contender, and a client in Python, which does each task that it reads. */
+export function pythonClient({ serve }: Contender): Contender {
+  return {
+    serve,
+    async connect(address) {
+      const { input, nextLine } = startPython('client.py', address)
+      await nextLine()
+      return {
+        echo: () => Promise.reject(new Error('The Python client takes only whole tasks.')),
+        async delegate(task, count) {
+          input.write(`${task} ${count}\n`)
+          return Number(await nextLine())
+        },
+        close: () => void input.end(),
+      }
     },
   }
 }

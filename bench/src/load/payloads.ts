@@ -5,6 +5,7 @@ export interface Entry {
 }
 
 export const MESSAGE_BYTES = 64
+export const SUBSCRIBERS = 50
 
 const KEY = 'user:1234567'
 const SCORE = 0.5

@@ -22,6 +22,8 @@ export type Work =
   | PageWork
   | ShapeWork
   | { kind: 'echo' | 'echoBytes' | 'stream' | 'feed' }
+  | { kind: 'connect' }
+  | { kind: 'delegated'; task: string }
   | { kind: 'upload' | 'copy' | 'allocate' | 'gather' | Transfer | TensorWork; bytes: number }
 type TensorWork = 'download' | 'items' | 'span' | 'move'
 type Transfer = 'read' | 'write' | 'grantWriteRevoke'
@@ -29,12 +31,16 @@ type Transfer = 'read' | 'write' | 'grantWriteRevoke'
 /** Items in one operation of a stream or a feed. */
 export const BURST_ITEMS = 5000
 
-export async function createWorkload(session: Session, work: Work): Promise<Workload> {
+export async function createWorkload(session: Session, work: Exclude<Work, { kind: 'connect' }>): Promise<Workload> {
   switch (work.kind) {
     case 'echo':
       return echo(session)
     case 'shape':
       return echoShapes((value) => session.echo(value as Entry), work)
+    case 'delegated': {
+      const delegate = need(session, 'delegate')
+      return { start: () => delegate(work.task, BURST_ITEMS), isRight: (right) => right === BURST_ITEMS }
+    }
     case 'page':
       return echoPages(need(session, 'echoPage'), work)
     case 'echoBytes':
@@ -63,6 +69,18 @@ export async function createWorkload(session: Session, work: Work): Promise<Work
 
 export function echo(session: Session): Workload<Entry> {
   return { start: (sequence) => session.echo(entry(sequence)), isRight: isEntry }
+}
+
+export function connectAndEcho(connect: () => Promise<Session>): Workload<Entry> {
+  return {
+    async start(sequence) {
+      const session = await connect()
+      const reply = await session.echo(entry(sequence))
+      await session.close()
+      return reply
+    },
+    isRight: isEntry,
+  }
 }
 
 function echoBytes(call: NonNullable<Session['echoBytes']>): Workload<Uint8Array> {

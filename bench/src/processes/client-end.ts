@@ -1,7 +1,7 @@
 import type { Contender, Session } from '../contenders/contender.js'
 import { type JobKind, type OfferOutcome, offerJobs } from '../load/jobs.js'
 import { besideLoop, closedLoop, openLoop, pipelinedLoop, probeLoop, type Timing } from '../load/loops.js'
-import { createWorkload, echo, type Work, type Workload } from '../load/workloads.js'
+import { connectAndEcho, createWorkload, echo, type Work, type Workload } from '../load/workloads.js'
 import { createVitals } from './vitals.js'
 
 export type Loop =
@@ -18,6 +18,7 @@ export type ClientEnd = ReturnType<typeof createClientEnd>
 /** The commands that a client process obeys. Work runs on its first connection. */
 export function createClientEnd(load: () => Promise<Contender>) {
   const sessions: Session[] = []
+  let serverAddress = ''
   let workload: Workload | undefined
 
   function first(): Session {
@@ -30,12 +31,14 @@ export function createClientEnd(load: () => Promise<Contender>) {
 
     async setConnections(address: string, count: number): Promise<void> {
       const contender = await load()
+      serverAddress = address
       while (sessions.length < count) sessions.push(await contender.connect(address))
       await Promise.all(sessions.splice(count).map((session) => session.close()))
     },
 
     async prepare(work: Work): Promise<void> {
-      workload = await createWorkload(first(), work)
+      if (work.kind === 'connect') workload = connectAndEcho(async () => (await load()).connect(serverAddress))
+      else workload = await createWorkload(first(), work)
     },
 
     async run(loop: Loop, durationMs: number): Promise<Timing> {

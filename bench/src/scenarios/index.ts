@@ -1,5 +1,6 @@
 import { bandwidth, largeArguments } from './bandwidth.js'
 import { channels } from './channels.js'
+import { connecting, integrations, pythonPaths } from './comparisons.js'
 import { connections } from './connections.js'
 import { grants } from './grants.js'
 import { idle } from './idle.js'
@@ -51,5 +52,8 @@ export const scenarios: readonly Scenario[] = [
   tensorDelays,
   largeArguments,
   largeTransfer,
+  integrations,
+  connecting,
   python,
+  pythonPaths,
 ]
