@@ -1,12 +1,8 @@
-import { method, service, value } from 'rdma-rpc'
+import { method, service, tensor, value } from 'rdma-rpc'
 
-/** A typed array has one dimension, so a tensor's shape travels beside its elements. */
-export interface Tensor {
-  shape: number[]
-  data: Float32Array
-}
+const Rows = tensor({ type: 'float32', dims: [null, null] })
 
 /** model.py serves it. */
 export const Model = service('Model', {
-  embed: method(value<Tensor>(), value<Tensor>(), { errors: { wrongWidth: value<{ expected: number }>() } }),
+  embed: method(Rows, Rows, { errors: { wrongWidth: value<{ expected: number }>() } }),
 })

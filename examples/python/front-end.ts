@@ -3,8 +3,8 @@ import { once } from 'node:events'
 import { createServer, type IncomingMessage } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { json } from 'node:stream/consumers'
-import { connect, isError, RpcError } from 'rdma-rpc'
-import { Model, type Tensor } from './contract.js'
+import { connect, isError, RpcError, Tensor } from 'rdma-rpc'
+import { Model } from './contract.js'
 
 const MAX_BODY_BYTES = 2 ** 20
 
@@ -12,14 +12,14 @@ const [address = 'shm://model', port = '8080'] = process.argv.slice(2)
 const connection = await connect(address)
 const model = connection.client(Model)
 
-function toTensor(rows: unknown): Tensor | undefined {
+function toTensor(rows: unknown): Tensor<'float32'> | undefined {
   if (!Array.isArray(rows) || !Array.isArray(rows[0])) return undefined
   const width = rows[0].length
   const isRow = (row: unknown) => Array.isArray(row) && row.length === width && row.every(Number.isFinite)
-  return rows.every(isRow) ? { shape: [rows.length, width], data: Float32Array.from(rows.flat()) } : undefined
+  return rows.every(isRow) ? new Tensor('float32', rows.flat(), [rows.length, width]) : undefined
 }
 
-function toRows({ shape: [height = 0, width = 0], data }: Tensor): number[][] {
+function toRows({ dims: [height = 0, width = 0], data }: Tensor<'float32'>): number[][] {
   return Array.from({ length: height }, (_, row) => [...data.subarray(row * width, (row + 1) * width)])
 }
 

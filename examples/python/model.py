@@ -3,7 +3,6 @@
 import asyncio
 import signal
 import sys
-from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,21 +15,12 @@ WEIGHTS = np.arange(FEATURES * 2, dtype=np.float32).reshape(FEATURES, 2)
 server = Server()
 
 
-class Tensor(TypedDict):
-    """A typed array has one dimension, so a tensor's shape travels beside its elements."""
-
-    shape: list[int]
-    data: NDArray[np.float32]
-
-
 # A plain function runs in a thread, so a slow model does not stop the connection.
 @server.method("Model/embed")
-def embed(tensor: Tensor, call: Call) -> Tensor:
-    batch = tensor["data"].reshape(tensor["shape"])
+def embed(batch: NDArray[np.float32], call: Call) -> NDArray[np.float32]:
     if batch.shape[-1] != FEATURES:
         raise call.error("wrongWidth", {"expected": FEATURES}, "INVALID_ARGUMENT")
-    vectors = batch @ WEIGHTS
-    return {"shape": list(vectors.shape), "data": vectors.ravel()}
+    return batch @ WEIGHTS
 
 
 async def main(address: str = "shm://model") -> None:

@@ -51,7 +51,7 @@ async def values(connection):
     plain |= {"map": {1: "a"}, "set": {"b"}, "odd": {"__proto__": True}}
     assert repr(await connection.call("subject/echo", plain)) == repr(plain)
     members = [2**53, 2**53 + 1, BigInt(1), np.int64(1), np.float32(1), b"a", moment, None, (1,), np.ones(1, "i8")]
-    names = ["Number", "BigInt", "BigInt", "Number", "Number", "Uint8Array", "Date", "null", "Array", "BigInt64Array"]
+    names = ["Number", "BigInt", "BigInt", "Number", "Number", "Buffer", "Date", "null", "Array", "BigInt64Array"]
     assert await connection.call("subject/types", members) == names
     assert await connection.call("subject/reverse", b"abc") == b"cba"
 
@@ -59,11 +59,12 @@ async def values(connection):
 async def arrays(connection, size):
     base = np.arange(size, dtype=np.float32)
     sent = [base, base[::-3], base[:5].astype(">f8"), base[:0], base[:3].astype(np.int16)]
+    sent += [np.stack([base, -base]).T, base[:3].astype(np.float16), base[:3] > 0, base[1, ...]]
     for ours, echoed in zip(sent, await connection.call("subject/echo", sent), strict=True):
         assert echoed.dtype == ours.dtype.newbyteorder("=") and echoed.flags.writeable
         assert np.array_equal(echoed, ours)
-    with fails("INVALID_ARGUMENT", "value['image']: it has 2 dimensions"):
-        await connection.call("subject/echo", {"image": np.ones((2, 2))})
+    with fails("INVALID_ARGUMENT", "value['image']: no tensor of complex128"):
+        await connection.call("subject/echo", {"image": np.ones((2, 2), complex)})
 
 
 async def structs(connection):

@@ -1,5 +1,5 @@
 // A Node.js client and a Python server.
-import { isError, method, service, stream, struct, value } from 'rdma-rpc'
+import { isError, method, service, stream, struct, Tensor, tensor, value } from 'rdma-rpc'
 import { expect, test } from 'vitest'
 import { collect, dial, drain, failureOf, range } from '../support/index.js'
 import { subject } from './contract.fixture.js'
@@ -30,6 +30,21 @@ test('values arrive as the manual says, and come back', async () => {
   const rich = { numbers, texts, at: new Date(-1), map: new Map([[1, new Set(['a'])]]), floats: Float64Array.of(1) }
   expect(await client.echo(rich)).toEqual(rich)
   expect([...(await client.reverse(Uint8Array.of(1, 2)))]).toEqual([2, 1])
+})
+
+test('tensors arrive as numpy arrays, and come back', async () => {
+  const { client, connection } = await pythonPair()
+  const large = new Tensor('int32', Int32Array.from(range(100_000)), [100, 1000])
+  const half = new Tensor('float16', Uint16Array.of(0x3c00, 0xc000), [1, 2])
+  const sent = [large, half, new Tensor('bool', [true], []), new Tensor('uint64', [], [0, 3])]
+  expect(await client.types(sent)).toEqual(['int32', 'float16', 'bool', 'uint64'])
+  expect(await client.echo(sent)).toEqual(sent)
+
+  const row = new Tensor('float32', [1, 2], [2])
+  expect(await client.echo(row)).toEqual(row.data)
+  const fields = struct({ row: tensor({ type: 'float32', dims: [null] }), any: tensor() })
+  const declared = connection.client(service('subject', { echo: method(fields, fields) }))
+  expect(await declared.echo({ row, any: large })).toEqual({ row, any: large })
 })
 
 test("a handler reads and writes its caller's structs, which it has not declared", async () => {
@@ -70,7 +85,7 @@ test('errors keep their code and declared data, and nothing else', async () => {
   expect(isError(overdrawn, subject.methods.fail, 'overdrawn') && overdrawn.data).toEqual({ balance: 3 })
   expect([corrupt.code, ...corrupt.data]).toEqual(['DATA_LOSS', 1, 2])
   expect([secret.code, secret.message.includes('secret')]).toEqual(['INTERNAL', false])
-  expect((await failureOf(control.unsendable())).message).toContain("value['images'][0]: it has 2 dimensions")
+  expect((await failureOf(control.unsendable())).message).toContain("value['images'][0]: no tensor of complex128")
   expect((await failureOf(client.echo(new Set([{}])))).code).toBe('INVALID_ARGUMENT')
 
   const other = connection.client(
@@ -82,7 +97,7 @@ test('errors keep their code and declared data, and nothing else', async () => {
 
 test('credentials, metadata and deadlines reach the handler', async () => {
   const { python, client } = await pythonPair({}, { credentials: { token: 't' } })
-  const metadata = { trace: 'abc', key: Uint8Array.of(0, 1) }
+  const metadata = { trace: 'abc', key: Buffer.of(0, 1) }
   const replies = []
   const seen = await client.context(undefined, { metadata, timeoutMs: 600_000, onMetadata: (it) => replies.push(it) })
   expect([seen, replies]).toEqual([{ hasDeadline: true, auth: 't' }, [metadata]])

@@ -153,7 +153,7 @@ def add_control(server):
 
     @server.method("control/unsendable")
     async def unsendable(_, call):
-        return {"images": [np.zeros((2, 3), np.float32)]}
+        return {"images": [np.zeros((2, 3), complex)]}
 
     @server.method("control/close")
     async def close(grace, call):

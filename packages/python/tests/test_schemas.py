@@ -10,15 +10,45 @@ from rdma_rpc import dict_of, list_of, one_of, optional, struct, value
 from rdma_rpc.encoding.faults import PayloadError
 from rdma_rpc.encoding.schemas import Adapted, Schema
 
-FLAT = struct({"id": "u16", "key": "string", "at": "f32[]"})
+POINT = struct({"id": "u16", "key": "string", "at": "f32[]"})
 NESTED = list_of(struct({"at": "date", "by": dict_of(optional("string")), "as": one_of({"a": value(), "b": "i16[]"})}))
 ROW = {"at": datetime(2020, 1, 1, tzinfo=UTC), "by": {"é": "山", "": None}, "as": {"case": "b", "value": np.int16([1])}}
-SAMPLES = [(FLAT, {"id": 7, "key": "abc", "at": np.float32([1])}), (NESTED, [ROW, ROW])]
+SAMPLES = [(POINT, {"id": 7, "key": "abc", "at": np.float32([1])}), (NESTED, [ROW, ROW])]
 
 
-def test_the_flat_example_of_the_protocol():
-    assert FLAT.id == "struct:bb182dbe5f98cf8b"
-    assert FLAT.encode(SAMPLES[0][1], 8) == bytes.fromhex("0700 03000000 04000000 616263 000000 0000803f")
+@pytest.mark.parametrize("sent", [[{"owner": "a"}], (), "owner", {"owner"}, np.zeros(1), object(), None])
+def test_a_struct_of_optional_fields_refuses_what_is_no_record(sent):
+    schema = struct({"filter": struct({"owner": optional("string")})})
+    assert "value['filter']: it must be a dict" in refusal_of(schema.encode, {"filter": sent}, 8)
+
+
+def test_a_fault_deep_in_a_record_has_its_path():
+    assert "value[1]['by']['k']: it must be a str" in refusal_of(NESTED.encode, [ROW, ROW | {"by": {"k": 1}}], 8)
+    assert "value[0]['as']['value']: it is missing" in refusal_of(NESTED.encode, [ROW | {"as": {"case": "a"}}], 8)
+
+
+def test_names_are_never_code():
+    names = ['"', "'''", "\n", "\\", "{x}", "value", "out", "v0", "__class__", "\ud800"]
+    schema = struct(dict.fromkeys(names, one_of(*names)))
+    sent = dict(zip(names, reversed(names), strict=True))
+    assert schema.decode(schema.encode(sent, 8), 8) == sent
+
+
+@pytest.mark.parametrize(
+    ("wrap", "hold"),
+    [(list_of, lambda it: [it]), (optional, lambda it: it), (lambda it: struct({"a": it}), lambda it: {"a": it})],
+)
+def test_a_schema_may_nest_as_deep_as_the_protocol_allows(wrap, hold):
+    schema, sent = "u8", 7
+    for _ in range(32):
+        schema, sent = wrap(schema), hold(sent)
+    assert schema.decode(schema.encode(sent, 8), 8) == sent
+
+
+def test_a_list_of_numbers_takes_any_sequence():
+    schema = list_of("i16")
+    for sent in [1, -2], (1, np.int8(-2)), np.int64([1, -2]):
+        assert repr(schema.decode(schema.encode(sent, 8), 8)) == "[1, -2]"
 
 
 @pytest.mark.parametrize(
@@ -37,7 +67,7 @@ def test_the_flat_example_of_the_protocol():
         ("span", np.zeros(1, "u1"), "move()"),
     ],
 )
-def test_a_field_that_does_not_fit_is_refused_in_either_layout(kind, sent, words):
+def test_a_field_that_does_not_fit_is_refused(kind, sent, words):
     assert words in refusal_of(struct({"x": kind}).encode, {"x": sent}, 8)
     assert words in refusal_of(list_of(kind).encode, [sent], 8)
 
@@ -63,6 +93,8 @@ def test_a_reader_adapts_what_is_compatible():
         ["enum", 2, "a", "a"],
         ["list"] * 33 + ["u8"],
         ["x" * 256],
+        ["tensor", "text", -1],
+        ["tensor", "any", 1, -2],
     ],
 )
 def test_a_malformed_description_is_refused(tokens):
@@ -70,7 +102,7 @@ def test_a_malformed_description_is_refused(tokens):
 
 
 def test_a_peer_s_type_cannot_multiply_a_message():
-    message = (100_009).to_bytes(4, "little") + b"\xff" + (100_000).to_bytes(4, "little") + bytes(100_000)
+    message = b"\xff" + (100_000).to_bytes(4, "little") + bytes(100_000)
     assert "too many" in refusal_of(Schema(["list", *["struct", 1, "a"] * 30, "u8"]).decode, message, 8)
 
 

@@ -7,47 +7,74 @@ import struct
 from datetime import UTC, datetime
 from pathlib import Path
 
+import msgpack
 import numpy as np
 import pytest
 
-from rdma_rpc import Keepalive, Limits, Server, list_of, value
+from rdma_rpc import BigInt, Keepalive, Limits, Server, list_of, value
 from rdma_rpc import struct as struct_of
 from rdma_rpc.encoding.schemas import Schema
+from rdma_rpc.encoding.tensors import OpenTensor
 
 VECTORS = Path(__file__).parents[3] / "docs/protocol/vectors"
 
 VALUES = {
-    1: [None],
-    2: -0.0,
-    3: -(0xAB << 64),
-    4: "a\ud800",
-    5: datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC),
-    6: {1: 2},
-    7: {1},
-    8: {"__proto__": 1},
-    9: {"a": 1},
-    **dict.fromkeys([11, 12, 13], b"\1\2"),
-    **dict.fromkeys([16, 17], np.uint8([254])),
-    18: np.int8([-2]),
-    19: np.uint16([0x0102]),
-    20: np.int16([-2]),
-    21: np.uint32([0x01020304]),
-    22: np.int32([-2]),
-    23: np.float32([1]),
-    24: np.float64([1]),
-    25: np.uint64([0x0102]),
-    26: np.int64([-2]),
-    27: np.float16([1]),
+    "undefined": [None],
+    "negative zero": -0.0,
+    "long integer": 2**53,
+    "bigint": 5,
+    "huge bigint": -(0xAB << 64),
+    "lone surrogate": "a\ud800",
+    "Latin-1": "é" * 65,
+    "UTF-16": "山" * 65,
+    "run of uint8": [1] * 64,
+    "run of uint16": [256] * 64,
+    "run of int32": [-2] * 64,
+    "run of float64": [0.5] * 64,
+    "Date": datetime(1969, 12, 31, 23, 59, 59, 1000, UTC),
+    "Map": {1: 2},
+    "Set": {1},
+    "__proto__": {"__proto__": 1},
+    "bare object": {"a": 1},
+    **dict.fromkeys(["ArrayBuffer", "DataView", "Buffer"], b"\1\2"),
+    **dict.fromkeys(["Uint8Array", "Uint8ClampedArray"], np.uint8([254])),
+    "Int8Array": np.int8([-2]),
+    "Uint16Array": np.uint16([0x0102]),
+    "Int16Array": np.int16([-2]),
+    "Uint32Array": np.uint32([0x01020304]),
+    "Int32Array": np.int32([-2]),
+    "Float32Array": np.float32([1]),
+    "Float64Array": np.float64([1]),
+    "BigUint64Array": np.uint64([0x0102]),
+    "BigInt64Array": np.int64([-2]),
+    "Float16Array": np.float16([1]),
+    "integer beyond 2^53": 2**53 + 1,
+    "short bigint": -2,
+    "timestamp 32": datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC),
+    "timestamp 64": datetime(1970, 1, 1, 0, 0, 1, 1000, UTC),
+    "map with other keys": {"b": 1, "1": 2, 3: 4},
+    "byte order mark": "\ufeffa",
 }
-# Python has no type of their own for these.
-ONLY_READ = (1, 2, 9, 11, 12, 13, 17)
+VALUE_VECTORS = {it["name"]: bytes.fromhex(it["hex"]) for it in json.loads((VECTORS / "values.json").read_bytes())}
 
 
-@pytest.mark.parametrize("vector", json.loads((VECTORS / "values.json").read_text()), ids=lambda it: it["javascript"])
-def test_a_value_of_each_kind(vector):
-    message, expected = bytes.fromhex(vector["hex"]), VALUES[vector["kind"]]
-    assert repr(value().decode(message, 8)) == repr(expected)
-    assert (value().encode(expected, 8) == message) == (vector["kind"] not in ONLY_READ)
+def tokens_of(message):
+    """What a message says, whichever widths its writer chose."""
+    return msgpack.unpackb(message, raw=True, strict_map_key=False)
+
+
+@pytest.mark.parametrize("name", [name for name in VALUE_VECTORS if name != "Tensor"])
+def test_a_value_of_each_kind_is_read(name):
+    assert repr(value().decode(VALUE_VECTORS[name], 8)) == repr(VALUES[name])
+
+
+def test_a_value_of_each_kind_that_python_has_is_written():
+    arrays = [name for name in VALUES if name.endswith("Array") and name != "Uint8ClampedArray"]
+    for name in [*arrays, "long integer", "huge bigint", "lone surrogate", "Date", "Set", "Buffer", "short bigint"]:
+        sent = BigInt(VALUES[name]) if "bigint" in name else VALUES[name]
+        assert tokens_of(value().encode(sent, 8)) == tokens_of(VALUE_VECTORS[name]), name
+    bits = OpenTensor("bfloat16", np.uint16([[0x3F80, 0x4000]]))
+    assert value().encode(bits, 8) == VALUE_VECTORS["Tensor"]
 
 
 RECORDS = [
@@ -58,13 +85,17 @@ RECORDS = [
     {"case": "b", "value": "😀"},
     [True] * 255,
     [None, "a"],
+    np.int8([[-2]]),
 ]
 
 
 def test_the_record_layout():
     for vector, expected in zip(json.loads((VECTORS / "records.json").read_bytes()), RECORDS, strict=True):
         schema, message = Schema(vector["description"]), bytes.fromhex(vector["hex"])
-        assert (schema.encode(expected, 8), schema.decode(message, 8)) == (message, expected)
+        assert schema.decode(message, 8) == expected
+        # The writer of an embedded value chooses its widths.
+        assert schema.decode(written := schema.encode(expected, 8), 8) == expected
+        assert written == message or "bytes" in vector["description"]
     assert list_of("string").id == "schema:80c2f9df368a10a4"
 
 

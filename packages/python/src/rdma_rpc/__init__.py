@@ -6,7 +6,8 @@ from .connection import Connection, connect
 from .contracts import DeclaredError, Service, method, oneway, service
 from .encoding.codecs import codec
 from .encoding.payloads import Payload, bytes_, stream, value
-from .encoding.schemas import dict_of, list_of, one_of, optional, struct
+from .encoding.schemas import dict_of, list_of, one_of, optional, struct, tensor
+from .encoding.tensors import Tensor
 from .encoding.value_writer import BigInt
 from .errors import Code, RpcError
 from .memory.move import move
@@ -30,6 +31,7 @@ __all__ = [
     "RpcError",
     "Server",
     "Service",
+    "Tensor",
     "bytes_",
     "codec",
     "connect",
@@ -43,5 +45,6 @@ __all__ = [
     "service",
     "stream",
     "struct",
+    "tensor",
     "value",
 ]

@@ -96,8 +96,4 @@ def contract_of(method: Data, name: str) -> Contract:
 
 
 def _reflected(payload: Data, what: str) -> Payload:
-    description = payload.get("schema")
-    if "fields" in payload:
-        pairs = [token for field in payload["fields"] for token in (field["name"], field["type"])]
-        description = ["struct", len(payload["fields"]), *pairs]
-    return agree(str(payload["encoding"]), description, None, what)
+    return agree(str(payload["encoding"]), payload.get("schema"), None, what)

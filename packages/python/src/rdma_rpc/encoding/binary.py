@@ -25,6 +25,8 @@ class Attachment:
     """Memory that a payload names, and that travels beside it."""
 
     nbytes: int
+    dtype: np.dtype[np.generic]
+    shape: tuple[int, ...]
 
 
 class WithAttachments(bytes):
@@ -77,26 +79,23 @@ def with_attachments_of(original: Body, head: B) -> B | WithAttachments:
     return attach(head, original.attachments, spans, original.attached_bytes)
 
 
-def bytes_of_array(array: Array) -> memoryview:
-    """Its elements, adjacent and little-endian."""
-    if isinstance(array, np.ma.MaskedArray):
-        raise PayloadError("it is a masked array, whose mask would be lost. Send array.filled()")
-    if array.ndim != 1:
-        advice = '{"shape": array.shape, "data": array.ravel()}'
-        raise PayloadError(f"it has {array.ndim} dimensions, and a typed array has one. Send {advice}")
-    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).view(np.uint8).data
+def bytes_of_array(array: Array) -> bytes:
+    """A copy of its elements, row-major and little-endian."""
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise masked()
+    if array.dtype.byteorder == ">" or not array.flags.c_contiguous:
+        # tobytes() would gather the elements several times more slowly.
+        array = np.ascontiguousarray(array, array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else None)
+    return array.tobytes()
 
 
 def bytes_of(value: object) -> bytes:
-    if isinstance(value, np.ndarray) and value.dtype == np.uint8:
-        return bytes(bytes_of_array(value))
+    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1:
+        return bytes_of_array(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
-    raise misfit(value, "bytes or a uint8 array")
+    raise misfit(value, "bytes or a uint8 array of one dimension")
 
 
-def array_of_bytes(data: memoryview, dtype: np.dtype[np.generic]) -> Array:
-    """Always writable, and with memory of its own."""
-    if len(data) % dtype.itemsize != 0:
-        raise PayloadError(f"{len(data)} bytes are no whole number of {dtype} elements")
-    return np.frombuffer(data, dtype).copy()
+def masked() -> PayloadError:
+    return PayloadError("it is a masked array, whose mask would be lost. Send array.filled()")

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from ..errors import Data
-from .binary import Body, bytes_of
-from .value_reader import read_value
-from .value_writer import write_value
+from .binary import LEAST_ATTACHMENT_BYTES, Body, attachments_of, bytes_of, outgoing
+from .faults import PayloadError
+from .value_reader import ValueReader
+from .value_writer import Attachments, write_value
 
 # An input that was left out. It arrives as `undefined`, where None arrives as `null`.
 NOTHING = object()
@@ -33,20 +34,26 @@ class _Value(Payload):
     id = "msgpack"
 
     def encode(self, value: object, max_depth: int) -> bytes:
-        return b"" if value is NOTHING else write_value(value, max_depth)
+        attachments: Attachments = []
+        head = b"" if value is NOTHING else write_value(value, max_depth, attachments)
+        return outgoing(head, attachments) if attachments else head
 
     def decode(self, body: Body, max_depth: int) -> Data:
-        return read_value(body, max_depth)
+        return ValueReader(len(body), max_depth, attachments_of(body)).read(body)
 
 
 class _Bytes(Payload):
     id = "bytes"
 
     def encode(self, value: object, max_depth: int) -> bytes:
-        return bytes_of(value)
+        data = bytes_of(value)
+        return data if len(data) < LEAST_ATTACHMENT_BYTES else outgoing(b"", [data])
 
     def decode(self, body: Body, max_depth: int) -> Data:
-        return bytes(body)
+        attachments = attachments_of(body)
+        if len(attachments) > (0 if body else 1):
+            raise PayloadError("it has more than one run of bytes")
+        return attachments[0].tobytes() if attachments else bytes(body)
 
 
 VALUE = _Value()

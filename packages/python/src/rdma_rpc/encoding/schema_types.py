@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import Data, shorten
+from ..errors import shorten
 from .faults import PayloadError
+from .tensors import ELEMENT_TYPES, MAX_LENGTH, MAX_RANK
 
 SCALARS = {
     name: struct.Struct(f"<{code}")
@@ -26,13 +27,14 @@ ARRAYS: dict[str, np.dtype[np.generic]] = {
 }
 WRAPPERS = ("list", "dict", "optional")
 NAMED = ("struct", "enum", "union")
+LONG_SIZE = 255
 
 _MAX_TOKENS = 8192
 _MAX_NAME_LENGTH = 255
 _MAX_TEXT_LENGTH = 65_536
 _MAX_DEPTH = 32
 # The integers that each number holds without a gap.
-_RANGES = {
+NUMBERS = {
     **{f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64)},
     **{f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
     "f32": (-(2**24), 2**24),
@@ -46,6 +48,9 @@ class Type(NamedTuple):
     """Of fields or cases."""
     parts: tuple[Type, ...] = ()
     """What it holds: one type for each name, except in an enum, or else the one item."""
+    element: str | None = None
+    dims: tuple[int | None, ...] | None = None
+    """Of a tensor. None is any."""
 
     @property
     def members(self) -> dict[str, Type]:
@@ -55,6 +60,10 @@ class Type(NamedTuple):
         yield self.kind
         if self.kind in WRAPPERS:
             yield from self.parts[0].tokens()
+        elif self.kind == "tensor":
+            yield self.element or "any"
+            yield -1 if self.dims is None else len(self.dims)
+            yield from (-1 if length is None else length for length in self.dims or ())
         elif self.kind in NAMED:
             yield len(self.names)
             for index, name in enumerate(self.names):
@@ -82,6 +91,8 @@ def _parse(tokens: Iterator[object], levels: int) -> Type:
         raise PayloadError(f"its description nests more than {_MAX_DEPTH} deep")
     if kind in WRAPPERS:
         return Type(kind, (), (_parse(tokens, levels - 1),))
+    if kind == "tensor":
+        return _parse_tensor(tokens)
     if kind not in NAMED:
         return Type(kind)
     count = next(tokens, None)
@@ -95,6 +106,21 @@ def _parse(tokens: Iterator[object], levels: int) -> Type:
     if len(set(names)) < count:
         raise PayloadError("its description has a name twice")
     return Type(kind, tuple(names), tuple(parts))
+
+
+def _parse_tensor(tokens: Iterator[object]) -> Type:
+    element, rank = _text(tokens), _length(tokens, MAX_RANK)
+    if element != "any" and element not in ELEMENT_TYPES:
+        raise _malformed()
+    dims = None if rank is None else tuple(_length(tokens, MAX_LENGTH) for _ in range(rank))
+    return Type("tensor", element=None if element == "any" else element, dims=dims)
+
+
+def _length(tokens: Iterator[object], most: int) -> int | None:
+    token = next(tokens, None)
+    if type(token) is not int or not -1 <= token <= most:
+        raise _malformed()
+    return None if token == -1 else token
 
 
 def _text(tokens: Iterator[object]) -> str:
@@ -129,49 +155,6 @@ def check_compatible(theirs: Type | None, ours: Type | None) -> None:
 
 
 def _widens(narrow: str, wide: str) -> bool:
-    if narrow not in _RANGES or wide not in _RANGES or (narrow[0] == "f" and wide[0] != "f"):
+    if narrow not in NUMBERS or wide not in NUMBERS or (narrow[0] == "f" and wide[0] != "f"):
         return False
-    return _RANGES[wide][0] <= _RANGES[narrow][0] and _RANGES[narrow][1] <= _RANGES[wide][1]
-
-
-def adapt(value: Data, theirs: Type, ours: Type) -> Data:
-    """What was read as the peer's type, as our compatible one."""
-    kind = ours.kind
-    if value is None or theirs is ours:
-        return value
-    if kind == "optional":
-        return adapt(value, theirs.parts[0], ours.parts[0])
-    if kind == "list":
-        return [_adapt_at(index, item, theirs.parts[0], ours.parts[0]) for index, item in enumerate(value)]
-    if kind == "dict":
-        return {key: _adapt_at(key, item, theirs.parts[0], ours.parts[0]) for key, item in value.items()}
-    if kind == "struct":
-        written = theirs.members
-        return {name: _adapt_at(name, value.get(name), written.get(name, it), it) for name, it in ours.members.items()}
-    if kind in NAMED:
-        case = value if kind == "enum" else value["case"]
-        if case not in ours.names:
-            raise PayloadError(f"its case {shorten(case)!r} is unknown here")
-        if kind == "union":
-            value["value"] = _adapt_at("value", value["value"], theirs.members[case], ours.members[case])
-        return value
-    return value if kind == theirs.kind else _convert(value, kind)
-
-
-def _adapt_at(key: object, value: Data, theirs: Type, ours: Type) -> Data:
-    try:
-        return adapt(value, theirs, ours)
-    except PayloadError as error:
-        error.within(key)
-        raise
-
-
-def _convert(number: float, kind: str) -> Data:
-    layout = SCALARS[kind]
-    try:
-        if kind[0] == "f" or number == int(number):
-            (converted,) = layout.unpack(layout.pack(number if kind[0] == "f" else int(number)))
-            return converted
-    except (struct.error, OverflowError, ValueError):
-        pass
-    raise PayloadError(f"{number} does not fit {kind}")
+    return NUMBERS[wide][0] <= NUMBERS[narrow][0] and NUMBERS[narrow][1] <= NUMBERS[wide][1]

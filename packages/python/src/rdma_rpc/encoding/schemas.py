@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 from ..errors import Data, invalid
-from .binary import Body
+from .binary import Body, attachments_of, outgoing
 from .faults import PayloadError
-from .flat_layout import FlatLayout, is_flat
 from .payloads import BYTES, VALUE, Payload
-from .record_layout import RecordLayout
-from .schema_types import ARRAYS, SCALARS, Type, adapt, check_compatible, parse_description
+from .record_reader import Read, compile_reader, read_record
+from .record_writer import Write, compile_writer
+from .schema_types import ARRAYS, SCALARS, Type, check_compatible, parse_description
+from .tensors import ELEMENT_TYPES, MAX_LENGTH, MAX_RANK
+from .value_reader import ValueReader
+from .value_writer import Attachments
 
 # A name such as "u32" or "f32[]", value(), bytes_(), or what any function below returns.
 Field: TypeAlias = str | Payload
@@ -22,28 +26,33 @@ _NAMES = (*SCALARS, "string", "bytes", *ARRAYS, "span")
 
 
 class Schema(Payload):
+    """Its code is generated on first use, since most schemas that reflection lists are never called."""
+
     def __init__(self, tokens: object) -> None:
         """Raises PayloadError."""
-        self.type = type = parse_description(tokens)
-        self.description = list(type.tokens())
-        self._fields = [(name, part.kind) for name, part in type.members.items()] if is_flat(type) else None
-        self._layout: RecordLayout | FlatLayout = RecordLayout(type) if self._fields is None else FlatLayout(type)
-        text = json.dumps(
-            self.description if self._fields is None else self._fields, ensure_ascii=False, separators=(",", ":")
-        )
-        digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
-        self.id = f"schema:{digest}" if self._fields is None else f"struct:{digest}"
+        self.type = self._written_type = parse_description(tokens)
+        self.description = list(self.type.tokens())
+        text = json.dumps(self.description, ensure_ascii=False, separators=(",", ":"))
+        self.id = f"schema:{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:16]}"
+
+    @cached_property
+    def _write(self) -> Write:
+        return compile_writer(self.type)
+
+    @cached_property
+    def _read(self) -> Read:
+        return compile_reader(self._written_type, self.type)
 
     def encode(self, value: object, max_depth: int) -> bytes:
-        return self._layout.write(value, max_depth)
+        head, attachments = bytearray(), Attachments()
+        self._write(value, head, max_depth, attachments)
+        return outgoing(bytes(head), attachments)
 
     def decode(self, body: Body, max_depth: int) -> Data:
-        return self._layout.read(body, max_depth)
+        return read_record(self._read, bytes(body), ValueReader(len(body), max_depth, attachments_of(body)))
 
     def describe(self) -> dict[str, object]:
-        if self._fields is None:
-            return {"encoding": self.id, "schema": self.description}
-        return {"encoding": self.id, "fields": [{"name": name, "type": kind} for name, kind in self._fields]}
+        return {"encoding": self.id, "schema": self.description}
 
 
 class Adapted(Schema):
@@ -53,10 +62,7 @@ class Adapted(Schema):
         """Raises PayloadError unless the two are compatible."""
         check_compatible(theirs.type, ours.type)
         super().__init__(ours.description)
-        self._theirs = theirs
-
-    def decode(self, body: Body, max_depth: int) -> Data:
-        return adapt(self._theirs.decode(body, max_depth), self._theirs.type, self.type)
+        self._written_type = theirs.type
 
 
 def struct(fields: Mapping[str, Field]) -> Payload:
@@ -85,6 +91,24 @@ def one_of(*cases: str | Mapping[str, Field]) -> Payload:
     if not cases or not all(isinstance(case, str) for case in cases):
         raise invalid("one_of() takes names, or one dict of a type for each name.")
     return _declare(Type("enum", tuple(map(str, cases))))
+
+
+def tensor(type: str | None = None, dims: Sequence[int | None] | None = None) -> Payload:
+    """A numpy array of this element type and shape. None is any type, any rank or any length.
+
+    A sender may also pass a DLPack tensor, such as torch's.
+    """
+    if type is not None and not (isinstance(type, str) and type in ELEMENT_TYPES):
+        raise invalid(f"{type!r} is no type of a tensor. Use one of the names {', '.join(ELEMENT_TYPES)}.")
+    if dims is not None and not (isinstance(dims, list | tuple) and len(dims) <= MAX_RANK and all(map(_is_dim, dims))):
+        raise invalid(
+            f"The dims of a tensor are a list of up to {MAX_RANK} lengths, or None for any, but not {dims!r}."
+        )
+    return _declare(Type("tensor", element=type, dims=None if dims is None else tuple(dims)))
+
+
+def _is_dim(length: object) -> bool:
+    return length is None or (type(length) is int and 0 <= length <= MAX_LENGTH)
 
 
 def _named(kind: str, members: Mapping[str, Field]) -> Payload:

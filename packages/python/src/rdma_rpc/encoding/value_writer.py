@@ -1,164 +1,171 @@
+"""Writes value(). msgpack walks the value in C, and asks `_convert` about whatever is not exactly a type of its own."""
+
 from __future__ import annotations
 
-import re
-import threading
-from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import TypeAlias
 
 import msgpack
 import numpy as np
 
-from ..errors import Data
-from . import side_table as table
-from .binary import Array, Attachment, bytes_of_array, outgoing
-from .faults import PayloadError, too_deep
+from . import extensions as ext
+from .binary import LEAST_ATTACHMENT_BYTES, Attachment, bytes_of_array
+from .faults import PayloadError, find_path, too_deep
+from .nesting import MAX_REUSED_BYTES, is_within_depth
+from .tensors import ELEMENT_TYPES, OpenTensor, Tensor, name_of, open_tensor, pack_header
 
-_Patch: TypeAlias = int | list[object] | None
-_Split: TypeAlias = tuple[object, _Patch]
+Attachments: TypeAlias = list[bytes | Attachment]
 
-_NEEDS_UTF16 = re.compile("^\ufeff|[\ud800-\udfff]")
-_KINDS = {(dtype.kind, dtype.itemsize): kind for kind, dtype in reversed(table.DTYPES.items())}
-# A packer keeps the buffer of its largest message.
-_MAX_KEPT_BYTES = 2**20
+_KINDS = {it: kind for kind, dtype in reversed(ext.DTYPES.items()) for it in (dtype, dtype.newbyteorder())}
+_NO_CULPRIT = object()
 
 
 class BigInt(int):
     """An int that arrives in Node.js as a bigint, however small it is."""
 
 
-class Clamped(bytes):
-    """Bytes that arrive as a Uint8ClampedArray, which a struct may demand."""
+class Binary:
+    """A binary value of the kind that a struct's field demands."""
+
+    __slots__ = ("kind", "data")
+
+    def __init__(self, kind: int, data: bytes) -> None:
+        self.kind = kind
+        self.data = data
 
 
-class _ThreadState(threading.local):
+def write_value(value: object, max_depth: int, attachments: Attachments | None = None) -> bytes:
+    """Returns the head, and adds copies of large arrays to `attachments`. Without that list, the head holds them."""
+    try:
+        writer = _idle_writers.pop()
+    except IndexError:
+        writer = _Writer()
+    writer.attachments = attachments
+    head = None
+    try:
+        head = writer.pack(value)
+    except PayloadError as error:
+        raise error.within(*find_path(value, writer.culprit, max_depth) or ()) from None
+    except BufferError:
+        raise PayloadError("it holds a memoryview whose bytes are not adjacent. Send bytes(view)") from None
+    except (ValueError, TypeError, RuntimeError) as error:
+        # msgpack's own limit on nesting is what ends a cycle.
+        raise _find_too_deep(value, max_depth) or PayloadError(f"it cannot be packed ({error})") from None
+    finally:
+        writer.attachments = writer.culprit = None
+        if head is None or len(head) > MAX_REUSED_BYTES:
+            writer.renew_packer()
+        _idle_writers.append(writer)
+    if len(head) > max_depth and not is_within_depth(head, max_depth):
+        raise _find_too_deep(value, max_depth) or too_deep(max_depth)
+    return head
+
+
+def _find_too_deep(value: object, max_depth: int) -> PayloadError | None:
+    path = find_path(value, _NO_CULPRIT, max_depth)
+    return None if path is None else too_deep(max_depth).within(*path)
+
+
+def _extension(code: int, data: bytes) -> object:
+    """ExtType's own constructor takes longer to check its arguments than msgpack takes to write them."""
+    return tuple.__new__(msgpack.ExtType, (code, data))
+
+
+_SET_TAG = _extension(ext.CONSTANT, ext.SET)
+
+
+class _Writer:
+    """Serves one value at a time, so another thread, or user code that a conversion runs, takes another writer."""
+
+    __slots__ = ("attachments", "culprit", "_packer")
+
     def __init__(self) -> None:
-        self.packer = msgpack.Packer()
+        self.attachments: Attachments | None = None
+        self.culprit: object = None
+        self.renew_packer()
 
+    def renew_packer(self) -> None:
+        self._packer = msgpack.Packer(default=self._convert, strict_types=True, datetime=True)
 
-_thread = _ThreadState()
+    def pack(self, value: object) -> bytes:
+        attachments = self.attachments
+        count = len(attachments) if attachments else 0
+        try:
+            head: bytes = self._packer.pack(value)
+        except UnicodeEncodeError:
+            # An error handler makes msgpack copy every string, so only a value with a lone surrogate gets one.
+            if attachments:
+                del attachments[count:]
+            head = msgpack.packb(
+                value, default=self._convert, strict_types=True, datetime=True, unicode_errors="surrogatepass"
+            )
+        return head
 
-
-def write_value(value: object, max_depth: int) -> bytes:
-    splitter = _Splitter(max_depth)
-    body, patch = splitter.split(value, max_depth)
-    packed: bytes = _thread.packer.pack(body if patch is None else (body, patch))
-    if len(packed) > _MAX_KEPT_BYTES:
-        _thread.packer = msgpack.Packer()
-    if patch is None:
-        return packed
-    parts: list[bytes | memoryview] = [table.HEADER.pack(table.MARK, len(packed)), packed]
-    for piece in splitter.pieces:
-        parts += bytes(-len(parts[-1]) % 8), piece
-    message = b"".join(parts)
-    return outgoing(message, [*splitter.spans])
-
-
-class _Splitter:
-    """Parts a value into what plain MessagePack holds, a patch and binary pieces. It copies only what changes."""
-
-    __slots__ = ("_max_depth", "pieces", "spans")
-
-    def __init__(self, max_depth: int) -> None:
-        self._max_depth = max_depth
-        self.pieces: list[bytes | memoryview] = []
-        self.spans: list[Attachment] = []
-
-    def split(self, value: object, levels: int) -> _Split:
+    def _convert(self, value: object) -> object:
+        self.culprit = value
+        if isinstance(value, np.ndarray) and value.ndim == 1 and (kind := _KINDS.get(value.dtype)):
+            return self._binary(kind, bytes_of_array(value))
+        if isinstance(value, tuple | list):
+            return list(value)
+        if isinstance(value, set | frozenset):
+            return [_SET_TAG, *value]
         if isinstance(value, dict):
-            if _has_plain_keys(value):
-                return self._container(table.CONTAINER, value, value.items(), levels)
-            kind = table.OBJECT if all(isinstance(key, str) for key in value) else table.MAP
-            members = [member for pair in value.items() for member in pair]
-        elif isinstance(value, list | tuple):
-            return self._container(table.CONTAINER, value, enumerate(value), levels)
-        elif isinstance(value, set | frozenset):
-            kind, members = table.SET, list(value)
-        else:
-            return self._leaf(value)
-        return self._container(kind, members, enumerate(members), levels)
-
-    def _container(self, kind: int, original: Data, members: Iterable[tuple[object, Data]], levels: int) -> _Split:
-        if levels == 0:
-            raise too_deep(self._max_depth)
-        body = original
-        patch: list[object] = [kind]
-        for key, member in members:
-            its_type = type(member)
-            if (
-                (its_type is str and member.isascii())
-                or (its_type is int and -0x8000_0000 <= member <= 0xFFFF_FFFF)
-                or its_type is float
-                or its_type is bool
-                or member is None
-            ):
-                continue
-            try:
-                stand_in, its_patch = self.split(member, levels - 1)
-            except PayloadError as error:
-                error.within(key)
-                raise
-            if stand_in is not member:
-                if body is original:
-                    body = dict(original) if isinstance(original, dict) else list(original)
-                body[key] = stand_in
-            if its_patch is not None:
-                patch += key, its_patch
-        return body, patch if kind != table.CONTAINER or len(patch) > 1 else None
-
-    def _leaf(self, value: object) -> _Split:
-        if value is None or isinstance(value, bool | float):
-            return value, None
-        if isinstance(value, int):
-            return _split_integer(value)
-        if isinstance(value, str):
-            if _NEEDS_UTF16.search(value):
-                return self._binary(table.UTF16, value.encode("utf-16-le", "surrogatepass"))
-            return value, None
-        if isinstance(value, np.ndarray):
-            return self._array(value)
-        if isinstance(value, bytes | bytearray | memoryview):
-            return self._binary(table.CLAMPED if isinstance(value, Clamped) else table.UINT8, bytes(value))
+            return dict(value.items())
+        if isinstance(value, Binary):
+            return self._binary(value.kind, value.data)
         if isinstance(value, Attachment):
-            self.spans.append(value)
-            return _split_integer(value.nbytes)[0], table.SPAN
-        if isinstance(value, datetime):
-            return milliseconds_of(value), table.DATE
-        if isinstance(value, np.floating):
-            return float(value), None
-        if isinstance(value, np.integer | np.bool_) and not isinstance(value, np.timedelta64):
-            return self._leaf(value.item())
-        advice = (
-            "tensor.detach().cpu().numpy()" if hasattr(value, "detach") else "a dict, a list or another plain value"
-        )
-        raise PayloadError(f"it is of the type {type(value).__name__}, and only data can travel. Send {advice}")
+            return _extension(ext.ATTACHED, ext.KIND_AND_INDEX.pack(ext.BLOCK, self._attach(value)))
+        if isinstance(value, Tensor | OpenTensor) or hasattr(value, "__dlpack__"):
+            return self._tensor(open_tensor(value))
+        return _convert_scalar(value)
 
-    def _array(self, array: Array) -> _Split:
-        kind = _KINDS.get((array.dtype.kind, array.dtype.itemsize))
-        if kind is None:
-            raise PayloadError(f"JavaScript has no typed array of {array.dtype}. Convert it with astype() or tolist()")
-        return self._binary(kind, bytes_of_array(array))
+    def _binary(self, kind: int, data: bytes) -> object:
+        if len(data) < LEAST_ATTACHMENT_BYTES or self.attachments is None:
+            return _extension(kind, data)
+        return _extension(ext.ATTACHED, ext.KIND_AND_INDEX.pack(kind, self._attach(data)))
 
-    def _binary(self, kind: int, piece: bytes | memoryview) -> _Split:
-        self.pieces.append(piece)
-        return len(piece), kind
+    def _tensor(self, tensor: OpenTensor) -> object:
+        elements = tensor.elements
+        header = pack_header(tensor.name, elements.shape)
+        data: bytes | Attachment
+        data = elements if isinstance(elements, Attachment) else bytes_of_array(elements)
+        if isinstance(data, bytes) and (len(data) < LEAST_ATTACHMENT_BYTES or self.attachments is None):
+            return _extension(ext.TENSOR, header + data)
+        return _extension(ext.ATTACHED_TENSOR, header + ext.INDEX.pack(self._attach(data)))
+
+    def _attach(self, data: bytes | Attachment) -> int:
+        if self.attachments is None:
+            raise PayloadError("it is a moved array, which only an input, an output or an item can hold")
+        self.attachments.append(data)
+        return len(self.attachments) - 1
 
 
-def milliseconds_of(moment: datetime) -> object:
+_idle_writers: list[_Writer] = []
+
+
+def _convert_scalar(value: object) -> object:
+    """Subclasses, numpy's scalars, and integers beyond 64 bits."""
+    if isinstance(value, float | np.floating):
+        return float(value)
+    if isinstance(value, int):
+        if not isinstance(value, BigInt) and -(2**63) <= value < 2**64:
+            return int(value)
+        return _extension(ext.BIGINT, value.to_bytes((value + (value < 0)).bit_length() // 8 + 1, "big", signed=True))
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray):
+        return bytes(memoryview(value))
+    if isinstance(value, np.generic) and name_of(value.dtype) in ELEMENT_TYPES:
+        return value.item()
+    if isinstance(value, datetime):
+        seconds, milliseconds = divmod(milliseconds_of(value), 1000)
+        return msgpack.Timestamp(seconds, milliseconds * 10**6)
+    advice = "Send a dict, a list or another plain value"
+    raise PayloadError(f"it is of the type {type(value).__name__}, and only data can travel. {advice}")
+
+
+def milliseconds_of(moment: datetime) -> int:
     if moment.utcoffset() is None:
         raise PayloadError("it is a datetime without a time zone. Give it one, as datetime.now(UTC) does")
-    return _split_integer((moment - table.EPOCH) // timedelta(milliseconds=1))[0]
-
-
-def _has_plain_keys(record: dict[Data, object]) -> bool:
-    try:
-        return ("".join(record).isascii() or not any(map(_NEEDS_UTF16.search, record))) and "__proto__" not in record
-    except TypeError:
-        return False
-
-
-def _split_integer(value: int) -> _Split:
-    """On the wire an integer of 64 bits is a bigint, so a number beyond 32 bits is a float."""
-    if isinstance(value, BigInt) or abs(value) > table.MAX_SAFE_INTEGER:
-        return f"{int(value):x}", table.BIGINT
-    return (value if -0x8000_0000 <= value <= 0xFFFF_FFFF else float(value)), None
+    since = moment - ext.EPOCH
+    return (since.days * 86_400 + since.seconds) * 1000 + since.microseconds // 1000

@@ -11,8 +11,8 @@ from .blocks import Block, Span
 class Moved(Attachment):
     """What `move` returns, for one payload."""
 
-    def __init__(self, span: Span) -> None:
-        self.nbytes = span.size
+    def __init__(self, span: Span, array: Array) -> None:
+        self.nbytes, self.dtype, self.shape = span.size, array.dtype, array.shape
         self._span: Span | None = span
 
     def take(self) -> Span:
@@ -40,4 +40,4 @@ def move(array: Array) -> Moved:
         raise RpcError("FAILED_PRECONDITION", "The block of this array has been moved already.")
     block.is_moved = True
     array.flags.writeable = False
-    return Moved(Span(block, array))
+    return Moved(Span(block, array), array)
