@@ -62,6 +62,8 @@ export function schemaTyping(type: Type, hint: string, definitions: Definitions)
       return collectionOf(type.kind, typingOf(type.item, `${hint}Item`))
     case 'optional':
       return unionOf([typingOf(type.item, definitions.memberHint(hint)), exactly(noneType)])
+    case 'tensor':
+      return { received: generic('NDArray', anyType), sent: anyType }
     default:
       return leafTyping(type.name)
   }
@@ -81,6 +83,10 @@ export function schemaExpression(type: Type): Code {
       return called(`rpc.${type.kind}_of`, schemaExpression(type.item))
     case 'optional':
       return called('rpc.optional', schemaExpression(type.item))
+    case 'tensor': {
+      const dims = type.dims && `[${type.dims.map((length) => length ?? 'None').join(', ')}]`
+      return called('rpc.tensor', atom(type.element ? stringLiteral(type.element) : 'None'), atom(dims ?? 'None'))
+    }
     default:
       return type.name === 'value' ? called('rpc.value') : atom(stringLiteral(type.name))
   }
