@@ -3,7 +3,7 @@ import { method, service, value } from 'rdma-rpc'
 import { expect, test } from 'vitest'
 import { deferred, dial, range, retainedBytes } from '../support/index.js'
 import { rawClient } from './raw-ends.js'
-import { bind, fieldsOf, frame, hello, inPieces, pack, Type } from './raw-peer.js'
+import { bind, fieldsOf, frame, hello, inPieces, Type } from './raw-peer.js'
 import { bindings, Id, serveSubject } from './subject.js'
 
 const MiB = 2 ** 20

@@ -24,13 +24,13 @@ const shop = service('shop', {
 
 const msgpack = { encoding: 'msgpack' }
 const plain = { idempotent: false, input: msgpack, errors: [] }
-const schema = ['struct', 3, 'id', 'u16', 'key', 'string', 'at', 'f32[]']
+const tokens = ['struct', 3, 'id', 'u16', 'key', 'string', 'at', 'f32[]']
 const methods = [
   {
     name: 'get',
     shape: 'unary',
     idempotent: true,
-    input: { encoding: 'schema:2601885e4a3476ea', schema },
+    input: { encoding: 'schema:2601885e4a3476ea', schema: tokens },
     output: { encoding: 'msgpack', vendor: 'zod' },
     errors: [{ reason: 'gone', data: { encoding: 'bytes' } }],
   },
