@@ -65,6 +65,11 @@ export const Tensor = class Tensor implements AnyTensor {
     throw invalid(`The data of ${describeTensor(this.type, this.dims)} must have ${needed} elements, not ${length}.`)
   }
 
+  /** onnxruntime-node refuses a tensor that does not say where its data is. */
+  get location(): 'cpu' {
+    return 'cpu'
+  }
+
   toFloat32(): Float32Array {
     const { type, data } = this
     const elements = (isSpan(data) ? data.view<unknown>(elementArrays[type]) : data) as Uint16Array
