@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
+from .encoding.tensors import Tensor
 from .memory.move import Moved
 from .wire.fields import Metadata
 
-__all__ = ["AnyInputStub", "IncomingItems", "Items", "Moved", "Reply", "Result", "Stream", "Stub", "TorchTensor"]
+__all__ = ["AnyInputStub", "IncomingItems", "Items", "Moved", "Reply", "Result", "Stream", "Stub", "TensorLike"]
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -35,13 +36,17 @@ class IncomingItems(Protocol[T_co]):
     def __anext__(self) -> Awaitable[T_co]: ...
 
 
-class TorchTensor(Protocol):
+class _TorchTensor(Protocol):
     """`detach` keeps numpy's arrays out, so that the checker still sees an array of the wrong type."""
 
     @property
     def __dlpack__(self) -> Callable[..., Any]: ...
 
     def detach(self) -> Any: ...
+
+
+# What a sender may pass for a tensor, besides a numpy array. `Tensor` wraps the tensors of other DLPack libraries.
+TensorLike: TypeAlias = Tensor | _TorchTensor | Moved
 
 
 class Stub(Protocol[T_contra, T_co]):

@@ -10,6 +10,8 @@ import { type Command, exitCodes, UsageError } from './command.js'
 import { connectionFlags, givenTimeoutMs, timeoutMsOf, withConnection } from './connection.js'
 import { dateAdder } from './dates.js'
 import { parseJson } from './json-input.js'
+import { tensorFromJson } from './json-tensors.js'
+import { convertMarked } from './marked-fields.js'
 import type { Output } from './output.js'
 import { reflectPayload } from './payloads.js'
 import { fetchServices, metadataFlag, metadataOf } from './services.js'
@@ -25,12 +27,14 @@ export const call: Command = {
   details: [
     'A streamed input takes one JSON for each item. With - the input is read from standard input, one item a line.',
     "Bytes, and the messages of a server's own codec, are strings in base64. A u64 or i64 may be a string.",
+    'A tensor is {"type": "float32", "data": [[1, 2], [3, 4]]}, or only its data if the contract gives the type.',
   ].join('\n'),
   flags: {
     date: {
       value: 'FIELD',
       help: 'Send this field as a Date, such as range.from, or . for the whole input; may be repeated',
     },
+    tensor: { value: 'FIELD', help: 'Send this field of a value() as a Tensor, named as for --date; may be repeated' },
     ...metadataFlag,
     ...connectionFlags,
   },
@@ -50,10 +54,11 @@ export const call: Command = {
         name.slice(slash + 1),
       )
       const addDates = dateAdder(described.input, given.all('date'), output.logger)
+      const addMarked = (json: unknown): unknown => addDates(given.all('tensor').reduce(withTensorsAt, json))
       const isSingle = described.shape === 'unary' || described.shape === 'oneway'
       const timeoutMs = isSingle ? options.timeoutMs : givenTimeoutMs(given)
       try {
-        await invoke(server, serviceName, described, inputs, addDates, { ...options, timeoutMs }, output)
+        await invoke(server, serviceName, described, inputs, addMarked, { ...options, timeoutMs }, output)
       } finally {
         // The call can end before its input does, and a pending read would keep the process alive.
         if (inputs === undefined) process.stdin.destroy()
@@ -69,14 +74,14 @@ async function invoke(
   serviceName: string,
   described: MethodDescription,
   inputs: unknown[] | undefined,
-  addDates: (json: unknown) => unknown,
+  addMarked: (json: unknown) => unknown,
   options: CallOptions,
   output: Output,
 ): Promise<void> {
   const { name, shape } = described
   const streams = streamsOf(shape)
   const { payload, fromJson } = reflectPayload(described.input)
-  const convert = (json: unknown): unknown => fromJson(addDates(json), `The input of ${serviceName}/${name}`)
+  const convert = (json: unknown): unknown => fromJson(addMarked(json), `The input of ${serviceName}/${name}`)
   const stub = server.client(service(serviceName, { [name]: define(described, payload) }))[name] as unknown as Stub
 
   // Bad input in mid-stream cancels the call, and is then the error to report.
@@ -98,6 +103,10 @@ async function invoke(
   } catch (error) {
     throw badInput.signal.aborted ? badInput.signal.reason : error
   }
+}
+
+function withTensorsAt(json: unknown, path: string): unknown {
+  return convertMarked(json, 'tensor', path, (part, place) => tensorFromJson(part, undefined, place))
 }
 
 function findMethod(services: ServiceDescription[], serviceName: string, name: string): MethodDescription {

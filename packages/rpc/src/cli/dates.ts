@@ -1,11 +1,12 @@
 // JSON has no dates, so a string becomes one where the user, or the server's schema, says that one belongs.
-import { invalid, isRecord, type Logger, messageOf } from '@rdma-rpc/core'
+import { isRecord, type Logger, messageOf } from '@rdma-rpc/core'
 import { valueEncoding } from '../encoding/index.js'
 import { dateMark } from '../endpoints/json-schemas.js'
 import type { DescribedPayload } from '../endpoints/reflection.js'
 import { UsageError } from './command.js'
-import { dateFromJson } from './json-conversion.js'
+import { dateFromJson } from './json-parts.js'
 import { type JsonSchema, memberOf, referredTo } from './json-schema.js'
+import { convertMarked } from './marked-fields.js'
 import { jsonSchemaIn } from './services.js'
 
 /** For each input of a method that takes `payload`. */
@@ -16,28 +17,9 @@ export function dateAdder(payload: DescribedPayload, paths: string[], logger: Lo
   }
   const schema = jsonSchemaIn(payload)
   return (json) => {
-    const converted = paths.reduce(withDatesAt, json)
+    const converted = paths.reduce((input, path) => convertMarked(input, 'date', path, dateFromJson), json)
     return schema ? withDatesOf(converted, schema, (error) => logger.warn({}, messageOf(error))) : converted
   }
-}
-
-/**
- * `path` is field names joined by dots, or a dot for the whole value. It applies to every item of an array on its way,
- * and passes over null. It must lead somewhere, or a misspelt name would send text.
- */
-function withDatesAt(json: unknown, path: string): unknown {
-  let isFound = false
-  const convert = (part: unknown, keys: string[]): unknown => {
-    const [key, ...rest] = keys
-    if (key === undefined || part === null || (Array.isArray(part) && part.length === 0)) isFound = true
-    if (Array.isArray(part)) return part.map((item) => convert(item, keys))
-    if (part === null || part instanceof Date) return part
-    if (key === undefined) return dateFromJson(part, () => `The value at --date ${path}`)
-    return isRecord(part) && Object.hasOwn(part, key) ? { ...part, [key]: convert(part[key], rest) } : part
-  }
-  const converted = convert(json, path === '.' ? [] : path.split('.'))
-  if (!isFound) throw invalid(`The input has nothing at --date ${path}.`)
-  return converted
 }
 
 /** A string that is no date stays as it is, for the schema to judge, and `onMisfit` hears why. */

@@ -1,6 +1,7 @@
 import { types } from 'node:util'
 import type { RemoteRegion } from '../api/peer.js'
-import { TravelsByReference } from '../encoding/index.js'
+import { Tensor, TravelsByReference } from '../encoding/index.js'
+import { tensorToJson } from './json-tensors.js'
 
 /** Spells out what JSON has no form for, without losing digits or bytes. */
 export function toJson(value: unknown): unknown {
@@ -12,6 +13,7 @@ export function toJson(value: unknown): unknown {
     return Buffer.from(value.buffer, value.byteOffset, value.byteLength).toString('base64')
   }
   if (types.isAnyArrayBuffer(value)) return Buffer.from(value).toString('base64')
+  if (value instanceof Tensor) return toJson(tensorToJson(value))
   if (types.isDate(value)) return value.toJSON()
   if (Symbol.iterator in value) return Array.from(value as Iterable<unknown>, toJson)
   if (value instanceof TravelsByReference) {

@@ -1,7 +1,7 @@
 // Generated modules at work. checkers.long.test.js has mypy, pyright and ruff read them.
 import { create, createFileRegistry, toBinary } from '@bufbuild/protobuf'
 import { FileDescriptorProtoSchema, FieldDescriptorProto_Type as Type } from '@bufbuild/protobuf/wkt'
-import { isError } from 'rdma-rpc'
+import { isError, Tensor } from 'rdma-rpc'
 import { protobufService } from 'rdma-rpc/protobuf'
 import { expect, test } from 'vitest'
 import { collect, dial, failureOf, localServer } from '../../../support/index.js'
@@ -27,6 +27,7 @@ function shopHandlers() {
     double: async (items) => (await collect(items)).map(({ count }) => ({ count: 2 * count })),
     tell: (news) => void told.push(String(news)),
     plan: ({ step }) => ({ at: step.at, next: [{ at: null }] }),
+    classify: ({ image }) => image,
     reverse: (data) => data.reverse(),
     shout: (text) => text.toUpperCase(),
   }
@@ -48,6 +49,8 @@ test('Python calls and serves every kind of method through a generated contract'
   expect(await collect(shop.double([{ count: 4 }]))).toEqual([{ count: 8 }])
   await shop.tell({ count: 1 })
   await expect.poll(() => shop.list()).toEqual(["{'count': 1}"])
+  const images = [1, 2, 3].map((rows) => new Tensor('float32', Array(2 * rows).fill(rows), [rows, 2]))
+  expect(await Promise.all(images.map((image) => shop.classify({ image })))).toEqual(images)
   expect(await shop.shout('größe')).toBe('GRößE')
 })
 

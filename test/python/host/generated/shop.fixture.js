@@ -1,5 +1,5 @@
 // A contract with every kind of method and payload.
-import { bytes, dict, list, method, oneOf, oneway, optional, service, stream, struct, value } from 'rdma-rpc'
+import { bytes, dict, list, method, oneOf, oneway, optional, service, stream, struct, tensor, value } from 'rdma-rpc'
 import { z } from 'zod'
 
 const Item = struct({
@@ -49,6 +49,10 @@ export const Shop = service('Shop', {
   double: method(stream(Count), stream(Count)),
   tell: oneway(optional(Count)),
   plan: method(Plan, Step),
+  classify: method(
+    struct({ image: tensor({ type: 'float32', dims: [null, 2] }), masks: optional(list(tensor({ type: 'bool' }))) }),
+    tensor(),
+  ),
   reverse: method(bytes(), bytes()),
   shout: method(text, text),
 })

@@ -10,7 +10,7 @@ import shop_rpc as types
 from numpy.typing import NDArray
 from shop_rpc import Shop, ShopClient, ShopHandlers
 
-from rdma_rpc import Call, Connection, Server, connect
+from rdma_rpc import Call, Connection, Server, Tensor, connect
 
 
 class Store(ShopHandlers):
@@ -46,6 +46,9 @@ class Store(ShopHandlers):
 
     def plan(self, plan: types.ShopPlanInput, call: Call) -> types.ShopPlanOutput:
         return {"at": plan["step"]["at"], "next": [{"at": None}]}
+
+    def classify(self, request: types.ShopClassifyInput, call: Call) -> types.ShopClassifyOutputInit:
+        return Tensor(request["image"])
 
     def reverse(self, data: bytes, call: Call) -> bytes:
         return data[::-1]
@@ -88,6 +91,7 @@ async def check(shop: ShopClient) -> None:
     assert len(await shop.list()) == 1
     step = await shop.plan({"title": "", "level": "low", "step": {"at": now}, "shape": {"kind": "circle", "radius": 1}})
     assert step == {"at": now, "next": [{"at": None}]}
+    assert (await shop.classify({"image": np.ones((3, 2), np.float32)})).shape == (3, 2)
     assert (await shop.reverse(b"ab"), await shop.shout(b"ab")) == (b"ba", b"AB")
 
 
@@ -121,6 +125,8 @@ async def mistakes(connection: Connection, item: types.ShopPutInputInit, plan: t
     item["state"] = "lost"  # wrong
     integers: NDArray[np.int8] = np.ones(2, np.int8)
     item["vector"] = integers  # wrong
+    await shop.classify({"image": integers})  # wrong
+    await shop.classify({"image": [[1.0, 2.0]]})  # wrong
     item["payment"] = {"case": "card", "value": 7}  # wrong
     plan["step"]["next"] = [{"at": "noon"}]  # wrong
     plan["both"] = {"a": "", "b": 3}  # wrong

@@ -80,7 +80,7 @@ export function layOut(code: Code, margin = '', suffix = '', mustSpread = false)
   const line = `${margin}${code.flat}${suffix}`
   if (code.spread === undefined || (mustSpread ? !takesComma(code) && fits(line) : fits(line))) return [line]
   const { open, items, close } = code.spread
-  const isLoneSubscript = close === ']' && items.length === 1
+  const isLoneSubscript = /\w\[$/.test(open) && items.length === 1
   const inner = items.flatMap((item) => layOut(item, margin + indent, isLoneSubscript ? '' : ',', isLoneSubscript))
   return [margin + open, ...inner, margin + close + suffix]
 }

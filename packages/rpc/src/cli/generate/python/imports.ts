@@ -20,7 +20,7 @@ const importable: Record<string, string[]>[] = [
       'Result',
       'Stream',
       'Stub',
-      'TorchTensor',
+      'TensorLike',
     ],
   },
 ]

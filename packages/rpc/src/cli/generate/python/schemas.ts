@@ -1,7 +1,19 @@
 // A schema such as struct(), as Python types and as the expression that declares it.
-import type { Type } from '../../../encoding/index.js'
+import type { TensorType, Type } from '../../../encoding/index.js'
 import { unknownToThisVersion } from '../../payloads.js'
-import { anyType, atom, type Code, called, dictionary, generic, noneType, stringLiteral, union } from './code.js'
+import {
+  anyType,
+  atom,
+  bracketed,
+  type Code,
+  called,
+  dictionary,
+  generic,
+  noneType,
+  prefixed,
+  stringLiteral,
+  union,
+} from './code.js'
 import { collectionOf, type Definitions, exactly, type Typing, unionOf } from './definitions.js'
 import { pascalCase } from './names.js'
 
@@ -29,6 +41,13 @@ function leafTyping(name: string): Typing {
   const typing = leaves.get(name)
   if (typing === undefined) throw unknownToThisVersion(`the type ${name}`)
   return typing
+}
+
+function tensorTyping(element: TensorType | undefined): Typing {
+  // The floats of ml_dtypes have no types for a checker.
+  const isOfNumpy = element !== undefined && /^(bool|u?int\d+|float\d+)$/.test(element)
+  const received = isOfNumpy ? arrayOf(element === 'bool' ? 'bool_' : element) : generic('NDArray', anyType)
+  return { received, sent: union([received, atom('TensorLike')]) }
 }
 
 function literalOf(names: readonly string[]): Typing {
@@ -63,7 +82,7 @@ export function schemaTyping(type: Type, hint: string, definitions: Definitions)
     case 'optional':
       return unionOf([typingOf(type.item, definitions.memberHint(hint)), exactly(noneType)])
     case 'tensor':
-      return { received: generic('NDArray', anyType), sent: anyType }
+      return tensorTyping(type.element)
     default:
       return leafTyping(type.name)
   }
@@ -84,8 +103,9 @@ export function schemaExpression(type: Type): Code {
     case 'optional':
       return called('rpc.optional', schemaExpression(type.item))
     case 'tensor': {
-      const dims = type.dims && `[${type.dims.map((length) => length ?? 'None').join(', ')}]`
-      return called('rpc.tensor', atom(type.element ? stringLiteral(type.element) : 'None'), atom(dims ?? 'None'))
+      const lengths = type.dims?.map((length) => atom(String(length ?? 'None')))
+      const dims = lengths ? [prefixed('dims=', bracketed('[', lengths, ']'))] : []
+      return called('rpc.tensor', ...(type.element ? [atom(stringLiteral(type.element))] : []), ...dims)
     }
     default:
       return type.name === 'value' ? called('rpc.value') : atom(stringLiteral(type.name))
