@@ -106,6 +106,9 @@ def test_nesting_is_bounded_on_both_ends():
     for message in b"\x91" * 4 + b"\0", b"\x91" * 3 + b"\x80", b"\x91" * 5000 + b"\0":
         assert "nested more than 3 deep" in refusal_of(value().decode, message, 3)
     assert round_trip(nested(3), 3) == nested(3)
+    # A long message is checked in another way.
+    assert "nested more than 3 deep" in refusal_of(value().decode, packed(bytes(10_000), nested(3)), 3)
+    assert round_trip([bytes(10_000), nested(2)], 3)[1] == nested(2)
 
 
 SET = (0, b"\3")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..errors import Data
 from .binary import LEAST_ATTACHMENT_BYTES, Body, attachments_of, bytes_of, outgoing
 from .faults import PayloadError
-from .value_reader import ValueReader
+from .value_reader import read_value
 from .value_writer import Attachments, write_value
 
 # An input that was left out. It arrives as `undefined`, where None arrives as `null`.
@@ -39,7 +39,7 @@ class _Value(Payload):
         return outgoing(head, attachments) if attachments else head
 
     def decode(self, body: Body, max_depth: int) -> Data:
-        return ValueReader(len(body), max_depth, attachments_of(body)).read(body)
+        return read_value(body, max_depth)
 
 
 class _Bytes(Payload):

@@ -11,12 +11,13 @@ from typing import TypeAlias
 import numpy as np
 
 from ..errors import Data, shorten
+from .extension_reader import bad_date
 from .extensions import EPOCH
 from .faults import PayloadError
 from .generated import Source
 from .schema_types import ARRAYS, LONG_SIZE, NUMBERS, SCALARS, Type
 from .tensors import check_tensor, name_of
-from .value_reader import ValueReader, bad_date
+from .value_reader import ValueReader
 
 # `text` is the head as Latin-1, so that a narrow string is a slice. The result is the value and where it ends.
 Read: TypeAlias = Callable[[bytes, str, int, ValueReader], tuple[Data, int]]

@@ -113,7 +113,6 @@ def shape_bytes(data: Array, name: str, shape: tuple[int, ...]) -> Array:
         raise PayloadError(f"numpy cannot hold {_describe(name, shape)} ({error})") from None
 
 
-@cache
 def _dtype_of(name: str) -> np.dtype[np.generic]:
     if name in _OF_NUMPY:
         return np.dtype(name)

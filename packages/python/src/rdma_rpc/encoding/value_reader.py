@@ -1,4 +1,4 @@
-"""Reads value(). msgpack builds the value in C, and asks `_extension` about each extension."""
+"""Reads value(). msgpack builds the value in C, and calls back only for extensions unless the value needs more."""
 
 from __future__ import annotations
 
@@ -6,20 +6,34 @@ import struct
 from collections.abc import Sequence
 
 import msgpack
-import numpy as np
 
 from ..errors import Data
 from . import extensions as ext
-from .binary import Array
-from .faults import PayloadError, find_path, too_deep
-from .nesting import check_whole, is_within_depth
+from .binary import Array, Body, WithAttachments, attachments_of
+from .extension_reader import bad_date, read_extension
+from .faults import PayloadError, find_path
+from .nesting import check_received
 from .tensors import shape_bytes, unpack_header
 
 MAX_VALUES = 2**24
 MAX_OBJECTS = 2**22
 _MAX_COLLISIONS = 256
-_MAX_SAFE_INTEGER = 2**53
 _MALFORMED = (ValueError, OverflowError, LookupError, struct.error, msgpack.UnpackException)
+_NEEDS_HOOKS = (PayloadError, *_MALFORMED)
+
+
+def read_value(body: Body, max_depth: int) -> Data:
+    length = len(body)
+    if length == 0 or length > MAX_OBJECTS or isinstance(body, WithAttachments):
+        return ValueReader(length, max_depth, attachments_of(body)).read(body)
+    # Each level takes a byte, and a value this short can claim little memory.
+    if length > max_depth:
+        check_received(body, max_depth)
+    try:
+        return msgpack.unpackb(body, ext_hook=read_extension, timestamp=3, unicode_errors="surrogatepass")
+    except _NEEDS_HOOKS:
+        pass
+    return ValueReader(length, max_depth).read_with_hooks(body)
 
 
 class _Tag:
@@ -30,23 +44,7 @@ class _Tag:
 
 
 class ValueReader:
-    """Reads the values of one message, which share its attachments and its limits.
-
-    Most values are read without a hook on their containers. A value that turns out to hold a tag, a key that is no
-    string, or a fault is read again with the hooks that those need.
-    """
-
-    __slots__ = (
-        "_max_depth",
-        "_attachments",
-        "_named",
-        "_is_long",
-        "_values",
-        "_objects",
-        "max_objects",
-        "_tags",
-        "_fault",
-    )
+    """Reads the values of one message, which share its attachments and its limits."""
 
     def __init__(self, head_bytes: int, max_depth: int, attachments: Sequence[Array] = ()) -> None:
         self._max_depth = max_depth
@@ -58,29 +56,28 @@ class ValueReader:
         self._objects = 0
         self.max_objects = MAX_OBJECTS
 
-    def read(self, packed: bytes | memoryview) -> Data:
-        length = len(packed)
-        if length == 0:
+    def read(self, packed: Body) -> Data:
+        if not packed:
             return None
-        before = len(self._named), self._values, self._objects
+        if len(packed) > self._max_depth:
+            check_received(packed, self._max_depth)
+        before = self._progress()
+        counted = self._counted if self._is_long else None
         try:
-            # Each level takes a byte, and a value this short can claim little memory.
-            if length > self._max_depth:
-                check_whole(packed)
-                if not is_within_depth(packed, self._max_depth):
-                    raise too_deep(self._max_depth)
+            return _unpack(packed, self._extension, "surrogatepass", list_hook=counted, object_hook=counted)
+        except _NEEDS_HOOKS:
+            self._rewind(*before)
+        return self.read_with_hooks(packed)
+
+    def read_with_hooks(self, packed: Body) -> Data:
+        """For a checked value that has turned out to hold a tag, a key that is no string, or a fault."""
+        before = self._progress()
+        try:
             try:
-                if self._is_long:
-                    return self._unpack(packed, self._extension, list_hook=self._counted, object_hook=self._counted)
-                return msgpack.unpackb(packed, ext_hook=self._extension, timestamp=3, unicode_errors="surrogatepass")
-            except (PayloadError, *_MALFORMED):
-                pass
-            try:
-                return self._read_again(packed, before, "surrogatepass")
+                return self._unpack_with_hooks(packed, "surrogatepass")
             except UnicodeDecodeError:
-                return self._read_again(packed, before, "replace")
-        except msgpack.StackError:
-            raise too_deep(self._max_depth) from None
+                self._rewind(*before)
+                return self._unpack_with_hooks(packed, "replace")
         except OverflowError:
             raise bad_date() from None
         except _MALFORMED as error:
@@ -94,30 +91,26 @@ class ValueReader:
             problem = f"it holds too many values: over {MAX_VALUES:,}, or over {self.max_objects:,} objects"
             raise PayloadError(problem, is_limit=True)
 
+    def _progress(self) -> tuple[int, int, int]:
+        return len(self._named), self._values, self._objects
+
+    def _rewind(self, named: int, values: int, objects: int) -> None:
+        self._values, self._objects = values, objects
+        while len(self._named) > named:
+            self._named.popitem()
+
     def _extension(self, code: int, data: bytes) -> Data:
         if self._is_long and code >= ext.NUMBERS:
-            self.count(0, 1)
-        if (dtype := ext.DTYPES.get(code)) is not None:
-            return np.frombuffer(data, dtype).copy()
-        if code == ext.LATIN1:
-            return data.decode("latin-1")
-        if code == ext.UTF16:
-            return data.decode("utf-16-le", "surrogatepass")
-        if code == ext.NUMBERS and data[0] in ext.NUMBERS_KINDS:
-            numbers = np.frombuffer(data, ext.DTYPES[data[0]], offset=1)
-            self.count(len(numbers), 0)
-            return _list_floats(numbers) if numbers.dtype.kind == "f" else numbers.tolist()
+            self.count(len(data) // ext.DTYPES[data[0]].itemsize if code == ext.NUMBERS else 0, 1)
         if code == ext.ATTACHED:
             kind, index = ext.KIND_AND_INDEX.unpack(data)
             if kind in ext.BYTES_KINDS:
                 return self._attachment(index).tobytes()
             return self._attachment(index).view(ext.DTYPES[ext.UINT8 if kind == ext.BLOCK else kind])
-        if code in (ext.TENSOR, ext.ATTACHED_TENSOR):
+        if code == ext.ATTACHED_TENSOR:
             name, shape, end = unpack_header(data)
-            if code == ext.TENSOR:
-                return shape_bytes(np.frombuffer(data, np.uint8)[end:].copy(), name, shape)
             return shape_bytes(self._attachment(*ext.INDEX.unpack(data[end:])), name, shape)
-        return _read_rare(code, data)
+        return read_extension(code, data)
 
     def _attachment(self, index: int) -> Array:
         if index in self._named or index >= len(self._attachments):
@@ -125,26 +118,15 @@ class ValueReader:
         self._named[index] = None
         return self._attachments[index]
 
-    def _unpack(
-        self, packed: bytes | memoryview, ext_hook: object, unicode_errors: str = "surrogatepass", **options: object
-    ) -> Data:
-        most = min(len(packed), MAX_VALUES)
-        return msgpack.unpackb(
-            packed, ext_hook=ext_hook, timestamp=3, unicode_errors=unicode_errors, max_array_len=most, **options
-        )
-
     def _counted(self, container: list[Data] | dict[Data, Data]) -> Data:
         self.count(len(container) * (2 if type(container) is dict else 1), 1)
         return container
 
-    def _read_again(self, packed: bytes | memoryview, before: tuple[int, int, int], unicode_errors: str) -> Data:
-        named, self._values, self._objects = before
-        while len(self._named) > named:
-            self._named.popitem()
+    def _unpack_with_hooks(self, packed: Body, unicode_errors: str) -> Data:
         self._tags = 0
         self._fault: PayloadError | None = None
         hooks = {"list_hook": self._array, "object_pairs_hook": self._map, "strict_map_key": False}
-        value = self._unpack(packed, self._extension_or_fault, unicode_errors, **hooks)
+        value = _unpack(packed, self._extension_or_fault, unicode_errors, **hooks)
         if (fault := self._fault) is not None:
             self._fault = None
             raise fault.within(*find_path(value, fault, self._max_depth) or ())
@@ -195,32 +177,8 @@ class ValueReader:
         return keys
 
 
-def _read_rare(code: int, data: bytes) -> Data:
-    if code in ext.BYTES_KINDS:
-        return data
-    if code == ext.BIGINT and data:
-        return int.from_bytes(data, "big", signed=True)
-    if code == ext.CONSTANT and data == ext.UNDEFINED:
-        return None
-    if code == ext.CONSTANT and data == ext.INVALID_DATE:
-        raise bad_date()
-    if code == ext.REGION:
-        raise PayloadError("it is a region, which Python cannot reach. Send its span itself")
-    raise ValueError(f"it holds an unknown extension of type {code}")
-
-
-def _list_floats(floats: Data) -> Data:
-    """JavaScript has one type of number, and a whole one is an int here."""
-    with np.errstate(invalid="ignore"):
-        is_whole = floats == np.trunc(floats)
-    if not is_whole.any():
-        return floats.tolist()
-    wholes = floats[is_whole]
-    is_whole[is_whole] = (abs(wholes) <= _MAX_SAFE_INTEGER) & ((wholes != 0) | ~np.signbit(wholes))
-    numbers = floats.astype(object)
-    numbers[is_whole] = floats[is_whole].astype(np.int64)
-    return numbers.tolist()
-
-
-def bad_date() -> PayloadError:
-    return PayloadError("it is a Date that is invalid, or outside Python's years 1 to 9999")
+def _unpack(packed: Body, ext_hook: object, unicode_errors: str, **options: object) -> Data:
+    most = min(len(packed), MAX_VALUES)
+    return msgpack.unpackb(
+        packed, ext_hook=ext_hook, timestamp=3, unicode_errors=unicode_errors, max_array_len=most, **options
+    )

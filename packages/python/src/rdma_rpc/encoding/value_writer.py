@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
+from functools import partial
 from typing import TypeAlias
 
 import msgpack
@@ -41,22 +42,17 @@ def write_value(value: object, max_depth: int, attachments: Attachments | None =
     except IndexError:
         writer = _Writer()
     writer.attachments = attachments
-    head = None
+    count = len(attachments) if attachments else 0
     try:
-        head = writer.pack(value)
-    except PayloadError as error:
-        raise error.within(*find_path(value, writer.culprit, max_depth) or ()) from None
-    except BufferError:
-        raise PayloadError("it holds a memoryview whose bytes are not adjacent. Send bytes(view)") from None
-    except (ValueError, TypeError, RuntimeError) as error:
-        # msgpack's own limit on nesting is what ends a cycle.
-        raise _find_too_deep(value, max_depth) or PayloadError(f"it cannot be packed ({error})") from None
-    finally:
-        writer.attachments = writer.culprit = None
-        if head is None or len(head) > MAX_REUSED_BYTES:
-            writer.renew_packer()
-        _idle_writers.append(writer)
-    if len(head) > max_depth and not is_within_depth(head, max_depth):
+        head: bytes = writer.packer.pack(value)
+    except Exception as error:
+        head = writer.recover(error, value, max_depth, count)
+    writer.attachments = None
+    length = len(head)
+    if length > MAX_REUSED_BYTES:
+        writer.renew_packer()
+    _idle_writers.append(writer)
+    if length > max_depth and not is_within_depth(head, max_depth):
         raise _find_too_deep(value, max_depth) or too_deep(max_depth)
     return head
 
@@ -66,45 +62,57 @@ def _find_too_deep(value: object, max_depth: int) -> PayloadError | None:
     return None if path is None else too_deep(max_depth).within(*path)
 
 
-def _extension(code: int, data: bytes) -> object:
-    """ExtType's own constructor takes longer to check its arguments than msgpack takes to write them."""
-    return tuple.__new__(msgpack.ExtType, (code, data))
+# ExtType's own constructor takes longer to check its arguments than msgpack takes to write them.
+_extension = partial(tuple.__new__, msgpack.ExtType)
 
 
-_SET_TAG = _extension(ext.CONSTANT, ext.SET)
+_SET_TAG = _extension((ext.CONSTANT, ext.SET))
 
 
 class _Writer:
     """Serves one value at a time, so another thread, or user code that a conversion runs, takes another writer."""
 
-    __slots__ = ("attachments", "culprit", "_packer")
-
     def __init__(self) -> None:
         self.attachments: Attachments | None = None
-        self.culprit: object = None
+        self._culprit: object = None
         self.renew_packer()
 
-    def renew_packer(self) -> None:
-        self._packer = msgpack.Packer(default=self._convert, strict_types=True, datetime=True)
+    def renew_packer(self, unicode_errors: str | None = None) -> None:
+        self.packer = msgpack.Packer(
+            default=self._convert, strict_types=True, datetime=True, unicode_errors=unicode_errors
+        )
 
-    def pack(self, value: object) -> bytes:
-        attachments = self.attachments
-        count = len(attachments) if attachments else 0
+    def recover(self, error: Exception, value: object, max_depth: int, attached_before: int) -> bytes:
+        """Packs a value that holds a lone surrogate, and explains any other failure."""
         try:
-            head: bytes = self._packer.pack(value)
-        except UnicodeEncodeError:
-            # An error handler makes msgpack copy every string, so only a value with a lone surrogate gets one.
-            if attachments:
-                del attachments[count:]
-            head = msgpack.packb(
-                value, default=self._convert, strict_types=True, datetime=True, unicode_errors="surrogatepass"
-            )
-        return head
+            if not isinstance(error, UnicodeEncodeError):
+                raise error
+            del (self.attachments or [])[attached_before:]
+            # An error handler makes msgpack copy every string, so the usual packer has none.
+            self.renew_packer("surrogatepass")
+            head: bytes = self.packer.pack(value)
+            return head
+        except PayloadError as fault:
+            raise fault.within(*find_path(value, self._culprit, max_depth) or ()) from None
+        except BufferError:
+            raise PayloadError("it holds a memoryview whose bytes are not adjacent. Send bytes(view)") from None
+        except (ValueError, TypeError, RuntimeError) as fault:
+            # msgpack's own limit on nesting is what ends a cycle.
+            raise _find_too_deep(value, max_depth) or PayloadError(f"it cannot be packed ({fault})") from None
+        finally:
+            self.attachments = self._culprit = None
+            self.renew_packer()
 
     def _convert(self, value: object) -> object:
-        self.culprit = value
-        if isinstance(value, np.ndarray) and value.ndim == 1 and (kind := _KINDS.get(value.dtype)):
-            return self._binary(kind, bytes_of_array(value))
+        try:
+            if isinstance(value, np.ndarray) and value.ndim == 1 and (kind := _KINDS.get(value.dtype)):
+                return self._binary(kind, bytes_of_array(value))
+            return self._convert_other(value)
+        except PayloadError:
+            self._culprit = value
+            raise
+
+    def _convert_other(self, value: object) -> object:
         if isinstance(value, tuple | list):
             return list(value)
         if isinstance(value, set | frozenset):
@@ -114,15 +122,15 @@ class _Writer:
         if isinstance(value, Binary):
             return self._binary(value.kind, value.data)
         if isinstance(value, Attachment):
-            return _extension(ext.ATTACHED, ext.KIND_AND_INDEX.pack(ext.BLOCK, self._attach(value)))
+            return _extension((ext.ATTACHED, ext.KIND_AND_INDEX.pack(ext.BLOCK, self._attach(value))))
         if isinstance(value, Tensor | OpenTensor) or hasattr(value, "__dlpack__"):
             return self._tensor(open_tensor(value))
         return _convert_scalar(value)
 
     def _binary(self, kind: int, data: bytes) -> object:
         if len(data) < LEAST_ATTACHMENT_BYTES or self.attachments is None:
-            return _extension(kind, data)
-        return _extension(ext.ATTACHED, ext.KIND_AND_INDEX.pack(kind, self._attach(data)))
+            return _extension((kind, data))
+        return _extension((ext.ATTACHED, ext.KIND_AND_INDEX.pack(kind, self._attach(data))))
 
     def _tensor(self, tensor: OpenTensor) -> object:
         elements = tensor.elements
@@ -130,8 +138,8 @@ class _Writer:
         data: bytes | Attachment
         data = elements if isinstance(elements, Attachment) else bytes_of_array(elements)
         if isinstance(data, bytes) and (len(data) < LEAST_ATTACHMENT_BYTES or self.attachments is None):
-            return _extension(ext.TENSOR, header + data)
-        return _extension(ext.ATTACHED_TENSOR, header + ext.INDEX.pack(self._attach(data)))
+            return _extension((ext.TENSOR, header + data))
+        return _extension((ext.ATTACHED_TENSOR, header + ext.INDEX.pack(self._attach(data))))
 
     def _attach(self, data: bytes | Attachment) -> int:
         if self.attachments is None:
@@ -150,7 +158,7 @@ def _convert_scalar(value: object) -> object:
     if isinstance(value, int):
         if not isinstance(value, BigInt) and -(2**63) <= value < 2**64:
             return int(value)
-        return _extension(ext.BIGINT, value.to_bytes((value + (value < 0)).bit_length() // 8 + 1, "big", signed=True))
+        return _extension((ext.BIGINT, value.to_bytes((value + (value < 0)).bit_length() // 8 + 1, "big", signed=True)))
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, bytes | bytearray):

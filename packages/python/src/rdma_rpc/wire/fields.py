@@ -9,7 +9,7 @@ import numpy as np
 
 from ..encoding.binary import Body, with_attachments_of
 from ..encoding.faults import PayloadError
-from ..encoding.value_reader import ValueReader
+from ..encoding.value_reader import read_value
 from ..encoding.value_writer import write_value
 from ..errors import CODES, Code, Data, RpcError, exhausted, invalid, protocol_error, shorten
 from .frames import U32
@@ -54,7 +54,7 @@ class Fields:
         if len(body) > max_bytes:
             raise protocol_error(f"fields of {len(body):,} bytes are over their limit")
         try:
-            self._map = ValueReader(len(body), _MAX_DEPTH).read(body)
+            self._map = read_value(body, _MAX_DEPTH)
         except PayloadError as error:
             raise protocol_error(f"its fields are malformed: {error}") from None
         if type(self._map) is not dict:
