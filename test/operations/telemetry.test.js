@@ -1,7 +1,7 @@
 import { context, metrics, propagation, SpanKind, SpanStatusCode, trace } from '@opentelemetry/api'
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics'
 import { InMemorySpanExporter, NodeTracerProvider, SimpleSpanProcessor } from '@opentelemetry/sdk-trace-node'
-import { method, RpcError, service, stream, value } from 'rdma-rpc'
+import { batched, method, RpcError, service, stream, value } from 'rdma-rpc'
 import { telemetry } from 'rdma-rpc/otel'
 import { afterAll, beforeEach, expect, onTestFinished, test } from 'vitest'
 import { collect, dial, failureOf, localPair, localServer, range } from '../support/index.js'
@@ -224,6 +224,19 @@ test("a server's load is measured, from before its first call", async () => {
   client.take('x'.repeat(10_000)).catch(() => {})
   await expect.poll(() => read('memory.usage')).toBeGreaterThan(10_000)
   expect(await read('memory.usage')).toBe(server.stats().memoryBytes)
+})
+
+test('the sizes of batches and the waits for them are measured', async () => {
+  const meters = metering()
+  const use = [telemetry({ meterProvider: meters.provider })]
+  const take = batched((inputs) => inputs, { maxSize: 3, maxWaitMs: 60_000 })
+  const { server, client } = await localPair(stock, { take }, { server: { use } })
+  await Promise.all(range(6).map((index) => client.take(index)))
+  const read = async (name) => (await meters.read())[`rdma_rpc.server.batch.${name}`].dataPoints
+  const attributes = { 'rpc.method': 'shop.stock/take' }
+  expect(await read('size')).toMatchObject([{ attributes, value: { count: 2, sum: 6 } }])
+  const sum = expect.closeTo(server.stats().batchWaitMs / 1000, 6)
+  expect(await read('wait')).toMatchObject([{ attributes, value: { count: 6, sum } }])
 })
 
 test("a connection's waiting calls and ejected servers are measured", async () => {

@@ -1,6 +1,7 @@
 // Compiled, never run: each line is a claim about the public types.
 import type { Readable } from 'node:stream'
 import {
+  batched,
   bytes,
   type Channel,
   type Client,
@@ -192,4 +193,20 @@ export function handlersApart(): void {
   testClient(shop, { price: () => 'free' })
   // @ts-expect-error There is no such method.
   expectTypeOf<Handler<typeof shop, 'prize'>>()
+}
+
+export function batches(): Partial<Handlers<typeof shop>>[] {
+  return [
+    {
+      price: batched(async (_, calls) => calls.map((call) => call.remainingMs || call.error('soldOut', 'for good')), {
+        key: ({ item }) => item,
+      }),
+      log: batched((lengths) => void expectTypeOf(lengths).toEqualTypeOf<number[]>()),
+    },
+    { price: batched((orders) => new Float32Array(orders.length)) },
+    // @ts-expect-error The results have the wrong type.
+    { price: batched((orders) => orders.map(() => 'free')) },
+    // @ts-expect-error The results are missing.
+    { price: batched(() => {}) },
+  ]
 }

@@ -31,6 +31,7 @@ export type {
 } from './api/endpoints.js'
 export type { Grant, Peer, ReadableRegion, RemoteRegion, WritableRegion } from './api/peer.js'
 export type { Pool } from './api/pool.js'
+export { type BatchOptions, batched } from './calls/batching/batched.js'
 export type { ChannelMethod, Method, OnewayMethod, Service, Streamed } from './contract/contract.js'
 export { channel, isError, method, oneway, service, stream } from './contract/contract.js'
 export type { Codec, Payload, TensorType } from './encoding/index.js'

@@ -70,12 +70,13 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
   checkOptionNames('telemetry()', options, { tracerProvider: true, meterProvider: true, propagator: true })
   const tracer = (options.tracerProvider ?? trace).getTracer(scope)
   const propagator = options.propagator ?? propagation
-  const load = new LoadMetrics()
+  const load = new LoadMetrics(bucketSeconds)
   const balance = new BalanceMetrics()
   const durations = durationsOf(options.meterProvider, [load, balance])
   const hooks: ServerWatcher & TargetMiddleware = {
-    [watchServer](stats) {
+    [watchServer](stats, batchObservers) {
       durations()
+      batchObservers.add(load.onBatch)
       return load.watch(stats)
     },
     [forTarget](addresses) {

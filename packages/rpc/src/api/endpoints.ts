@@ -24,14 +24,20 @@ export interface Stats {
   pinnedBytes: number
 }
 
-/** All but `shedCalls` are current. */
+/** `shedCalls` and the figures of batches count from the server's creation; the rest are current. */
 export interface ServerStats extends Stats {
   /** Refused because they would have missed their deadline. They count as failed too. */
   shedCalls: number
-  /** Calls that have arrived, and wait for their turn to start. */
+  /** Calls that have arrived, and wait for their turn or their batch. */
   queuedCalls: number
   /** How long the oldest of those has waited. */
   queueDelayMs: number
+  /** Batches that `batched` handlers have started. */
+  batches: number
+  /** The calls in those batches. */
+  batchedCalls: number
+  /** How long those calls have waited for their batch, in total. */
+  batchWaitMs: number
   /** What counts against `maxMemoryBytes`. */
   memoryBytes: number
   maxMemoryBytes: number

@@ -17,6 +17,7 @@ import type { Peer } from '../api/peer.js'
 import { declareError, type Errors } from '../contract/contract.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { keepBlock } from '../memory/incoming-spans.js'
+import type { ServedCall } from './batching/batch-entry.js'
 import type { CallSignal } from './call-signal.js'
 
 /** What the records of both sides have. They share no base class, which would make each twice as slow to create. */
@@ -103,11 +104,16 @@ export class CallView<Viewed extends CallRecord = CallRecord> implements Middlew
 }
 keepShapeOf(CallView)
 
-interface HandlerRecord extends CallRecord {
+interface HandlerRecord extends CallRecord, Omit<ServedCall, 'spec'> {
   readonly blocks: MessageBlocks | undefined
   readonly peer: Peer
-  readonly host: { readonly settings: { readonly intake: PoolIntake | undefined } }
+  readonly host: ServedCall['host'] & { readonly settings: { readonly intake: PoolIntake | undefined } }
   onEnd(listener: () => void): void
+}
+
+/** Undefined for anything but the call that a handler gets. */
+export function servedCallOf(view: unknown): ServedCall | undefined {
+  return view instanceof HandlerCallView ? view[record] : undefined
 }
 
 export class HandlerCallView extends CallView<HandlerRecord> implements Call<Errors> {

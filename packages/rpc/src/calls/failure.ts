@@ -4,7 +4,7 @@ import type { MethodSpec } from '../contract/method-spec.js'
 import { shorten, whyUnsendable } from '../encoding/faults.js'
 import type { MessageSource } from '../encoding/index.js'
 import { claimMoves } from '../memory/move.js'
-import { isMeantForPeer, publicCode } from '../support/nested-errors.js'
+import { isMeantForPeer, publicCode, wasLogged } from '../support/nested-errors.js'
 import { capture, noBody, withoutSpans } from '../wire/encoded.js'
 import { encodeUserFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type Checked, PayloadReader } from '../wire/payload-reader.js'
@@ -32,7 +32,7 @@ export function toPublicError(thrown: unknown, spec: MethodSpec, { logger, addre
   const code = publicCode(thrown)
   if (code === 'CANCELLED') return new RpcError(code, `A call made by ${spec.name} was cancelled.`)
   if (code === 'DEADLINE_EXCEEDED') return new RpcError(code, `A call made by ${spec.name} ran out of time.`)
-  logger.error({ method: spec.name, peer: address, err: thrown }, 'A handler failed.')
+  if (!wasLogged(thrown)) logger.error({ method: spec.name, peer: address, err: thrown }, 'A handler failed.')
   return bareInternal(spec)
 }
 

@@ -18,20 +18,22 @@ import type { ArrivedCall, QueuePlace } from '../load/call-queue.js'
 import type { HandlerStart } from '../load/handler-backlog.js'
 import { claimMoves, type Moves } from '../memory/move.js'
 import { bindToContext, forkContext, runListener } from '../support/callbacks.js'
+import { wasLogged } from '../support/nested-errors.js'
 import { isThenable } from '../support/promises.js'
 import { capture, type Encoded, noBody } from '../wire/encoded.js'
 import type { Message } from '../wire/message.js'
 import { type Checked, isPending } from '../wire/payload-reader.js'
+import type { BatchState } from './batching/batch-entry.js'
+import { canCopy, copyOf } from './batching/captured-copy.js'
 import { type CallPrefix, readCallPrefix } from './call-prefix.js'
 import { CallSignal } from './call-signal.js'
 import { type CallRecord, HandlerCallView } from './call-view.js'
 import { sendFailure, toPublicError, unexpectedFrame, unsendableOutput } from './failure.js'
 import { HandlerStreams } from './handler-streams.js'
-import type { CallHost } from './host.js'
 import { sendReplyMetadata } from './metadata.js'
 import type { ServedMethod } from './method-bindings.js'
 import type { ChainedCall, Outcome } from './middleware.js'
-import type { HandlerState, RunningCall, RunningCalls } from './running-calls.js'
+import type { HandlerState, RunningCall, RunningCalls, ServingHost } from './running-calls.js'
 
 /**
  * A call of any kind on its handler's side, from top to bottom: frame, middleware, decoding, handler, reply. A one-way
@@ -44,10 +46,11 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   watchIndex = -1
   isListed = false
   arrivedAt: number | undefined = undefined
-  readonly host: CallHost
+  readonly host: ServingHost
   isOver = false
   isAnswered = false
   handlerState: HandlerState = 'unstarted'
+  batchState: BatchState = 'unbatched'
   replyMetadata: Metadata | undefined = undefined
   /** The blocks that came with a single input. */
   blocks: MessageBlocks | undefined = undefined
@@ -137,6 +140,12 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   /** Whoever has the value can change it, as when it takes out a field, so it is encoded again. */
   readOutput(): unknown {
+    const { captured } = this
+    const { encoding } = this.spec.output
+    // The next batch may overwrite the buffers of this one's results while middleware still has them.
+    if (this.batchState === 'taken' && captured !== undefined && canCopy(captured, encoding)) {
+      this.output = copyOf(captured, encoding, this.host.source)
+    }
     this.dropCaptured()
     return this.output
   }
@@ -183,7 +192,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     const { host, spec } = this
     if (this.isOver) {
       const followsCancellation = thrown instanceof RpcError || (thrown as Error | undefined)?.name === 'AbortError'
-      if (followsCancellation) return
+      if (followsCancellation || wasLogged(thrown)) return
       host.logger.error({ method: spec.name, err: thrown }, 'A handler failed after its call had ended.')
       return
     }
@@ -254,7 +263,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
 
   private timeHandler(): void {
     // How long a stream lasts is up to its peer, and says nothing about load.
-    if (this.handlerState === 'finished' || this.streams !== undefined) return
+    if (this.handlerState === 'finished' || this.streams !== undefined || this.method.batcher !== undefined) return
     const isTimed = this.deadline !== Infinity
     const now = !isTimed ? undefined : this.place === undefined ? this.running.arrivalTime : performance.now()
     this.handlerStart = this.method.backlog.enter(now)

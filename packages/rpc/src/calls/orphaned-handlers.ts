@@ -4,7 +4,7 @@ import type { RunningCall } from './running-calls.js'
 const leastExtensionMs = 1000
 
 export function countUndelivered(calls: Iterable<RunningCall>): number {
-  return [...calls].filter(({ handlerState }) => handlerState === 'unstarted').length
+  return [...calls].filter((call) => call.handlerState === 'unstarted' || call.batchState === 'waiting').length
 }
 
 /** An endpoint's one-way messages that still wait or run after their connection has ended. */

@@ -4,6 +4,7 @@ import { compileService, type MethodSpec, type Signature } from '../contract/met
 import { shorten } from '../encoding/faults.js'
 import { MethodCost } from '../load/cost-meter.js'
 import { HandlerBacklog } from '../load/handler-backlog.js'
+import { type Batcher, batcherOf } from './batching/batcher.js'
 import type { Described } from './peer-schemas.js'
 
 export interface Served {
@@ -11,6 +12,7 @@ export interface Served {
   readonly handler: (input: unknown, call: object) => unknown
   readonly cost: MethodCost
   readonly backlog: HandlerBacklog
+  readonly batcher: Batcher | undefined
 }
 
 /** The services that an endpoint serves. */
@@ -60,6 +62,12 @@ export class Registry {
     if (typeof handler !== 'function' || handler === Reflect.get(Object.prototype, spec.key)) {
       throw new RpcError('INVALID_ARGUMENT', `The handlers of ${spec.service} lack a function named ${spec.key}.`)
     }
-    return { spec, handler: handler.bind(handlers), cost: new MethodCost(), backlog: new HandlerBacklog() }
+    return {
+      spec,
+      handler: handler.bind(handlers),
+      cost: new MethodCost(),
+      backlog: new HandlerBacklog(),
+      batcher: batcherOf(handler),
+    }
   }
 }

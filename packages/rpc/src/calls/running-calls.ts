@@ -8,8 +8,10 @@ import {
   watchDeadline,
 } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
+import type { Dispatcher } from '../load/dispatcher.js'
 import { ReceiveWindow } from '../streams/receive-window.js'
 import type { Checked } from '../wire/payload-reader.js'
+import type { BatchState } from './batching/batch-entry.js'
 import type { CallSignal } from './call-signal.js'
 import type { CallHost, CallObserver } from './host.js'
 import { Refusal } from './refusal.js'
@@ -23,6 +25,7 @@ export interface RunningCall extends Expiring {
   readonly heldBytes: number
   readonly signal: CallSignal
   readonly handlerState: HandlerState
+  readonly batchState: BatchState
   /** Whether it has outlasted the reading of its frame. One that does not enters no table, timer or budget. */
   isListed: boolean
   /** Set only while calls are observed. */
@@ -33,8 +36,11 @@ export interface RunningCall extends Expiring {
   onEnd(listener: () => void): void
 }
 
-interface ServingHost extends CallHost {
-  readonly endpoint: CallHost['endpoint'] & { readonly orphans: { adopt(call: RunningCall): void } }
+export interface ServingHost extends CallHost {
+  readonly endpoint: CallHost['endpoint'] & {
+    readonly dispatcher: Dispatcher
+    readonly orphans: { adopt(call: RunningCall): void }
+  }
 }
 
 /** The calls that one connection is serving, those that wait for their start included. */

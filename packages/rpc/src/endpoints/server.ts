@@ -56,7 +56,8 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     this.#tls = tls === undefined ? undefined : { ...checkObject('tls', tls) }
     if (checkFlag('reflection', reflection)) addReflection(this.#endpoint.registry)
     this.#monitor = checkFlag('monitor', monitor) ? new Monitor(this.#endpoint) : undefined
-    this.#unwatch = settings.use.map((middleware) => (middleware as ServerWatcher)[watchServer]?.(() => this.stats()))
+    const { observers } = this.#endpoint.dispatcher.batches
+    this.#unwatch = settings.use.map((use) => (use as ServerWatcher)[watchServer]?.(() => this.stats(), observers))
   }
 
   add<S extends Service>(service: S, handlers: Handlers<S, Auth>, ...surplus: []): this {
@@ -104,9 +105,8 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
   }
 
   stats(): ServerStats {
-    const { shedCalls, queuedCalls, queueDelayMs } = this.#endpoint.dispatcher
     const { usedBytes: memoryBytes, maxBytes: maxMemoryBytes } = this.#endpoint.memory
-    return { ...this.#endpoint.stats(), shedCalls, queuedCalls, queueDelayMs, memoryBytes, maxMemoryBytes }
+    return { ...this.#endpoint.stats(), ...this.#endpoint.dispatcher.stats(), memoryBytes, maxMemoryBytes }
   }
 
   async close(options?: CloseOptions): Promise<void> {

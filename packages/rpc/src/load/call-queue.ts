@@ -6,7 +6,12 @@ import type { TimedCall } from './overload.js'
 export interface ArrivedCall extends TimedCall {
   /** 0 for a one-way message. */
   readonly id: number
-  readonly method: { readonly cost: MethodCost; readonly backlog: HandlerBacklog }
+  readonly method: {
+    readonly cost: MethodCost
+    readonly backlog: HandlerBacklog
+    /** A batched method's queue is visible, and takes the place of its backlog. */
+    readonly batcher: Pick<HandlerBacklog, 'sheds'> | undefined
+  }
   readonly heldBytes: number
   /** The call will not start while its frame is being read. It leaves the queue if it ends meanwhile. */
   waitIn(place: QueuePlace): void
@@ -17,13 +22,17 @@ export interface ArrivedCall extends TimedCall {
   expire(): void
 }
 
-export class QueuePlace {
-  previous: QueuePlace | undefined = undefined
-  next: QueuePlace | undefined = undefined
+interface Held {
+  readonly heldBytes: number
+}
+
+export class QueuePlace<Call extends Held = ArrivedCall> {
+  previous: QueuePlace<Call> | undefined = undefined
+  next: QueuePlace<Call> | undefined = undefined
 
   constructor(
-    private queue: CallQueue | undefined,
-    readonly call: ArrivedCall,
+    private queue: CallQueue<Call> | undefined,
+    readonly call: Call,
     readonly since: number,
   ) {}
 
@@ -34,19 +43,19 @@ export class QueuePlace {
   }
 }
 
-/** One connection's calls that wait for their turn, in the order of their arrival. */
-export class CallQueue {
-  first: QueuePlace | undefined = undefined
+/** Calls that wait for their turn, in the order of their arrival. Any of them can leave in constant time. */
+export class CallQueue<Call extends Held = ArrivedCall> {
+  first: QueuePlace<Call> | undefined = undefined
   length = 0
   heldBytes = 0
   /** Whether its dispatcher has it in the round. */
   isInRound = false
-  private last: QueuePlace | undefined = undefined
+  private last: QueuePlace<Call> | undefined = undefined
 
-  /** `total` counts the calls of all of an endpoint's queues. */
+  /** `total` counts the calls of all the queues that have one owner. */
   constructor(private readonly total: { queuedCalls: number }) {}
 
-  add(call: ArrivedCall, now: number): QueuePlace {
+  add(call: Call, now: number): QueuePlace<Call> {
     const place = new QueuePlace(this, call, now)
     place.previous = this.last
     if (this.last === undefined) this.first = place
@@ -58,7 +67,7 @@ export class CallQueue {
     return place
   }
 
-  remove(place: QueuePlace): void {
+  remove(place: QueuePlace<Call>): void {
     const { previous, next } = place
     if (previous === undefined) this.first = next
     else previous.next = next

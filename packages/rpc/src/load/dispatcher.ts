@@ -1,4 +1,6 @@
 import { performance, setImmediate } from '@rdma-rpc/core'
+import type { ServerStats, Stats } from '../api/endpoints.js'
+import { BatchCounts } from './batch-counts.js'
 import type { ArrivedCall, CallQueue } from './call-queue.js'
 import { CostMeter } from './cost-meter.js'
 import { Overload, type TimedCall } from './overload.js'
@@ -17,6 +19,7 @@ const maxQueueBytes = 32 * 1024 * 1024
 export class Dispatcher {
   shedCalls = 0
   queuedCalls = 0
+  readonly batches = new BatchCounts()
   private readonly meter = new CostMeter()
   private readonly overload = new Overload()
   /** The queues that take turns. A queue that cancellations have emptied leaves at its next turn. */
@@ -30,14 +33,21 @@ export class Dispatcher {
   private lateCall: TimedCall | undefined = undefined
 
   constructor(
-    private readonly sheds: boolean,
+    readonly sheds: boolean,
     private readonly connections: { readonly size: number },
   ) {}
 
-  /** How long the oldest waiting call has waited. */
-  get queueDelayMs(): number {
+  /** Calls that wait for their batch count as queued too. */
+  stats(): Omit<ServerStats, keyof Stats | 'memoryBytes' | 'maxMemoryBytes'> {
+    const { batches, batchedCalls, batchWaitMs, waiting } = this.batches
     const now = performance.now()
-    return this.round.reduce((longest, { first }) => Math.max(longest, now - (first?.since ?? now)), 0)
+    const [firstForBatch] = waiting
+    const since = this.round.reduce(
+      (oldest, { first }) => Math.min(oldest, first?.since ?? now),
+      firstForBatch?.since ?? now,
+    )
+    const queuedCalls = this.queuedCalls + waiting.size
+    return { shedCalls: this.shedCalls, queuedCalls, queueDelayMs: now - since, batches, batchedCalls, batchWaitMs }
   }
 
   /** `clock` tells when the call arrived, and is asked only if that matters. */
@@ -48,7 +58,7 @@ export class Dispatcher {
     // have no replies, and their sender cannot close until they have been read.
     const isTurnOver = this.spentMs >= turnMs && (hasDeadline || call.id === 0 || this.connections.size > 1)
     if (this.round.length > 0 || isTurnOver) this.enqueue(call, queue, clock.arrivalTime)
-    else if (hasDeadline && this.sheds && call.method.backlog.sheds(call, clock.arrivalTime)) this.shed(call)
+    else if (hasDeadline && this.sheds && isBehindTooMany(call, clock.arrivalTime)) this.shed(call)
     else this.start(call, turnMs)
   }
 
@@ -61,7 +71,7 @@ export class Dispatcher {
     first.leave()
     const isTooLate = queuedCalls > 1 && overload.shedsAtTurn(call, queuedCalls, now)
     if (now >= call.deadline) call.expire()
-    else if (this.sheds && (isTooLate || call.method.backlog.sheds(call, now))) this.shed(call)
+    else if (this.sheds && (isTooLate || isBehindTooMany(call, now))) this.shed(call)
     else {
       if (overload.isLate(call, queuedCalls, now)) this.lateCall = call
       this.startedCalls++
@@ -137,6 +147,12 @@ export class Dispatcher {
     queue.isInRound = false
     this.round.splice(this.nextInRound, 1)
   }
+}
+
+/** Whether the call would miss its deadline after its start, in a queue of its method's. */
+function isBehindTooMany(call: ArrivedCall, now: number): boolean {
+  const { batcher, backlog } = call.method
+  return (batcher ?? backlog).sheds(call, now)
 }
 
 /** What handlers may take of one turn of the event loop. New calls wait unseen for that long, so it follows deadlines. */

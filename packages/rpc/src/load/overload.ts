@@ -41,7 +41,9 @@ export class Overload {
   /** Whether to refuse a new call, which would start after `ahead` others. */
   shedsOnArrival(call: TimedCall, ahead: number, now: number): boolean {
     if (!this.isOverloaded(now)) return false
-    return now + this.waitMs(ahead) + this.reserveMs(call) > call.deadline && this.keepEvidence(now)
+    const spareMs = call.deadline - now - this.reserveMs(call)
+    // Where turns are so long that no call has time to spare, the newest calls have the best chance.
+    return spareMs > 0 && this.waitMs(ahead) > spareMs && this.keepEvidence(now)
   }
 
   /** `lateCall` is one of the turn's calls that was late at its start, if any was. */
@@ -65,7 +67,7 @@ export class Overload {
   }
 
   /** A call needs its own turn, and may have waited unseen in its link for another. */
-  private reserveMs(call: TimedCall): number {
+  reserveMs(call: TimedCall): number {
     return marginOf(call) + 2 * this.turnMs
   }
 
