@@ -17,10 +17,13 @@ def address(request):
 async def dial(address, caplog):
     """Starts a server and connects to it, until the end of the test."""
     async with AsyncExitStack() as stack:
+        bound = {}
 
         async def dial(server, **options):
-            stack.push_async_callback(server.close, 0)
-            connection = await connect(await server.listen(address), **options)
+            if server not in bound:
+                stack.push_async_callback(server.close, 0)
+                bound[server] = await server.listen(address + str(len(bound)) * address.startswith("shm"))
+            connection = await connect(bound[server], **options)
             stack.push_async_callback(connection.close, 0)
             return connection
 

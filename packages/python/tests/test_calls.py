@@ -116,21 +116,6 @@ async def test_a_full_queue_refuses_new_calls(dial):
     assert (large, small.code, await connection.call("a/size", "a")) == (2**23, "RESOURCE_EXHAUSTED", 1)
 
 
-async def test_the_inputs_of_running_handlers_are_bounded(dial):
-    may_end = asyncio.Event()
-
-    async def hold(_, call):
-        await may_end.wait()
-
-    connection = await dial(serving(hold=hold, options={"limits": Limits(max_input_bytes=1000)}))
-    first = asyncio.create_task(connection.call("a/hold", "x" * 600))
-    with fails("RESOURCE_EXHAUSTED", "max_input_bytes"):
-        await asyncio.create_task(connection.call("a/hold", "x" * 600))
-    may_end.set()
-    await first
-    await connection.call("a/hold", "x" * 600)
-
-
 async def test_metadata_is_checked_and_bounded(dial):
     async def tag(metadata, call):
         call.reply_metadata.update(metadata)

@@ -9,10 +9,10 @@ from math import inf
 from typing import Any, Self
 
 from .calls.caller import Caller, Options
+from .calls.endpoint import LoadOptions
 from .calls.failures import failed, timed_out
 from .calls.methods import SHAPES, Contract, Declared, check_name, declare
 from .calls.outgoing_call import OutgoingCall
-from .calls.registry import Registry
 from .catalogue import Catalogue
 from .client import create_client
 from .contracts import ClientT, Service
@@ -43,7 +43,7 @@ async def connect(
     reconnect: bool = True,
 ) -> Connection:
     """Fails if it cannot reach the server. Once it has succeeded, it reconnects for as long as it stays open."""
-    settings = Settings(limits, keepalive, Registry())
+    settings = Settings(limits, keepalive, LoadOptions())
     dialler = Dialler(parse_address(address), settings, credentials, tls, check_seconds("timeout", timeout))
     try:
         return Connection(dialler, await dialler.dial(), reconnect)

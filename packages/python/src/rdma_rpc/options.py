@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 from .errors import invalid
+from .load.host_memory import available_bytes
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -17,7 +18,6 @@ _RANGES = {
     "max_queued_bytes": (1, 2**53 - 1),
     "max_buffered_bytes": (1, 2**53 - 1),
     "stream_window_bytes": (1, MAX_WINDOW_BYTES),
-    "max_input_bytes": (1, 2**53 - 1),
     "max_block_bytes": (1, 2**47),
     "max_calls_per_connection": (1, 2**24),
 }
@@ -34,9 +34,7 @@ class Limits:
     max_buffered_bytes: int = 1024 * MIB
     stream_window_bytes: int = 256 * KIB
     max_calls_per_connection: int = 65_536
-    max_input_bytes: int = 4096 * MIB
-    """Of the calls whose handlers have not finished, on all connections together."""
-    max_block_bytes: int = 1024 * MIB
+    max_block_bytes: int = min(1024 * MIB, available_bytes() // 4)
     """Of the spans that have been copied in and are still in use, on all connections together."""
 
     def __post_init__(self) -> None:

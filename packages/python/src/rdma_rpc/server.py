@@ -6,13 +6,12 @@ import ssl
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
+from math import inf
 from typing import Any, Self, TypeVar
 
 from .calls.call import Handler
-from .calls.callee import MAX_ABANDONED_HANDLERS
-from .calls.incoming_call import IncomingCall
+from .calls.endpoint import LoadOptions
 from .calls.methods import Declared, declare
-from .calls.registry import Registry
 from .contracts import HandlersOf, HandlersT, Service, handlers_of
 from .encoding.payloads import Payload
 from .errors import RareWarning, RpcError, log, unavailable
@@ -21,6 +20,7 @@ from .handshake import Authenticate, Gate, Handshake, admit
 from .links import schemes
 from .links.address import Address, parse_address
 from .links.link import LINGER_SECONDS, Arrival, Listener
+from .load.host_memory import available_bytes
 from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, check_integer, check_seconds
 from .session import Session, Settings
 
@@ -28,8 +28,6 @@ H = TypeVar("H", bound=Handler)
 
 # Telling a client that the server is full takes a descriptor too. Further clients are dropped without a word.
 _MAX_REFUSALS = 64
-# How long a close waits for the `finally` blocks of the handlers that it has cancelled.
-_UNWIND_SECONDS = 2
 
 
 class Server:
@@ -43,12 +41,22 @@ class Server:
         limits: Limits = DEFAULT_LIMITS,
         keepalive: Keepalive | None = DEFAULT_KEEPALIVE,
         threads: int = 8,
+        max_stream_threads: int = 1024,
+        max_memory_bytes: float | None = None,
+        shed_load: bool = True,
         reflection: bool = True,
         max_connections: int = 10_000,
         max_handshakes: int = 2048,
         handshake_timeout: float = 20,
     ) -> None:
-        self._settings = Settings(limits, keepalive, Registry(check_integer("threads", threads, 1, 1024)))
+        if max_memory_bytes is None:
+            max_memory_bytes = available_bytes() // 2
+        elif max_memory_bytes != inf:
+            check_integer("max_memory_bytes", max_memory_bytes, 1, 2**53)
+        check_integer("threads", threads, 1, 1024)
+        check_integer("max_stream_threads", max_stream_threads, 1, 2**20)
+        load = LoadOptions(max_memory_bytes, threads, max_stream_threads, shed_load)
+        self._settings = Settings(limits, keepalive, load)
         self._gate = None if authenticate is None else Gate(authenticate)
         self._tls = tls
         self._max_connections = check_integer("max_connections", max_connections, 1, 2**24)
@@ -58,8 +66,6 @@ class Server:
         self._handshakes: set[asyncio.Task[None]] = set()
         self._refusals: set[asyncio.Task[None]] = set()
         self._sessions: dict[Session, asyncio.Task[None]] = {}
-        # Handlers that have outlived their connections.
-        self._orphans: set[IncomingCall] = set()
         self._full = RareWarning("The server turns clients away. %s")
         self._is_closed = False
         # The process that listens. A server can be built before a fork, and listen in each child.
@@ -143,12 +149,7 @@ class Server:
             session.close(grace)
         if tasks or self._sessions:
             await asyncio.wait([*tasks, *self._sessions.values()])
-        if oneways := [call.task for call in self._orphans if not call.cancelled]:
-            await asyncio.wait(oneways, timeout=deadline - asyncio.get_running_loop().time())
-        for call in list(self._orphans):
-            call.cancel(RpcError("CANCELLED", "The server has closed."))
-        if self._orphans:
-            await asyncio.wait([call.task for call in self._orphans], timeout=_UNWIND_SECONDS)
+        await self._settings.endpoint.finish_handlers(deadline, delivers=grace > 0)
 
     async def __aenter__(self) -> Self:
         return self
@@ -210,15 +211,6 @@ class Server:
             # The task is cancelled when its loop ends under a server that was never closed.
             session.close(0)
             del self._sessions[session]
-        running = session.callee.running
-        for call in [*running.oneways, *running.abandoned]:
-            if len(self._orphans) >= MAX_ABANDONED_HANDLERS:
-                call.cancel(RpcError("CANCELLED", "Too many handlers have outlived their connections."))
-            self._orphans.add(call)
-            call.task.add_done_callback(partial(self._forget, call))
-
-    def _forget(self, call: IncomingCall, _: object) -> None:
-        self._orphans.remove(call)
 
 
 async def _refuse(arrival: Arrival, reason: str) -> None:

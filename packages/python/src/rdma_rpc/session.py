@@ -5,11 +5,14 @@ from collections.abc import Callable
 
 from .calls.callee import Callee
 from .calls.caller import Caller
-from .calls.host import Budget, Host, Peer, Terms
+from .calls.endpoint import Endpoint, LoadOptions
+from .calls.host import Host, Peer, Terms
+from .calls.invocation import invoke
 from .calls.registry import Registry
 from .encoding.binary import Body
 from .errors import RpcError, exhausted, invalid, log, protocol_error, unavailable
-from .links.link import Link
+from .links.link import LINGER_SECONDS, Link
+from .load.budget import Account
 from .memory.intake import Intake
 from .memory.spans import IncomingSpans, OutgoingSpans
 from .options import Keepalive, Limits
@@ -22,19 +25,22 @@ from .wire.outbox import Outbox
 _MAX_FAREWELL_LENGTH = 240
 # Past max_queued_bytes only errors and control frames are added, and one message that came last.
 _MAX_EXCESS_BYTES = 64 * 2**20
+# A peer has stalled if in a second it moves less than one part in this many of what waits for it.
+_STALLED_SHARE = 32
+_LAST_PING_ID = 1
 _CARRY_SPANS = (frames.CALL, frames.ONEWAY, frames.REPLY, frames.ITEM)
 
 
 class Settings:
     """What the connections of an endpoint share."""
 
-    def __init__(self, limits: Limits, keepalive: Keepalive | None, registry: Registry) -> None:
+    def __init__(self, limits: Limits, keepalive: Keepalive | None, load: LoadOptions) -> None:
         if not isinstance(limits, Limits) or not isinstance(keepalive, Keepalive | None):
             raise invalid("limits must be a Limits(), and keepalive a Keepalive() or None.")
         self.limits = limits
         self.keepalive = keepalive
-        self.registry = registry
-        self.budget = Budget(limits.max_input_bytes)
+        self.registry = Registry()
+        self.endpoint = Endpoint(load, limits.max_message_bytes, invoke)
         self.intake = Intake(limits.max_block_bytes)
 
 
@@ -48,10 +54,11 @@ class Session(Host):
         self.link = link
         self.loop = link.loop
         self.limits = settings.limits
-        self.budget = settings.budget
+        self.endpoint = settings.endpoint
+        self.account = Account(settings.endpoint.budget)
         self.terms = Terms()
         self.peer = Peer(str(link.address), link.address.scheme, None)
-        self.outbox = Outbox(link, self.limits.max_queued_bytes, self.note_progress)
+        self.outbox = Outbox(link, self.limits.max_queued_bytes, self._on_all_sent)
         self.inbox = Inbox(self._on_early_frame)
         self.outgoing_spans = OutgoingSpans(link, self.outbox)
         self._incoming_spans = IncomingSpans(link, self.outbox, settings.intake, self.outgoing_spans)
@@ -72,6 +79,10 @@ class Session(Host):
         self._grace: asyncio.TimerHandle | None = None
         self._keepalive: asyncio.TimerHandle | None = None
         self._was_heard = True
+        self.received_bytes = 0
+        self._moved_before = 0, 0
+        # The state of the ping that precedes a goodbye: None until the grace is over, then whether it has been sent.
+        self._has_pinged_last: bool | None = None
         link.start(self)
         self.peer.certificate = link.certificate
 
@@ -86,15 +97,18 @@ class Session(Host):
         self.caller = Caller(self)
         self.callee = Callee(self, self._settings.registry)
         self.inbox.on_frame = self._on_frame
+        self.account.budget.holders.add(self)
         if keepalive := self._settings.keepalive:
             self._tick(keepalive, 0)
 
     def on_batch(self, batch: memoryview, slot: int = -1) -> None:
         self._was_heard = True
+        self.received_bytes += len(batch)
         try:
             self.inbox.read(batch) if slot < 0 else self.inbox.fill(slot, batch)
             if self.outbox.excess_bytes > _MAX_EXCESS_BYTES + self.limits.max_message_bytes:
                 raise exhausted("The peer goes on sending, but reads none of the answers.")
+            self.count_transit()
         except Exception as cause:
             is_ours = not isinstance(cause, RpcError)
             error = cause if isinstance(cause, RpcError) else RpcError("INTERNAL", f"A frame caused {cause!r}.")
@@ -105,6 +119,7 @@ class Session(Host):
 
     def on_writable(self) -> None:
         self.outbox.on_writable()
+        self.count_transit()
 
     def on_close(self, error: RpcError) -> None:
         self._end(error, is_our_choice=False)
@@ -114,12 +129,36 @@ class Session(Host):
         if self._is_winding_down:
             self.loop.call_soon(self._check_drain)
 
+    def count_transit(self) -> None:
+        size = self.outbox.queued_bytes + self.inbox.held_bytes
+        if size != self.account.transit_bytes:
+            self.account.set_transit_bytes(size)
+
+    def has_stalled(self) -> bool:
+        (sent, received), self._moved_before = self._moved_before, (self.outbox.sent_bytes, self.received_bytes)
+        reads_slowly = self.outbox.sent_bytes - sent < self.outbox.queued_bytes // _STALLED_SHARE
+        return reads_slowly or self.received_bytes - received < self.inbox.held_bytes // _STALLED_SHARE
+
+    def drop(self, error: RpcError) -> None:
+        """Frees all that the connection holds."""
+        oneways = list(self.callee.running.oneways)
+        held = f"{self.account.held_bytes:,} bytes and {len(oneways):,} one-way messages"
+        log.warning("Dropping the connection to %s with its %s: %s", self.peer.address, held, error)
+        self.abort(error)
+        for call in oneways:
+            call.cancel(error)
+
+    def on_memory_freed(self) -> None:
+        self.callee.running.oneway_window.consume(0)
+
     def close(self, grace: float) -> None:
         """Lets running calls finish for up to `grace` seconds. A later call can only bring the end forward."""
         if self.closed_by is not None:
             return
         if grace == 0 or not self.has_opened:
             self._finish()
+            return
+        if self._has_pinged_last is not None:
             return
         if not self._is_closing:
             self._is_closing = self._is_winding_down = True
@@ -129,7 +168,7 @@ class Session(Host):
         if self._grace is not None:
             deadline = min(deadline, self._grace.when())
             self._grace.cancel()
-        self._grace = self.loop.call_at(deadline, self._finish)
+        self._grace = self.loop.call_at(deadline, self._flush_oneways)
 
     def abort(self, error: RpcError, farewell: RpcError | None = None) -> None:
         """Ends the connection now, and tells the peer why."""
@@ -149,6 +188,9 @@ class Session(Host):
 
     def _on_frame(self, kind: int, flags: int, method_id: int, call_id: int, body: Body) -> None:
         is_ours = call_id & 1 == self._own_parity
+        if type(body) is not bytes:
+            # The budget has counted this message's segments, and must not count them twice.
+            self.count_transit()
         if flags & frames.HAS_SPANS and kind in _CARRY_SPANS:
             body = self._incoming_spans.attach(call_id, body)
         if kind == frames.CALL:
@@ -159,7 +201,7 @@ class Session(Host):
             if is_ours or call_id == 0:
                 self.caller.on_frame(kind, call_id, body)
             else:
-                self.callee.on_frame(kind, call_id, body)
+                self.callee.on_frame(kind, flags, call_id, body)
         elif kind == frames.ONEWAY:
             if call_id != 0:
                 raise protocol_error("a one-way message has a call id")
@@ -185,6 +227,8 @@ class Session(Host):
         if kind == frames.PING:
             self.outbox.add(frames.PONG, call_id, b"")
             self.outbox.flush()
+        elif kind == frames.PONG and call_id == _LAST_PING_ID and self._has_pinged_last:
+            self._finish()
         elif kind == frames.REVOKE:
             self._incoming_spans.on_revoke(call_id)
         elif kind == frames.GRANT:
@@ -224,14 +268,38 @@ class Session(Host):
             log.warning("Dropping a connection: %s", error)
             self._end(error, is_our_choice=False)
 
+    def _on_all_sent(self) -> None:
+        if self.account.transit_bytes:
+            self.count_transit()
+        self.note_progress()
+
     def _check_drain(self) -> None:
+        if self._has_pinged_last is not None:
+            if not self._has_pinged_last and not self.outbox.is_behind(0):
+                self._has_pinged_last = True
+                self.outbox.post(frames.PING, _LAST_PING_ID)
+            return
         if self.closed_by is not None or self.caller.calls or self.caller.waiting_oneways or not self.outbox.is_empty:
             return
         if self._owes_drained:
             self._owes_drained = False
             self.outbox.post(frames.DRAINED)
         elif self.peer_has_drained and not self.callee.running.calls and not self.callee.running.oneways:
+            self._flush_oneways()
+
+    def _flush_oneways(self) -> None:
+        """Stops one-way messages in both directions. The answer to a ping then shows that none is still on its way."""
+        arriving = self.callee.running.oneway_window
+        if not self.caller.has_sent_oneways and (self.peer_has_drained or not arriving.was_used):
             self._finish()
+            return
+        self.caller.stop_oneways()
+        arriving.is_open = False
+        self._has_pinged_last = False
+        if self._grace is not None:
+            self._grace.cancel()
+        self._grace = self.loop.call_later(LINGER_SECONDS, self._finish)
+        self._check_drain()
 
     def _finish(self) -> None:
         error = RpcError("CANCELLED", f"The connection to {self.peer.address} was closed by this end.")
@@ -252,6 +320,8 @@ class Session(Host):
         self.outgoing_spans.close(error)
         if self.has_opened:
             self.caller.close(error)
-            self.callee.close(error, aborts_oneways=is_our_choice)
+            self.callee.close(error)
+        self.account.budget.holders.discard(self)
+        self.count_transit()
         if self.on_end is not None:
             self.on_end(self)

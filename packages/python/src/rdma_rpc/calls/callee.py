@@ -14,7 +14,7 @@ _MAX_NAME_LENGTH = 513
 _MAX_BINDING_BYTES = 16 * 2**20
 _MAX_SCHEMA_BYTES = 256 * 1024
 # Without a bound on handlers that outlive their calls, cancelling would get around the limit on calls.
-MAX_ABANDONED_HANDLERS = 65_536
+_MAX_ABANDONED_HANDLERS = 65_536
 
 
 @dataclass(slots=True)
@@ -65,6 +65,7 @@ class Callee:
         if isinstance(served, RpcError) and binding.bind and binding.methods != len(self._registry.methods):
             served = binding.resolved = self._resolve(method_id, Fields(binding.bind))
             binding.methods = len(self._registry.methods)
+        self._host.endpoint.counts.calls += 1
         cost = running.oneway_window.arrive(body) if call_id == 0 else 0
         if call_id in running.calls:
             raise protocol_error(f"it used the call id {call_id} twice")
@@ -75,20 +76,21 @@ class Callee:
         elif call_id != 0 and (objection := self._objection(size_of(body))):
             self._refuse(binding, objection, call_id, cost)
         else:
-            IncomingCall(running, served, flags, call_id, body, cost)
+            self._host.endpoint.dispatcher.add(IncomingCall(running, served, flags, call_id, body, cost))
+            if call_id == 0:
+                self._host.account.budget.make_room(self._host.account)
 
-    def on_frame(self, kind: int, call_id: int, body: Body) -> None:
+    def on_frame(self, kind: int, flags: int, call_id: int, body: Body) -> None:
         """Frames of a call that has ended here may still be on their way, so an unknown id is no fault."""
         if call := self.running.calls.get(call_id):
-            call.on_frame(kind, body)
+            call.on_frame(kind, flags, body)
         elif kind == frames.CANCEL:
             self._host.outbox.withdraw(call_id)
 
-    def close(self, error: RpcError, aborts_oneways: bool) -> None:
-        """A sender cannot take a one-way message back, so its handler outlives a connection that the peer ended."""
-        running = self.running
-        running.oneway_window.is_open = False
-        for call in [*running.calls.values(), *(running.oneways if aborts_oneways else ())]:
+    def close(self, error: RpcError) -> None:
+        """A sender cannot take a one-way message back, so its handler outlives the connection."""
+        self.running.oneway_window.is_open = False
+        for call in list(self.running.calls.values()):
             call.cancel(RpcError("CANCELLED", f"The call {call.method} lost its connection. {error.message}"))
 
     def _resolve(self, method_id: int, bind: Fields) -> Served | RpcError:
@@ -111,14 +113,15 @@ class Callee:
         if len(self.running.calls) >= limit:
             remedy = "Make fewer at once, or raise its max_calls_per_connection."
             return exhausted(f"The peer runs its limit of {limit} calls on this connection. {remedy}")
-        if host.budget.used_bytes + input_bytes > host.budget.max_bytes:
-            return exhausted(f"The peer's calls hold its limit of {host.budget.max_bytes:,} bytes (max_input_bytes).")
-        if len(self.running.abandoned) >= MAX_ABANDONED_HANDLERS:
+        if not host.account.admits(input_bytes):
+            return host.account.budget.exhausted()
+        if len(self.running.abandoned) >= _MAX_ABANDONED_HANDLERS:
             return exhausted("The peer still runs too many handlers of calls that were cancelled.")
         return None
 
     def _refuse(self, binding: _Binding, error: RpcError, call_id: int, cost: int) -> None:
         """Nobody waits for a one-way message, so its refusal is logged on both ends, once for each method."""
+        self._host.endpoint.counts.failed_calls += 1
         if call_id == 0:
             self.running.oneway_window.consume(cost)
             if binding.was_reported:

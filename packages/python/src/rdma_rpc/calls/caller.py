@@ -66,6 +66,7 @@ class Caller:
         self._last_id = 0
         self._oneways = SendWindow(host, 0, host.terms.peer_window_bytes)
         self._oneway_turn = asyncio.Lock()
+        self.has_sent_oneways = False
 
     def bind(self, name: str, shape: str, contract: Contract) -> Binding:
         input = contract.input or VALUE
@@ -125,11 +126,13 @@ class Caller:
         try:
             async with self._oneway_turn:
                 await self._oneways.room()
-                body, flags = self.with_options(binding.name, options, body)
+                # The timeout limits only the wait to send, so the handler gets no deadline.
+                body, flags = self.with_options(binding.name, options._replace(deadline=inf), body)
                 if type(body) is WithSpans:
                     await host.offer(0, body, "input", binding.name)
-                if host.closed_by is not None:
-                    raise connection_lost(binding.name, host.closed_by)
+                if self._oneways.is_closed:
+                    raise connection_lost(binding.name, host.closed_by or RpcError("CANCELLED", "It is closing."))
+                self.has_sent_oneways = True
                 self._oneways.send(frames.ONEWAY, body, flags, binding.id)
         finally:
             self.waiting_oneways -= 1
@@ -146,6 +149,9 @@ class Caller:
             log.warning("%s drops the one-way messages of a method: %s", self.host.peer.address, error)
         elif call_id == 0:
             raise protocol_error(f"a frame of type {kind} has no call id")
+
+    def stop_oneways(self) -> None:
+        self._oneways.close()
 
     def close(self, error: RpcError) -> None:
         self._oneways.close()

@@ -9,9 +9,11 @@ from ..encoding.binary import Body, WithAttachments, WithSpans, size_of
 from ..encoding.faults import PayloadError
 from ..encoding.payloads import Payload
 from ..errors import Code, Data, RpcError
+from ..load.budget import Account
 from ..memory.spans import OutgoingSpans
 from ..options import Limits
 from ..wire.outbox import Outbox
+from .endpoint import Endpoint
 
 
 @dataclass(slots=True)
@@ -36,21 +38,14 @@ class Terms:
     peer_window_bytes: int = 0
 
 
-@dataclass(slots=True)
-class Budget:
-    """The inputs that the handlers of all connections hold, or that wait for a thread."""
-
-    max_bytes: int
-    used_bytes: int = 0
-
-
 class Host(ABC):
     """What calls use of their connection."""
 
     loop: asyncio.AbstractEventLoop
     limits: Limits
     terms: Terms
-    budget: Budget
+    endpoint: Endpoint
+    account: Account
     outbox: Outbox
     outgoing_spans: OutgoingSpans
     peer: Peer
@@ -62,6 +57,10 @@ class Host(ABC):
     @abstractmethod
     def note_progress(self) -> None:
         """A call has ended, which a graceful close may be waiting for."""
+
+    @abstractmethod
+    def count_transit(self) -> None:
+        """Tells the memory budget what waits to be sent."""
 
     def encode(self, payload: Payload, value: object, code: Code, what: str, method: str) -> bytes:
         terms = self.terms

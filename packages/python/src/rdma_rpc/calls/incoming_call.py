@@ -2,90 +2,212 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from math import inf
+from time import monotonic
 
 from ..encoding.binary import Body, WithSpans, size_of
-from ..encoding.payloads import VALUE
-from ..errors import Data, FailedCallError, RpcError, log, protocol_error
+from ..errors import Data, RpcError, exhausted, is_cancellation, log, protocol_error
 from ..options import MAX_WINDOW_BYTES
 from ..wire import frames
 from ..wire.fields import Fields, as_prefix, copy_metadata, encode_fields, error_fields, within_metadata_limit
 from .call import Call
-from .failures import timed_out
+from .failures import encode_error, public_error, timed_out
 from .host import Host
+from .invocation import check_no_stream
 from .registry import Served
-from .windows import ItemQueue, ReceiveWindow, SendWindow
+from .windows import ItemQueue, OnewayWindow, SendWindow
+
+# Roughly the heap that a call takes beside its input.
+_CALL_OVERHEAD_BYTES = 2048
+# The budget learns of a shorter reply or item with the next batch that arrives.
+_COUNTED_AT_ONCE_BYTES = 1024
+_NO_INPUT = object()
+CAPTURED = object()
+"""A handler's result which says that `capture` has been called for it."""
 
 
 class RunningCalls:
-    """The handlers of one connection. The event loop holds their tasks only weakly."""
+    """The calls that one connection serves. The event loop holds their tasks only weakly."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
         self.calls: dict[int, IncomingCall] = {}
         self.oneways: set[IncomingCall] = set()
         self.abandoned: set[IncomingCall] = set()
-        """Their calls are over, but they run on."""
-        self.oneway_window = ReceiveWindow(host, 0)
+        """These calls are over, but their handlers run on."""
+        self.oneway_window = OnewayWindow(host)
 
 
 class IncomingCall(Call):
     """A call of any kind on its handler's side, from its frame to its reply. A one-way message has id 0."""
 
-    _deadline = inf
+    deadline = inf
+    started_at = 0.0
+    ended_by: RpcError | None = None
+    task: asyncio.Task[None] | None = None
+    window: SendWindow | None = None
+    """For a streamed output."""
+    output = b""
+    _input: Data = _NO_INPUT
     _timer: asyncio.TimerHandle | None = None
     _items: ItemQueue | None = None
-    _window: SendWindow | None = None
+    _held_until: asyncio.Future[None] | None = None
     _sent_metadata: object = None
-    _has_started = False
     _is_over = False
 
-    def __init__(self, running: RunningCalls, served: Served, flags: int, call_id: int, body: Body, cost: int) -> None:
+    def __init__(
+        self, running: RunningCalls, served: Served, flags: int, call_id: int, body: Body, credit: int
+    ) -> None:
         """Raises a protocol error, having started nothing, if the options are malformed."""
         self._running = running
-        self._host = host = running.host
-        self._served = served
+        self.host = host = running.host
+        self.served = served
         self._id = call_id
-        self._cost = cost
+        self._credit = credit
         self._body = body
         self.method = served.name
+        self.cost = served.cost
         self.peer = host.peer
         self.metadata = {}
         self.reply_metadata = {}
+        self.arrived_at = monotonic()
         window_bytes = self._read_options() if flags & frames.HAS_OPTIONS else None
         if call_id == 0:
             running.oneways.add(self)
+            host.endpoint.unattended.add(self)
         else:
             running.calls[call_id] = self
-        self._input_bytes = size_of(body)
-        host.budget.used_bytes += self._input_bytes
-        self.task = host.loop.create_task(self._run())
+        self._held_bytes = size_of(body) + _CALL_OVERHEAD_BYTES
+        host.account.add(self._held_bytes)
         if served.streams_output:
-            self._window = SendWindow(host, call_id, window_bytes or host.terms.peer_window_bytes)
+            self.window = SendWindow(host, call_id, window_bytes or host.terms.peer_window_bytes)
         if served.streams_input:
             try:
                 self._items = ItemQueue(host, call_id)
             except RpcError as error:
-                self._abort(error)
+                self.abort(error)
 
     @property
     def remaining(self) -> float:
-        return max(0.0, self._deadline - self._host.loop.time())
+        return max(0.0, self.deadline - monotonic())
 
-    def on_frame(self, kind: int, body: Body) -> None:
+    @property
+    def has_item(self) -> bool:
+        """Whether reading the streamed input would not have to wait."""
+        return self._items is None or self._items.is_ready
+
+    def on_frame(self, kind: int, flags: int, body: Body) -> None:
         if kind == frames.ITEM and self._items is not None:
             if error := self._items.push(body):
-                self._abort(error)
-        elif kind == frames.CREDIT and self._window is not None:
-            self._window.on_credit(body)
+                self.abort(error)
+        elif kind == frames.CREDIT and self.window is not None:
+            self.window.on_credit(body)
         elif kind == frames.END and self._items is not None:
             self._items.end()
         elif kind == frames.CANCEL:
-            self._host.outbox.withdraw(self._id)
-            self.cancel(RpcError("CANCELLED", f"The caller cancelled {self.method}."))
+            self.host.outbox.withdraw(self._id)
+            cancelled = RpcError("CANCELLED", f"The caller cancelled {self.method}.")
+            self.cancel(timed_out(self.method) if flags & frames.DEADLINE_PASSED else cancelled)
         else:
             raise protocol_error(f"a frame of type {kind} does not fit a call of {self.method}")
+
+    async def run(self) -> None:
+        host = self.host
+        try:
+            await host.endpoint.serve(self)
+            body, self.output, self._input = self.output, b"", None
+            if self._id != 0 and not self._is_over:
+                is_large = self._prepare_reply(body)
+                if type(body) is WithSpans:
+                    await self.offer_item(body)
+                host.outbox.add(frames.REPLY, self._id, body)
+                host.outbox.flush() if len(self._running.calls) == 1 else host.outbox.flush_soon()
+                if is_large:
+                    host.count_transit()
+            if not self._is_over:
+                self._end(None)
+        except BaseException as error:
+            if host.loop.is_closed():
+                raise
+            self._fail(error)
+        self.task = None
+        if self._held_until is None:
+            self._release()
+        else:
+            self._outlive()
+            self._held_until.add_done_callback(self._release)
+
+    def input(self) -> Data:
+        """Decodes the input once. That of a stream is an async generator."""
+        if self._input is _NO_INPUT:
+            if self._items is None:
+                self._input = self.host.decode(self.served.input, self._body, "INVALID_ARGUMENT", "input", self.method)
+            else:
+                self._input = self._read_items(self._items)
+            self._body = b""
+        return self._input
+
+    def begin(self) -> Data:
+        """Returns the input for the handler, which is about to start."""
+        self.started_at = monotonic()
+        input, self._input = self.input(), None
+        return input
+
+    def capture(self, result: object) -> None:
+        """Encodes the handler's result. It may run in the handler's thread."""
+        if self._id == 0:
+            check_no_stream(self, result)
+        elif result is not CAPTURED and not self._is_over:
+            self.output = self.encode_item(result)
+
+    def hold_until(self, finished: asyncio.Future[None] | None) -> None:
+        """Work outside the call's task still uses its input, which therefore stays in the memory budget."""
+        if finished is not None:
+            self._held_until = finished
+
+    def encode_item(self, item: object) -> bytes:
+        try:
+            return self.host.encode(self.served.output, item, "INTERNAL", "output", self.method)
+        except RpcError as error:
+            if self.window is None:
+                check_no_stream(self, item)
+            log.error("%s", error.message)
+            raise
+
+    async def offer_item(self, body: WithSpans) -> None:
+        await self.host.offer(self._id, body, "output", self.method)
+
+    def send_item(self, body: bytes) -> None:
+        if self._is_over or self.window is None:
+            return
+        try:
+            is_large = self._check_room(body)
+            self._send_metadata()
+        except RpcError as error:
+            self.abort(error)
+        else:
+            self.window.send(frames.ITEM, body)
+            if is_large:
+                self.host.count_transit()
+
+    def watch_deadline(self) -> None:
+        """Only a call that awaits something needs a timer."""
+        if self.deadline != inf and not self._is_over:
+            self._timer = self.host.loop.call_later(self.remaining, self.expire)
+
+    def expire(self) -> None:
+        self.abort(timed_out(self.method))
+
+    def shed(self) -> None:
+        self.host.endpoint.counts.shed_calls += 1
+        problem = f"The server is overloaded, and could not finish {self.method} within its deadline"
+        self.abort(exhausted(f"{problem}. Try again later, or add servers."))
+
+    def abort(self, error: RpcError) -> None:
+        """Cancels the call, and tells the caller."""
+        if not self._is_over:
+            self._send_error(error)
+            self.cancel(error)
 
     def cancel(self, error: RpcError) -> None:
         """Ends the call while its handler may still run."""
@@ -93,178 +215,125 @@ class IncomingCall(Call):
             return
         self.cancelled = True
         self._end(error)
-        self._running.abandoned.add(self)
-        # A task that is cancelled before its first step runs none of its code.
-        if self._has_started:
+        if self.task is None:
+            self._release()
+        else:
+            self._outlive()
             self.task.cancel()
 
     def _read_options(self) -> int | None:
         """Returns the window that the caller has chosen for the output, if any."""
-        host = self._host
-        fields, self._body = Fields.before(self._body, host.terms.max_metadata_bytes)
-        window_bytes = (
-            fields.integer("streamWindowBytes", 1, MAX_WINDOW_BYTES) if "streamWindowBytes" in fields else None
-        )
+        fields, self._body = Fields.before(self._body, self.host.terms.max_metadata_bytes)
         if "metadata" in fields:
             self.metadata = fields.metadata("metadata")
-        if "timeoutMs" in fields:
-            self._deadline = host.loop.time() + fields.integer("timeoutMs") / 1000
-            self._timer = host.loop.call_at(self._deadline, self._expire)
-        return window_bytes
-
-    async def _run(self) -> None:
-        self._has_started = True
-        served, host = self._served, self._host
-        try:
-            if self._is_over:
-                return
-            if self._items is None:
-                input = host.decode(served.input, self._body, "INVALID_ARGUMENT", "input", self.method)
-            else:
-                input = self._read_items(self._items)
-            self._body = b""
-            if self._window is None:
-                output = await served.handler(input, self)
-                body = b"" if self._id == 0 or self._is_over else self._encode(output)
-                self._prepare_reply()
-                if type(body) is WithSpans:
-                    # So that a block which goes back to its giver is let go of before the reply arrives.
-                    del input, output
-                    await host.offer(self._id, body, "output", self.method)
-                self._reply(body)
-            else:
-                await self._send_items(self._window, served.handler(input, self))
-                self._prepare_reply()
-                self._reply(b"")
-        except asyncio.CancelledError:
-            self._fail(RpcError("CANCELLED", f"The handler of {self.method} was cancelled."))
-        except Exception as error:
-            self._fail(self._public(error))
-        finally:
-            host.budget.used_bytes -= self._input_bytes
-            if self.cancelled:
-                self._running.abandoned.discard(self)
-            if self._id == 0:
-                self._running.oneway_window.consume(self._cost)
+        if "timeoutMs" in fields and self._id != 0:
+            self.deadline = self.arrived_at + fields.integer("timeoutMs") / 1000
+        return fields.integer("streamWindowBytes", 1, MAX_WINDOW_BYTES) if "streamWindowBytes" in fields else None
 
     async def _read_items(self, items: ItemQueue) -> AsyncGenerator[Data, None]:
         try:
             while (body := await items.next()) is not None:
                 try:
-                    yield self._host.decode(self._served.input, body, "INVALID_ARGUMENT", "input", self.method)
+                    yield self.host.decode(self.served.input, body, "INVALID_ARGUMENT", "input", self.method)
                 except RpcError as error:
-                    self._abort(error)
+                    self.abort(error)
                     raise
         finally:
             if not items.has_ended:
-                self._host.outbox.post(frames.STOP, self._id)
+                self.host.outbox.post(frames.STOP, self._id)
             items.discard()
-
-    async def _send_items(self, window: SendWindow, items: AsyncGenerator[object, None]) -> None:
-        async with aclosing(items):
-            async for item in items:
-                if self._is_over:
-                    return
-                body = self._encode(item)
-                self._send_metadata()
-                if type(body) is WithSpans:
-                    await self._host.offer(self._id, body, "output", self.method)
-                window.send(frames.ITEM, body)
-                await window.room()
-
-    def _encode(self, output: object) -> bytes:
-        try:
-            return self._host.encode(self._served.output, output, "INTERNAL", "output", self.method)
-        except RpcError as error:
-            log.error("%s", error.message)
-            raise
 
     def _send_metadata(self) -> None:
         if self.reply_metadata == (self._sent_metadata or {}):
             return
         what = f"The reply metadata of {self.method}"
         given = self.reply_metadata
-        # So that the error of metadata that cannot travel still can.
+        # If this metadata cannot be sent, the error that says so must not fail on it again.
         self.reply_metadata, self._sent_metadata = {}, None
         try:
             metadata = copy_metadata(given, what)
         except RpcError as error:
             raise RpcError("INTERNAL", error.message) from None
-        body = within_metadata_limit(encode_fields({"metadata": metadata}), self._host.terms.max_metadata_bytes, what)
+        body = within_metadata_limit(encode_fields({"metadata": metadata}), self.host.terms.max_metadata_bytes, what)
         self.reply_metadata, self._sent_metadata = given, metadata
-        self._host.outbox.post(frames.METADATA, self._id, body)
+        self.host.outbox.post(frames.METADATA, self._id, body)
 
-    def _prepare_reply(self) -> None:
-        if self._id == 0 or self._is_over:
-            return
-        if self._host.outbox.excess_bytes > 0:
-            raise self._host.outbox.over_limit()
+    def _check_room(self, body: bytes) -> bool:
+        """Returns whether the message is large enough for the budget to count it at once."""
+        size = size_of(body)
+        if size <= _COUNTED_AT_ONCE_BYTES:
+            return False
+        if not self.host.account.accepts(size):
+            raise self.host.account.budget.exhausted()
+        return True
+
+    def _prepare_reply(self, body: bytes) -> bool:
+        if self.host.outbox.excess_bytes > 0:
+            raise self.host.outbox.over_limit()
         if self.reply_metadata or self._sent_metadata:
             self._send_metadata()
+        return self._check_room(body)
 
-    def _reply(self, body: bytes) -> None:
-        if self._is_over:
-            return
-        outbox = self._host.outbox
-        if self._id != 0:
-            outbox.add(frames.REPLY, self._id, body)
-            outbox.flush() if len(self._running.calls) == 1 else outbox.flush_soon()
-        self._end(None)
-
-    def _public(self, error: Exception) -> RpcError:
-        """What the caller may learn of anything that a handler raises. The rest is logged."""
-        if isinstance(error, FailedCallError):
-            if error.code in ("CANCELLED", "DEADLINE_EXCEEDED"):
-                return RpcError(error.code, f"A call made by {self.method} was cancelled or ran out of time.")
-        elif isinstance(error, RpcError):
-            if self._id == 0:
+    def _fail(self, thrown: BaseException) -> None:
+        if is_cancellation(thrown):
+            self.cancelled = True
+            error = RpcError("CANCELLED", f"The handler of {self.method} was cancelled.")
+        else:
+            error = public_error(thrown, self.method)
+            if error is thrown and self._id == 0:
                 log.warning("A one-way message of %s failed: %s", self.method, error)
-            return error
-        log.error("The handler of %s failed.", self.method, exc_info=error)
-        return RpcError("INTERNAL", f"{self.method} failed. The log of the end that serves it has the cause.")
-
-    def _fail(self, error: RpcError) -> None:
         if not self._is_over:
             self._send_error(error)
-            self._end(error)
-
-    def _expire(self) -> None:
-        self._abort(timed_out(self.method))
-
-    def _abort(self, error: RpcError) -> None:
-        if not self._is_over:
-            self._send_error(error)
-            self.cancel(error)
+            # A copy has no traceback, which would keep the input alive in a cycle.
+            self._end(RpcError(error.code, error.message))
 
     def _send_error(self, error: RpcError) -> None:
         if self._id == 0:
             return
-        fields, data = error_fields(error), b""
         try:
             self._send_metadata()
-            if error.reason is not None:
-                payload = self._served.contract.errors.get(error.reason, VALUE)
-                data = self._host.encode(payload, error.data, "INTERNAL", "error's data", self.method)
-                if type(data) is WithSpans:
-                    raise RpcError("INTERNAL", f"The data of an error of {self.method} cannot hold a moved array.")
-                fields |= {"reason": str(error.reason), "encoding": payload.id}
-                if payload.description is not None:
-                    fields["schema"] = payload.description
-        except RpcError as unsendable:
-            log.error("%s", unsendable.message)
-            fields, data = error_fields(unsendable), b""
-        self._host.outbox.post(frames.ERROR, self._id, as_prefix(encode_fields(fields)) + data)
+            body = encode_error(error, self.host, self.served)
+        except BaseException as thrown:
+            unsendable = public_error(thrown, self.method)
+            log.error("The error of %s cannot be sent. %s", self.method, unsendable.message)
+            body = as_prefix(encode_fields(error_fields(unsendable)))
+        never_ran = not self.started_at and error.code == "RESOURCE_EXHAUSTED"
+        self.host.outbox.post(frames.ERROR, self._id, body, frames.NEVER_RAN * never_ran)
 
     def _end(self, error: RpcError | None) -> None:
         self._is_over = True
+        host = self.host
+        endpoint = host.endpoint
         if self._id == 0:
             self._running.oneways.remove(self)
         else:
             del self._running.calls[self._id]
+        if error is not None:
+            self.ended_by = error
+            endpoint.counts.failed_calls += 1
         if self._timer is not None:
             self._timer.cancel()
-        if self._window is not None:
-            self._window.close()
+        if self.window is not None:
+            self.window.close()
         if self._items is not None:
             self._items.discard(error or RpcError("FAILED_PRECONDITION", f"The call {self.method} has ended."))
-        self._host.note_progress()
+        if self.deadline != inf and self.started_at and not self.served.streams:
+            self.cost.durations.append(monotonic() - self.started_at)
+        if endpoint.observer is not None:
+            endpoint.observer(self.method, None if error is None else error.code, monotonic() - self.arrived_at)
+        host.note_progress()
+
+    def _outlive(self) -> None:
+        self._running.abandoned.add(self)
+        self.host.endpoint.unattended.add(self)
+
+    def _release(self, _: object = None) -> None:
+        """Runs once, when the call is over and its handler has finished."""
+        host = self.host
+        host.account.add(-self._held_bytes)
+        self._body, self.output, self._input = b"", b"", None
+        if host.endpoint.unattended:
+            host.endpoint.unattended.discard(self)
+            self._running.abandoned.discard(self)
+        if self._id == 0:
+            self._running.oneway_window.consume(self._credit)

@@ -1,17 +1,19 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterable, Iterable
 from math import inf
+from traceback import format_exception_only
 
 from ..encoding.binary import Body, WithSpans
 from ..encoding.payloads import BY_ID
-from ..errors import Data, RpcError, invalid, log, protocol_error
+from ..errors import Data, RpcError, invalid, is_cancellation, log, protocol_error
+from ..load.worker import CallThread, Worker
 from ..wire import frames
 from ..wire.fields import Fields, Metadata
 from .caller import Binding, Caller, Options
 from .failures import timed_out
 from .methods import STREAMED_INPUT, STREAMED_OUTPUT, agree
+from .sources import is_source, may_block, send_from_thread, send_on_loop
 from .windows import ItemQueue, SendWindow
 
 
@@ -22,7 +24,7 @@ class OutgoingCall:
     _window: SendWindow | None = None
     _source: asyncio.Task[None] | None = None
     _timer: asyncio.TimerHandle | None = None
-    _source_is_closing = False
+    _unsendable: RpcError | None = None
     _is_over = False
 
     def __init__(self, caller: Caller, binding: Binding, input: object, options: Options) -> None:
@@ -33,7 +35,7 @@ class OutgoingCall:
         streams_input = binding.shape in STREAMED_INPUT
         if not streams_input:
             body = host.encode(binding.input, input, "INVALID_ARGUMENT", "input", binding.name)
-        elif isinstance(input, AsyncIterable | Iterable) and not isinstance(input, str | bytes | dict):
+        elif is_source(input):
             body = b""
         else:
             raise invalid(f"The input of {binding.name} is a stream, so it must be a list, a generator or the like.")
@@ -108,6 +110,24 @@ class OutgoingCall:
             self.answer.set_result(answer)
         self._host.note_progress()
 
+    def encode_item(self, item: object) -> bytes:
+        try:
+            return self._host.encode(self.binding.input, item, "INVALID_ARGUMENT", "input", self.binding.name)
+        except RpcError as error:
+            self._unsendable = error
+            raise
+
+    async def offer_item(self, body: WithSpans) -> None:
+        try:
+            await self._host.offer(self._id, body, "input", self.binding.name)
+        except RpcError as error:
+            self._unsendable = error
+            raise
+
+    def send_item(self, body: bytes) -> None:
+        if self._window is not None and not self._window.is_closed:
+            self._window.send(frames.ITEM, body)
+
     def _send(self, body: bytes, flags: int) -> None:
         outbox = self._host.outbox
         outbox.add(frames.CALL, self._id, body, flags, self.binding.id)
@@ -115,7 +135,7 @@ class OutgoingCall:
 
     async def _send_after_spans(self, body: WithSpans, flags: int) -> None:
         try:
-            await self._host.offer(self._id, body, "input", self.binding.name)
+            await self.offer_item(body)
             self._send(body, flags)
         except RpcError as error:
             self.abort(error)
@@ -127,7 +147,7 @@ class OutgoingCall:
         try:
             if self._on_metadata is not None:
                 self._on_metadata(metadata)
-        except Exception:
+        except BaseException:
             log.exception("The on_metadata of a call of %s failed.", self.binding.name)
 
     def _read_error(self, body: Body) -> RpcError:
@@ -149,41 +169,38 @@ class OutgoingCall:
         return error
 
     def _stop_source(self) -> None:
-        """Once only: a second cancellation would interrupt the source's own clean-up."""
-        if self._source is not None and not self._source_is_closing:
-            self._source_is_closing = True
+        """Cancels once only: a second cancellation would interrupt the source's own clean-up."""
+        if self._window is not None:
+            self._window.close()
+        if self._source is not None and not self._source.cancelling():
             self._source.cancel()
 
     async def _send_items(self, window: SendWindow, source: Data) -> None:
-        name = self.binding.name
-        is_async = isinstance(source, AsyncIterable)
-        end = object()
-        failure = None
         try:
-            source = aiter(source) if is_async else iter(source)
-            while failure is None:
-                await window.room()
-                item = await anext(source, end) if is_async else next(source, end)
-                if self._source_is_closing:
-                    break
-                if item is end:
-                    self._host.outbox.post(frames.END, self._id)
-                    break
+            if may_block(source):
+                # A source may block for good, as a microphone's does, and must not keep the process from ending.
+                thread = CallThread(Worker(delays_exit=False))
                 try:
-                    body = self._host.encode(self.binding.input, item, "INVALID_ARGUMENT", "input", name)
-                    if type(body) is WithSpans:
-                        await self._host.offer(self._id, body, "input", name)
-                    window.send(frames.ITEM, body)
-                except RpcError as error:
-                    failure = error
-        except Exception as cause:
-            failure = RpcError("CANCELLED", f"The source of the input of {name} failed: {cause!r}")
+                    await send_from_thread(self, window, source, thread)
+                finally:
+                    thread.leave()
+            else:
+                await send_on_loop(self, window, source)
+        except BaseException as cause:
+            if is_cancellation(cause):
+                raise
+            self._fail_source(cause)
+        else:
+            if not window.is_closed:
+                self._host.outbox.post(frames.END, self._id)
+
+    def _fail_source(self, cause: BaseException) -> None:
+        what = f"The source of the input of {self.binding.name} failed"
+        if self._is_over:
+            log.error("%s after its call had ended.", what, exc_info=cause)
+        elif cause is self._unsendable:
+            self.abort(self._unsendable)
+        else:
+            failure = RpcError("CANCELLED", f"{what}: {format_exception_only(type(cause), cause)[0].strip()}")
             failure.__cause__ = cause
-        finally:
-            self._source_is_closing = True
-            if failure is not None:
-                self.abort(failure)
-            if hasattr(source, "aclose"):
-                await source.aclose()
-            elif hasattr(source, "close"):
-                source.close()
+            self.abort(failure)

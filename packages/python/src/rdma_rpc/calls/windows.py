@@ -14,7 +14,7 @@ _ITEM_OVERHEAD_BYTES = 32
 _MAX_SPAN_COST = 2**26
 
 
-def _cost_of(body: Body) -> int:
+def cost_of(body: Body) -> int:
     spans: int = min(sum(span.nbytes for span in body.spans), _MAX_SPAN_COST) if type(body) is WithSpans else 0
     return size_of(body) + _ITEM_OVERHEAD_BYTES + spans
 
@@ -22,34 +22,38 @@ def _cost_of(body: Body) -> int:
 class SendWindow:
     def __init__(self, host: Host, call_id: int, credit: int) -> None:
         self._outbox = host.outbox
+        self._counts = host.endpoint.counts
         self._call_id = call_id
-        self._credit = credit
-        self._is_closed = False
+        self.credit = credit
+        self.is_closed = False
         self._changed = asyncio.Event()
+
+    @property
+    def has_room(self) -> bool:
+        return self.credit > 0 and not self._outbox.is_behind(self._call_id)
 
     async def room(self) -> None:
         """Waits until the next item may be sent, or the window is closed."""
-        while not self._is_closed:
-            if self._credit <= 0:
-                self._changed.clear()
-                await self._changed.wait()
-            elif self._outbox.is_behind(self._call_id):
+        while not self.is_closed and not self.has_room:
+            if self.credit > 0:
                 await self._outbox.progress()
             else:
-                return
+                self._counts.credit_stalls += 1
+                self._changed.clear()
+                await self._changed.wait()
 
     def send(self, kind: int, body: bytes, flags: int = 0, method_id: int = 0) -> None:
-        self._credit -= _cost_of(body)
+        self.credit -= cost_of(body)
         self._outbox.post(kind, self._call_id, body, flags, method_id)
 
     def on_credit(self, body: Body) -> None:
         if len(body) < U32.size:
             raise protocol_error("a credit is too short")
-        self._credit += U32.unpack_from(body)[0]
+        self.credit += U32.unpack_from(body)[0]
         self._changed.set()
 
     def close(self) -> None:
-        self._is_closed = True
+        self.is_closed = True
         self._changed.set()
 
 
@@ -65,7 +69,7 @@ class ReceiveWindow:
         """Returns the item's cost."""
         if self._credit <= 0:
             raise protocol_error("it sent more than the window of a stream allows")
-        cost = _cost_of(body)
+        cost = cost_of(body)
         self._credit -= cost
         return cost
 
@@ -77,6 +81,26 @@ class ReceiveWindow:
             self._outbox.flush()
             self._credit += self._consumed
             self._consumed = 0
+
+
+class OnewayWindow(ReceiveWindow):
+    """A one-way message is never refused. While memory is short, its sender is held back."""
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host, 0)
+        self._account = host.account
+        self._withheld = 0
+        self.was_used = False
+
+    def arrive(self, body: Body) -> int:
+        self.was_used = True
+        return super().arrive(body)
+
+    def consume(self, cost: int) -> None:
+        self._withheld += cost
+        if self._account.admits(0):
+            cost, self._withheld = self._withheld, 0
+            super().consume(cost)
 
 
 class ItemQueue:
@@ -97,11 +121,20 @@ class ItemQueue:
     def has_ended(self) -> bool:
         return not self._window.is_open
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether `next` would not have to wait."""
+        return bool(self._items) or self.has_ended
+
     def push(self, body: Body) -> RpcError | None:
         """Returns the error that ends the call, if the item is more than the connection may hold."""
         if self.has_ended:
             return None
-        self._queued_bytes += self._window.arrive(body)
+        cost, account = self._window.arrive(body), self._host.account
+        if not account.accepts(cost):
+            return account.budget.exhausted()
+        account.add(cost)
+        self._queued_bytes += cost
         if self._queued_bytes > self._reserved_bytes and (error := self._reserve()):
             return error
         self._items.append(body)
@@ -121,6 +154,8 @@ class ItemQueue:
             self._error = error
         self.end(error)
         self._items.clear()
+        self._host.account.add(-self._queued_bytes)
+        self._queued_bytes = 0
         self._host.buffered_bytes -= self._reserved_bytes
         self._reserved_bytes = 0
 
@@ -133,8 +168,9 @@ class ItemQueue:
             self._changed.clear()
             await self._changed.wait()
         body = self._items.popleft()
-        cost = _cost_of(body)
+        cost = cost_of(body)
         self._queued_bytes -= cost
+        self._host.account.add(-cost)
         if self._reserved_bytes > self._window.size:
             self._reserve()
         self._window.consume(cost)

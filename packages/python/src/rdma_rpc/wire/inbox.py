@@ -29,7 +29,7 @@ class Inbox:
     @property
     def held_bytes(self) -> int:
         """What has arrived of the messages that are not whole yet."""
-        return sum(partial.received_bytes for partial in self._slots.values())
+        return sum(partial.received_bytes for partial in self._slots.values()) if self._slots else 0
 
     def read(self, batch: memoryview) -> None:
         end, size = 0, len(batch)

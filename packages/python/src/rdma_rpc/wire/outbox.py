@@ -48,10 +48,17 @@ class Outbox:
         self._is_scheduled = False
         self._is_open = True
         self._progress = asyncio.Event()
+        self.sent_bytes = 0
+        self.sends = 0
+        self.stalls = 0
 
     @property
     def is_empty(self) -> bool:
         return not (self._frames or self._lanes or self._refused_batch)
+
+    @property
+    def queued_bytes(self) -> int:
+        return self._frame_bytes + self._lane_bytes
 
     @property
     def excess_bytes(self) -> int:
@@ -117,7 +124,10 @@ class Outbox:
             self._is_blocked = not self._link.send(batch)
             self._refused_batch = batch if self._is_blocked else b""
             if self._is_blocked:
+                self.stalls += 1
                 break
+            self.sent_bytes += len(batch)
+            self.sends += 1
         else:
             self.flush_soon()
         self._progress.set()

@@ -1,0 +1,164 @@
+"""Calls a handler, on the event loop or in a thread, and encodes what it gives before anything else can change that."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Coroutine, Generator
+from concurrent import futures
+from functools import partial
+from inspect import isawaitable
+from threading import current_thread
+from types import AsyncGeneratorType
+from typing import TYPE_CHECKING, Any, Self
+
+from ..errors import Data, RpcError
+from ..load.threads import HandlerThread
+from .sources import is_source, may_block, send_from_thread, send_on_loop
+
+if TYPE_CHECKING:
+    from .incoming_call import IncomingCall
+
+_END = object()
+
+
+async def invoke(call: IncomingCall) -> None:
+    """Afterwards the call holds its encoded output, or has sent all of its items."""
+    served = call.served
+    if served.is_plain:
+        await _invoke_in_thread(call)
+        return
+    result = served.handler(call.begin(), call)
+    if type(result) is not AsyncGeneratorType:
+        result = await result
+    if call.window is None:
+        call.capture(result)
+    else:
+        await _send_stream(call, result)
+
+
+async def _invoke_in_thread(call: IncomingCall) -> None:
+    thread = _thread_for(call)
+    try:
+        await thread.enter()
+        result = await thread.run(partial(_run_plain, call, _plain_input(call, thread)))
+        if not isawaitable(result) and not isinstance(result, AsyncIterable):
+            if call.window is not None:
+                await send_from_thread(call, call.window, _checked_source(call, result), thread)
+            return
+    except asyncio.CancelledError:
+        call.cancelled = True
+        raise
+    finally:
+        thread.leave()
+        call.hold_until(thread.left)
+    # A plain decorator has returned the work of the async function that it wraps.
+    for variable, value in thread.context.items():
+        variable.set(value)
+    if isawaitable(result):
+        result = await result
+    if call.window is None:
+        call.capture(result)
+    else:
+        await _send_stream(call, result)
+
+
+def _thread_for(call: IncomingCall) -> HandlerThread:
+    return HandlerThread(call.host.endpoint.threads, call, call.method, call.served.streams)
+
+
+def _plain_input(call: IncomingCall, thread: HandlerThread) -> Data:
+    input = call.begin()
+    return _PlainItems(call, input, thread) if call.served.streams_input else input
+
+
+def _run_plain(call: IncomingCall, input: Data) -> Data:
+    """Returns the result only if the event loop has more to do with it."""
+    result = call.served.handler(input, call)
+    if call.window is not None or isawaitable(result):
+        return result
+    call.capture(result)
+    return None
+
+
+async def _send_stream(call: IncomingCall, source: Data) -> None:
+    assert call.window is not None
+    if not may_block(_checked_source(call, source)):
+        await send_on_loop(call, call.window, source)
+        return
+    thread = _thread_for(call)
+    try:
+        await thread.enter()
+        await send_from_thread(call, call.window, source, thread)
+    finally:
+        thread.leave()
+        call.hold_until(thread.left)
+
+
+def _checked_source(call: IncomingCall, result: Data) -> Data:
+    if is_source(result):
+        return result
+    problem = f"the handler of {call.method} returned one {type(result).__name__}"
+    if call.served.contract.streams_output:
+        raise TypeError(f"The output is a stream, but {problem}.")
+    raise RpcError("FAILED_PRECONDITION", f"The caller expects a stream, but {problem}.")
+
+
+def check_no_stream(call: IncomingCall, result: object) -> None:
+    if isinstance(result, Generator | AsyncIterable):
+        raise RpcError(
+            "FAILED_PRECONDITION", f"The handler of {call.method} streams, but its caller expects no stream."
+        )
+
+
+class _PlainItems:
+    """A plain handler's streamed input. It is an async iterator too, for the function that a decorator may wrap."""
+
+    def __init__(self, call: IncomingCall, items: AsyncGenerator[Data, None], thread: HandlerThread) -> None:
+        self._call = call
+        self._items = items
+        self._thread = thread
+        self._loop_thread = current_thread()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Data:
+        if current_thread() is self._loop_thread:
+            raise RuntimeError("On the event loop, read the input with `async for`.")
+        worker = self._thread.worker
+        item = self._wait(self._take(frees_slot=worker is not None and current_thread() is worker.thread))
+        if item is _END:
+            raise StopIteration
+        return item
+
+    def close(self) -> None:
+        self._wait(self._close())
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Awaitable[Data]:
+        return anext(self._items)
+
+    def aclose(self) -> Awaitable[None]:
+        return self._items.aclose()
+
+    def _wait(self, work: Coroutine[Any, Any, Data]) -> Data:
+        loop = self._call.host.loop
+        done = asyncio.run_coroutine_threadsafe(work, loop)
+        while not futures.wait([done], timeout=1).done:
+            if loop.is_closed():
+                raise RpcError("CANCELLED", "The server's event loop has ended.")
+        return done.result()
+
+    async def _take(self, frees_slot: bool) -> Data:
+        if not frees_slot or self._call.has_item:
+            return await anext(self._items, _END)
+        self._thread.pause()
+        try:
+            return await anext(self._items, _END)
+        finally:
+            await self._thread.resume()
+
+    async def _close(self) -> None:
+        await self._items.aclose()

@@ -1,0 +1,1 @@
+"""When and where a call runs, when it is shed, and the memory budget."""

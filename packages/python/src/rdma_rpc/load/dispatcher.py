@@ -1,0 +1,108 @@
+"""Starts calls on the event loop.
+
+A task costs more than the rest of a small call. So one task starts the queued calls one after another, and belongs to
+the first call that awaits something or leaves a trace on it. No handler can tell that its task had run other calls.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Generator
+from contextvars import Context
+from sys import getrefcount
+from time import monotonic
+from types import coroutine
+from typing import Any, Protocol
+from weakref import getweakrefcount
+
+from .call_queue import CallQueue, Overload, QueuedCall
+
+# After this much work the loop reads its links and sends replies, so that deadlines run from a call's true arrival.
+_TURN_SECONDS = 0.001
+
+
+class RunnableCall(QueuedCall, Protocol):
+    task: asyncio.Task[None] | None
+
+    def run(self) -> Coroutine[Any, None, None]:
+        """Clears `task` when it ends."""
+
+    def watch_deadline(self) -> None: ...
+
+
+class Dispatcher:
+    def __init__(self, sheds: bool) -> None:
+        self.queue: CallQueue[RunnableCall] = CallQueue(Overload(sheds))
+        # The last task of the next turn, until it starts.
+        self._next_task: asyncio.Task[None] | None = None
+        self._planned_at = 0.0
+        self._seconds_left: float | None = None
+        self._tasks_used = 0
+
+    def add(self, call: RunnableCall) -> None:
+        self.queue.add(call, call)
+        # A program that cancels all tasks may have cancelled this one before it could start.
+        if self._next_task is None or self._next_task.done():
+            self._plan_turn(1)
+
+    def _plan_turn(self, tasks: int) -> None:
+        loop = asyncio.get_running_loop()
+        self._planned_at = monotonic()
+        self._seconds_left = None
+        self._tasks_used = 0
+        for _ in range(tasks):
+            context = Context()
+            self._next_task = loop.create_task(self._start_calls(context), context=context)
+
+    async def _start_calls(self, context: Context) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        now = monotonic()
+        if self._seconds_left is None:
+            # Other work on the loop must not crowd new calls out, so a turn grows with it.
+            self._seconds_left = max(_TURN_SECONDS, (now - self._planned_at) / 2)
+        ends_at = now + self._seconds_left
+        references = getrefcount(task) + getweakrefcount(task)
+        suspended: Any = None
+        while now < ends_at and (call := self.queue.take(now)) is not None:
+            call.task = task
+            steps = call.run()
+            try:
+                suspended = _resume(call, steps, steps.send(None))
+            except StopIteration:
+                now = monotonic()
+                if not (context or task.cancelling()) and getrefcount(task) + getweakrefcount(task) == references:
+                    continue
+            else:
+                call.watch_deadline()
+                now = monotonic() + call.cost.resumed_seconds
+            self._tasks_used += 1
+            break
+        self._seconds_left = ends_at - now
+        if self._next_task is task:
+            self._next_task = None
+            if self.queue.length:
+                self._plan_turn(min(self.queue.length, max(1, 4 * self._tasks_used)))
+        if suspended is not None:
+            await suspended
+
+
+@coroutine
+def _resume(call: RunnableCall, steps: Coroutine[Any, None, None], awaited: object) -> Generator[Any, None, None]:
+    """Awaits a coroutine that has started, and measures the loop's time that it takes."""
+    seconds = 0.0
+    while True:
+        thrown = None
+        try:
+            yield awaited
+        except BaseException as error:
+            thrown = error
+        resumed_at = monotonic()
+        try:
+            awaited = steps.send(None) if thrown is None else steps.throw(thrown)
+        except StopIteration:
+            call.cost.resumed_seconds = seconds + monotonic() - resumed_at
+            return
+        finally:
+            del thrown
+        seconds += monotonic() - resumed_at
