@@ -5,7 +5,7 @@ import { describe, expect, onTestFinished, test } from 'vitest'
 import { range, retainedBytes } from '../support/index.js'
 import { testDecodingCosts } from './decoding-costs.fixture.js'
 import { rawClient } from './raw-ends.js'
-import { bind, frame, hello, pack, Type, u32 } from './raw-peer.js'
+import { begin, bind, frame, hello, pack, Type, u32 } from './raw-peer.js'
 import { bindings, Id, serveSubject } from './subject.js'
 
 const MiB = 2 ** 20
@@ -35,9 +35,9 @@ test('an announced length takes no memory until its bytes come', async () => {
   const { server } = await serveSubject('tcp')
   const peer = await rawClient(server)
   const before = await retainedBytes()
-  const begin = (slot) => frame(Type.begin, { methodId: slot, body: frame(Type.call, { callId: 2, length: 64 * MiB }) })
-  const more = (slot) => frame(Type.more, { methodId: slot, body: Buffer.alloc(100) })
-  await peer.send(...range(5).flatMap((slot) => [begin(slot), more(slot)]), frame(Type.ping))
+  const header = frame(Type.call, { callId: 2, length: 64 * MiB })
+  const more = (slot) => frame(Type.segment, { methodId: slot, body: Buffer.alloc(100) })
+  await peer.send(...range(5).flatMap((slot) => [begin(header, { slot }), more(slot)]), frame(Type.ping))
   await peer.next(Type.pong)
   expect(await retainedBytes()).toBeLessThan(before + MiB)
   expect(server.stats().memoryBytes).toBe(500)
@@ -51,10 +51,10 @@ test('a large message may come in pieces of any size', async () => {
   const text = range(10_000).join()
   const body = pack(text)
   const cuts = [0, 0, 1, 3, 10, 50, 150, 400, 20_000, body.length]
-  const pieces = cuts.slice(1).map((end, index) => frame(Type.more, { body: body.subarray(cuts[index], end) }))
+  const pieces = cuts.slice(1).map((end, index) => frame(Type.segment, { body: body.subarray(cuts[index], end) }))
   await peer.send(
     ...bindings,
-    frame(Type.begin, { body: frame(Type.call, { callId: 2, length: body.length }) }),
+    begin(frame(Type.call, { callId: 2, length: body.length })),
     ...pieces,
   )
   expect((await peer.next(Type.reply)).body.equals(body)).toBe(true)

@@ -57,8 +57,8 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
 
     it('may grow in a begin and an abort', async () => {
       const call = frame(Type.call, { callId: 2, body: pack('hi') })
-      const begin = frame(Type.begin, { body: grown(call.subarray(0, 12)) })
-      const more = frame(Type.more, { body: call.subarray(12) })
+      const begin = frame(Type.begin, { body: grown(Buffer.concat([call.subarray(0, 12), u32(0), u32(0)])) })
+      const more = frame(Type.segment, { body: call.subarray(12) })
       expect(await answerOf(await sendToServer(begin, frame(Type.abort, { body: extra }), begin, more))).toBe('hi')
     })
 
@@ -93,7 +93,7 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
 
     it.each([
       ['credit', frame(Type.credit, { callId: 2, body: Buffer.alloc(3) }), 'credit frame is too short'],
-      ['begin', frame(Type.begin, { body: Buffer.alloc(11) }), 'without its header'],
+      ['begin', frame(Type.begin, { body: Buffer.alloc(19) }), 'without its header'],
       ['grant', frame(Type.grant, { callId: 1, body: grantBody().subarray(0, 23) }), 'grant is too short'],
     ])('may not shrink in a %s', async (_, short, why) => {
       const peer = await sendToServer(frame(Type.call, { methodId: Id.chat, callId: 2 }), short)
@@ -109,7 +109,7 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
     it('is accepted in terms, region ids and codes', async () => {
       const { connection, peer } = await clientOfRaw(scheme, {}, [
         frame(Type.grant, { callId: 5, body: grantBody() }),
-        welcome({ version: 1n, maxMessageBytes: 2n ** 32n, regions: [['table', 5n]] }),
+        welcome({ maxMessageBytes: 2n ** 32n, regions: [['table', 5n]] }),
       ])
       expect(connection.region('table', 'r').byteLength).toBe(64)
       const failed = failureOf(connection.client(subject).echo(1))

@@ -217,21 +217,21 @@ describe('ping and pong', () => {
   })
 })
 
-describe('begin, more and abort', () => {
+describe('begin, segment and abort', () => {
   it('are written', async () => {
     // A ring holds little of the message, so it is still under way when it is cancelled.
     const { connection, peer } = await clientOfRaw('shm', {}, [welcome({ maxMessageBytes: 2 ** 25 })])
     const controller = new AbortController()
     const failed = failureOf(connection.client(subject).echo('x'.repeat(2 ** 24), { signal: controller.signal }))
     const begin = await nextHex(peer, Type.begin)
-    const more = await nextHex(peer, Type.more)
+    const more = await nextHex(peer, Type.segment)
     controller.abort()
     await failed
     // The sender chooses the slot, and the length of each piece.
     const slot = begin.slice(12, 16)
     expect(slot).toMatch(/^0[0-4]00$/)
     expect([begin, more.slice(8, 38), await nextHex(peer, Type.abort)]).toEqual([
-      hex(`0c000000 40 00 ${slot} 00000000  05000001 01 00 0000 02000000`),
+      hex(`14000000 40 00 ${slot} 00000000  05000001 01 00 0000 02000000  00000000 00000000`),
       hex(`41 00 ${slot} 00000000  db01000000 'xx'`),
       hex(`00000000 42 00 ${slot} 00000000`),
     ])
@@ -239,10 +239,10 @@ describe('begin, more and abort', () => {
 
   it('are read', async () => {
     const frames = [
-      '0c000000 40 00 0400 00000000  04000000 01 00 0000 02000000',
+      '14000000 40 00 0400 00000000  04000000 01 00 0000 02000000  00000000 00000000',
       `02000000 41 00 0400 00000000  a3 'x'`,
       '00000000 42 00 0400 00000000',
-      '0c000000 40 00 0400 00000000  04000000 01 00 0000 04000000',
+      '14000000 40 00 0400 00000000  04000000 01 00 0000 04000000  00000000 00000000',
       `02000000 41 00 0400 00000000  a3 'a'`,
       `02000000 41 00 0400 00000000  'bc'`,
     ]

@@ -2,7 +2,7 @@ import fc from 'fast-check'
 import { connect } from 'rdma-rpc'
 import { describe, expect, it, onTestFinished } from 'vitest'
 import { collect } from '../support/index.js'
-import { frame, grantBody, hello, pack, prefixed, RawPeer, Type, terms, u32, welcome } from './raw-peer.js'
+import { begin, frame, grantBody, hello, pack, prefixed, RawPeer, Type, terms, u32, welcome } from './raw-peer.js'
 import { bindings, handlers, serveSubject, subject } from './subject.js'
 
 const scale = Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1)
@@ -66,8 +66,8 @@ function conversation(side) {
   const cutUp = fc.tuple(plausible, fc.nat(4), fc.boolean()).map(([whole, slot, isGivenUp]) => {
     const last = isGivenUp
       ? frame(Type.abort, { methodId: slot })
-      : frame(Type.more, { methodId: slot, body: whole.subarray(12) })
-    return Buffer.concat([frame(Type.begin, { methodId: slot, body: whole.subarray(0, 12) }), last])
+      : frame(Type.segment, { methodId: slot, body: whole.subarray(12) })
+    return Buffer.concat([begin(whole, { slot }), last])
   })
   const wild = fc.oneof(
     ...Object.keys(bodies).map((name) => ofType(name)),

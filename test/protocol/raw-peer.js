@@ -9,11 +9,10 @@ export const Type = {
   call: 1, reply: 2, error: 3, cancel: 4, metadata: 5, accept: 6, item: 7, end: 8, stop: 9, oneway: 10,
   credit: 16, bind: 17, grant: 18, revoke: 19, revoked: 20, spans: 21, taken: 22, declined: 23, withdraw: 24,
   hello: 32, welcome: 33, ready: 34, probe: 35, offer: 36, ping: 37, pong: 38, health: 39,
-  drain: 40, drained: 41, goodbye: 42, begin: 64, more: 65, abort: 66,
+  drain: 40, drained: 41, goodbye: 42, begin: 64, segment: 65, abort: 66,
 }
 
 export const terms = {
-  version: 1,
   maxMessageBytes: 2 ** 20,
   maxMetadataBytes: 1024,
   maxDepth: 16,
@@ -41,12 +40,18 @@ export function frame(type, { flags = 0, methodId = 0, callId = 0, body = Buffer
   return Buffer.concat([u32(length ?? body.length), u32(type | (flags << 8) | (methodId << 16)), u32(callId), body])
 }
 
-/** A frame as a large message, in pieces that fit any link. */
-export function inPieces(whole) {
-  const pieces = [frame(Type.begin, { body: whole.subarray(0, 12) })]
-  for (let at = 12; at < whole.length; at += 1000)
-    pieces.push(frame(Type.more, { body: whole.subarray(at, at + 1000) }))
-  return pieces
+/** Announces the frame that starts with this header. */
+export function begin(header, { slot = 0, attachments = 0, attachedBytes = 0 } = {}) {
+  const body = Buffer.concat([header.subarray(0, 12), u32(attachments), u32(attachedBytes)])
+  return frame(Type.begin, { methodId: slot, body })
+}
+
+/** A frame as a segmented message, in segments that fit any link. An empty attachment stands for a span. */
+export function inSegments(whole, attachments = []) {
+  const bytes = Buffer.concat([whole.subarray(12), ...attachments.map(({ length }) => u32(length)), ...attachments])
+  const frames = [begin(whole, { attachments: attachments.length, attachedBytes: Buffer.concat(attachments).length })]
+  for (let at = 0; at < bytes.length; at += 1000) frames.push(frame(Type.segment, { body: bytes.subarray(at, at + 1000) }))
+  return frames
 }
 
 export function grantBody({ addr = 0n, length = 64n, rkey = 1, access = 3 } = {}) {
@@ -76,6 +81,8 @@ export class RawPeer {
     this.#link = link
     link.start({
       onBatch: (memory, start, end) => this.#read(Buffer.from(memory.bytes.subarray(start, end))),
+      onSegment: (slot, bytes) => this.#read(frame(Type.segment, { methodId: slot, body: bytes })),
+      roomFor() {},
       onWritable: () => this.#wake(),
       onClose: () => {
         this.isClosed = true

@@ -1,23 +1,24 @@
-// The frames of the feature `spans`, from a peer that follows docs/protocol/frames.md, and from one that does not.
+// The frames of spans, from a peer that follows docs/protocol/frames.md, and from one that does not.
 import { BlockPool, HeapMemory } from '@rdma-rpc/core'
 import { createPool } from 'rdma-rpc'
 import { expect, it, onTestFinished, vi } from 'vitest'
 import { localServer } from '../support/index.js'
-import { addressOn, fieldsOf, frame, grantBody, pack, RawPeer, Type, u32, unpack } from './raw-peer.js'
+import { addressOn, fieldsOf, frame, grantBody, inSegments, pack, RawPeer, Type, u32, unpack } from './raw-peer.js'
 import { bindings, handlers, Id, subject } from './subject.js'
 
 const offer = (...ids) =>
   frame(Type.spans, { methodId: 7, callId: 2, body: Buffer.concat(ids.flatMap((id) => [u32(id), u32(0), u32(0)])) })
 const grant = (id, body = grantBody()) => frame(Type.grant, { callId: id, body })
-const call = (body) => frame(Type.call, { flags: 2, methodId: Id.echo, callId: 2, body })
+const call = (body) =>
+  Buffer.concat(inSegments(frame(Type.call, { flags: 2, methodId: Id.echo, callId: 2, body }), [Buffer.alloc(0)]))
 const spanOf = (length) => Buffer.of(0xc1, 0, 0, 0, 3, 0, 0, 0, 0x92, length, 14)
 
-async function start(features = ['spans']) {
+async function start() {
   const pool = await createPool({ bytes: 1024 })
   onTestFinished(() => pool.close())
   const server = await localServer({ pool }, addressOn('tcp'))
   server.add(subject, { ...handlers, echo: (block) => Buffer.from(block.view(Uint8Array)).toString() })
-  const peer = await RawPeer.connect(server.address, { features })
+  const peer = await RawPeer.connect(server.address)
   onTestFinished(() => peer.close())
   await peer.send(...bindings)
   const emptied = () => vi.waitFor(() => expect(pool.stats().usedBytes).toBe(0))
@@ -75,9 +76,8 @@ it.each([
   ['one grant twice', [grant(5), offer(5, 5)], 'without a grant'],
   ['two offers for a call', [grant(5), grant(6), offer(5), offer(6)], 'twice'],
   ['a message before its spans', [grant(5), offer(5), call(spanOf(64))], 'before its spans'],
-  ['an offer without the feature', [grant(5), offer(5)], 'type 21', []],
-])('%s ends the connection, and leaves nothing in the pool', async (_, frames, text, features) => {
-  const { peer, emptied } = await start(features)
+])('%s ends the connection, and leaves nothing in the pool', async (_, frames, text) => {
+  const { peer, emptied } = await start()
   await peer.send(...frames)
   expect(await peer.farewell()).toContain(text)
   await emptied()

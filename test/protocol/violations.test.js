@@ -3,6 +3,7 @@ import { describe, expect, it, onTestFinished } from 'vitest'
 import { dial, failureOf, range, retainedBytes } from '../support/index.js'
 import { rawServer } from './raw-ends.js'
 import {
+  begin,
   bind,
   fieldsOf,
   frame,
@@ -19,8 +20,7 @@ import {
 import { bindings, Id, serveSubject, subject } from './subject.js'
 
 const call = (methodId, callId, body) => frame(Type.call, { methodId, callId, body })
-const begin = (slot, length, type = Type.call) =>
-  frame(Type.begin, { methodId: slot, body: frame(type, { callId: 2, length }) })
+const beginOf = (slot, length, type = Type.call, parts) => begin(frame(type, { callId: 2, length }), { slot, ...parts })
 const item = (bytes) => frame(Type.item, { callId: 2, body: pack('x'.repeat(bytes)) })
 const grant = (id, fields) => frame(Type.grant, { callId: id, body: grantBody(fields) })
 
@@ -28,11 +28,11 @@ const beforeHandshake = [
   ['a call', [call(0, 2)], 'does not fit the handshake'],
   ['a grant', [grant(1)], 'does not fit the handshake'],
   ['a hello that is no map', [frame(Type.hello, { body: pack([1]) })], 'holds no map'],
-  ['a hello that is cut short', [frame(Type.hello, { body: pack({ version: 1 }).subarray(0, 5) })], 'malformed'],
-  ['a hello without a version', [hello({ version: undefined })], /version|malformed/],
+  ['a hello that is cut short', [frame(Type.hello, { body: pack({ maxDepth: 1 }).subarray(0, 5) })], 'malformed'],
+  ['a hello without a limit', [hello({ maxDepth: undefined })], /maxDepth|malformed/],
   ['credentials that are no metadata', [hello({ credentials: { token: 1 } })], 'field credentials'],
   ['a window of zero', [hello({ streamWindowBytes: 0 })], 'field streamWindowBytes'],
-  ['the start of a large message', [begin(0, 2 ** 20, Type.hello)], 'over the limit'],
+  ['the start of a large message', [beginOf(0, 2 ** 20, Type.hello)], 'over the limit'],
 ]
 
 const afterHandshake = [
@@ -56,10 +56,18 @@ const afterHandshake = [
   ['items past the window', [call(Id.ignore, 2), item(2000), item(1)], 'more than the window'],
   ['an item after the end', [call(Id.ignore, 2), frame(Type.end, { callId: 2 }), item(1)], 'after the end'],
   ['unearned credit', [call(Id.chat, 2), frame(Type.credit, { callId: 2, body: u32(1) })], 'more credit'],
-  ['a message over the limit', [begin(0, 2 ** 31)], 'over the limit'],
-  ['a fragment without a beginning', [frame(Type.more, { body: u32(0) })], 'does not fit what slot'],
-  ['a slot out of range', [begin(5, 10)], 'does not fit what slot'],
-  ['more than was announced', [begin(0, 2), frame(Type.more, { body: u32(0) })], 'longer than announced'],
+  ['a message over the limit', [beginOf(0, 2 ** 31)], 'over the limit'],
+  ['a segment without a beginning', [frame(Type.segment, { body: u32(0) })], 'does not fit what slot'],
+  ['attachments over the limit', [beginOf(0, 1, Type.call, { attachments: 1, attachedBytes: 2 ** 31 })], 'over the limit'],
+  ['more attachments than their bytes allow', [beginOf(0, 1, Type.call, { attachments: 9 })], 'parts that it cannot have'],
+  ['a segmented message of nothing', [beginOf(0, 0)], 'parts that it cannot have'],
+  [
+    'an attachment of another length than announced',
+    [beginOf(0, 0, Type.call, { attachments: 1, attachedBytes: 20_000 }), frame(Type.segment, { body: u32(30_000) })],
+    'the lengths announced',
+  ],
+  ['a slot out of range', [beginOf(5, 10)], 'does not fit what slot'],
+  ['more than was announced', [beginOf(0, 2), frame(Type.segment, { body: u32(0) })], 'longer than announced'],
   ['a grant id that is open', [grant(1), grant(1)], 'twice'],
   ['a grant that wraps around', [grant(1, { addr: 2n ** 64n - 1n })], 'malformed'],
   ['a revocation of nothing', [frame(Type.revoke, { callId: 1 })], 'not open'],
@@ -106,7 +114,7 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
   it('a stranger that stops halfway is dropped at the deadline', async () => {
     const served = await serveSubject(scheme, { handshakeTimeoutMs: 1500 })
     const peer = await open(served.server, 'dial')
-    await peer.send(begin(0, 100, Type.hello))
+    await peer.send(beginOf(0, 100, Type.hello))
     await expectDropped(served, peer, 'handshakeTimeoutMs')
   })
 
@@ -114,7 +122,7 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
     const { server } = await serveSubject(scheme)
     const peer = await open(server, 'connect')
     const before = await retainedBytes()
-    await peer.send(...range(100).flatMap(() => [begin(0, 2 ** 22), frame(Type.abort)]), frame(Type.ping))
+    await peer.send(...range(100).flatMap(() => [beginOf(0, 2 ** 22), frame(Type.abort)]), frame(Type.ping))
     expect(await peer.next(Type.pong)).toBeDefined()
     await expect.poll(retainedBytes).toBeLessThan(before + 2 ** 23)
   })
@@ -122,8 +130,8 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
   it('a later version can add terms, flags, fields and optional frames', async () => {
     const { server } = await serveSubject(scheme)
     const peer = await open(server, 'dial')
-    await peer.send(frame(200), hello({ version: 7, compression: ['zstd'] }))
-    expect(unpack((await peer.next(Type.welcome)).body).version).toBe(1)
+    await peer.send(frame(200), hello({ compression: ['zstd'] }))
+    expect(await peer.next(Type.welcome)).toBeDefined()
     await peer.send(
       frame(Type.ready, { body: pack({ regions: [], more: true }) }),
       ...bindings,
@@ -153,7 +161,6 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
 
   describe('a server', () => {
     it.each([
-      ['a later version', welcome({ version: 2 }), 'version that was not offered'],
       ['regions that are no list', welcome({ regions: {} }), 'field regions'],
       ['a reply', frame(Type.reply, { callId: 2 }), 'does not fit the handshake'],
     ])('that answers the hello with %s fails the connect', async (_, answer, why) => {

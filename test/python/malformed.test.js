@@ -1,7 +1,7 @@
 // A raw peer against Python, which must say what is wrong and go on serving the others.
 import { expect, test } from 'vitest'
 import { rawClient, rawServer } from '../protocol/raw-ends.js'
-import { bind, fieldsOf, frame, hello, pack, prefixed, Type, u32, welcome } from '../protocol/raw-peer.js'
+import { begin, bind, fieldsOf, frame, hello, pack, prefixed, Type, u32, welcome } from '../protocol/raw-peer.js'
 import { link } from '../support/index.js'
 import { expectQuietPython, pythonClient, pythonPair } from './python.fixture.js'
 
@@ -20,7 +20,8 @@ test('a frame that breaks the protocol costs its sender the connection', async (
     'the call id 2 twice': [stall, stall],
     'more than the window': [stall, item, item],
     'the field timeoutMs': [call({ flags: 1, body: prefixed({ timeoutMs: 'soon' }) })],
-    'over the limit that it was told': [frame(Type.begin, { body: call({ length: 2 ** 31 }).subarray(0, 12) })],
+    'over the limit that it was told': [begin(call({ length: 2 ** 31 }))],
+    'parts that it cannot have': [begin(call(), { attachments: 9 })],
     'type 99 is not expected': [frame(99)],
   }
   for (const [words, frames] of Object.entries(cases)) {

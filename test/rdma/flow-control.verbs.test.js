@@ -15,7 +15,7 @@ describe('with default options', () => {
     const connection = await dial(t.server.address)
     await connection.client(Store).echo(pattern(2 ** 20))
     const grown = async () => (await pinned()).map((after, end) => after - before[end])
-    // Its staging goes once it is idle.
+    // Its bounce buffers go once it is idle.
     await expect.poll(async () => Math.max(...(await grown())), { timeout: 30_000 }).toBeLessThanOrEqual(512)
     expect(Math.min(...(await grown()))).toBeGreaterThan(0)
   })

@@ -19,7 +19,7 @@ const Large = service('Large', { echo: method(value(), value()), relay: method(s
 const handlers = { echo: (input) => input, relay: (items) => items }
 const bytes = scaled(24 * MiB, 3 * MiB)
 
-/** On RDMA the first large message of each direction asks for the staging that later ones use. */
+/** The first large message of each direction asks for the bounce buffer that later ones use. */
 async function warmPair(both, served = handlers) {
   const pair = await localPair(Large, served, { both })
   for (const _ of range(3)) await pair.client.echo(pattern(100 * KiB))
@@ -35,10 +35,8 @@ inEachGrantMode((both) => {
     const isIntact = ({ first, second }, at) =>
       sameBytes(first, values[at].first) && sameBytes(second, values[at].second)
     expect([...echoes.map(isIntact), ...items.map(isIntact)]).toEqual(Array(2 * sizes.length).fill(true))
-    // A value that was captured has a buffer of its own, whatever memory its message came through.
-    expect(echoes[2].first.buffer.byteLength).toBe(64 * KiB)
 
-    // In SENDs alone it takes 130 on RDMA. Staging that has been idle is lent again during the first attempt.
+    // In SENDs alone it takes 130 on RDMA. A bounce buffer that has been idle is lent again during the first attempt.
     const countSends = async () => {
       const { sends } = connection.stats()
       await client.echo(pattern(MiB))
@@ -48,21 +46,16 @@ inEachGrantMode((both) => {
   })
 })
 
-test('a value that is changed after a cancel, or detached, never reaches its handler', async () => {
+test('a value that is cancelled half way reaches its handler whole or not at all', async () => {
   const damaged = []
-  const check = (input) => void (sameBytes(input, pattern(input.length)) || damaged.push(input.length))
-  const { client } = await warmPair({}, { ...handlers, echo: check })
+  const check = (input) => void (sameBytes(input, pattern(bytes)) || damaged.push(input.length))
+  const { client } = await localPair(Large, { ...handlers, echo: check })
   for (const turns of range(4)) {
-    const [changed, detached] = [pattern(bytes), pattern(bytes)]
     const controller = new AbortController()
-    const cancelled = client.echo(changed, { signal: controller.signal }).catch(() => {})
-    const failing = failureOf(client.echo(detached))
+    const cancelled = client.echo(pattern(bytes), { signal: controller.signal }).catch(() => {})
     for (let turn = 0; turn < turns; turn++) await new Promise(setImmediate)
     controller.abort()
-    structuredClone(detached, { transfer: [detached.buffer] })
     await cancelled
-    changed.fill(0)
-    expect((await failing).message).toContain('detached')
   }
   await client.echo(pattern(bytes))
   expect(damaged).toEqual([])
@@ -83,9 +76,9 @@ test('a peer that was stopped in the middle of a value gets the next one intact'
   const client = connection.client(echo)
   await client.length(pattern(MiB))
   server.process.signal('SIGSTOP')
-  const borrowed = pattern(bytes)
-  expect((await failureOf(client.length(borrowed, { timeoutMs: 100 }))).code).toBe('DEADLINE_EXCEEDED')
-  borrowed.fill(0)
+  const large = pattern(bytes)
+  expect((await failureOf(client.length(large, { timeoutMs: 100 }))).code).toBe('DEADLINE_EXCEEDED')
+  large.fill(0)
   server.process.signal('SIGCONT')
   expect(sameBytes(await client.bytes(pattern(MiB, 5)), pattern(MiB, 5))).toBe(true)
   await vi.waitFor(() => expect(connection.stats().activeCalls).toBe(0))

@@ -70,13 +70,13 @@ export const scenarios = {
       strictEqual(clone.fill(1).at(-1), 1)
     }),
 
-  'detaching a borrowed argument': () =>
+  'detaching an argument': () =>
     withEnds(async ({ connection }) => {
       const client = connection.client(contract())
       const argument = new Uint8Array(2 ** 22)
       const call = client.echo(argument)
       structuredClone(argument, { transfer: [argument.buffer] })
-      strictEqual((await call.catch((error) => error)).code, 'INVALID_ARGUMENT')
+      strictEqual((await call).length, 2 ** 22)
       strictEqual(await client.echo(1), 1)
     }),
 

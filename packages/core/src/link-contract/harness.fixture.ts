@@ -1,5 +1,5 @@
 import { expect, onTestFinished } from 'vitest'
-import type { DialOptions, Hold, Link, LinkListener, LinkReceiver, ListenOptions, Pool, RpcError } from '../index.js'
+import type { DialOptions, Extent, Hold, RemoteKey, Link, LinkListener, LinkReceiver, ListenOptions, Pool, RpcError } from '../index.js'
 
 /** What the contract needs of a link. Take `holdSpan` from the same build of core as the pool. */
 export interface LinkSubject {
@@ -23,9 +23,26 @@ export function pattern(length: number, seed = 0): Buffer {
   return Buffer.alloc(length, period)
 }
 
-/** One end of a link. Its frames are a u32 length and a payload. */
+export const read = (link: Link, key: RemoteKey, extent: Extent) =>
+  link.transfer('read', [{ key, offset: 0, extent }], extent.byteLength)
+export const write = (link: Link, key: RemoteKey, extent: Extent) =>
+  link.transfer('write', [{ key, offset: 0, extent }], extent.byteLength)
+
+export const headerBytes = 12
+const segmentType = 65
+
+/** A frame of the type 128, which no link takes for its own. */
+export function frameOf(payload: Uint8Array | string): Buffer {
+  const frame = Buffer.concat([Buffer.alloc(headerBytes), Buffer.from(payload)])
+  frame.writeUInt32LE(frame.length - headerBytes)
+  frame[4] = 128
+  return frame
+}
+
+/** One end of a link. It keeps the bodies of the frames that arrive, and the segments by their slot. */
 export class End implements LinkReceiver {
   readonly frames: Buffer[] = []
+  readonly segments: Buffer[][] = [[], [], [], [], []]
   readonly errors: RpcError[] = []
   batches = 0
   onFrame = (_frame: Buffer): void => {}
@@ -40,13 +57,22 @@ export class End implements LinkReceiver {
 
   onBatch({ bytes, view }: Link['sendMemory'], start: number, end: number): void {
     this.batches++
-    for (let at = start; at < end; at += 4 + view.getUint32(at, true)) {
+    for (let at = start; at < end; at += headerBytes + view.getUint32(at, true)) {
       // Cut at the batch's end, so that a frame that was split shows as a wrong one.
-      const frame = Buffer.from(bytes.subarray(at + 4, Math.min(end, at + 4 + view.getUint32(at, true))))
-      this.frames.push(frame)
-      this.onFrame(frame)
+      const body = bytes.subarray(at + headerBytes, Math.min(end, at + headerBytes + view.getUint32(at, true)))
+      if (bytes[at + 4] === segmentType) this.onSegment(view.getUint16(at + 6, true), body)
+      else {
+        this.frames.push(Buffer.from(body))
+        this.onFrame(Buffer.from(body))
+      }
     }
   }
+
+  onSegment(slot: number, bytes: Uint8Array): void {
+    this.segments[slot]?.push(Buffer.from(bytes))
+  }
+
+  roomFor(): undefined {}
 
   onWritable(): void {
     this.wake()
@@ -58,12 +84,11 @@ export class End implements LinkReceiver {
 
   /** Commits without flushing. */
   tryPut(payload: Uint8Array | string): boolean {
-    const data = Buffer.from(payload)
-    const at = this.link.reserve(4 + data.length)
+    const frame = frameOf(payload)
+    const at = this.link.reserve(frame.length)
     if (at === -1) return false
-    this.link.sendMemory.view.setUint32(at, data.length, true)
-    this.link.sendMemory.bytes.set(data, at + 4)
-    this.link.commit(at + 4 + data.length)
+    this.link.sendMemory.bytes.set(frame, at)
+    this.link.commit(at + frame.length)
     return true
   }
 
@@ -76,6 +101,17 @@ export class End implements LinkReceiver {
   async send(...payloads: (Uint8Array | string)[]): Promise<void> {
     for (const payload of payloads) while (!this.tryPut(payload)) await this.writable()
     this.link.flush()
+  }
+
+  /** Overwrites each segment as soon as the link has taken it. */
+  async sendSegments(slot: number, bytes: Buffer): Promise<void> {
+    for (let at = 0; at < bytes.length; ) {
+      const taken = this.link.sendSegment(slot, bytes.subarray(at))
+      bytes.fill(0, at, at + taken)
+      at += taken
+      this.link.flush()
+      if (taken === 0) await this.writable()
+    }
   }
 
   async texts(count: number): Promise<string[]> {

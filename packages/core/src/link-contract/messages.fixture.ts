@@ -1,12 +1,12 @@
 import { describe, expect, test } from 'vitest'
-import { connectPair, dialOptions, type LinkSubject, listen, pattern, until } from './harness.fixture.js'
+import { connectPair, dialOptions, headerBytes, type LinkSubject, listen, pattern, until } from './harness.fixture.js'
 
 export function describeMessages(subject: LinkSubject): void {
   describe('messages', () => {
     test('frames of every size arrive whole and in order, both ways at once', async () => {
       const { client, server } = await connectPair(subject)
-      const largest = client.link.maxFrameBytes - 4
-      expect(largest).toBeGreaterThanOrEqual(1020)
+      const largest = client.link.maxFrameBytes - headerBytes
+      expect(largest).toBeGreaterThanOrEqual(1012)
       const sizes = [0, 1, 7, 64, 1000, largest - 1, largest]
       const frames = Array.from({ length: 140 }, (_, index) => pattern(sizes[index % sizes.length] as number, index))
       await Promise.all([client.send(...frames), server.send(...frames)])
@@ -16,6 +16,28 @@ export function describeMessages(subject: LinkSubject): void {
       }
       expect(client.link.stats().bytesSent).toBeGreaterThanOrEqual(20 * largest)
       expect(server.link.stats().bytesReceived).toBeGreaterThanOrEqual(20 * largest)
+    })
+
+    test('segments are captured at once, and arrive in order with the frames, both ways', async () => {
+      const { client, server } = await connectPair(subject)
+      // Together they go round any bounce buffer, and none of their ends meets its end.
+      const sizes = [1, 20_000, 100_001, 2 ** 20 + 3, 70_000, 4_500_000, 50_000]
+      const converse = async (from: typeof client, to: typeof client) => {
+        const intact: boolean[] = []
+        to.onFrame = (frame) => {
+          const index = Number(frame)
+          const joined = Buffer.concat(to.segments[index % 5]?.splice(0) ?? [])
+          intact.push(joined.equals(pattern(sizes[index] as number, index)))
+        }
+        for (const [index, size] of sizes.entries()) {
+          await from.sendSegments(index % 5, pattern(size, index))
+          await from.send(String(index))
+        }
+        await until(() => intact.length === sizes.length)
+        return intact
+      }
+      const all = sizes.map(() => true)
+      expect(await Promise.all([converse(client, server), converse(server, client)])).toEqual([all, all])
     })
 
     test('frames committed together share a batch, and an abandoned reservation leaves no trace', async () => {
@@ -39,7 +61,7 @@ export function describeMessages(subject: LinkSubject): void {
 
     test('a sender that outruns its peer is stopped, then resumed, and loses nothing', async () => {
       const { client, server } = await connectPair(subject)
-      const size = client.link.maxFrameBytes - 4
+      const size = client.link.maxFrameBytes - headerBytes
       const most = (64 * 2 ** 20) / size
       let sent = 0
       while (sent < most && client.tryPut(pattern(size, sent))) sent++

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest'
 import type { RemoteKey } from '../index.js'
-import { connectPair, type LinkSubject, openMemory, pattern } from './harness.fixture.js'
+import { read, write, connectPair, type LinkSubject, openMemory, pattern } from './harness.fixture.js'
 
 const advance = ({ addr, rkey }: RemoteKey, bytes: number): RemoteKey => ({ addr: addr + BigInt(bytes), rkey })
 
@@ -25,7 +25,7 @@ export function describeRemoteMemory(subject: LinkSubject): void {
       server.onFrame = () => {
         seen = Buffer.from(remote.bytes)
       }
-      await client.link.write(advance(grant, 33), local.extent.slice(5, 1001))
+      await write(client.link, advance(grant, 33), local.extent.slice(5, 1001))
       await client.send('written')
       await server.texts(1)
       expect(seen).toEqual(Buffer.concat([Buffer.alloc(33), local.bytes.subarray(5, 1006), Buffer.alloc(3062)]))
@@ -38,10 +38,10 @@ export function describeRemoteMemory(subject: LinkSubject): void {
       const step = Math.min(client.link.chunkBytes, total)
       const offsets = Array.from({ length: Math.ceil(total / step) }, (_, index) => index * step)
       const chunk = (at: number) => [advance(grant, at), local.extent.slice(at, Math.min(step, total - at))] as const
-      await Promise.all(offsets.map((at) => client.link.read(...chunk(at))))
+      await Promise.all(offsets.map((at) => read(client.link, ...chunk(at))))
       expect(local.bytes.equals(pattern(total, 1))).toBe(true)
       local.bytes.set(pattern(total, 2))
-      await Promise.all(offsets.map((at) => client.link.write(...chunk(at))))
+      await Promise.all(offsets.map((at) => write(client.link, ...chunk(at))))
       expect(remote.bytes.equals(pattern(total, 2))).toBe(true)
     })
 
@@ -49,7 +49,7 @@ export function describeRemoteMemory(subject: LinkSubject): void {
       const { allocate, client, grant } = await setUp(pattern(900))
       const local = await allocate(900)
       const offsets = Array.from({ length: 300 }, (_, index) => index * 3)
-      await Promise.all(offsets.map((at) => client.link.read(advance(grant, at), local.extent.slice(at, 3))))
+      await Promise.all(offsets.map((at) => read(client.link, advance(grant, at), local.extent.slice(at, 3))))
       expect(local.bytes.equals(pattern(900))).toBe(true)
     })
 
@@ -82,12 +82,12 @@ export function describeRemoteMemory(subject: LinkSubject): void {
     test('closing settles every outstanding operation, and refuses later ones', async () => {
       const { allocate, client, grant } = await setUp(4096)
       const local = await allocate(4096)
-      const outcomes = Promise.allSettled(Array.from({ length: 200 }, () => client.link.read(grant, local.extent)))
+      const outcomes = Promise.allSettled(Array.from({ length: 200 }, () => read(client.link, grant, local.extent)))
       await client.link.close(0)
       for (const outcome of await outcomes) {
         if (outcome.status === 'rejected') expect(outcome.reason).toMatchObject({ code: 'UNAVAILABLE' })
       }
-      await expect(client.link.write(grant, local.extent)).rejects.toMatchObject({ code: 'UNAVAILABLE' })
+      await expect(write(client.link, grant, local.extent)).rejects.toMatchObject({ code: 'UNAVAILABLE' })
     })
   })
 }

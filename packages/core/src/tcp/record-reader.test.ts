@@ -9,9 +9,9 @@ import { record, u32, u64 } from './tcp.fixture.js'
 
 const fuzzing = { seed: 7, numRuns: 300 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1) }
 const limits = { 1: [1, 65536], 2: [16, 16], 3: [13, 262156], 4: [20, 20], 5: [28, 28], 6: [0, 262144], 7: [1, 1] }
-const firstFragment = 8
+const firstSegment = 8
 const anyType = fc.integer({ min: 1, max: 12 })
-for (let type = firstFragment; type <= 12; type++) limits[type] = [1, 2 ** 24 - 1]
+for (let type = firstSegment; type <= 12; type++) limits[type] = [1, 2 ** 20]
 
 const validRecord = anyType.chain((type) => {
   const [min, max] = limits[type]
@@ -23,8 +23,8 @@ const validRecord = anyType.chain((type) => {
 })
 const wrongLength = fc.tuple(anyType, fc.boolean()).map(([type, over]) => {
   const [min, max] = limits[type]
-  // A result cannot be too short, nor a fragment too long.
-  const isTooLong = min === 0 || (over && type < firstFragment)
+  // A result cannot be too short.
+  const isTooLong = min === 0 || over
   return u32(type + 256 * (isTooLong ? max + 1 : min - 1))
 })
 const piece = fc.oneof(
@@ -53,9 +53,9 @@ function read(stream, sizes) {
   const records = []
   const parts = []
   const reader = new RecordReader({
-    onFragment(slot, bytes) {
+    onSegment(slot, bytes) {
       parts.push(Buffer.from(bytes))
-      if (reader.openFragment === undefined) records.push(record(firstFragment + slot, Buffer.concat(parts.splice(0))))
+      if (reader.openSegment === undefined) records.push(record(firstSegment + slot, Buffer.concat(parts.splice(0))))
     },
     onRecord: (type, memory, start, end) => records.push(record(type, memory.bytes.subarray(start, end))),
   })

@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import { createServer as createHttpServer } from 'node:http'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { listenTcp } from '../index.js'
-import { connectPair, dialOptions, End, listen, until } from '../link-contract/harness.fixture.js'
+import { connectPair, dialOptions, End, frameOf, listen, until } from '../link-contract/harness.fixture.js'
 import { failure } from '../memory/pool-contract.fixture.js'
 import { makeCertificate } from './certificates.fixture.js'
 import { dialError } from './setup-errors.js'
@@ -32,10 +32,10 @@ describe('a listener', () => {
   test('takes a preamble in pieces, and a batch right behind it', async () => {
     const { listener, seen } = await listen(plain)
     const { socket, received } = await rawClient(listener.address)
-    socket.write(preamble(1).subarray(0, 5))
+    socket.write(preamble(2).subarray(0, 5))
     await until(() => seen.admitted === 1)
-    socket.write(Buffer.concat([preamble(1).subarray(5), record(1, u32(2), Buffer.from('hi'))]))
-    await expect.poll(received).toEqual(preamble(1))
+    socket.write(Buffer.concat([preamble(2).subarray(5), record(1, frameOf('hi'))]))
+    await expect.poll(received).toEqual(preamble(2))
     expect(await new End(seen.links[0]).start().texts(1)).toEqual(['hi'])
     expect(seen.links[0].address).toBe(`tcp://127.0.0.1:${socket.localPort}`)
   })
@@ -43,9 +43,9 @@ describe('a listener', () => {
   test('tells a peer of another version its own', async () => {
     const { listener, seen } = await listen(plain)
     const { socket, closed, received } = await rawClient(listener.address)
-    socket.write(preamble(2))
+    socket.write(preamble(1))
     await closed
-    expect([...received().subarray(10)]).toEqual([1, 2, 0, 0])
+    expect([...received().subarray(10)]).toEqual([2, 2, 0, 0])
     expect(seen.links).toEqual([])
   })
 

@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest'
-import { connectPair, openMemory, pattern, until } from '../link-contract/harness.fixture.js'
+import { frameOf, read, write, connectPair, openMemory, pattern, until } from '../link-contract/harness.fixture.js'
 import { failure } from '../memory/pool-contract.fixture.js'
 import { rawPeer, record, tcpSubject, u32, u64 } from './tcp.fixture.js'
 
 const subject = tcpSubject()
 const chunkBytes = 256 * 1024
-const frame = (text) => record(1, u32(text.length), Buffer.from(text))
+const frame = (text) => record(1, frameOf(text))
 const target = ({ rkey, addr }) => Buffer.concat([u32(rkey), u64(addr)])
 
 describe('the owner of memory', () => {
@@ -21,12 +21,12 @@ describe('the owner of memory', () => {
     await stale.withdraw(false)
     const { link } = client
     const refused = [
-      link.write(stale, local.extent),
-      other.client.link.write(both, local.extent),
-      link.write(readable, local.extent),
-      link.read(writable, local.extent),
+      write(link, stale, local.extent),
+      write(other.client.link, both, local.extent),
+      write(link, readable, local.extent),
+      read(link, writable, local.extent),
       link.fetchAdd(writable, 1n),
-      link.write({ ...both, addr: both.addr + 1n }, local.extent),
+      write(link, { ...both, addr: both.addr + 1n }, local.extent),
       link.fetchAdd({ ...both, addr: both.addr + 4n }, 1n),
     ]
     expect(await Promise.all(refused.map((operation) => operation.catch((error) => error.code)))).toEqual([
@@ -34,7 +34,7 @@ describe('the owner of memory', () => {
       'OUT_OF_RANGE',
       'INVALID_ARGUMENT',
     ])
-    await link.read(readable, local.extent)
+    await read(link, readable, local.extent)
     expect(local.bytes).toEqual(pattern(64))
   })
 
@@ -88,10 +88,10 @@ test('a heap buffer that user code took away fails its operations, on either end
   ]
   structuredClone(taken.bytes.buffer, { transfer: [taken.bytes.buffer] })
   const moved = failure('FAILED_PRECONDITION', 'transferred')
-  await expect(client.link.write(ofTaken, local.extent)).rejects.toEqual(moved)
-  await expect(client.link.write(ofRemote, taken.extent)).rejects.toEqual(moved)
-  await expect(client.link.read(ofRemote, taken.extent)).rejects.toEqual(moved)
-  await client.link.read(ofRemote, local.extent)
+  await expect(write(client.link, ofTaken, local.extent)).rejects.toEqual(moved)
+  await expect(write(client.link, ofRemote, taken.extent)).rejects.toEqual(moved)
+  await expect(read(client.link, ofRemote, taken.extent)).rejects.toEqual(moved)
+  await read(client.link, ofRemote, local.extent)
   expect(local.bytes).toEqual(pattern(64))
 })
 
@@ -101,7 +101,7 @@ test('a frame overtakes all but a few chunks of the transfers before it', async 
   const [remote, local] = [await allocate(chunkBytes), await allocate(chunkBytes)]
   const grant = await server.link.grant(remote.extent, 'w')
   let written = 0
-  const writes = Array.from({ length: 100 }, () => client.link.write(grant, local.extent).then(() => written++))
+  const writes = Array.from({ length: 100 }, () => write(client.link, grant, local.extent).then(() => written++))
   const writtenBefore = new Promise((resolve) => {
     server.onFrame = () => resolve(written)
   })
@@ -125,7 +125,7 @@ test.each([
   expect(end.errors).toEqual([failure('INTERNAL', text)])
 })
 
-test('what a link sends is, byte for byte, what version 1 specifies', async () => {
+test('what a link sends is, byte for byte, what the protocol specifies', async () => {
   const allocate = await openMemory(subject, 64)
   const { socket, end, received } = await rawPeer()
   const { extent } = await allocate(Buffer.of(0xbe, 0xef))
@@ -133,14 +133,14 @@ test('what a link sends is, byte for byte, what version 1 specifies', async () =
   const { link } = end
   await end.send('hi')
   const operations = Promise.all([
-    link.read(key, extent),
-    link.write(key, extent),
+    read(link, key, extent),
+    write(link, key, extent),
     link.fetchAdd(key, 5n),
     link.compareSwap(key, 6n, 7n),
   ])
   const hex = (text) => Buffer.from(text.replace(/\s/g, ''), 'hex')
   await expect.poll(received).toEqual(
-    hex(`01 060000 02000000 6869
+    hex(`01 0e0000 02000000 80000000 00000000 6869
          02 100000 0d0c0b0a 2211000000000000 02000000
          03 0e0000 0d0c0b0a 2211000000000000 beef
          04 140000 0d0c0b0a 2211000000000000 0500000000000000

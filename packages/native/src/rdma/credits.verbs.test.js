@@ -1,3 +1,4 @@
+import { read } from '../../../core/src/link-contract/harness.fixture.js'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, test } from 'vitest'
 import { connectPair, countNotReady, openMemory, pattern, rdmaSubject, until } from './links.fixture.js'
@@ -68,7 +69,7 @@ test('batches do not wait for transfers to give up their slots', async () => {
   const grant = await server.link.grant(remote.extent, 'r')
   await server.send('granted')
   await client.texts(1)
-  const reads = Promise.all(Array.from({ length: 100 }, () => client.link.read(grant, local.extent)))
+  const reads = Promise.all(Array.from({ length: 100 }, () => read(client.link, grant, local.extent)))
   await null
   expect(client.tryPut('meanwhile')).toBe(true)
   client.link.flush()

@@ -27,7 +27,7 @@ describe('a client that is not ours', () => {
 
   test.each([
     ['no private data', Buffer.alloc(0), /does not speak rdma-rpc/],
-    ['a later version', greeting({ version: 2 }), /speaks version 2/],
+    ['an earlier version', greeting({ version: 1 }), /speaks version 1 of the protocol, and this end version 2/],
     ['no buffers', greeting({ queueDepth: 0 }), /out of range/],
     ['tiny buffers', greeting({ bufferBytes: 8 }), /out of range/],
   ])('is rejected for %s, before it is admitted', async (_, privateData, reason) => {

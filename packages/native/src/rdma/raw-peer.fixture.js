@@ -7,7 +7,7 @@ const slots = 32
 const slotBytes = 16384
 
 /** Written from docs/protocol/rdma.md, not with the link's own encoder. */
-export function greeting({ version = 1, queueDepth = 4, atomicDepth = 0, bufferBytes = 1024, firstCredits = 0 } = {}) {
+export function greeting({ version = 2, queueDepth = 4, atomicDepth = 0, bufferBytes = 1024, firstCredits = 0 } = {}) {
   const data = Buffer.alloc(firstCredits > 0 ? 18 : 16)
   data.write('RRPC')
   data.writeUInt16LE(version, 4)

@@ -5,7 +5,7 @@ import { expect, test } from 'vitest'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
 import { acceptByHand, commit, countDescriptors, record, send } from './links.fixture.js'
-import { encodePacket, maxBatchBytes, ringBytes, sharedBytes, version } from './protocol.js'
+import { encodePacket, maxBatchBytes, ringBytes, sharedBytes } from './protocol.js'
 
 const native = bindings()
 const fuzz = { seed: 7, numRuns: 150 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1) }
@@ -14,7 +14,7 @@ const [ownConsumed, ownWake, victimWake, ownRing, victimRing] = [0, 128, 384, 40
 const wrap = 2 ** 31
 
 /** A listener made by hand, which has accepted one dial and sent it `welcome`. */
-function accept({ welcome = { kind: 'welcome', version }, size = sharedBytes, fd } = {}) {
+function accept({ welcome = { kind: 'welcome', version: 2 }, size = sharedBytes, fd } = {}) {
   const { dialling, socket } = acceptByHand()
   const slab = MemfdSlab.create(size)
   native.socketSend(socket, encodePacket(welcome), fd ?? slab.fd)
@@ -67,7 +67,7 @@ test('records lie on lines of 64 bytes, and a wrap leads back to the start of th
 })
 
 test.each([
-  ['another version', { welcome: { kind: 'welcome', version: 2 } }, /version 2/],
+  ['another version', { welcome: { kind: 'welcome', version: 1 } }, /version 1 of the protocol, and this end version 2/],
   ['too little memory', { size: 4096 }, /smaller than announced/],
   ['no memory', { fd: -1 }, /did not arrive/],
   ['the wrong packet', { welcome: { kind: 'poolClosed', id: 1 } }, /did not begin with a welcome/],

@@ -10,7 +10,7 @@ import {
   segmentSlots,
 } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
-import { leastAttachmentBytes } from './encoded.js'
+import { leastAttachmentBytes, tableEntryBytes } from './encoded.js'
 import { beginBodyBytes } from './message.js'
 import { Reassembly } from './reassembly.js'
 
@@ -100,7 +100,7 @@ export class Inbox {
     frame.readHeader(memory, start)
     const attachmentCount = memory.view.getUint32(frame.start, true)
     frame.attachedBytes = memory.view.getUint32(frame.start + 4, true)
-    if (frame.byteLength > this.maxBytes) {
+    if (frame.byteLength + attachmentCount * tableEntryBytes > this.maxBytes) {
       const what = `a message of ${formatBytes(frame.byteLength)} is over the limit that it was told`
       throw this.handler.overLimit?.() ?? protocolError(what)
     }

@@ -111,7 +111,7 @@ export class End {
   poll(most = 1) {
     for (const complete of this.completions.splice(0, most)) complete()
     if (this.flow.violation !== undefined) throw new Error(this.flow.violation)
-    this.flow.receiver.deliverAll(this)
+    this.flow.receiver.deliverAll(this.receiver)
     this.flow.sendWhatIsDue()
   }
 

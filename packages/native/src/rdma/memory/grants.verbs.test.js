@@ -1,3 +1,4 @@
+import { read, write } from '../../../../core/src/link-contract/harness.fixture.js'
 import { pinnedPoolBytes, rdmaAddresses } from '@rdma-rpc/native'
 import { describe, expect, test } from 'vitest'
 import { hasWindows } from '../../../../../test/support/device.js'
@@ -27,10 +28,10 @@ describe.each([...(hasWindows ? [['memory windows', true]] : []), ['a domain for
       async (verb) => {
         const { client, server, remote, local, grant } = await setUp('rw')
         const other = await connectPair(subject)
-        await expect(other.client.link[verb](grant, local.extent)).rejects.toMatchObject(refused)
+        await expect(other.({ read, write })[verb](client.link, grant, local.extent)).rejects.toMatchObject(refused)
         await until(() => other.client.errors.length > 0 && other.server.errors.length > 0)
         expect([remote.bytes, local.bytes]).toEqual([pattern(192), Buffer.alloc(64)])
-        await client.link.read(grant, local.extent)
+        await read(client.link, grant, local.extent)
         expect(local.bytes).toEqual(pattern(192).subarray(64, 128))
         expect([...client.errors, ...server.errors]).toEqual([])
       },
@@ -44,15 +45,15 @@ describe.each([...(hasWindows ? [['memory windows', true]] : []), ['a domain for
     ])('%s is refused', async (_, access, verb, shift) => {
       const { client, remote, local, grant } = await setUp(access)
       const key = { addr: grant.addr + shift, rkey: grant.rkey }
-      await expect(client.link[verb](key, local.extent)).rejects.toMatchObject(refused)
+      await expect(({ read, write })[verb](client.link, key, local.extent)).rejects.toMatchObject(refused)
       expect([remote.bytes, local.bytes]).toEqual([pattern(192), Buffer.alloc(64)])
     })
 
     test('a link that is closing ends its grants with the connection, and not with an access error', async () => {
       const { client, server, local, grant } = await setUp('r')
-      await client.link.read(grant, local.extent)
+      await read(client.link, grant, local.extent)
       const closing = Promise.all([server.link.close(60_000), grant.withdraw(false)])
-      const reading = client.link.read(grant, local.extent).catch(({ code }) => code)
+      const reading = read(client.link, grant, local.extent).catch(({ code }) => code)
       // The device answers before either end hears of the goodbye.
       process.nextTick(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300))
       expect([undefined, 'UNAVAILABLE']).toContain(await reading)
@@ -64,8 +65,8 @@ describe.each([...(hasWindows ? [['memory windows', true]] : []), ['a domain for
       const theirs = await client.link.grant(local.extent, 'r')
       await client.send('granted')
       await server.texts(1)
-      const read = () => server.link.read(theirs, remote.extent.slice(0, 64)).then(() => 'a read')
-      const reads = Array.from({ length: 64 }, read)
+      const readTheirs = () => read(server.link, theirs, remote.extent.slice(0, 64)).then(() => 'a read')
+      const reads = Array.from({ length: 64 }, readTheirs)
       expect(await Promise.race([...reads, grant.withdraw(false).then(() => 'force')])).toBe('force')
       await Promise.all(reads)
     })
@@ -79,7 +80,7 @@ describe.each([...(hasWindows ? [['memory windows', true]] : []), ['a domain for
         await server.link.grant(remote.extent.slice(64, 64), 'w')
         await server.send('granted again')
         await client.texts(2)
-        await expect(client.link.write(grant, local.extent)).rejects.toMatchObject(refused)
+        await expect(write(client.link, grant, local.extent)).rejects.toMatchObject(refused)
         expect(remote.bytes).toEqual(pattern(192))
       },
     )
@@ -124,7 +125,7 @@ test('without windows a transfer reuses the region of the last, which goes with 
   const hold = subject.holdSpan(await pool.alloc(2 ** 16), 'The span')
   const before = client.link.stats().pinnedBytes
   for (const offset of [0, 4096, 100]) {
-    await client.link.write(grant, hold.extent.slice(offset, 4096))
+    await write(client.link, grant, hold.extent.slice(offset, 4096))
     expect(client.link.stats().pinnedBytes - before).toBe(2 ** 16)
   }
   hold.end()
@@ -158,7 +159,7 @@ if (hasWindows) {
     const grant = await server.link.grant(hold.extent, 'r')
     await server.send('granted')
     await client.texts(1)
-    await client.link.read(grant, hold.extent)
+    await read(client.link, grant, hold.extent)
     await grant.withdraw(true)
     expect(pinnedPoolBytes()).toBe(registered)
     hold.end()

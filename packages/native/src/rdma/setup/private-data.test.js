@@ -7,7 +7,7 @@ const padded = (bytes, length) => Buffer.concat([bytes], length)
 
 test('a greeting has its recorded bytes, and is read through padding and later additions', () => {
   const greeting = { queueDepth: 24, atomicDepth: 16, bufferBytes: 8192, firstCredits: 0 }
-  const recorded = hex('52525043 0100 0000 1800 1000 00200000')
+  const recorded = hex('52525043 0200 0000 1800 1000 00200000')
   expect(encodeGreeting(greeting)).toEqual(padded(recorded, 18))
   expect(decodeGreeting(recorded)).toEqual(greeting)
   expect(decodeGreeting(padded(recorded, 56))).toEqual(greeting)
@@ -17,13 +17,13 @@ test('a greeting has its recorded bytes, and is read through padding and later a
 
 test('so has one with elastic credits', () => {
   const greeting = { queueDepth: 24, atomicDepth: 16, bufferBytes: 8192, firstCredits: 2 }
-  const recorded = hex('52525043 0100 0000 1800 1000 00200000 0200')
+  const recorded = hex('52525043 0200 0000 1800 1000 00200000 0200')
   expect(encodeGreeting(greeting)).toEqual(recorded)
   expect(decodeGreeting(padded(recorded, 56))).toEqual(greeting)
 })
 
 test('a refusal has its recorded bytes', () => {
-  const recorded = padded(hex('52525043 0100 02 04 66756c6c'), 148)
+  const recorded = padded(hex('52525043 0200 02 04 66756c6c'), 148)
   expect(encodeRefusal(Refusal.exhausted, 'full')).toEqual(recorded)
   expect(decodeRefusal(recorded)).toEqual({ refusal: Refusal.exhausted, reason: 'full' })
 })
@@ -34,7 +34,7 @@ test('a long reason is cut between characters, and control characters do not rea
 })
 
 test('any bytes decode to sizes in range or to a complaint', () => {
-  const prefix = fc.constantFrom('', '52525043', '52525043 0100', '52525043 0100 0000 1800 1000')
+  const prefix = fc.constantFrom('', '52525043', '52525043 0200', '52525043 0200 0000 1800 1000')
   const check = (start, rest) => {
     const bytes = Buffer.concat([hex(start), rest])
     const [greeting, refusal] = [decodeGreeting(bytes), decodeRefusal(bytes)]

@@ -73,7 +73,7 @@ class Inbox:
         if len(body) < BEGIN_BODY.size:
             raise protocol_error("a segmented message begins without its header")
         head_bytes, kind, flags, method_id, call_id, count, attached_bytes = BEGIN_BODY.unpack_from(body)
-        if head_bytes + attached_bytes > self.max_bytes:
+        if head_bytes + 4 * count + attached_bytes > self.max_bytes:
             raise self.over_limit()
         most = attached_bytes // LEAST_ATTACHMENT_BYTES + (_MAX_SPANS if flags & HAS_SPANS else 0)
         if count > most or (count == 0 and (head_bytes == 0 or attached_bytes > 0)):

@@ -1,4 +1,4 @@
-// The room that docs/protocol/shm.md leaves a later version in the set-up.
+// The room that docs/protocol/shm.md leaves a later release in the set-up.
 import { expect, onTestFinished, test } from 'vitest'
 import { MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
@@ -6,7 +6,7 @@ import { acceptByHand, countDescriptors, listen, send } from './links.fixture.js
 import { socketName } from './protocol.js'
 
 const native = bindings()
-const welcome = Buffer.from('01000000010000000000000000000000', 'hex')
+const welcome = Buffer.from('01000000020000000000000000000000', 'hex')
 const unknown = Buffer.alloc(16, 9)
 
 /** Answers one dial with `packets`. Each carries memory of its own, and `memory` is that of the last. */
