@@ -52,11 +52,7 @@ test('a large message may come in pieces of any size', async () => {
   const body = pack(text)
   const cuts = [0, 0, 1, 3, 10, 50, 150, 400, 20_000, body.length]
   const pieces = cuts.slice(1).map((end, index) => frame(Type.segment, { body: body.subarray(cuts[index], end) }))
-  await peer.send(
-    ...bindings,
-    begin(frame(Type.call, { callId: 2, length: body.length })),
-    ...pieces,
-  )
+  await peer.send(...bindings, begin(frame(Type.call, { callId: 2, length: body.length })), ...pieces)
   expect((await peer.next(Type.reply)).body.equals(body)).toBe(true)
 })
 

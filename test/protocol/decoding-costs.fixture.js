@@ -3,7 +3,7 @@ import { method, service, value } from 'rdma-rpc'
 import { expect, test } from 'vitest'
 import { deferred, dial, range, retainedBytes } from '../support/index.js'
 import { rawClient } from './raw-ends.js'
-import { bind, fieldsOf, frame, hello, inPieces, Type } from './raw-peer.js'
+import { bind, fieldsOf, frame, hello, inSegments, Type } from './raw-peer.js'
 import { bindings, Id, serveSubject } from './subject.js'
 
 const MiB = 2 ** 20
@@ -24,7 +24,7 @@ export function testDecodingCosts(scheme, { peers = 20, rows = 50_000 } = {}) {
     const heavy = hello({ later: range(3000).map(() => ({ 1023: 0 })) })
     const strangers = await Promise.all(range(peers).map(() => rawClient(server, 'dial')))
     const grown = await growthOf(async () => {
-      for (const stranger of strangers) await stranger.send(...inPieces(heavy))
+      for (const stranger of strangers) await stranger.send(...inSegments(heavy))
       await expect.poll(() => asked).toBe(peers + 1)
     })
     expect(grown).toBeLessThan(peers * 5 * heavy.length + MiB)
@@ -49,7 +49,7 @@ export function testDecodingCosts(scheme, { peers = 20, rows = 50_000 } = {}) {
     // Each is a bigint of ten bytes, of which the last eight are zero.
     const members = range(2000).map((index) => Buffer.of(0xc7, 10, 1, index >> 8, index, ...Buffer.alloc(8)))
     const set = Buffer.concat([Buffer.of(0xdc, 2001 >> 8, 2001 & 0xff, 0xd4, 0, 3), ...members])
-    await peer.send(...bindings, ...inPieces(call(Id.echo, 2, set)))
+    await peer.send(...bindings, ...inSegments(call(Id.echo, 2, set)))
     expect(fieldsOf((await peer.next(Type.error)).body).message).toMatch('have the same hash')
     expect([await bystander.echo(1), peer.isClosed]).toEqual([1, false])
   })
@@ -57,7 +57,7 @@ export function testDecodingCosts(scheme, { peers = 20, rows = 50_000 } = {}) {
   test('a name longer than any method has ends the connection, and a long encoding is not echoed', async () => {
     const { server } = await serveSubject(scheme)
     const peer = await rawClient(server)
-    await peer.send(...inPieces(bind(0, 'subject/echo', 'unary', 'e'.repeat(50_000))), call(0, 2))
+    await peer.send(...inSegments(bind(0, 'subject/echo', 'unary', 'e'.repeat(50_000))), call(0, 2))
     expect(fieldsOf((await peer.next(Type.error)).body).message.length).toBeLessThan(500)
     await peer.send(bind(1, 'n'.repeat(514), 'unary'))
     expect(await peer.farewell()).toMatch('too long')

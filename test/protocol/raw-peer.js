@@ -50,7 +50,8 @@ export function begin(header, { slot = 0, attachments = 0, attachedBytes = 0 } =
 export function inSegments(whole, attachments = []) {
   const bytes = Buffer.concat([whole.subarray(12), ...attachments.map(({ length }) => u32(length)), ...attachments])
   const frames = [begin(whole, { attachments: attachments.length, attachedBytes: Buffer.concat(attachments).length })]
-  for (let at = 0; at < bytes.length; at += 1000) frames.push(frame(Type.segment, { body: bytes.subarray(at, at + 1000) }))
+  for (let at = 0; at < bytes.length; at += 1000)
+    frames.push(frame(Type.segment, { body: bytes.subarray(at, at + 1000) }))
   return frames
 }
 

@@ -58,8 +58,16 @@ const afterHandshake = [
   ['unearned credit', [call(Id.chat, 2), frame(Type.credit, { callId: 2, body: u32(1) })], 'more credit'],
   ['a message over the limit', [beginOf(0, 2 ** 31)], 'over the limit'],
   ['a segment without a beginning', [frame(Type.segment, { body: u32(0) })], 'does not fit what slot'],
-  ['attachments over the limit', [beginOf(0, 1, Type.call, { attachments: 1, attachedBytes: 2 ** 31 })], 'over the limit'],
-  ['more attachments than their bytes allow', [beginOf(0, 1, Type.call, { attachments: 9 })], 'parts that it cannot have'],
+  [
+    'attachments over the limit',
+    [beginOf(0, 1, Type.call, { attachments: 1, attachedBytes: 2 ** 31 })],
+    'over the limit',
+  ],
+  [
+    'more attachments than their bytes allow',
+    [beginOf(0, 1, Type.call, { attachments: 9 })],
+    'parts that it cannot have',
+  ],
   ['a segmented message of nothing', [beginOf(0, 0)], 'parts that it cannot have'],
   [
     'an attachment of another length than announced',

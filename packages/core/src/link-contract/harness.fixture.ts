@@ -1,5 +1,16 @@
 import { expect, onTestFinished } from 'vitest'
-import type { DialOptions, Extent, Hold, RemoteKey, Link, LinkListener, LinkReceiver, ListenOptions, Pool, RpcError } from '../index.js'
+import type {
+  DialOptions,
+  Extent,
+  Hold,
+  Link,
+  LinkListener,
+  LinkReceiver,
+  ListenOptions,
+  Pool,
+  RemoteKey,
+  RpcError,
+} from '../index.js'
 
 /** What the contract needs of a link. Take `holdSpan` from the same build of core as the pool. */
 export interface LinkSubject {

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest'
 import type { RemoteKey } from '../index.js'
-import { read, write, connectPair, type LinkSubject, openMemory, pattern } from './harness.fixture.js'
+import { connectPair, type LinkSubject, openMemory, pattern, read, write } from './harness.fixture.js'
 
 const advance = ({ addr, rkey }: RemoteKey, bytes: number): RemoteKey => ({ addr: addr + BigInt(bytes), rkey })
 

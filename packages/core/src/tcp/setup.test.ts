@@ -6,7 +6,7 @@ import { connectPair, dialOptions, End, frameOf, listen, until } from '../link-c
 import { failure } from '../memory/pool-contract.fixture.js'
 import { makeCertificate } from './certificates.fixture.js'
 import { dialError } from './setup-errors.js'
-import { portOf, rawClient, rawServer, record, tcpSubject, u32 } from './tcp.fixture.js'
+import { portOf, rawClient, rawServer, record, tcpSubject } from './tcp.fixture.js'
 
 const [server, client, stranger] = ['server', 'client', 'foreignBytes'].map(makeCertificate)
 const plain = tcpSubject()

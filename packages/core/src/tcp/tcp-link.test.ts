@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest'
-import { frameOf, read, write, connectPair, openMemory, pattern, until } from '../link-contract/harness.fixture.js'
+import { connectPair, frameOf, openMemory, pattern, read, until, write } from '../link-contract/harness.fixture.js'
 import { failure } from '../memory/pool-contract.fixture.js'
 import { rawPeer, record, tcpSubject, u32, u64 } from './tcp.fixture.js'
 

@@ -1,6 +1,6 @@
-import { read } from '../../../core/src/link-contract/harness.fixture.js'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, test } from 'vitest'
+import { read } from '../../../core/src/link-contract/harness.fixture.js'
 import { connectPair, countNotReady, openMemory, pattern, rdmaSubject, until } from './links.fixture.js'
 
 const withDepth = (queueDepth, poll) => ({ poll, rdma: { queueDepth, bufferBytes: 1024 } })

@@ -67,7 +67,11 @@ test('records lie on lines of 64 bytes, and a wrap leads back to the start of th
 })
 
 test.each([
-  ['another version', { welcome: { kind: 'welcome', version: 1 } }, /version 1 of the protocol, and this end version 2/],
+  [
+    'another version',
+    { welcome: { kind: 'welcome', version: 1 } },
+    /version 1 of the protocol, and this end version 2/,
+  ],
   ['too little memory', { size: 4096 }, /smaller than announced/],
   ['no memory', { fd: -1 }, /did not arrive/],
   ['the wrong packet', { welcome: { kind: 'poolClosed', id: 1 } }, /did not begin with a welcome/],

@@ -1,7 +1,7 @@
-import { read, write } from '../../../core/src/link-contract/harness.fixture.js'
 import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, test } from 'vitest'
+import { read, write } from '../../../core/src/link-contract/harness.fixture.js'
 import { countMappings, newBlock, pair, record } from './links.fixture.js'
 import { maxPools } from './protocol.js'
 

@@ -1,7 +1,7 @@
-import { read, write } from '../../../../core/src/link-contract/harness.fixture.js'
 import { pinnedPoolBytes, rdmaAddresses } from '@rdma-rpc/native'
 import { describe, expect, test } from 'vitest'
 import { hasWindows } from '../../../../../test/support/device.js'
+import { read, write } from '../../../../core/src/link-contract/harness.fixture.js'
 import { connectPair, openMemory, pattern, pinnedKiB, rdmaSubject, until } from '../links.fixture.js'
 
 const refused = { code: 'PERMISSION_DENIED', message: expect.stringContaining('REM_ACCESS_ERR') }
@@ -28,7 +28,7 @@ describe.each([...(hasWindows ? [['memory windows', true]] : []), ['a domain for
       async (verb) => {
         const { client, server, remote, local, grant } = await setUp('rw')
         const other = await connectPair(subject)
-        await expect(other.({ read, write })[verb](client.link, grant, local.extent)).rejects.toMatchObject(refused)
+        await expect({ read, write }[verb](other.client.link, grant, local.extent)).rejects.toMatchObject(refused)
         await until(() => other.client.errors.length > 0 && other.server.errors.length > 0)
         expect([remote.bytes, local.bytes]).toEqual([pattern(192), Buffer.alloc(64)])
         await read(client.link, grant, local.extent)
@@ -45,7 +45,7 @@ describe.each([...(hasWindows ? [['memory windows', true]] : []), ['a domain for
     ])('%s is refused', async (_, access, verb, shift) => {
       const { client, remote, local, grant } = await setUp(access)
       const key = { addr: grant.addr + shift, rkey: grant.rkey }
-      await expect(({ read, write })[verb](client.link, key, local.extent)).rejects.toMatchObject(refused)
+      await expect({ read, write }[verb](client.link, key, local.extent)).rejects.toMatchObject(refused)
       expect([remote.bytes, local.bytes]).toEqual([pattern(192), Buffer.alloc(64)])
     })
 
