@@ -19,7 +19,7 @@ async function deafClient(server) {
     const batch = Buffer.concat(frames)
     return new Promise((resolve) => socket.write(Buffer.concat([u32((batch.length << 8) | 1), batch]), resolve))
   }
-  socket.write('rdma-rpc\r\n\x01\0\0\0')
+  socket.write('rdma-rpc\r\n\x02\0\0\0')
   await once(socket, 'data')
   send(hello())
   await once(socket, 'data')
@@ -48,8 +48,7 @@ test('an announced length takes no memory until its bytes come', async () => {
 test('a large message may come in pieces of any size', async () => {
   const { server } = await serveSubject('tcp')
   const peer = await rawClient(server)
-  const text = range(10_000).join()
-  const body = pack(text)
+  const body = pack(range(10_000).map((index) => `${index}`))
   const cuts = [0, 0, 1, 3, 10, 50, 150, 400, 20_000, body.length]
   const pieces = cuts.slice(1).map((end, index) => frame(Type.segment, { body: body.subarray(cuts[index], end) }))
   await peer.send(...bindings, begin(frame(Type.call, { callId: 2, length: body.length })), ...pieces)

@@ -30,7 +30,7 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
       frame(Type.health, { flags: 0x80, body: pack({ serving: true, notServing: [], load: 2 }) }),
       frame(255, { callId, body: extra }),
       frame(Type.metadata, { callId, body: pack({ metadata: { a: 'b' }, more: true }) }),
-      frame(Type.reply, { flags: 0xff, callId, body: pack('hi') }),
+      frame(Type.reply, { flags: 0xfd, callId, body: pack('hi') }),
     )
     expect([await echoed, onMetadata.mock.calls]).toEqual(['hi', [[{ a: 'b' }]]])
 
@@ -47,7 +47,7 @@ describe.each(['tcp', 'shm'])('over %s', (scheme) => {
 
   describe('a body of a fixed size', () => {
     it('may grow in a credit', async () => {
-      const item = frame(Type.item, { callId: 2, body: pack('x'.repeat(2000)) })
+      const item = frame(Type.item, { callId: 2, body: pack(Buffer.alloc(2000)) })
       const peer = await sendToServer(frame(Type.call, { methodId: Id.mirror, callId: 2 }), item)
       const cost = (await peer.next(Type.item)).body.length + 32
       await peer.next(Type.credit)

@@ -131,9 +131,9 @@ describe("a call's timeoutMs and streamWindowBytes", () => {
 
 describe('binary metadata', () => {
   const metadata = { k: Uint8Array.of(1, 2) }
-  const fields = `c1000000 1f000000 92  81 a8'metadata' 81 a1'k' 02  93 00 a8'metadata' 93 00 a1'k' 10  00  0102`
-  const request = `31000000 01 01 0000 02000000  2a000000 ${fields} 0000  01`
-  const answer = `2a000000 05 00 0000 02000000  ${fields}`
+  const fields = `81 a8'metadata' 81 a1'k' d5 10 0102`
+  const request = `19000000 01 01 0000 02000000  11000000 ${fields} 000000  01`
+  const answer = `11000000 05 00 0000 02000000  ${fields}`
 
   it('is written and read by a caller', async () => {
     const { client, peer } = await fromClient()
@@ -222,17 +222,17 @@ describe('begin, segment and abort', () => {
     // A ring holds little of the message, so it is still under way when it is cancelled.
     const { connection, peer } = await clientOfRaw('shm', {}, [welcome({ maxMessageBytes: 2 ** 25 })])
     const controller = new AbortController()
-    const failed = failureOf(connection.client(subject).echo('x'.repeat(2 ** 24), { signal: controller.signal }))
+    const failed = failureOf(connection.client(subject).echo(Buffer.alloc(2 ** 24), { signal: controller.signal }))
     const begin = await nextHex(peer, Type.begin)
-    const more = await nextHex(peer, Type.segment)
+    const head = await nextHex(peer, Type.segment)
     controller.abort()
     await failed
-    // The sender chooses the slot, and the length of each piece.
+    // The sender chooses the slot, and the length of each segment.
     const slot = begin.slice(12, 16)
     expect(slot).toMatch(/^0[0-4]00$/)
-    expect([begin, more.slice(8, 38), await nextHex(peer, Type.abort)]).toEqual([
-      hex(`14000000 40 00 ${slot} 00000000  05000001 01 00 0000 02000000  00000000 00000000`),
-      hex(`41 00 ${slot} 00000000  db01000000 'xx'`),
+    expect([begin, head, await nextHex(peer, Type.abort)]).toEqual([
+      hex(`14000000 40 00 ${slot} 00000000  08000000 01 00 0000 02000000  01000000 00000001`),
+      hex(`0c000000 41 00 ${slot} 00000000  c7 05 06 0d 00000000  00000001`),
       hex(`00000000 42 00 ${slot} 00000000`),
     ])
   })

@@ -3,7 +3,7 @@ import { BlockPool, HeapMemory } from '@rdma-rpc/core'
 import { createPool } from 'rdma-rpc'
 import { expect, it, onTestFinished, vi } from 'vitest'
 import { localServer } from '../support/index.js'
-import { addressOn, fieldsOf, frame, grantBody, inSegments, pack, RawPeer, Type, u32, unpack } from './raw-peer.js'
+import { addressOn, fieldsOf, frame, grantBody, inSegments, RawPeer, Type, u32, unpack } from './raw-peer.js'
 import { bindings, handlers, Id, subject } from './subject.js'
 
 const offer = (...ids) =>
@@ -11,7 +11,8 @@ const offer = (...ids) =>
 const grant = (id, body = grantBody()) => frame(Type.grant, { callId: id, body })
 const call = (body) =>
   Buffer.concat(inSegments(frame(Type.call, { flags: 2, methodId: Id.echo, callId: 2, body }), [Buffer.alloc(0)]))
-const spanOf = (length) => Buffer.of(0xc1, 0, 0, 0, 3, 0, 0, 0, 0x92, length, 14)
+/** The extension that names an attachment of the kind `Block`. */
+const spanAt = (index) => Buffer.concat([Buffer.of(0xc7, 5, 6, 14), u32(index)])
 
 async function start() {
   const pool = await createPool({ bytes: 1024 })
@@ -36,19 +37,16 @@ async function offerText(peer, text) {
 it('a span is taken and acknowledged, and then belongs to the message with the flag', async () => {
   const { peer, emptied } = await start()
   await offerText(peer, 'tensor')
-  await peer.send(call(spanOf(6)))
+  await peer.send(call(spanAt(0)))
   expect(unpack((await peer.next(Type.reply)).body)).toBe('tensor')
   await emptied()
 })
 
-it.each([
-  ['another length', spanOf(5), 'did not come with it'],
-  ['no span', pack(1), 'more spans than its payload names'],
-])('a payload that names %s fails its call alone', async (_, body, text) => {
+it('a payload that names a span which did not come fails its call alone', async () => {
   const { peer, emptied } = await start()
   await offerText(peer, 'tensor')
-  await peer.send(call(body))
-  expect(fieldsOf((await peer.next(Type.error)).body).message).toContain(text)
+  await peer.send(call(spanAt(1)))
+  expect(fieldsOf((await peer.next(Type.error)).body).message).toContain('did not come with it')
   await emptied()
 })
 
@@ -75,7 +73,7 @@ it.each([
   ['an offer without a grant', [offer(5)], 'without a grant'],
   ['one grant twice', [grant(5), offer(5, 5)], 'without a grant'],
   ['two offers for a call', [grant(5), grant(6), offer(5), offer(6)], 'twice'],
-  ['a message before its spans', [grant(5), offer(5), call(spanOf(64))], 'before its spans'],
+  ['a message before its spans', [grant(5), offer(5), call(spanAt(0))], 'before its spans'],
 ])('%s ends the connection, and leaves nothing in the pool', async (_, frames, text) => {
   const { peer, emptied } = await start()
   await peer.send(...frames)

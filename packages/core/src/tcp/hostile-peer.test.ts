@@ -94,7 +94,9 @@ describe.each([
       const link = seen.links.pop()
       bytes.fill(0, 64, 128)
       const { rkey } = await link.grant(extent.slice(64, 64), 'rw')
-      const ended = new Promise((onClose) => link.start({ onBatch() {}, onWritable() {}, onClose }))
+      const ended = new Promise((onClose) =>
+        link.start({ onBatch() {}, onSegment() {}, roomFor() {}, onWritable() {}, onClose }),
+      )
       const operation = Promise.allSettled([link.fetchAdd({ addr: 0n, rkey: 1 }, 1n)])
       const stream = Buffer.concat(records.map((make) => make(rkey)))
       socket.end(stream.subarray(0, stream.length - cut))

@@ -1,14 +1,15 @@
-import { type Frame, protocolError, RpcError } from '@rdma-rpc/core'
+import { protocolError, RpcError } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { CallQueue } from '../load/call-queue.js'
 import type { Dispatcher } from '../load/dispatcher.js'
-import type { CallEndpoint, CallHost } from './host.js'
+import type { ReceivedOptions, ReceivedPayload } from '../messages/received.js'
+import type { CallEndpoint, HandlerHost } from './host.js'
 import { IncomingCall } from './incoming-call.js'
-import { PeerBindings } from './method-bindings.js'
+import type { ServedMethod } from './method-bindings.js'
 import { countUndelivered, type OrphanedHandlers } from './orphaned-handlers.js'
 import { Refusal } from './refusal.js'
 import type { Registry } from './registry.js'
-import { RunningCalls } from './running-calls.js'
+import { type RunningCall, RunningCalls } from './running-calls.js'
 
 /** Without a bound on handlers that outlive their calls, cancelling would get around the limit on calls. */
 const maxAbandonedHandlers = 65_536
@@ -22,9 +23,9 @@ export interface ServingEndpoint extends CallEndpoint {
   readonly orphans: OrphanedHandlers
 }
 
-export interface CalleeHost extends CallHost {
+export interface CalleeHost extends HandlerHost {
   readonly endpoint: ServingEndpoint
-  readonly settings: CallHost['settings'] & { readonly maxCallsPerConnection: number }
+  readonly settings: HandlerHost['settings'] & { readonly maxCallsPerConnection: number }
   /** Whether the peer has promised to open no more calls. */
   readonly peerHasDrained: boolean
 }
@@ -33,14 +34,12 @@ type Limit = 'closing' | 'memory' | 'unsent' | 'calls' | 'abandoned'
 
 /** The serving half of a connection: it admits or refuses each call. */
 export class Callee {
-  readonly methods: PeerBindings
   private readonly running: RunningCalls
   private readonly dispatcher: Dispatcher
   private readonly queue: CallQueue
   private readonly refusals: Partial<Record<Limit, Refusal>> = {}
 
   constructor(private readonly host: CalleeHost) {
-    this.methods = new PeerBindings(host, host.endpoint.registry)
     this.running = new RunningCalls(host)
     this.dispatcher = host.endpoint.dispatcher
     this.queue = new CallQueue(this.dispatcher)
@@ -54,43 +53,40 @@ export class Callee {
     return this.running.hasReceivedOneways
   }
 
+  /** The calls that arrive until the next of these share one reading of the clock. */
   onBatch(): void {
     this.running.onBatch()
   }
 
   /** A call, or with id 0 a one-way message. */
-  onCall(frame: Frame): void {
+  onCall(method: ServedMethod | Refusal, callId: number, input: ReceivedPayload, options?: ReceivedOptions): void {
     const { running } = this
-    const { callId } = frame
-    const method = this.methods.get(frame.methodId)
+    const optionBytes = options === undefined ? 0 : options.byteLength
     if (method instanceof Refusal) {
-      this.refuse(frame, method)
+      if (callId === 0) running.onewayWindow.consume(running.onewayWindow.arrive(input, optionBytes))
+      this.refuse(method, callId, method)
       return
     }
     const { spec } = method
     if ((spec.shape === 'oneway') !== (callId === 0)) throw mistakenKind(spec)
     if (running.calls > 0 && running.callsById.get(callId) !== undefined) throw usedTwice(callId)
-    const heldBytes = frame.byteLength + (spec.streams ? streamHeapBytes : callHeapBytes)
+    const heldBytes = input.byteLength + optionBytes + (spec.streams ? streamHeapBytes : callHeapBytes)
     // A one-way message is never refused: its sender counts it as delivered.
-    if (callId === 0 ? !this.host.account.makeRoom(heldBytes) : !this.admit(frame, heldBytes)) return
-    const credit = callId === 0 ? running.onewayWindow.arrive(frame) : 0
+    if (callId === 0 ? !this.host.account.makeRoom(heldBytes) : !this.admit(method, callId, heldBytes)) return
+    const credit = callId === 0 ? running.onewayWindow.arrive(input, optionBytes) : 0
     const call = new IncomingCall(running, method, callId, credit, heldBytes)
-    call.arrive(frame)
+    call.arrive(input, options)
     this.dispatcher.dispatch(call, this.queue, running)
   }
 
   /** For a call whose input the memory budget had no room for. */
-  onTooLarge(frame: Frame): void {
-    this.refuse(frame, this.refusalFor('memory'))
+  onTooLarge(method: ServedMethod | Refusal, callId: number): void {
+    this.refuse(method, callId, this.refusalFor('memory'))
   }
 
-  /** Frames of a call that has ended here are still on their way, so an unknown id is no fault. */
-  onFrame(frame: Frame): void {
-    this.running.callsById.get(frame.callId)?.onFrame(frame)
-  }
-
-  abort(callId: number, error: RpcError): void {
-    this.running.callsById.get(callId)?.abort(error)
+  /** Undefined for a call that has ended. */
+  find(callId: number): RunningCall | undefined {
+    return this.running.callsById.get(callId)
   }
 
   /** Returns no more credit, so that the peer soon has no one-way message on its way. */
@@ -102,7 +98,6 @@ export class Callee {
   close(error: RpcError): void {
     const { callsById, listedOneways } = this.running
     this.stopOneways()
-    this.methods.close()
     for (const call of callsById.all()) call.onConnectionLost(error)
     for (const call of listedOneways ?? []) this.host.endpoint.orphans.adopt(call)
   }
@@ -115,29 +110,29 @@ export class Callee {
     return undelivered
   }
 
-  private admit(frame: Frame, heldBytes: number): boolean {
+  private admit(method: ServedMethod, callId: number, heldBytes: number): boolean {
     const limit = this.limitReached(heldBytes)
-    return limit === undefined || this.makeRoomOrRefuse(frame, heldBytes, limit)
+    return limit === undefined || this.makeRoomOrRefuse(method, callId, heldBytes, limit)
   }
 
   private limitReached(heldBytes: number): Limit | undefined {
-    const { settings, outbox, account, peerHasDrained, closedBy } = this.host
+    const { settings, sender, account, peerHasDrained, closedBy } = this.host
     if (closedBy !== undefined || peerHasDrained) return 'closing'
     if (!account.admits(heldBytes)) return 'memory'
-    if (outbox.isOverLimit) return 'unsent'
+    if (sender.isOverLimit) return 'unsent'
     if (this.running.calls >= settings.maxCallsPerConnection) return 'calls'
     return this.running.abandonedHandlers >= maxAbandonedHandlers ? 'abandoned' : undefined
   }
 
   /** Calls that only wait for their turn must not be the reason for a refusal. Returns whether there is room now. */
-  private makeRoomOrRefuse(frame: Frame, heldBytes: number, reached: Limit): boolean {
+  private makeRoomOrRefuse(method: ServedMethod, callId: number, heldBytes: number, reached: Limit): boolean {
     let limit: Limit | undefined = reached
     // Starting one can close the connection.
     while (this.dispatcher.startOldest(this.queue)) {
       limit = this.limitReached(heldBytes)
       if (limit !== 'calls') break
     }
-    if (limit !== undefined) this.refuse(frame, this.refusalFor(limit))
+    if (limit !== undefined) this.refuse(method, callId, this.refusalFor(limit))
     return limit === undefined
   }
 
@@ -147,10 +142,10 @@ export class Callee {
   }
 
   private describe(limit: Limit): RpcError {
-    const { settings, outbox, account } = this.host
+    const { settings, sender, account } = this.host
     if (limit === 'closing') return new RpcError('UNAVAILABLE', 'The peer is closing, and takes no new calls.')
     if (limit === 'memory') return account.budget.exhausted()
-    if (limit === 'unsent') return outbox.overLimit()
+    if (limit === 'unsent') return sender.overLimit()
     return new RpcError(
       'RESOURCE_EXHAUSTED',
       limit === 'abandoned'
@@ -159,16 +154,12 @@ export class Callee {
     )
   }
 
-  private refuse(frame: Frame, refusal: Refusal): void {
-    const { callId } = frame
+  private refuse(method: ServedMethod | Refusal, callId: number, refusal: Refusal): void {
     const { counts } = this.host.endpoint
-    const { onewayWindow } = this.running
-    if (callId === 0) onewayWindow.consume(onewayWindow.arrive(frame))
     counts.calls++
     counts.end(true)
     if (counts.observer !== undefined) {
       // A peer chooses the names of unknown methods, so they share one.
-      const method = this.methods.get(frame.methodId)
       counts.observer.onServed(
         method instanceof Refusal ? '(unknown)' : method.spec.name,
         refusal.error.code,

@@ -14,11 +14,9 @@ import {
 } from '@rdma-rpc/core'
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { copyMetadata } from '../messages/metadata.js'
+import { type CallerSender, type EncodedOptions, maxWindowBytes } from '../messages/sender.js'
 import { bindToContext, runListener } from '../support/callbacks.js'
-import type { Prefix } from '../wire/prefix.js'
-import { maxWindowBytes } from '../wire/terms.js'
-import { encodeCallPrefix } from './call-prefix.js'
-import { copyMetadata } from './metadata.js'
 
 export interface CancellableCall extends WatchedOperation {
   readonly spec: MethodSpec
@@ -66,7 +64,7 @@ export class CallerOptions {
   }
 
   /** For an attempt that is sent now. */
-  encodePrefix({ labels, shape }: MethodSpec, maxBytes: number): Prefix | undefined {
+  encode({ labels, shape }: MethodSpec, sender: CallerSender): EncodedOptions | undefined {
     const { windowBytes, sharedMetadata } = this
     // The deadline of a one-way message limits only its wait to be sent.
     const cancellation = shape === 'oneway' ? undefined : this.cancellation
@@ -74,7 +72,7 @@ export class CallerOptions {
       cancellation === undefined ? Infinity : this.isStarting ? cancellation.allowedMs : msUntil(cancellation.deadline)
     const metadata = sharedMetadata === undefined ? this.metadata : copyMetadata(sharedMetadata, labels.metadata)
     if (timeoutMs === Infinity && windowBytes === undefined && metadata === undefined) return undefined
-    return encodeCallPrefix(labels.metadata, maxBytes, timeoutMs, windowBytes, metadata)
+    return sender.encodeOptions(labels.metadata, timeoutMs, windowBytes, metadata)
   }
 
   /** Whether `onMetadata` has not been called yet. */

@@ -1,12 +1,13 @@
-import { type Frame, FrameType, type Logger, messageOf, RpcError, shortLived } from '@rdma-rpc/core'
+import { type Logger, messageOf, RpcError, shortLived } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
+import type { PayloadReader } from '../messages/payload-reader.js'
+import type { ReceivedPayload, StreamReceiver, StreamSignal } from '../messages/received.js'
 import { CallerChannel } from '../streams/caller-channel.js'
 import { ItemSender } from '../streams/item-sender.js'
 import { ItemStream, type StreamOwner } from '../streams/item-stream.js'
 import { SendWindow } from '../streams/send-window.js'
 import { checkSource, discardSource, pump, type Source } from '../streams/source.js'
 import { fromCall } from '../support/nested-errors.js'
-import type { PayloadReader } from '../wire/payload-reader.js'
 import { unsendable } from './failure.js'
 import type { CallHost } from './host.js'
 
@@ -18,7 +19,7 @@ export interface StreamingCall {
 }
 
 /** The streamed input and output of an outgoing call. */
-export class CallerStreams implements StreamOwner {
+export class CallerStreams implements StreamOwner, StreamReceiver {
   readonly output: ItemStream | undefined = undefined
   /** False once an attempt has read the source or delivered something, so that no other can follow it. */
   isRepeatable = true
@@ -37,6 +38,11 @@ export class CallerStreams implements StreamOwner {
     if (streamsOutput) this.output = shape === 'channel' ? new CallerChannel(this) : new ItemStream(this)
   }
 
+  /** Whether the input is a source that has not been read or closed yet. */
+  get hasSource(): boolean {
+    return this.source !== undefined
+  }
+
   takeSource(input: unknown): void {
     const { name, shape, streamsInput } = this.call.spec
     if (streamsInput && shape !== 'channel') this.source = checkSource(input, `The input of ${name}`)
@@ -48,19 +54,19 @@ export class CallerStreams implements StreamOwner {
     const { spec } = call
     output?.attach(host, callId, reader, windowBytes)
     if (!spec.streamsInput) return
-    const window = new SendWindow(host, FrameType.item, callId)
+    const window = new SendWindow(host, callId)
     this.sender = new ItemSender(window, spec.input.encoding, (cause) => {
       const error = unsendable(`An item of the input of ${spec.name}`, cause)
       call.abort(error)
       return error
     })
     this.sendEnd = shortLived(() => {
-      if (window.closedBy === undefined) host.outbox.post(FrameType.end, callId)
+      if (window.closedBy === undefined) host.sender.sendSignal(callId, 'end')
     })
     if (output instanceof CallerChannel) output.open(this.sender, this.sendEnd)
   }
 
-  /** Call it once the `call` frame is sent. */
+  /** Call it once the call is sent. */
   startSource(): void {
     const { source, sender, call } = this
     if (source === undefined || sender === undefined) return
@@ -72,17 +78,26 @@ export class CallerStreams implements StreamOwner {
     })
   }
 
-  /** Returns whether the frame fits this kind of call. */
-  onFrame(frame: Frame): boolean {
-    const { output, sender } = this
-    const { type } = frame
+  onItem(item: ReceivedPayload): boolean {
     this.wasAnswered = true
-    if (type === FrameType.item || type === FrameType.accept) this.isRepeatable = false
-    if (type === FrameType.item && output !== undefined) output.onItem(frame)
-    else if (type === FrameType.credit && sender !== undefined) sender.window.onCredit(frame)
-    else if (type === FrameType.stop && sender !== undefined) sender.window.close(this.inputUnwanted())
-    else if (type === FrameType.end && output instanceof CallerChannel) output.onHandlerEnd()
-    else if (type === FrameType.accept && output instanceof CallerChannel) this.call.onAccepted()
+    this.isRepeatable = false
+    this.output?.onItem(item)
+    return this.output !== undefined
+  }
+
+  onCredit(bytes: number): boolean {
+    this.wasAnswered = true
+    this.sender?.window.onCredit(bytes)
+    return this.sender !== undefined
+  }
+
+  onSignal(signal: StreamSignal): boolean {
+    const { output, sender } = this
+    this.wasAnswered = true
+    if (signal === 'accept') this.isRepeatable = false
+    if (signal === 'stop' && sender !== undefined) sender.window.close(this.inputUnwanted())
+    else if (signal === 'end' && output instanceof CallerChannel) output.onHandlerEnd()
+    else if (signal === 'accept' && output instanceof CallerChannel) this.call.onAccepted()
     else return false
     return true
   }

@@ -1,15 +1,21 @@
-import { type Frame, FrameType, IdTable, protocolError, type RpcError } from '@rdma-rpc/core'
+import { IdTable, type RpcError } from '@rdma-rpc/core'
+import type { Metadata } from '../api/calls.js'
+import type { MethodSpec } from '../contract/method-spec.js'
+import type { ReceivedFailure, ReceivedPayload, StreamReceiver } from '../messages/received.js'
 import { SendWindow } from '../streams/send-window.js'
-import { Fields, readError } from '../wire/fields.js'
-import type { CallHost } from './host.js'
+import type { CallerHost } from './host.js'
 import { OwnBindings } from './method-bindings.js'
 
-/** A call that waits for frames from its handler. */
+/** A call that waits for messages from its handler. */
 export interface OpenCall {
   readonly id: number
   /** For a call that has just ended with DEADLINE_EXCEEDED: whether that shows its server to be slow or stuck. */
   readonly blamesServerForTimeout: boolean
-  onFrame(frame: Frame): void
+  readonly spec: MethodSpec
+  readonly streams: StreamReceiver | undefined
+  onReplyMetadata(metadata: Metadata): void
+  onReply(output: ReceivedPayload): void
+  onFailure(failure: ReceivedFailure): void
   onConnectionLost(error: RpcError): void
   abort(error: RpcError): void
 }
@@ -23,7 +29,7 @@ export class Caller {
   private onewayWindow: SendWindow | undefined = undefined
 
   constructor(
-    readonly host: CallHost,
+    readonly host: CallerHost,
     /** The lowest bit of this end's call ids. */
     private readonly sideBit: number,
   ) {
@@ -32,7 +38,7 @@ export class Caller {
 
   /** All one-way messages share one window, which opens as their handlers finish. */
   get oneways(): SendWindow {
-    this.onewayWindow ??= new SendWindow(this.host, FrameType.oneway, 0)
+    this.onewayWindow ??= new SendWindow(this.host, 0)
     return this.onewayWindow
   }
 
@@ -50,20 +56,9 @@ export class Caller {
     return this.calls.nextId() | this.sideBit
   }
 
-  /** Frames of a call that has ended here are still on their way, so an unknown id is no fault. */
-  onFrame(frame: Frame): void {
-    this.calls.get(frame.callId)?.onFrame(frame)
-  }
-
-  /** What the peer says about one-way messages, which have no call id. */
-  onOnewayFrame(frame: Frame): void {
-    if (frame.type === FrameType.credit) {
-      this.oneways.onCredit(frame)
-    } else if (frame.type === FrameType.error) {
-      const { logger, address } = this.host
-      const err = readError(Fields.takePrefix(frame))
-      logger.warn({ peer: address, err }, 'The peer drops the one-way messages of a method.')
-    } else throw protocolError(`a frame of type ${frame.type} has no call id`)
+  onOnewaysDropped(err: RpcError): void {
+    const { logger, address } = this.host
+    logger.warn({ peer: address, err }, 'The peer drops the one-way messages of a method.')
   }
 
   remove(call: OpenCall, error: RpcError | undefined): void {

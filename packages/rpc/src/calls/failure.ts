@@ -1,15 +1,14 @@
-import { type Frame, FrameType, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
+import { RpcError } from '@rdma-rpc/core'
 import { declareError } from '../contract/contract.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { shorten, whyUnsendable } from '../encoding/faults.js'
 import type { MessageSource } from '../encoding/index.js'
-import { claimMoves } from '../memory/move.js'
+import { discardMoves } from '../memory/move.js'
+import { capture, type Encoded, withoutSpans } from '../messages/encoded.js'
+import { type Checked, PayloadReader } from '../messages/payload-reader.js'
+import type { ReceivedFailure } from '../messages/received.js'
 import { isMeantForPeer, publicCode, wasLogged } from '../support/nested-errors.js'
-import { capture, noBody, withoutSpans } from '../wire/encoded.js'
-import { encodeUserFields, errorFields, Fields, readError } from '../wire/fields.js'
-import { type Checked, PayloadReader } from '../wire/payload-reader.js'
-import { EncodedPrefix } from '../wire/prefix.js'
-import type { CallHost } from './host.js'
+import type { CallHost, HandlerHost } from './host.js'
 import { adapt } from './peer-schemas.js'
 
 /** Says which payload could not be sent. The encoding's own message has the path within it. */
@@ -48,53 +47,48 @@ export function connectionLost(spec: MethodSpec, cause: RpcError): RpcError {
   )
 }
 
-export function unexpectedFrame(frame: Frame, spec: MethodSpec): RpcError {
-  return protocolError(`a frame of type ${frame.type} does not fit a call of ${spec.name}`)
-}
-
-/** The data of a declared error follows the frame's fields. */
-export function sendFailure(host: CallHost, callId: number, error: RpcError, spec: MethodSpec): void {
-  const { outbox } = host
-  const { code, reason } = error
-  const declared = reason === undefined ? undefined : spec.errors.get(reason)
-  const fields = errorFields(code, messageOf(error))
-  let data = noBody
-  if (declared !== undefined) {
-    claimMoves(error.data)?.discard()
-    try {
-      data = withoutSpans(capture(declared.encoding, error.data, outbox.maxDepth))
-      outbox.check(data)
-    } catch (cause) {
-      sendFailure(host, callId, unsendableOutput(spec, cause, host), spec)
-      return
-    }
-    const { id: encoding, description: schema } = declared.encoding
-    Object.assign(fields, { reason, encoding }, schema && { schema })
+export function sendFailure(host: HandlerHost, callId: number, error: RpcError, spec: MethodSpec): void {
+  const { sender } = host
+  const { reason } = error
+  const encoding = reason === undefined ? undefined : spec.errors.get(reason)?.encoding
+  if (reason === undefined || encoding === undefined) {
+    sender.sendError(callId, error)
+    return
   }
-  outbox.send(FrameType.error, 0, 0, callId, spec.output.encoding, data, new EncodedPrefix(encodeUserFields(fields)))
+  let data: Encoded
+  try {
+    data = withoutSpans(capture(encoding, error.data, sender.maxDepth))
+    sender.check(data)
+  } catch (cause) {
+    discardMoves(error.data)
+    sender.sendError(callId, unsendableOutput(spec, cause, host))
+    return
+  }
+  sender.sendError(callId, error, { reason, encoding, data })
   data.release()
-  outbox.flushSoon()
 }
 
 /** A reason that this build does not declare arrives without its data. */
-export function decodeFailure(frame: Frame, spec: MethodSpec, source: MessageSource): RpcError | Promise<RpcError> {
-  const fields = Fields.takePrefix(frame)
-  const error = readError(fields)
-  if (!fields.has('reason')) return error
-  const reason = fields.text('reason')
+export function decodeFailure(
+  { error, declared: received }: ReceivedFailure,
+  spec: MethodSpec,
+  source: MessageSource,
+): RpcError | Promise<RpcError> {
+  if (received === undefined) return error
+  const { reason, encodingId, schema, payload } = received
   const declared = spec.errors.get(reason)
   if (declared === undefined) return Object.assign(error, { reason })
   const what = `The data of the error ${reason} of ${spec.name}`
-  const differs = fields.text('encoding') !== declared.encoding.id
-  if (differs && (declared.encoding.description === undefined || !fields.has('schema'))) {
-    const encodings = `${shorten(fields.text('encoding'), 200)} there and ${declared.encoding.id} here`
+  const differs = encodingId !== declared.encoding.id
+  if (differs && (declared.encoding.description === undefined || schema === undefined)) {
+    const encodings = `${shorten(encodingId, 200)} there and ${declared.encoding.id} here`
     return new RpcError('FAILED_PRECONDITION', `${what} is ${encodings}. Build both ends from one contract.`, {
       cause: error,
     })
   }
-  const data = differs ? adapt(declared, fields.get('schema', Array.isArray), what) : declared
+  const data = differs ? adapt(declared, schema, what) : declared
   if (data instanceof RpcError) return new RpcError(data.code, data.message, { cause: error })
-  const checking = new PayloadReader(data, source, 'INTERNAL', what).readIsolated(frame)
+  const checking = new PayloadReader(data, source, 'INTERNAL', what).readIsolated(payload)
   const attach = (checked: Checked): RpcError =>
     checked.error ?? declareError(error, reason, declared.payload, checked.value)
   return checking instanceof Promise ? checking.then(attach) : attach(checking)

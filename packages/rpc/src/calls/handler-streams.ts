@@ -1,13 +1,14 @@
-import { type Frame, FrameType, type RpcError, shortLived } from '@rdma-rpc/core'
+import { type RpcError, shortLived } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { claimMoves, type Moves } from '../memory/move.js'
+import { discardMoves } from '../memory/move.js'
+import type { Checked, PayloadReader } from '../messages/payload-reader.js'
+import type { ReceivedPayload, StreamReceiver, StreamSignal } from '../messages/received.js'
 import { ChannelStream } from '../streams/channel-stream.js'
 import { ItemSender } from '../streams/item-sender.js'
 import { ItemStream, type StreamOwner } from '../streams/item-stream.js'
 import { SendWindow } from '../streams/send-window.js'
 import { checkSource, discardSource, pump, type Source } from '../streams/source.js'
 import { isThenable } from '../support/promises.js'
-import type { Checked, PayloadReader } from '../wire/payload-reader.js'
 import { unsendableOutput } from './failure.js'
 import type { CallHost } from './host.js'
 
@@ -20,12 +21,10 @@ export interface StreamedCall {
 }
 
 /** The streamed input and output of an incoming call. */
-export class HandlerStreams implements StreamOwner {
+export class HandlerStreams implements StreamOwner, StreamReceiver {
   private items: ItemStream | undefined = undefined
   private readonly sender: ItemSender | undefined
   private isAccepted = false
-  /** Of a source that is an array or the like, and so may never be read to its end. */
-  private moves: Moves | undefined = undefined
 
   constructor(
     private readonly call: StreamedCall,
@@ -34,7 +33,7 @@ export class HandlerStreams implements StreamOwner {
   ) {
     const { spec, id } = call
     if (!spec.streamsOutput) return
-    const window = new SendWindow(host, FrameType.item, id, windowBytes)
+    const window = new SendWindow(host, id, windowBytes)
     window.beforeFirstItem = shortLived(() => this.announce())
     this.sender = new ItemSender(window, spec.output.encoding, (cause) => this.refuse(cause))
   }
@@ -47,7 +46,7 @@ export class HandlerStreams implements StreamOwner {
     if (items instanceof ChannelStream && sender !== undefined) {
       items.open(sender, () => {
         this.announce()
-        host.outbox.post(FrameType.end, call.id)
+        host.sender.sendSignal(call.id, 'end')
       })
     }
     try {
@@ -66,21 +65,27 @@ export class HandlerStreams implements StreamOwner {
       const returned = handler()
       if (isChannel) this.announceOrAbort()
       const result = isThenable(returned) ? await returned : returned
-      if (!isChannel) await this.stream(result, sender)
+      if (isChannel) discardMoves(result)
+      else await this.stream(result, sender)
     } finally {
       // Messages that a channel's handler did not await still precede its outcome.
       await sender.flushed()
     }
   }
 
-  /** Returns whether the frame fits this kind of call. */
-  onFrame(frame: Frame): boolean {
-    const { items, sender } = this
-    if (frame.type === FrameType.item && items !== undefined) items.onItem(frame)
-    else if (frame.type === FrameType.end && items !== undefined) items.complete()
-    else if (frame.type === FrameType.credit && sender !== undefined) sender.window.onCredit(frame)
-    else return false
-    return true
+  onItem(item: ReceivedPayload): boolean {
+    this.items?.onItem(item)
+    return this.items !== undefined
+  }
+
+  onCredit(bytes: number): boolean {
+    this.sender?.window.onCredit(bytes)
+    return this.sender !== undefined
+  }
+
+  onSignal(signal: StreamSignal): boolean {
+    if (signal === 'end') this.items?.complete()
+    return signal === 'end' && this.items !== undefined
   }
 
   close(error: RpcError): void {
@@ -92,7 +97,6 @@ export class HandlerStreams implements StreamOwner {
   /** The call is over, and its handler has finished. */
   release(): void {
     this.items?.releaseUnread()
-    this.moves?.discard()
     this.items?.stopCounting()
   }
 
@@ -101,7 +105,7 @@ export class HandlerStreams implements StreamOwner {
   }
 
   onLeft(): void {
-    if (!this.call.isOver) this.host.outbox.post(FrameType.stop, this.call.id)
+    if (!this.call.isOver) this.host.sender.sendSignal(this.call.id, 'stop')
   }
 
   /** What the caller learns before any item. */
@@ -109,7 +113,7 @@ export class HandlerStreams implements StreamOwner {
     const { call } = this
     if (call.isOver) return
     call.sendMetadata()
-    if (call.spec.shape === 'channel' && !this.isAccepted) this.host.outbox.post(FrameType.accept, call.id)
+    if (call.spec.shape === 'channel' && !this.isAccepted) this.host.sender.sendSignal(call.id, 'accept')
     this.isAccepted = true
   }
 
@@ -130,10 +134,10 @@ export class HandlerStreams implements StreamOwner {
   private stream(result: unknown, sender: ItemSender): Promise<void> {
     const { call, host } = this
     let source: Source
-    this.moves = claimMoves(result)
     try {
       source = checkSource(result, 'It')
     } catch (cause) {
+      discardMoves(result)
       throw unsendableOutput(call.spec, cause, host)
     }
     if (call.isOver) return discardSource(source)

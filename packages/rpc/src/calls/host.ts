@@ -1,6 +1,7 @@
 import type { Code, Logger, PoolIntake } from '@rdma-rpc/core'
 import type { Peer } from '../api/peer.js'
 import type { MessageSource } from '../encoding/index.js'
+import type { CallerSender, HandlerSender } from '../messages/sender.js'
 import type { StreamHost } from '../streams/host.js'
 import type { MiddlewareChain } from './middleware.js'
 
@@ -38,4 +39,12 @@ export interface CallHost extends StreamHost {
   readonly address: string
   readonly logger: Logger
   readonly source: MessageSource
+}
+
+export interface CallerHost extends CallHost {
+  readonly sender: CallerSender
+}
+
+export interface HandlerHost extends CallHost {
+  readonly sender: HandlerSender
 }

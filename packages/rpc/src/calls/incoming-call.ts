@@ -1,7 +1,5 @@
+import { isDeepStrictEqual } from 'node:util'
 import {
-  type Frame,
-  FrameFlag,
-  FrameType,
   keepOutOfLogs,
   keepShapeOf,
   type MessageBlocks,
@@ -16,27 +14,27 @@ import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import type { ArrivedCall, QueuePlace } from '../load/call-queue.js'
 import type { HandlerStart } from '../load/handler-backlog.js'
-import { claimMoves, type Moves } from '../memory/move.js'
+import { discardMoves, type Moves } from '../memory/move.js'
+import { noBody } from '../messages/encoded.js'
+import { copyMetadata } from '../messages/metadata.js'
+import { type Checked, isPending } from '../messages/payload-reader.js'
+import type { ReceivedOptions, ReceivedPayload } from '../messages/received.js'
+import type { PendingMessage } from '../messages/sender.js'
 import { bindToContext, forkContext, runListener } from '../support/callbacks.js'
 import { wasLogged } from '../support/nested-errors.js'
 import { isThenable } from '../support/promises.js'
-import { capture, type Encoded, noBody } from '../wire/encoded.js'
-import type { Message } from '../wire/message.js'
-import { type Checked, isPending } from '../wire/payload-reader.js'
 import type { BatchState } from './batching/batch-entry.js'
-import { canCopy, copyOf } from './batching/captured-copy.js'
-import { type CallPrefix, readCallPrefix } from './call-prefix.js'
 import { CallSignal } from './call-signal.js'
 import { type CallRecord, HandlerCallView } from './call-view.js'
-import { sendFailure, toPublicError, unexpectedFrame, unsendableOutput } from './failure.js'
+import { CapturedOutput } from './captured-output.js'
+import { sendFailure, toPublicError, unsendableOutput } from './failure.js'
 import { HandlerStreams } from './handler-streams.js'
-import { sendReplyMetadata } from './metadata.js'
 import type { ServedMethod } from './method-bindings.js'
 import type { ChainedCall, Outcome } from './middleware.js'
 import type { HandlerState, RunningCall, RunningCalls, ServingHost } from './running-calls.js'
 
 /**
- * A call of any kind on its handler's side, from top to bottom: frame, middleware, decoding, handler, reply. A one-way
+ * A call of any kind on its handler's side, from top to bottom: arrival, middleware, decoding, handler, reply. A one-way
  * message has id 0, and no answer.
  */
 export class IncomingCall implements CallRecord, ChainedCall, RunningCall, ArrivedCall {
@@ -57,19 +55,20 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   /** The blocks that were moved in a single output. */
   private moves: Moves | undefined = undefined
   private metadata: Metadata | undefined = undefined
+  /** The handler's or a middleware's own value. */
   private output: unknown = undefined
   /** Notified when the handler finishes: the innermost middleware, or this call if there is none. */
   private outcome: Outcome | undefined = undefined
   private ownSignal: CallSignal | undefined = undefined
   /** Undefined once the input is decoded. */
-  private frame: Frame | undefined = undefined
-  private prefix: CallPrefix | undefined = undefined
+  private payload: ReceivedPayload | undefined = undefined
+  private options: ReceivedOptions | undefined = undefined
   private sentMetadata: Metadata | undefined = undefined
-  private streams: HandlerStreams | undefined = undefined
+  streams: HandlerStreams | undefined = undefined
   private input: Checked | Promise<Checked> | undefined = undefined
-  /** The output as it was when the handler returned, where middleware delays the reply. */
-  private captured: Encoded | undefined = undefined
-  private waitingReply: Message | undefined = undefined
+  /** The output as it was handed over, where middleware delays the reply. */
+  private captured: CapturedOutput | undefined = undefined
+  private waitingReply: PendingMessage | undefined = undefined
   private endListeners: (() => void)[] | undefined = undefined
   private place: QueuePlace | undefined = undefined
   private handlerStart: HandlerStart | undefined = undefined
@@ -96,28 +95,28 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   get timeoutMs(): number {
-    return this.prefix?.timeoutMs || Infinity
+    return this.options?.timeoutMs || Infinity
   }
 
-  /** Throws a protocol error, having counted nothing, if the options are malformed. */
-  arrive(frame: Frame): void {
-    this.frame = frame
-    if ((frame.flags & FrameFlag.options) !== 0) this.readPrefix(frame)
-    this.blocks = frame.blocks?.claim()
+  arrive(payload: ReceivedPayload, options: ReceivedOptions | undefined): void {
+    this.payload = payload
+    this.options = options
+    if (options !== undefined && options.timeoutMs > 0) this.deadline = this.running.arrivalTime + options.timeoutMs
+    this.blocks = payload.blocks?.claim()
     this.running.onArrived(this)
     if (this.spec.streams) this.openStreams()
   }
 
   waitIn(place: QueuePlace): void {
     this.place = place
-    this.outliveFrame()
+    this.outlivePayload()
   }
 
   start(): void {
     const { middleware } = this.host.endpoint
     forkContext().runInAsyncScope(middleware.run, middleware, this)
     if (!this.isOver) this.timeHandler()
-    this.outliveFrame()
+    this.outlivePayload()
   }
 
   shed(): void {
@@ -127,7 +126,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   readMetadata(): Metadata {
-    this.metadata ??= this.prefix?.metadata ?? {}
+    this.metadata ??= this.options?.metadata ?? {}
     return this.metadata
   }
 
@@ -138,28 +137,20 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     return input.value
   }
 
-  /** Whoever has the value can change it, as when it takes out a field, so it is encoded again. */
   readOutput(): unknown {
-    const { captured } = this
-    const { encoding } = this.spec.output
-    // The next batch may overwrite the buffers of this one's results while middleware still has them.
-    if (this.batchState === 'taken' && captured !== undefined && canCopy(captured, encoding)) {
-      this.output = copyOf(captured, encoding, this.host.source)
-    }
-    this.dropCaptured()
-    return this.output
+    return this.captured === undefined ? this.output : this.captured.read()
   }
 
   writeOutput(output: unknown): void {
-    this.addMoves(claimMoves(output))
-    this.output = output
     this.isAnswered = true
-    this.dropCaptured()
+    if (this.id === 0 || this.isOver) discardMoves(output)
+    else this.captureOutput(output)
   }
 
   clearOutput(): void {
     this.output = undefined
     this.isAnswered = false
+    this.dropCaptured()
   }
 
   runCore(outcome: Outcome): void {
@@ -176,7 +167,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   /** Sends the reply. */
   succeed(): void {
     if (this.isOver) return
-    let waiting: Message | undefined
+    let waiting: PendingMessage | undefined
     try {
       if (this.id !== 0) waiting = this.sendReply()
     } catch (cause) {
@@ -209,10 +200,13 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     this.end(error, this.outcome !== undefined)
   }
 
-  /** Throws if it cannot travel. */
+  /** Sends the whole of the reply's metadata, if it has changed. Throws if it cannot travel. */
   sendMetadata(): void {
-    if (this.replyMetadata === undefined) return
-    this.sentMetadata = sendReplyMetadata(this.host, this, this.replyMetadata, this.sentMetadata)
+    if (this.replyMetadata === undefined || isDeepStrictEqual(this.replyMetadata, this.sentMetadata ?? {})) return
+    const what = `The reply metadata of ${this.spec.name}`
+    const metadata = copyMetadata(this.replyMetadata, what)
+    this.host.sender.sendMetadata(this.id, metadata, what)
+    this.sentMetadata = metadata
   }
 
   onEnd(listener: () => void): void {
@@ -222,13 +216,10 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     else this.endListeners.push(run)
   }
 
-  onFrame(frame: Frame): void {
+  onCancel(isPastDeadline: boolean): void {
     const { name } = this.spec
-    if (frame.type !== FrameType.cancel) {
-      if (this.streams?.onFrame(frame) !== true) throw unexpectedFrame(frame, this.spec)
-    } else if ((frame.flags & FrameFlag.deadline) === 0) {
-      this.end(new RpcError('CANCELLED', `The caller cancelled ${name}.`), true)
-    } else this.end(new RpcError('DEADLINE_EXCEEDED', `The call ${name} ran out of time.`), true)
+    if (isPastDeadline) this.end(new RpcError('DEADLINE_EXCEEDED', `The call ${name} ran out of time.`), true)
+    else this.end(new RpcError('CANCELLED', `The caller cancelled ${name}.`), true)
   }
 
   onConnectionLost(cause: RpcError): void {
@@ -237,7 +228,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   expire(): void {
-    this.abort(timedOut(this.spec.labels.call, (this.prefix as CallPrefix).timeoutMs))
+    this.abort(timedOut(this.spec.labels.call, this.timeoutMs))
   }
 
   /** Ends the call from this side while its handler may still run. */
@@ -248,16 +239,8 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     this.end(error, true)
   }
 
-  private readPrefix(frame: Frame): void {
-    const prefix = readCallPrefix(frame, this.host.terms.maxMetadataBytes)
-    this.prefix = prefix
-    // The sender of a one-way message counts it as delivered, so no deadline may end it here.
-    if (this.id === 0) prefix.timeoutMs = 0
-    if (prefix.timeoutMs > 0) this.deadline = this.running.arrivalTime + prefix.timeoutMs
-  }
-
   private openStreams(): void {
-    this.streams = new HandlerStreams(this, this.host, this.prefix?.streamWindowBytes)
+    this.streams = new HandlerStreams(this, this.host, this.options?.streamWindowBytes)
     if (this.spec.streamsInput) this.input = this.streams.openInput(this.method.input)
   }
 
@@ -269,19 +252,19 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     this.handlerStart = this.method.backlog.enter(now)
   }
 
-  /** The frame's memory is about to be reused. */
-  private outliveFrame(): void {
+  /** The payload's memory is about to be reused. */
+  private outlivePayload(): void {
     if (this.isListed || this.isOver) return
-    this.frame = this.input === undefined ? this.frame?.copy() : undefined
+    this.payload = this.input === undefined ? this.payload?.copy() : undefined
     this.running.list(this)
   }
 
   private decodeOnce(): Checked | Promise<Checked> {
-    const { frame } = this
+    const { payload } = this
     let { input } = this
     if (input === undefined) {
-      this.frame = undefined
-      input = frame === undefined ? { error: this.whyOver() } : this.method.input.read(frame)
+      this.payload = undefined
+      input = payload === undefined ? { error: this.whyOver() } : this.method.input.read(payload)
     } else if (isPending(input)) return input
     this.input = isPending(input) || this.running.isValidating ? this.running.inTurn(this, input) : input
     return this.input
@@ -341,46 +324,56 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   private onResult(result: unknown): void {
-    this.addMoves(claimMoves(result))
     this.onHandlerSettled()
     const outcome = this.takeOutcome()
-    if (outcome === undefined) return
-    const hasOutput = this.id !== 0 && !this.spec.streamsOutput
-    if (hasOutput) this.output = result
-    if (hasOutput && outcome !== this) this.captureOutput(outcome)
-    else outcome.succeed()
+    if (outcome === undefined || this.id === 0) discardMoves(result)
+    else if (outcome === this) this.output = result
+    else if (!this.spec.streamsOutput && !this.tryCaptureOutput(result, outcome)) return
+    outcome?.succeed()
+  }
+
+  private tryCaptureOutput(output: unknown, middleware: Outcome): boolean {
+    try {
+      this.captureOutput(output)
+      return true
+    } catch (error) {
+      middleware.fail(error)
+      return false
+    }
   }
 
   /** Now, so that middleware sees a failure, and later changes to the value have no effect. */
-  private captureOutput(middleware: Outcome): void {
-    const { outbox } = this.host
+  private captureOutput(output: unknown): void {
+    let captured: CapturedOutput
     try {
-      this.captured = capture(this.spec.output.encoding, this.output, outbox.maxDepth)
-      outbox.check(this.captured)
+      captured = new CapturedOutput(this.spec.output.encoding, output, this.host.sender)
     } catch (cause) {
-      middleware.fail(this.unsendable(cause))
-      return
+      discardMoves(output)
+      throw this.unsendable(cause)
     }
-    middleware.succeed()
+    this.dropCaptured()
+    this.output = output
+    this.captured = captured
+    this.moves = captured.moves?.and(this.moves) ?? this.moves
+    // A getter in the output may have ended the call.
+    if (this.isOver) this.moves?.discard()
   }
 
-  private addMoves(moves: Moves | undefined): void {
-    if (moves !== undefined) this.moves = moves.and(this.moves)
+  private sendReply(): PendingMessage | undefined {
+    const { spec, captured } = this
+    const { sender } = this.host
+    const output = spec.streamsOutput ? noBody : captured === undefined ? this.output : captured.latest
+    try {
+      if (this.replyMetadata !== undefined) this.sendMetadata()
+      if (sender.isOverLimit) throw sender.overLimit()
+      return sender.sendReply(this.id, spec.output.encoding, output, this.running.calls === 1)
+    } catch (cause) {
+      discardMoves(output)
+      throw cause
+    }
   }
 
-  private sendReply(): Message | undefined {
-    const { spec } = this
-    const { outbox } = this.host
-    if (this.replyMetadata !== undefined) this.sendMetadata()
-    if (outbox.isOverLimit) throw outbox.overLimit()
-    const output = spec.streamsOutput ? noBody : (this.captured ?? this.output)
-    const waiting = outbox.send(FrameType.reply, 0, 0, this.id, spec.output.encoding, output)
-    if (this.running.calls === 1) outbox.flushNow()
-    else outbox.flushSoon()
-    return waiting
-  }
-
-  private endOnceSent(reply: Message): void {
+  private endOnceSent(reply: PendingMessage): void {
     this.waitingReply = reply
     reply.onSettled = shortLived((error) => {
       if (error === undefined) this.end(undefined, false)
@@ -398,7 +391,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   private end(error: RpcError | undefined, isCancelled: boolean): void {
     if (this.isOver) return
     this.isOver = true
-    this.frame = undefined
+    this.payload = undefined
     this.waitingReply?.drop()
     this.place?.leave()
     this.running.onEnded(this, error)

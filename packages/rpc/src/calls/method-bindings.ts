@@ -1,11 +1,12 @@
-// A `bind` frame gives a method an id on one connection. These two tables are where each end keeps that binding, with
+// A `bind` message gives a method an id on one connection. These two tables are where each end keeps that binding, with
 // the reader of the payload that it receives.
-import { type Frame, FrameType, protocolError, RpcError } from '@rdma-rpc/core'
+import { protocolError, RpcError } from '@rdma-rpc/core'
 import type { MethodSpec, Signature } from '../contract/method-spec.js'
-import { encodeUserFields, Fields } from '../wire/fields.js'
-import { PayloadReader } from '../wire/payload-reader.js'
-import type { CallHost } from './host.js'
-import { type Described, DescriptionQuota, outputAsDescribed, reconcile, schemaFields } from './peer-schemas.js'
+import type { Encoding } from '../encoding/index.js'
+import { PayloadReader } from '../messages/payload-reader.js'
+import type { ReceivedSchemas } from '../messages/received.js'
+import type { CallerHost, CallHost } from './host.js'
+import { type Described, DescriptionQuota, outputAsDescribed, reconcile } from './peer-schemas.js'
 import { Refusal } from './refusal.js'
 import type { Registry, Served } from './registry.js'
 
@@ -33,7 +34,7 @@ export class OwnBindings {
   private described: Map<number, Described | undefined> | undefined = undefined
   private readonly quota = new DescriptionQuota()
 
-  constructor(private readonly host: CallHost) {}
+  constructor(private readonly host: CallerHost) {}
 
   /** The first use of a method binds it. */
   get(spec: MethodSpec): CalledMethod {
@@ -41,13 +42,12 @@ export class OwnBindings {
     return this.latest
   }
 
-  onDescribed(frame: Frame): void {
-    const id = frame.methodId
+  onDescribed(id: number, schemas: ReceivedSchemas): void {
     this.described ??= new Map()
     if (id >= this.ids.size || this.described.has(id)) {
       throw protocolError(`it may not describe the method id ${id}`)
     }
-    this.described.set(id, this.quota.take(frame, Fields.of(frame)))
+    this.described.set(id, this.quota.take(schemas))
   }
 
   private add(spec: MethodSpec): CalledMethod {
@@ -64,7 +64,7 @@ export class OwnBindings {
     if (id === maxMethodIds) {
       throw new RpcError('RESOURCE_EXHAUSTED', `One connection can call at most ${maxMethodIds} different methods.`)
     }
-    this.host.outbox.post(FrameType.bind, 0, encodeUserFields({ ...spec.signature, ...schemaFields(spec) }), 0, id)
+    this.host.sender.sendBinding(id, spec)
     this.ids.set(spec.signatureKey, id)
     return id
   }
@@ -91,20 +91,19 @@ export class PeerBindings {
   private countedBytes = 0
 
   constructor(
-    private readonly host: CallHost,
+    private readonly host: CallHost & {
+      readonly sender: { sendDescription(methodId: number, output: Encoding): void }
+    },
     private readonly registry: Registry,
   ) {}
 
-  onBind(frame: Frame): void {
-    if (frame.methodId !== this.bindings.length) throw protocolError('it bound a method id out of order')
-    this.bindingBytes += frame.length
-    const fields = Fields.of(frame)
-    const name = fields.text('name')
-    if (name.length > maxNameLength || this.bindingBytes > maxBindingBytes) {
+  onBind(methodId: number, signature: Signature, schemas: ReceivedSchemas): void {
+    if (methodId !== this.bindings.length) throw protocolError('it bound a method id out of order')
+    this.bindingBytes += schemas.byteLength
+    if (signature.name.length > maxNameLength || this.bindingBytes > maxBindingBytes) {
       throw protocolError('the names of its methods are too long')
     }
-    const signature = { name, shape: fields.text('shape'), input: fields.text('input'), output: fields.text('output') }
-    const described = this.registry.servesAsIs(signature) ? undefined : this.quota.take(frame, fields)
+    const described = this.registry.servesAsIs(signature) ? undefined : this.quota.take(schemas)
     this.bindings.push({ signature, described, resolved: undefined, services: -1 })
     const { account } = this.host
     const moreBytes = this.bindingBytes + this.bindings.length * bindingHeapBytes - uncountedBytes - this.countedBytes
@@ -144,15 +143,7 @@ export class PeerBindings {
       refuse(payload)
       return
     }
-    if (signature.output !== spec.signature.output) {
-      this.host.outbox.post(
-        FrameType.described,
-        0,
-        encodeUserFields({ outputSchema: spec.output.encoding.description }),
-        0,
-        methodId,
-      )
-    }
+    if (signature.output !== spec.signature.output) this.host.sender.sendDescription(methodId, spec.output.encoding)
     const input = new PayloadReader(payload, this.host.source, 'INVALID_ARGUMENT', `The input of ${spec.name}`)
     binding.resolved = { ...served, input }
   }

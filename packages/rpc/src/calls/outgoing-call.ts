@@ -1,33 +1,21 @@
-import {
-  type Frame,
-  FrameFlag,
-  FrameType,
-  keepOutOfLogs,
-  keepShapeOf,
-  type MessageBlocks,
-  msUntil,
-  RpcError,
-  shortLived,
-} from '@rdma-rpc/core'
+import { keepOutOfLogs, keepShapeOf, type MessageBlocks, msUntil, RpcError, shortLived } from '@rdma-rpc/core'
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { claimMoves, type Moves } from '../memory/move.js'
+import { claimMoves, discardMoves, type Moves } from '../memory/move.js'
+import { capture, type Encoded, noBody } from '../messages/encoded.js'
+import { type Checked, isPending, type PayloadReader } from '../messages/payload-reader.js'
+import type { ReceivedFailure, ReceivedPayload } from '../messages/received.js'
+import type { EncodedOptions, PendingMessage } from '../messages/sender.js'
 import type { QueuedItem } from '../streams/send-window.js'
 import { fromCall } from '../support/nested-errors.js'
 import { keepResolvers, rejectNextTurn, resolvers } from '../support/promises.js'
-import { capture, type Encoded, noBody } from '../wire/encoded.js'
-import { Fields } from '../wire/fields.js'
-import type { Message } from '../wire/message.js'
-import { type Checked, isPending, type PayloadReader } from '../wire/payload-reader.js'
-import type { Prefix } from '../wire/prefix.js'
 import { CallSignal } from './call-signal.js'
 import { type CallRecord, CallView } from './call-view.js'
 import type { Caller, OpenCall } from './caller.js'
 import { CallerOptions } from './caller-options.js'
 import { CallerStreams } from './caller-streams.js'
-import { connectionLost, decodeFailure, unexpectedFrame, unsendable } from './failure.js'
-import { readMetadata } from './metadata.js'
+import { connectionLost, decodeFailure, unsendable } from './failure.js'
 import type { ChainedCall, Outcome } from './middleware.js'
 import { mayPassWithTime, Retries } from './retries.js'
 import type { Router } from './router.js'
@@ -43,23 +31,24 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   /** What was moved in a single input. */
   private moves: Moves | undefined = undefined
   private output: unknown = undefined
-  /** Who hears of the core's end: the innermost middleware, or else this record. Set while the core runs. */
+  /** Notified when the answer arrives: the innermost middleware, or this call if there is none. */
   private outcome: Outcome | undefined = undefined
   private ownSignal: CallSignal | undefined = undefined
   private resolve: ((value: unknown) => void) | undefined = undefined
   private reject: ((error: unknown) => void) | undefined = undefined
   private ownView: CallView | undefined = undefined
   private options: CallerOptions | undefined = undefined
-  private streams: CallerStreams | undefined = undefined
+  streams: CallerStreams | undefined = undefined
   private retries: Retries | undefined = undefined
   /** Undefined until the argument is encoded. `noBody` if it went straight into the link. */
   private body: Encoded | undefined = undefined
+  private wasEncoded = false
 
   // Of the attempt under way.
   id = 0
   private caller: Caller | undefined = undefined
   private reader: PayloadReader | undefined = undefined
-  private waiting: Message | undefined = undefined
+  private waiting: PendingMessage | undefined = undefined
   private queuedOneway: QueuedItem | undefined = undefined
 
   constructor(
@@ -93,9 +82,9 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     const { counts, middleware } = this.router.endpoint
     const returned = this.spec.streams ? this.openStreams() : this.createPromise()
     counts.calls++
-    this.moves = claimMoves(this.argument)
+    const { argument } = this
     try {
-      this.streams?.takeSource(this.argument)
+      this.streams?.takeSource(argument)
       if (options !== undefined) this.ownOptions.take(this, options)
       middleware.run(this)
       // Whatever has delayed the call, a later change to the argument must have no effect.
@@ -104,6 +93,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
       this.failToStart(error)
     }
     if (this.options !== undefined) this.options.isStarting = false
+    if (!this.wasEncoded && this.streams?.hasSource !== true) discardMoves(argument)
     return returned
   }
 
@@ -137,9 +127,27 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     }
   }
 
-  onFrame(frame: Frame): void {
-    if (frame.type === FrameType.reply) this.onReply(frame)
-    else this.onOtherFrame(frame)
+  onReplyMetadata(metadata: Metadata): void {
+    this.replyMetadata = metadata
+    this.options?.onReplyMetadata(metadata, this.router.endpoint.settings.logger, this.spec.name)
+  }
+
+  onReply(output: ReceivedPayload): void {
+    this.endAttempt(undefined)
+    if (!this.spec.streamsOutput) this.blocks = output.blocks?.claim()
+    const result = this.spec.streamsOutput ? noResult : (this.reader as PayloadReader).readIsolated(output)
+    if (isPending(result)) this.awaitAnswer(result)
+    else this.onAnswer(result)
+  }
+
+  onFailure(failure: ReceivedFailure): void {
+    const error = decodeFailure(failure, this.spec, (this.caller as Caller).host.source)
+    const retryOrFail = (error: RpcError): void => {
+      if (!this.retry(error, failure.neverRan, false)) this.onAnswer({ error })
+    }
+    this.endAttempt(error instanceof Promise ? undefined : error)
+    if (error instanceof Promise) error.then(retryOrFail)
+    else retryOrFail(error)
   }
 
   /** By its signal, its deadline or its parent. */
@@ -213,9 +221,18 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     if (this.isOver) return
     try {
       this.body = capture(this.spec.input.encoding, this.argument, this.router.endpoint.settings.maxDepth)
+      this.onEncoded(this.body.spans)
     } catch (cause) {
       throw this.unsendable(cause)
     }
+  }
+
+  private onEncoded(spans: readonly object[] | undefined): void {
+    this.wasEncoded = true
+    if (spans === undefined) return
+    this.moves ??= claimMoves(spans)
+    // A getter in the argument may have ended the call.
+    if (this.isOver) this.moves?.discard()
   }
 
   /** `chosen` is the connection that had room for a call that waited. */
@@ -268,17 +285,16 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     const input = body === undefined ? this.argument : body
     if (body === undefined) this.body = noBody
     this.peer = host.peer
-    if (host.outbox.isOverLimit) throw host.outbox.overLimit()
+    if (host.sender.isOverLimit) throw host.sender.overLimit()
     // Only middleware can ask for the argument again.
     if (this.ownView === undefined) this.argument = undefined
-    const prefix = this.options?.encodePrefix(spec, host.terms.maxMetadataBytes)
-    if (spec.shape === 'oneway') this.sendOneway(caller, input, prefix)
-    else this.sendCall(caller, input, prefix)
+    const options = this.options?.encode(spec, host.sender)
+    if (spec.shape === 'oneway') this.sendOneway(caller, input, options)
+    else this.sendCall(caller, input, options)
   }
 
-  private sendCall(caller: Caller, input: unknown, prefix: Prefix | undefined): void {
+  private sendCall(caller: Caller, input: unknown, options: EncodedOptions | undefined): void {
     const { spec, streams } = this
-    const { outbox } = caller.host
     const method = caller.methods.get(spec)
     const id = caller.nextId()
     streams?.attach(caller.host, id, method.output, this.options?.windowBytes)
@@ -286,33 +302,33 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.caller = caller
     this.reader = method.output
     caller.calls.add(this)
-    let waiting: Message | undefined
+    let waiting: PendingMessage | undefined
     try {
-      waiting = outbox.send(FrameType.call, flagsFor(prefix), method.id, id, spec.input.encoding, input, prefix)
+      waiting = caller.host.sender.sendCall(id, method.id, spec.input.encoding, input, options, caller.calls.size === 1)
     } catch (cause) {
       throw this.unsendable(cause)
     }
+    this.wasEncoded = true
     this.waiting = waiting
     if (waiting !== undefined) this.watchSending(waiting)
     // A getter in the argument has cancelled the call.
-    if (this.caller === undefined) this.recall(caller, 0)
-    if (caller.calls.size === 1) outbox.flushNow()
-    else outbox.flushSoon()
+    if (this.caller === undefined) this.recall(caller, false)
     streams?.startSource()
   }
 
-  private watchSending(message: Message): void {
+  private watchSending(message: PendingMessage): void {
     message.onSettled = shortLived((error) => this.onSendingSettled(error))
   }
 
-  private sendOneway(caller: Caller, input: unknown, prefix: Prefix | undefined): void {
+  private sendOneway(caller: Caller, input: unknown, options: EncodedOptions | undefined): void {
     const { id } = caller.methods.get(this.spec)
     let queued: QueuedItem | undefined
     try {
-      queued = caller.oneways.send(this.spec.input.encoding, input, id, flagsFor(prefix), prefix)
+      queued = caller.oneways.send(this.spec.input.encoding, input, id, options)
     } catch (cause) {
       throw this.unsendable(cause)
     }
+    this.onEncoded(queued?.spans)
     if (queued === undefined) this.takeOutcome()?.succeed()
     else {
       this.caller = caller
@@ -337,33 +353,8 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.takeOutcome()?.fail(error)
   }
 
-  private onReply(frame: Frame): void {
-    this.endAttempt(undefined)
-    if (!this.spec.streamsOutput) this.blocks = frame.blocks?.claim()
-    const result = this.spec.streamsOutput ? noResult : (this.reader as PayloadReader).readIsolated(frame)
-    if (isPending(result)) this.awaitAnswer(result)
-    else this.onAnswer(result)
-  }
-
   private awaitAnswer(validation: Promise<Checked>): void {
     validation.then((checked) => this.onAnswer(checked))
-  }
-
-  private onOtherFrame(frame: Frame): void {
-    if (frame.type === FrameType.error) this.onError(frame)
-    else if (frame.type === FrameType.metadata) this.onReplyMetadata(readMetadata(Fields.of(frame), 'metadata'))
-    else if (this.streams?.onFrame(frame) !== true) throw unexpectedFrame(frame, this.spec)
-  }
-
-  private onError(frame: Frame): void {
-    const error = decodeFailure(frame, this.spec, (this.caller as Caller).host.source)
-    const neverRan = (frame.flags & FrameFlag.neverRan) !== 0
-    const retryOrFail = (error: RpcError): void => {
-      if (!this.retry(error, neverRan, false)) this.onAnswer({ error })
-    }
-    this.endAttempt(error instanceof Promise ? undefined : error)
-    if (error instanceof Promise) error.then(retryOrFail)
-    else retryOrFail(error)
   }
 
   /** The call's reply or error has arrived, and is validated. */
@@ -377,11 +368,6 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
       this.output = answer.value
       outcome.succeed()
     }
-  }
-
-  private onReplyMetadata(metadata: Metadata): void {
-    this.replyMetadata = metadata
-    this.options?.onReplyMetadata(metadata, this.router.endpoint.settings.logger, this.spec.name)
   }
 
   /** Returns whether another attempt follows. A region is valid on its own connection only. */
@@ -403,13 +389,13 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     if (caller === undefined) return
     if (queuedOneway !== undefined) caller.oneways.withdraw(queuedOneway)
     this.endAttempt(error)
-    this.recall(caller, error.code === 'DEADLINE_EXCEEDED' ? FrameFlag.deadline : 0)
+    this.recall(caller, error.code === 'DEADLINE_EXCEEDED')
   }
 
   /** Tells the handler that the call is cancelled, unless it has not left yet. */
-  private recall(caller: Caller, flags: number): void {
+  private recall(caller: Caller, isPastDeadline: boolean): void {
     if (this.isUnsent) this.waiting?.drop()
-    else caller.host.outbox.post(FrameType.cancel, this.id, noBody, flags)
+    else caller.host.sender.sendCancel(this.id, isPastDeadline)
   }
 
   private endAttempt(error: RpcError | undefined): void {
@@ -452,7 +438,3 @@ keepOutOfLogs(OutgoingCall)
 keepShapeOf(OutgoingCall)
 
 const noResult: Checked = { value: undefined, error: undefined }
-
-function flagsFor(prefix: Prefix | undefined): number {
-  return prefix === undefined ? 0 : FrameFlag.options
-}

@@ -1,10 +1,10 @@
 // The two ends of a method may have different schemas. Each writes its own, and describes it once on the connection.
-import { type Frame, formatBytes, messageOf, RpcError } from '@rdma-rpc/core'
+import { formatBytes, messageOf, RpcError } from '@rdma-rpc/core'
 import type { MethodSpec, PayloadSpec, Signature } from '../contract/method-spec.js'
 import type { Encoding } from '../encoding/index.js'
-import type { Fields } from '../wire/fields.js'
+import type { ReceivedSchemas } from '../messages/received.js'
 
-/** Of the frames whose descriptions one connection keeps. It bounds what is planned and compiled for a peer too. */
+/** Of the messages whose descriptions one connection keeps. It bounds what is planned and compiled for a peer too. */
 const maxDescriptionBytes = 256 * 1024
 
 /** A peer's descriptions, as they came. An error stands for one that was over the limit. */
@@ -13,23 +13,14 @@ export interface Described {
   readonly output?: unknown
 }
 
-/** What a `bind` adds to the signature. */
-export function schemaFields({ input, output }: MethodSpec): object {
-  const inputSchema = input.encoding.description
-  const outputSchema = output.encoding.description
-  return { ...(inputSchema && { inputSchema }), ...(outputSchema && { outputSchema }) }
-}
-
 export class DescriptionQuota {
   private bytes = 0
 
-  take(frame: Frame, fields: Fields): Described | undefined {
-    const [hasInput, hasOutput] = [fields.has('inputSchema'), fields.has('outputSchema')]
-    if (!hasInput && !hasOutput) return undefined
-    const fits = this.bytes + frame.length <= maxDescriptionBytes
-    if (fits) this.bytes += frame.length
-    const read = (key: string): unknown => (fits ? fields.get(key, Array.isArray) : overQuota)
-    return { input: hasInput ? read('inputSchema') : undefined, output: hasOutput ? read('outputSchema') : undefined }
+  take({ input, output, byteLength }: ReceivedSchemas): Described | undefined {
+    if (input === undefined && output === undefined) return undefined
+    if (this.bytes + byteLength > maxDescriptionBytes) return { input: input && overQuota, output: output && overQuota }
+    this.bytes += byteLength
+    return { input, output }
   }
 }
 

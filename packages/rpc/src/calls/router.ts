@@ -19,7 +19,7 @@ export interface Router {
   readonly retries: number
   /** Whether an argument is encoded before `pick`: to be sent again, or to show the regions that decide the choice. */
   readonly needsEncoded: boolean
-  /** `home` is the outbox of a region that the call carries: its connection is chosen if it is one of this router's. */
+  /** `home` is the sender of a region that the call carries: its connection is chosen if it is one of this router's. */
   pick(spec: MethodSpec, home?: object): Caller | undefined
   /** For when `pick` has nothing: whether the reason is that the servers have no room. */
   isFull?(spec: MethodSpec, home?: object): boolean

@@ -1,19 +1,12 @@
-import {
-  type Expiring,
-  type Frame,
-  IdTable,
-  performance,
-  RpcError,
-  unwatchDeadline,
-  watchDeadline,
-} from '@rdma-rpc/core'
+import { type Expiring, IdTable, performance, RpcError, unwatchDeadline, watchDeadline } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import type { Dispatcher } from '../load/dispatcher.js'
+import type { Checked } from '../messages/payload-reader.js'
+import type { StreamReceiver } from '../messages/received.js'
 import { ReceiveWindow } from '../streams/receive-window.js'
-import type { Checked } from '../wire/payload-reader.js'
 import type { BatchState } from './batching/batch-entry.js'
 import type { CallSignal } from './call-signal.js'
-import type { CallHost, CallObserver } from './host.js'
+import type { CallObserver, HandlerHost } from './host.js'
 import { Refusal } from './refusal.js'
 
 export type HandlerState = 'unstarted' | 'running' | 'finished'
@@ -26,18 +19,20 @@ export interface RunningCall extends Expiring {
   readonly signal: CallSignal
   readonly handlerState: HandlerState
   readonly batchState: BatchState
-  /** Whether it has outlasted the reading of its frame. One that does not enters no table, timer or budget. */
+  /** Whether it has outlasted the delivery of its message. One that does not enters no table, timer or budget. */
   isListed: boolean
   /** Set only while calls are observed. */
   arrivedAt: number | undefined
-  onFrame(frame: Frame): void
+  readonly streams: StreamReceiver | undefined
+  /** The caller has given the call up. */
+  onCancel(isPastDeadline: boolean): void
   onConnectionLost(error: RpcError): void
   abort(error: RpcError): void
   onEnd(listener: () => void): void
 }
 
-export interface ServingHost extends CallHost {
-  readonly endpoint: CallHost['endpoint'] & {
+export interface ServingHost extends HandlerHost {
+  readonly endpoint: HandlerHost['endpoint'] & {
     readonly dispatcher: Dispatcher
     readonly orphans: { adopt(call: RunningCall): void }
   }

@@ -1,12 +1,12 @@
 import { ByteView, Frame, FrameType, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { ConnectOptions } from '../api/endpoints.js'
-import { checkMetadataSize, copyMetadata, readMetadata } from '../calls/metadata.js'
 import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose.js'
+import { checkMetadataSize, copyMetadata } from '../messages/metadata.js'
+import { maxWindowBytes } from '../messages/sender.js'
 import { forkContext } from '../support/callbacks.js'
 import { isMeantForPeer } from '../support/nested-errors.js'
-import { encodeFields, encodeUserFields, Fields } from '../wire/fields.js'
-import { maxWindowBytes } from '../wire/terms.js'
+import { encodeFields, encodeUserFields, Fields, readMetadata } from '../wire/fields.js'
 import type { Authenticator } from './authenticator.js'
 import { type Health, readHealth } from './health.js'
 import type { Session } from './session.js'
@@ -107,10 +107,8 @@ function adoptTerms(session: Session, theirs: Fields): void {
   outbox.maxMessageBytes = Math.min(settings.maxMessageBytes, theirs.integer('maxMessageBytes', 1))
   outbox.maxDepth = Math.min(settings.maxDepth, theirs.integer('maxDepth', 1))
   source.maxDepth = settings.maxDepth
-  session.terms = {
-    maxMetadataBytes: Math.min(settings.maxMetadataBytes, theirs.integer('maxMetadataBytes', 1)),
-    peerWindowBytes: theirs.integer('streamWindowBytes', 1, maxWindowBytes),
-  }
+  outbox.maxMetadataBytes = Math.min(settings.maxMetadataBytes, theirs.integer('maxMetadataBytes', 1))
+  session.peerWindowBytes = theirs.integer('streamWindowBytes', 1, maxWindowBytes)
 }
 
 function expose({ grants, settings }: Session): Promise<RegionNames> {

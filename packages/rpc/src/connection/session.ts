@@ -14,17 +14,19 @@ import {
 } from '@rdma-rpc/core'
 import { Callee, type ServingEndpoint } from '../calls/callee.js'
 import { Caller } from '../calls/caller.js'
+import { PeerBindings } from '../calls/method-bindings.js'
 import { noAttachment } from '../encoding/index.js'
 import { type AccountHolder, MemoryAccount, type MemoryBudget } from '../load/memory-budget.js'
 import { OwnGrants } from '../memory/own-grants.js'
 import { PeerGrants } from '../memory/peer-grants.js'
 import { readRegion } from '../memory/region.js'
 import { BufferBudget } from '../streams/host.js'
+import { CallOutbox } from '../wire/call-outbox.js'
 import { encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type FrameHandler, Inbox, isLoneFrame } from '../wire/inbox.js'
 import { belongsToCall, type Message } from '../wire/message.js'
-import { Outbox, type OutboxOwner } from '../wire/outbox.js'
-import { noTerms, type Terms } from '../wire/terms.js'
+import type { OutboxOwner } from '../wire/outbox.js'
+import { isCallFrame, readBinding, readCallFrame, readDescription } from './call-frames.js'
 import { Drain } from './drain.js'
 import { HandshakeInbox } from './handshake-inbox.js'
 import { type Health, healthy, readHealth } from './health.js'
@@ -52,11 +54,14 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   readonly logger: Logger
   readonly address: string
   readonly account: MemoryAccount
-  readonly outbox: Outbox
+  readonly outbox: CallOutbox
+  /** The outbox, as calls and streams know it. */
+  readonly sender: CallOutbox
   readonly inbox: Inbox
   readonly handshakeInbox: HandshakeInbox
   readonly caller: Caller
   readonly callee: Callee
+  readonly bindings: PeerBindings
   readonly budget: BufferBudget
   readonly grants: OwnGrants = new OwnGrants(this)
   readonly peerGrants: PeerGrants = new PeerGrants(this)
@@ -73,7 +78,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   /** Told when `takesCalls` or `health` may have changed, and of the close. */
   readonly watchers = new Set<() => void>()
 
-  terms: Terms = noTerms
+  peerWindowBytes = 0
   auth: unknown = undefined
   health: Health = healthy
   /** Whether the server is a worker of a cluster, so that others serve its address when it goes. */
@@ -101,11 +106,12 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.address = link.address
     this.account = new MemoryAccount(endpoint.memory)
     endpoint.memory.holders.add(this)
-    this.outbox = new Outbox(link, this, settings.maxQueuedBytes, this.account)
+    this.outbox = this.sender = new CallOutbox(link, this, settings.maxQueuedBytes, this.account)
     this.handshakeInbox = new HandshakeInbox(this)
     this.inbox = new Inbox(this.handshakeInbox, this.handshakeInbox.maxBytes, this.account)
     this.caller = new Caller(this, sideBit)
     this.callee = new Callee(this)
+    this.bindings = new PeerBindings(this, endpoint.registry)
     this.budget = new BufferBudget(settings.maxBufferedBytes)
     this.peer = new SessionPeer(this)
     this.closed = new Promise((resolve) => {
@@ -193,12 +199,9 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   }
 
   onFrame(frame: Frame): void {
-    const { type, callId } = frame
-    const isOurs = (callId & 1) === this.sideBit
     if (frame.flags !== 0 && hasSpans(frame)) this.spans.deliver(frame, false)
-    else if (type === FrameType.call && !isOurs && callId >= 2) this.callee.onCall(frame)
-    else if (type === FrameType.reply && isOurs && callId !== 0) this.caller.onFrame(frame)
-    else this.onOtherFrame(frame, isOurs)
+    else if (isCallFrame(frame.type)) readCallFrame(this, frame)
+    else this.onControlFrame(frame)
   }
 
   offerSpans(message: Message, spans: readonly Span[]): void {
@@ -215,9 +218,9 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     const error = this.account.budget.exhausted()
     if (!belongsToCall(type)) throw error
     if (hasSpans(frame)) this.spans.deliver(frame, true)
-    else if (type === FrameType.call || type === FrameType.oneway) this.callee.onTooLarge(frame)
+    else if (type === FrameType.call) this.callee.onTooLarge(this.bindings.get(frame.methodId), callId)
     else if ((callId & 1) === this.sideBit) this.caller.calls.get(callId)?.abort(error)
-    else this.callee.abort(callId, error)
+    else this.callee.find(callId)?.abort(error)
   }
 
   /** What reading the peer's frames threw. */
@@ -260,22 +263,10 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.outbox.cork(isLone)
   }
 
-  private onOtherFrame(frame: Frame, isOurs: boolean): void {
-    const { type, callId } = frame
-    if (type === FrameType.call) throw protocolError(`it may not open a call with the id ${callId}`)
-    if (type === FrameType.oneway) {
-      if (callId !== 0) throw protocolError('a one-way message has a call id')
-      this.callee.onCall(frame)
-    } else if (type === 0 || (type > FrameType.stop && type !== FrameType.credit)) this.onControlFrame(frame)
-    else if (callId === 0) this.caller.onOnewayFrame(frame)
-    else if (isOurs) this.caller.onFrame(frame)
-    else this.callee.onFrame(frame)
-  }
-
   private onControlFrame(frame: Frame): void {
     const { type, callId } = frame
-    if (type === FrameType.bind) this.callee.methods.onBind(frame)
-    else if (type === FrameType.described) this.caller.methods.onDescribed(frame)
+    if (type === FrameType.bind) readBinding(this, frame)
+    else if (type === FrameType.described) readDescription(this, frame)
     else if (type === FrameType.grant) this.peerGrants.onGrant(frame)
     else if (type === FrameType.revoke) this.peerGrants.onRevoke(callId)
     else if (type === FrameType.revoked) this.grants.onRevoked(callId)
@@ -332,6 +323,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.grants.close()
     this.spans.close()
     this.caller.close(error)
+    this.bindings.close()
     this.callee.close(error)
     this.endpoint.onSessionEnded(this)
   }

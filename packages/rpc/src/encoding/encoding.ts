@@ -1,4 +1,4 @@
-import { type Block, type ByteView, invalid, type Span } from '@rdma-rpc/core'
+import { type ByteView, invalid, type Span } from '@rdma-rpc/core'
 import { malformed } from './faults.js'
 
 /** The size of a region's reference within a message. */
@@ -57,7 +57,7 @@ export interface MessageSource {
   regionAt(memory: ByteView, offset: number): object
   readonly attachmentCount: number
   /** By its index in the sender's list. A buffer holds that attachment alone. Throws if there is none, or at a second take. */
-  takeAttachment(index: number): ArrayBuffer | Block
+  takeAttachment(index: number): ArrayBuffer | Span
 }
 
 export function noRegions(): never {

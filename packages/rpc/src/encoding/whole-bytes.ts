@@ -1,5 +1,5 @@
 // A message that is one run of bytes and nothing else: its head, or the only attachment of an empty head.
-import { type ByteView, isBlock } from '@rdma-rpc/core'
+import { type ByteView, isSpan } from '@rdma-rpc/core'
 import { bytesOf, copyBytes } from './binary.js'
 import type { MessageSink, MessageSource } from './encoding.js'
 import { malformed } from './faults.js'
@@ -20,6 +20,6 @@ export function writeWhole(bytes: Uint8Array, sink: MessageSink): void {
 export function readWhole(memory: ByteView, start: number, end: number, source: MessageSource): Uint8Array {
   if (source.attachmentCount === 0) return copyBytes(memory, start, end)
   const attachment = source.takeAttachment(0)
-  if (isBlock(attachment) || start !== end) throw malformed('it is not one run of bytes')
+  if (isSpan(attachment) || start !== end) throw malformed('it is not one run of bytes')
   return new Uint8Array(attachment)
 }

@@ -12,9 +12,9 @@ import {
   setTimeout,
 } from '@rdma-rpc/core'
 import type { BalanceOptions } from '../api/endpoints.js'
-import { copyMetadata } from '../calls/metadata.js'
 import type { Session } from '../connection/session.js'
 import type { MethodSpec } from '../contract/method-spec.js'
+import { copyMetadata } from '../messages/metadata.js'
 import { checkMs } from '../support/checks.js'
 import { Backend, type BackendOwner, type ReconnectSettings } from './backend.js'
 import { Dialler, type Target } from './dialler.js'

@@ -4,8 +4,8 @@ import type { KeepaliveSettings } from '../connection/keepalive.js'
 import type { ConnectionSettings, Limits } from '../connection/settings.js'
 import { guardLogger } from '../logging/guard.js'
 import { checkExposed } from '../memory/expose.js'
+import { maxWindowBytes } from '../messages/sender.js'
 import { checkChoice, checkMs } from '../support/checks.js'
-import { maxWindowBytes } from '../wire/terms.js'
 
 const KiB = 1024
 const MiB = 1024 * KiB

@@ -1,5 +1,5 @@
 import { type Frame, protocolError } from '@rdma-rpc/core'
-import { fixedSize } from '../wire/encoded.js'
+import { fixedSize } from '../messages/encoded.js'
 import { readU64, writeU64 } from '../wire/u64.js'
 import { accesses, type Granted } from './region.js'
 

@@ -15,7 +15,7 @@ import {
   RpcError,
   toRpcError,
 } from '@rdma-rpc/core'
-import { noBody } from '../wire/encoded.js'
+import { noBody } from '../messages/encoded.js'
 import { encodeFields, errorFields } from '../wire/fields.js'
 import type { FrameHandler } from '../wire/inbox.js'
 import { creditForSpans } from '../wire/message.js'

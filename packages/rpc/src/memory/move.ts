@@ -2,7 +2,7 @@ import { type Block, type Hold, holdSpan, invalid, isBlock, refuseSurplus } from
 
 const moves = new WeakMap<object, Move>()
 const forgotten = new FinalizationRegistry<Move>((move) => move.discard())
-/** Usually 0, since a block is moved in the very expression that sends it. Only then does nothing look for moves. */
+/** While it is 0, not even a payload that fails is searched for moves. */
 let unclaimedCount = 0
 
 /**
@@ -82,20 +82,25 @@ export class Moves {
   }
 }
 
-/** Call it before anything can fail, since even a payload that is never encoded must not keep its memory. */
-export function claimMoves(payload: unknown): Moves | undefined {
-  return unclaimedCount === 0 ? undefined : findMoves(payload)
+/** For the spans that an encoding has found in a payload. */
+export function claimMoves(spans: readonly object[] | undefined): Moves | undefined {
+  const claimed = spans?.flatMap((span) => moves.get(span) ?? []).filter((moved) => moved.claim())
+  return claimed?.length ? new Moves(claimed) : undefined
 }
 
-function findMoves(payload: unknown): Moves | undefined {
-  const found: Move[] = []
+/** Frees the memory that was moved in a payload which will never be sent. Only such a payload is searched. */
+export function discardMoves(payload: unknown): void {
+  if (unclaimedCount > 0 && typeof payload === 'object') search(payload)
+}
+
+function search(payload: unknown): void {
   // A Set's iterator also visits what is added meanwhile.
   const objects = new Set<object>()
   const visit = (value: unknown): void => {
     if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value)) return
     const moved = moves.get(value)
     if (moved === undefined) objects.add(value)
-    else if (moved.claim()) found.push(moved)
+    else if (moved.claim()) moved.discard()
   }
   visit(payload)
   try {
@@ -106,7 +111,6 @@ function findMoves(payload: unknown): Moves | undefined {
   } catch {
     // A proxy has thrown. The encoding reports that.
   }
-  return found.length === 0 ? undefined : new Moves(found)
 }
 
 /** Runs no getter, and of a class instance looks only at `data`, where a tensor has its block. */

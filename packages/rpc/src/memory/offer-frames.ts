@@ -1,5 +1,5 @@
 import { type Frame, protocolError } from '@rdma-rpc/core'
-import { Encoded } from '../wire/encoded.js'
+import { Encoded } from '../messages/encoded.js'
 
 /** What the receiver may do in place of copying a span. */
 export const Shortcut = { none: 0, keep: 1, takeBack: 2 } as const

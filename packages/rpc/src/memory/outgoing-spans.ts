@@ -1,5 +1,5 @@
 import { type Frame, FrameType, type Hold, holdSpan, RpcError, shortLived, toRpcError } from '@rdma-rpc/core'
-import { noBody } from '../wire/encoded.js'
+import { noBody } from '../messages/encoded.js'
 import { Fields, readError } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
 import { originOf } from './incoming-spans.js'

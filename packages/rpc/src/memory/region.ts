@@ -2,7 +2,7 @@ import { inspect } from 'node:util'
 import { type Access, type RemoteKey, RpcError, subspanLength } from '@rdma-rpc/core'
 import type { Peer, RemoteRegion } from '../api/peer.js'
 import { regionReferenceBytes, TravelsByReference } from '../encoding/encoding.js'
-import type { Referable } from '../wire/encoded.js'
+import type { Referable } from '../messages/encoded.js'
 import { readU64, writeU64 } from '../wire/u64.js'
 import type { MemoryHost } from './host.js'
 

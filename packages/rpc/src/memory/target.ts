@@ -1,5 +1,5 @@
 import { type Access, RpcError } from '@rdma-rpc/core'
-import { foreignRegion } from '../wire/encoded.js'
+import { foreignRegion } from '../messages/encoded.js'
 import { checkOpen, type MemoryHost } from './host.js'
 import { allows, type Reach, Region, revoked } from './region.js'
 

@@ -1,6 +1,6 @@
 import { RpcError } from '@rdma-rpc/core'
 import type { Channel } from '../api/calls.js'
-import { claimMoves } from '../memory/move.js'
+import { discardMoves } from '../memory/move.js'
 import { handled } from '../support/promises.js'
 import type { ItemSender } from './item-sender.js'
 import { ItemStream } from './item-stream.js'
@@ -56,6 +56,6 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
 }
 
 function afterEnd(message: unknown): RpcError {
-  claimMoves(message)?.discard()
+  discardMoves(message)
   return new RpcError('FAILED_PRECONDITION', 'Cannot send on a channel after its end().')
 }

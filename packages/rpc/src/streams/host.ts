@@ -1,12 +1,12 @@
 import { formatBytes, RpcError } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
-import type { Outbox } from '../wire/outbox.js'
-import type { Terms } from '../wire/terms.js'
+import type { StreamSender } from '../messages/sender.js'
 
 /** What streams use of their connection. */
 export interface StreamHost {
-  readonly outbox: Outbox
-  readonly terms: Terms
+  readonly sender: StreamSender
+  /** The credit with which each stream to the peer starts. */
+  readonly peerWindowBytes: number
   readonly settings: { readonly streamWindowBytes: number }
   readonly budget: BufferBudget
   readonly account: MemoryAccount

@@ -1,7 +1,7 @@
 import { invalid, keepOutOfLogs, nextTurn, queueMicrotask, type RpcError, shortLived } from '@rdma-rpc/core'
 import type { Encoding } from '../encoding/index.js'
-import { claimMoves, Move, type Moves } from '../memory/move.js'
-import { capture, type Encoded } from '../wire/encoded.js'
+import { claimMoves, discardMoves, Move } from '../memory/move.js'
+import { capture, type Encoded } from '../messages/encoded.js'
 import type { QueuedItem, SendWindow } from './send-window.js'
 
 /** The peer chooses the window. However large that is, a sender lets the event loop turn after this much. */
@@ -27,11 +27,10 @@ export class ItemSender {
 
   /** Goes after what waits already. Returns a promise unless the item has left, and the next may follow. */
   send(value: unknown): Promise<void> | undefined {
-    const moves = claimMoves(value)
     try {
-      return this.follow(this.window.send(this.encoding, value), moves) ?? this.pauseAfterBurst()
+      return this.follow(this.window.send(this.encoding, value)) ?? this.pauseAfterBurst()
     } catch (cause) {
-      moves?.discard()
+      discardMoves(value)
       throw this.window.closedBy ?? this.refuse(cause)
     }
   }
@@ -39,15 +38,14 @@ export class ItemSender {
   /** Sends only if nothing makes it wait. Nobody learns when the item has left, so it borrows no span. */
   trySend(value: unknown): boolean {
     if (!this.window.isReady) return false
-    const moves = claimMoves(value)
     try {
       const queued = this.window.send(this.encoding, value)
-      const spans = queued?.message?.spans
+      const spans = queued?.spans
       if (spans?.every(Move.of) === false) throw invalid('trySend() cannot borrow a span. Use send(), or move().')
       // A refusal of its spans ends the call, which is how the user learns of it.
-      if (spans !== undefined) this.follow(queued, moves)?.catch(() => {})
+      if (spans !== undefined) this.follow(queued)?.catch(() => {})
     } catch (cause) {
-      moves?.discard()
+      discardMoves(value)
       throw this.refuse(cause)
     }
     return true
@@ -82,11 +80,9 @@ export class ItemSender {
     return nextTurn()
   }
 
-  private follow(queued: QueuedItem | undefined, moves: Moves | undefined): Promise<void> | undefined {
-    if (queued === undefined) {
-      moves?.discard()
-      return undefined
-    }
+  private follow(queued: QueuedItem | undefined): Promise<void> | undefined {
+    if (queued === undefined) return undefined
+    const moves = claimMoves(queued.spans)
     return new Promise((resolve, reject) => {
       queued.listener = shortLived((error) => {
         moves?.discard()

@@ -1,6 +1,7 @@
-import { type Frame, type MessageBlocks, protocolError, Queue, RpcError, shortLived } from '@rdma-rpc/core'
+import { type MessageBlocks, protocolError, Queue, RpcError, shortLived } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
-import type { Checked, PayloadReader } from '../wire/payload-reader.js'
+import type { Checked, PayloadReader } from '../messages/payload-reader.js'
+import type { ReceivedPayload } from '../messages/received.js'
 import type { StreamHost } from './host.js'
 import { PullStream } from './pull-stream.js'
 import { ReceiveWindow } from './receive-window.js'
@@ -61,25 +62,25 @@ export class ItemStream extends PullStream<unknown> {
     this.#wire = undefined
   }
 
-  onItem(frame: Frame): void {
+  onItem(payload: ReceivedPayload): void {
     if (this.#wire === undefined) return
     if (this.sawEnd) throw protocolError('it sent an item after the end of its stream')
     const { host, window, reader } = this.#wire
-    const cost = window.arrive(frame)
+    const cost = window.arrive(payload)
     if (this.ending !== undefined) return
     if (this.bufferedBytes + cost > this.chargedBytes && !this.chargeExcess(host, window, cost)) return
     if (!this.isAwaited && !host.account.accepts(cost)) {
       this.#owner.abort(host.account.budget.exhausted())
       return
     }
-    const item = reader.decodeIsolated(frame)
+    const item = reader.decodeIsolated(payload)
     if (item.error !== undefined) {
       this.finish({ error: item.error, isBadItem: true })
       return
     }
-    if (frame.blocks !== undefined) {
+    if (payload.blocks !== undefined) {
       this.blocks ??= new Map()
-      this.blocks.set(item.value, frame.blocks.claim())
+      this.blocks.set(item.value, payload.blocks.claim())
     }
     this.items.push(item.value)
     this.costs.push(cost)

@@ -1,7 +1,7 @@
 import { RpcError } from '@rdma-rpc/core'
 import { codecOf } from '../encoding/codec.js'
 import { type Encoding, valueEncoding } from '../encoding/index.js'
-import { type Encoded, withoutSpans } from '../wire/encoded.js'
+import { type Encoded, withoutSpans } from '../messages/encoded.js'
 import type { ItemSender } from './item-sender.js'
 
 const snapshotCodec = codecOf(valueEncoding)

@@ -1,7 +1,7 @@
 import { type InspectOptions, inspect } from 'node:util'
 import { RpcError } from '@rdma-rpc/core'
 import type { Stream } from '../api/calls.js'
-import type { Checked } from '../wire/payload-reader.js'
+import type { Checked } from '../messages/payload-reader.js'
 
 const finished: IteratorReturnResult<undefined> = Object.freeze({ done: true, value: undefined })
 

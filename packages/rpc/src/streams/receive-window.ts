@@ -1,9 +1,7 @@
-import { type Frame, FrameType, protocolError } from '@rdma-rpc/core'
-import { fixedSize } from '../wire/encoded.js'
+import { protocolError } from '@rdma-rpc/core'
+import type { ReceivedPayload } from '../messages/received.js'
 import type { StreamHost } from './host.js'
 import { itemOverheadBytes } from './send-window.js'
-
-const creditEncoder = fixedSize<number>(4, (view, at, bytes) => view.setUint32(at, bytes, true))
 
 /** The receiving end of one stream's flow control. */
 export class ReceiveWindow {
@@ -21,9 +19,9 @@ export class ReceiveWindow {
   }
 
   /** Returns the item's cost, to be passed to `consume`. */
-  arrive({ byteLength, blocks }: Frame): number {
+  arrive({ byteLength, blocks }: ReceivedPayload, optionBytes = 0): number {
     if (this.credit <= 0) throw protocolError('it sent more than the window of a stream allows')
-    const cost = byteLength + itemOverheadBytes + (blocks === undefined ? 0 : blocks.creditBytes)
+    const cost = byteLength + optionBytes + itemOverheadBytes + (blocks === undefined ? 0 : blocks.creditBytes)
     this.credit -= cost
     return cost
   }
@@ -54,10 +52,8 @@ export class ReceiveWindow {
   }
 
   private giveCredit(bytes: number): void {
-    const { outbox } = this.host
     this.credit += bytes
     this.consumed -= bytes
-    outbox.send(FrameType.credit, 0, 0, this.callId, creditEncoder, bytes)
-    outbox.flushNow()
+    this.host.sender.sendCredit(this.callId, bytes)
   }
 }

@@ -1,27 +1,28 @@
-import { type Frame, protocolError, Queue, queueMicrotask, type RpcError, shortLived } from '@rdma-rpc/core'
-import { capture, type Encoder } from '../wire/encoded.js'
-import { type Message, messageOverheadBytes } from '../wire/message.js'
-import { capturePrefix, type Prefix } from '../wire/prefix.js'
+import { protocolError, Queue, queueMicrotask, type RpcError, type Span, shortLived } from '@rdma-rpc/core'
+import { capture, type Encoder } from '../messages/encoded.js'
+import { type EncodedOptions, messageOverheadBytes, type PendingMessage } from '../messages/sender.js'
 import type { StreamHost } from './host.js'
 
 /** Charged for each item beside its bytes, so that empty items are bounded too. */
 export const itemOverheadBytes = 32
 
-/** An item that is not in the link yet: it waits for credit, and then perhaps in the outbox. */
+/** An item that is not in the link yet: it waits for credit, and then perhaps in the sender. */
 export class QueuedItem {
   /** Called once, when the item has left or with the reason why it never will. Not after `withdraw`. */
   listener: ((error: RpcError | undefined) => void) | undefined = undefined
-  /** Set once it waits in the outbox. */
-  message: Message | undefined = undefined
-  /** Hands it to the outbox. Undefined from then on, and once it is withdrawn. */
-  write: (() => Message | undefined) | undefined = undefined
-  /** What the outbox counts for it while it waits for credit. */
+  /** Set once it waits in the sender. */
+  message: PendingMessage | undefined = undefined
+  /** Hands it to the sender. Undefined from then on, and once it is withdrawn. */
+  write: (() => PendingMessage | undefined) | undefined = undefined
+  /** What the sender counts for it while it waits for credit. */
   parkedBytes = 0
+
+  constructor(readonly spans: readonly Span[] | undefined) {}
 }
 
 /**
  * The sending end of one stream's flow control. An item may go while any credit is left, so that one larger than the
- * window can. At most one item waits in the outbox, so a stalled stream holds up no other.
+ * window can. At most one item waits in the sender, so a stalled stream holds up no other.
  */
 export class SendWindow {
   /** Called whenever `isReady` or `isIdle` may have turned true, and when the window closes. */
@@ -37,15 +38,14 @@ export class SendWindow {
   sentItems = 0
   private credit: number
   private readonly parked = new Queue<QueuedItem>()
-  private inOutbox: QueuedItem | undefined = undefined
+  private inSender: QueuedItem | undefined = undefined
   /** Set while a value is encoded, which can run a getter that sends on this very stream. */
   private busy = false
 
   constructor(
     private readonly host: StreamHost,
-    private readonly type: number,
     private readonly callId: number,
-    private readonly size = host.terms.peerWindowBytes,
+    private readonly size = host.peerWindowBytes,
   ) {
     this.credit = size
   }
@@ -55,7 +55,7 @@ export class SendWindow {
   }
 
   get isIdle(): boolean {
-    return this.inOutbox === undefined && this.parked.length === 0
+    return this.inSender === undefined && this.parked.length === 0
   }
 
   get hasLostConnection(): boolean {
@@ -63,19 +63,19 @@ export class SendWindow {
   }
 
   get maxDepth(): number {
-    return this.host.outbox.maxDepth
+    return this.host.sender.maxDepth
   }
 
   /** Returns the item unless it has left. Throws if it cannot travel, or if too much waits already. */
-  send(encoder: Encoder, value: unknown, methodId = 0, flags = 0, prefix?: Prefix): QueuedItem | undefined {
+  send(encoder: Encoder, value: unknown, methodId = 0, options?: EncodedOptions): QueuedItem | undefined {
     if (this.closedBy !== undefined) throw this.closedBy
     if (this.beforeFirstItem !== undefined) this.announce()
-    if (!this.isReady) return this.park(encoder, value, methodId, flags, prefix)
-    if (this.host.outbox.isOverBudget) throw this.host.outbox.overLimit()
+    if (!this.isReady) return this.park(encoder, value, methodId, options)
+    if (this.host.sender.isOverBudget) throw this.host.sender.overLimit()
     this.busy = true
     try {
-      const waiting = this.write(encoder, value, methodId, flags, prefix)
-      return waiting === undefined ? undefined : this.watch(new QueuedItem(), waiting)
+      const waiting = this.write(encoder, value, methodId, options)
+      return waiting === undefined ? undefined : this.watch(new QueuedItem(waiting.spans), waiting)
     } finally {
       this.busy = false
       if (this.parked.length > 0) queueMicrotask(() => this.advance())
@@ -87,7 +87,7 @@ export class SendWindow {
     item.listener = undefined
     item.write = undefined
     item.message?.drop()
-    if (item === this.inOutbox) this.onSettled(item, false, undefined)
+    if (item === this.inSender) this.onSettled(item, false, undefined)
     else if (item.parkedBytes > 0) {
       // Its place in the queue still counts, until the items before it have gone.
       this.charge(item, messageOverheadBytes)
@@ -95,10 +95,9 @@ export class SendWindow {
     }
   }
 
-  onCredit(frame: Frame): void {
-    if (frame.length < 4) throw protocolError('a credit frame is too short')
+  onCredit(bytes: number): void {
     this.burstBytes = 0
-    this.credit += frame.memory.view.getUint32(frame.start, true)
+    this.credit += bytes
     if (this.credit > this.size) throw protocolError('it returned more credit than was used')
     this.advance()
   }
@@ -108,8 +107,8 @@ export class SendWindow {
     this.closedBy = error
     const unsent = this.parked.takeAll()
     for (const item of unsent) this.charge(item, 0)
-    if (this.inOutbox !== undefined) unsent.unshift(this.inOutbox)
-    this.inOutbox = undefined
+    if (this.inSender !== undefined) unsent.unshift(this.inSender)
+    this.inSender = undefined
     this.hasLostItems = unsent.length > 0
     for (const item of unsent) {
       item.message?.drop()
@@ -128,53 +127,50 @@ export class SendWindow {
     encoder: Encoder,
     value: unknown,
     methodId: number,
-    flags: number,
-    prefix?: Prefix,
-  ): Message | undefined {
-    const { outbox } = this.host
-    const waiting = outbox.send(this.type, flags, methodId, this.callId, encoder, value, prefix)
-    const cost = outbox.lastBytes + itemOverheadBytes
+    options?: EncodedOptions,
+  ): PendingMessage | undefined {
+    const { sender } = this.host
+    const waiting = sender.sendItem(this.callId, encoder, value, methodId, options)
+    const cost = sender.lastBytes + itemOverheadBytes
     this.credit -= cost
     this.burstBytes += cost
     if (waiting === undefined) this.sentItems++
-    outbox.flushFirst()
     return waiting
   }
 
-  private park(encoder: Encoder, value: unknown, methodId: number, flags: number, prefix?: Prefix): QueuedItem {
-    const { outbox } = this.host
-    const body = capture(encoder, value, outbox.maxDepth)
-    outbox.check(body)
+  private park(encoder: Encoder, value: unknown, methodId: number, options?: EncodedOptions): QueuedItem {
+    const { sender } = this.host
+    const body = capture(encoder, value, sender.maxDepth)
+    sender.check(body)
     if (this.closedBy !== undefined) throw this.closedBy
-    if (outbox.isOverLimit) throw outbox.overLimit()
-    const item = new QueuedItem()
+    if (sender.isOverLimit) throw sender.overLimit()
+    const item = new QueuedItem(body.spans)
     item.write = shortLived(() => {
-      const waiting = this.write(encoder, body, methodId, flags, prefix)
+      const waiting = this.write(encoder, body, methodId, options)
       body.release()
       return waiting
     })
-    const prefixBytes = prefix === undefined ? 0 : capturePrefix(prefix).byteLength
-    this.charge(item, body.byteLength + prefixBytes + messageOverheadBytes)
+    this.charge(item, body.byteLength + (options?.maxBytes ?? 0) + messageOverheadBytes)
     this.parked.push(item)
     return item
   }
 
   private charge(item: QueuedItem, parkedBytes: number): void {
-    this.host.outbox.addParked(parkedBytes - item.parkedBytes)
+    this.host.sender.addParked(parkedBytes - item.parkedBytes)
     item.parkedBytes = parkedBytes
   }
 
-  private watch(item: QueuedItem, message: Message): QueuedItem {
-    this.inOutbox = item
+  private watch(item: QueuedItem, message: PendingMessage): QueuedItem {
+    this.inSender = item
     item.message = message
     message.onSettled = shortLived((error) => this.onSettled(item, error === undefined, error))
     return item
   }
 
   private onSettled(item: QueuedItem, hasLeft: boolean, error: RpcError | undefined): void {
-    this.inOutbox = undefined
+    this.inSender = undefined
     // The peer never sees a message that was given up, so it will return no credit for it.
-    if (!hasLeft) this.credit += (item.message as Message).creditBytes + itemOverheadBytes
+    if (!hasLeft) this.credit += (item.message as PendingMessage).creditBytes + itemOverheadBytes
     else this.sentItems++
     item.listener?.(error)
     this.advance()
@@ -184,7 +180,7 @@ export class SendWindow {
     if (this.host.closedBy !== undefined || this.busy) return
     for (let item = this.parked.peek(); item !== undefined; item = this.parked.peek()) {
       const { write } = item
-      if (write !== undefined && (this.credit <= 0 || this.inOutbox !== undefined)) break
+      if (write !== undefined && (this.credit <= 0 || this.inSender !== undefined)) break
       this.parked.shift()
       this.charge(item, 0)
       item.write = undefined

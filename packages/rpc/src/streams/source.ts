@@ -1,5 +1,6 @@
 import type { Readable } from 'node:stream'
 import { RpcError } from '@rdma-rpc/core'
+import { discardMoves } from '../memory/move.js'
 import type { ItemSender } from './item-sender.js'
 import { PullStream } from './pull-stream.js'
 import { Subscription } from './subscription.js'
@@ -82,6 +83,8 @@ function readerOf(source: Source): Reader {
   const close = (): unknown => {
     if (source instanceof PullStream) return source.cancel()
     if (isNodeStream(source)) source.destroy()
+    // An array or the like may hold moved blocks that were never read.
+    discardMoves(source)
     return iterator.return?.()
   }
   return { isSync, next: () => iterator.next(), close }

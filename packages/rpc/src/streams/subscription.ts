@@ -1,5 +1,5 @@
 import { Cancellation, Queue, RpcError } from '@rdma-rpc/core'
-import type { Encoded } from '../wire/encoded.js'
+import type { Encoded } from '../messages/encoded.js'
 import type { ItemSender } from './item-sender.js'
 import type { Publication } from './publication.js'
 import { type Ending, PullStream } from './pull-stream.js'

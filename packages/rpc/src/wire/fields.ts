@@ -10,10 +10,12 @@ import {
   RpcError,
 } from '@rdma-rpc/core'
 import { Packr } from 'msgpackr/index-no-eval'
+import type { Metadata } from '../api/calls.js'
 import { HeadReader } from '../encoding/head-reader.js'
 import { type MessageSink, type MessageSource, noAttachment, noRegions, valueEncoding } from '../encoding/index.js'
 import { readWholeValue } from '../encoding/msgpack/value-encoding.js'
-import { Encoded } from './encoded.js'
+import { Encoded } from '../messages/encoded.js'
+import { isMetadata } from '../messages/metadata.js'
 import { mapOffset, prefixBytesFor } from './prefix.js'
 
 /** The most that the protocol's own part of a message may take. */
@@ -154,4 +156,8 @@ export function errorFields(code: Code, message: string, maxLength = maxErrorLen
 
 export function readError(fields: Fields): RpcError {
   return new RpcError(codes[fields.integer('code') - 1] ?? 'UNKNOWN', fields.text('message').slice(0, maxErrorLength))
+}
+
+export function readMetadata(fields: Fields, key: string): Metadata {
+  return fields.get(key, isMetadata)
 }

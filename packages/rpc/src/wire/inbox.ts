@@ -10,7 +10,7 @@ import {
   segmentSlots,
 } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
-import { leastAttachmentBytes, tableEntryBytes } from './encoded.js'
+import { leastAttachmentBytes, tableEntryBytes } from '../messages/encoded.js'
 import { beginBodyBytes } from './message.js'
 import { Reassembly } from './reassembly.js'
 

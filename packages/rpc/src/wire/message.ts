@@ -8,10 +8,8 @@ import {
   totalBytes,
   writeFrameHeader,
 } from '@rdma-rpc/core'
-import { type Encoded, noBody } from './encoded.js'
-
-/** Roughly the heap that a waiting message takes beside its body, so that empty ones are bounded too. */
-export const messageOverheadBytes = 256
+import { type Encoded, noBody } from '../messages/encoded.js'
+import { messageOverheadBytes, type PendingMessage } from '../messages/sender.js'
 
 /** A `begin` frame holds the message's own header, the u32 number of its attachments, and their u32 total length. */
 export const beginBodyBytes = frameHeaderBytes + 8
@@ -25,8 +23,7 @@ export function creditForSpans(spans: readonly Span[]): number {
 }
 
 /** A message that could not be encoded straight into the link. It writes itself there, as one frame or in segments. */
-export class Message {
-  /** Called once: when the last byte is in the link, or with the reason why it never will be. Not after `drop`. */
+export class Message implements PendingMessage {
   onSettled: ((error: RpcError | undefined) => void) | undefined = undefined
   /** Called once, when it is sent or given up, before `onSettled`. */
   onRetired: (() => void) | undefined = undefined
@@ -36,7 +33,6 @@ export class Message {
   /** The receiver's slot, from the `begin` frame on. */
   slot = -1
   readonly byteLength: number
-  /** What it costs in a stream's window. */
   readonly creditBytes: number
   readonly spans: readonly Span[] | undefined
   readonly isSegmented: boolean

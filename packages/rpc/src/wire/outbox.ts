@@ -16,8 +16,15 @@ import { copyRange } from '../encoding/binary.js'
 import type { Attachment, MessageSink } from '../encoding/encoding.js'
 import { valueEncoding } from '../encoding/index.js'
 import type { MemoryAccount } from '../load/memory-budget.js'
+import {
+  Encoded,
+  type Encoder,
+  foreignRegion,
+  leastAttachmentBytes,
+  noBody,
+  type Referable,
+} from '../messages/encoded.js'
 import { Backlog } from './backlog.js'
-import { Encoded, type Encoder, foreignRegion, leastAttachmentBytes, noBody, type Referable } from './encoded.js'
 import { carriesPayload, Message } from './message.js'
 import { capturePrefix, type Prefix } from './prefix.js'
 
@@ -154,7 +161,6 @@ export class Outbox implements MessageSink {
     this.flushNow()
   }
 
-  /** Throws unless a user's captured value may travel on this connection. */
   check(body: Encoded): void {
     if (body.home !== undefined && body.home !== this) throw foreignRegion()
     if (body.byteLength > this.maxMessageBytes) throw tooLarge(body.byteLength, this.maxMessageBytes)

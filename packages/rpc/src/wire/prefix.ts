@@ -1,6 +1,6 @@
 import { ByteView } from '@rdma-rpc/core'
 import { copyRange } from '../encoding/binary.js'
-import type { Encoded } from './encoded.js'
+import type { Encoded } from '../messages/encoded.js'
 
 /** Fields before a user's payload: their length as a u32, their map, and zeros up to a multiple of 8. */
 export interface Prefix {

@@ -8,7 +8,7 @@ import {
   takeScratch,
 } from '@rdma-rpc/core'
 import type { MemoryAccount } from '../load/memory-budget.js'
-import { leastAttachmentBytes, tableEntryBytes } from './encoded.js'
+import { leastAttachmentBytes, tableEntryBytes } from '../messages/encoded.js'
 
 /** A part is allocated once this share of it has arrived, so that merely announcing a length costs nothing. */
 const earnestShare = 1 / 256

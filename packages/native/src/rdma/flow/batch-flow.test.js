@@ -28,7 +28,7 @@ test('batches have their recorded bytes', async () => {
   dialler.flow.sender.flush()
   expect(latest(dialler)).toBe('0100000044332211')
   for (const step of ['transmit', 'transmit']) dialler[step]()
-  listener.receiver = undefined
+  listener.receiver = { onBatch() {} }
   listener.poll(2)
   expect(latest(listener)).toBe('02000200')
   listener.flow.leave()

@@ -1,6 +1,6 @@
 import { checkInteger, checkOptionNames, invalid, performance, type RpcError, refuseSurplus } from '@rdma-rpc/core'
 import type { Awaitable, Call } from '../../api/calls.js'
-import { claimMoves } from '../../memory/move.js'
+import { discardMoves } from '../../memory/move.js'
 import { bindToContext, forkContext } from '../../support/callbacks.js'
 import { checkMs } from '../../support/checks.js'
 import { markLogged } from '../../support/nested-errors.js'
@@ -73,7 +73,7 @@ async function runBatch(run: BatchFunction, entries: readonly BatchEntry[]): Pro
       else resolve(result)
     }
   } catch (thrown) {
-    claimMoves(results)?.discard()
+    discardMoves(results)
     failBatch(entries, thrown)
   }
 }

@@ -1,4 +1,4 @@
-import { isBlock } from '@rdma-rpc/core'
+import { isSpan } from '@rdma-rpc/core'
 import { type ArrayKind, copyArray, copyBuffer, copyBytes } from '../binary.js'
 import { regionReferenceBytes } from '../encoding.js'
 import { malformed } from '../faults.js'
@@ -62,8 +62,8 @@ export function readBinary(reader: HeadReader, kind: number, start: number): unk
 
 function readAttached({ source, view }: HeadReader, kind: number, at: number): unknown {
   const attachment = source.takeAttachment(view.getUint32(at, true))
-  if (isBlock(attachment) !== (kind === Kind.block)) throw badExtension(Extension.attached)
-  return isBlock(attachment) ? attachment : binaryOver(attachment, kind)
+  if (isSpan(attachment) !== (kind === Kind.block)) throw badExtension(Extension.attached)
+  return isSpan(attachment) ? attachment : binaryOver(attachment, kind)
 }
 
 function binaryOver(buffer: ArrayBuffer, kind: number): unknown {
@@ -95,6 +95,6 @@ function readTensor(reader: HeadReader, extension: number, start: number): unkno
   const content = isAttached
     ? reader.source.takeAttachment(view.getUint32(dataStart, true))
     : (copyBytes(memory, dataStart, end).buffer as ArrayBuffer)
-  const data = isBlock(content) ? content : arrayOver<unknown>(content, elementArrays[type], extension)
+  const data = isSpan(content) ? content : arrayOver<unknown>(content, elementArrays[type], extension)
   return new Tensor(type, data as Uint8Array, dims)
 }

@@ -1,11 +1,8 @@
-import { isDeepStrictEqual, types } from 'node:util'
-import { FrameType, formatBytes, invalid, isRecord, RpcError } from '@rdma-rpc/core'
+import { types } from 'node:util'
+import { formatBytes, invalid, isRecord, RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
-import type { MethodSpec } from '../contract/method-spec.js'
-import { encodeUserFields, type Fields, wrongField } from '../wire/fields.js'
-import type { CallHost } from './host.js'
 
-function isMetadata(candidate: unknown): candidate is Metadata {
+export function isMetadata(candidate: unknown): candidate is Metadata {
   return isRecord(candidate) && Object.values(candidate).every(isMetadataValue)
 }
 
@@ -35,29 +32,4 @@ export function checkMetadataSize(bytes: number, maxMetadataBytes: number, what:
     'RESOURCE_EXHAUSTED',
     `${what} takes ${formatBytes(bytes)}, over the limit of ${formatBytes(maxMetadataBytes)}. Raise maxMetadataBytes on both ends, or move it into the payload.`,
   )
-}
-
-/** Sends the whole of a reply's metadata if it differs from what was sent last, and returns what the caller has. */
-export function sendReplyMetadata(
-  { outbox, terms }: CallHost,
-  call: { readonly id: number; readonly spec: MethodSpec },
-  current: Metadata,
-  last: Metadata = {},
-): Metadata {
-  if (isDeepStrictEqual(current, last)) return last
-  const what = `The reply metadata of ${call.spec.name}`
-  const metadata = copyMetadata(current, what)
-  const body = encodeUserFields({ metadata })
-  checkMetadataSize(body.byteLength, terms.maxMetadataBytes, what)
-  outbox.post(FrameType.metadata, call.id, body)
-  return metadata
-}
-
-export function readMetadata(fields: Fields, key: string): Metadata {
-  return fields.get(key, isMetadata)
-}
-
-export function checkMetadata(key: string, received: unknown): Metadata {
-  if (!isMetadata(received)) throw wrongField(key)
-  return received
 }

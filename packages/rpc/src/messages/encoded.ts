@@ -22,7 +22,7 @@ export const tableEntryBytes = 4
 
 /** What the wire needs to know of a region. */
 export interface Referable {
-  /** The outbox of its connection. */
+  /** The sender of its connection. */
   readonly home: object
   reference(): Uint8Array
 }
@@ -49,8 +49,10 @@ export class Encoded implements MessageSink {
   /** The attachments but for the spans. They are the user's memory until `captureArrays`. */
   arrays = noArrays
   spans: Span[] | undefined = undefined
-  /** The outbox of the only connection on which it can travel, if it refers to a region. */
+  /** The sender of the only connection on which it can travel, if it refers to a region. */
   home: object | undefined = undefined
+  /** The regions that it refers to, by their references in hexadecimal. */
+  regions: Map<string, object> | undefined = undefined
   private capturedArrays: ByteView | undefined = undefined
   private references = 1
   readonly maxBytes = Infinity
@@ -94,7 +96,10 @@ export class Encoded implements MessageSink {
   referTo(region: object): Uint8Array {
     this.home ??= (region as Referable).home
     if (this.home !== (region as Referable).home) throw foreignRegion()
-    return (region as Referable).reference()
+    const reference = (region as Referable).reference()
+    this.regions ??= new Map()
+    this.regions.set(Buffer.from(reference).toString('hex'), region)
+    return reference
   }
 
   /** Copies the arrays, or just the part of them that is `unsent`, and returns the copy. */

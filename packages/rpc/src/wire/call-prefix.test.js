@@ -2,9 +2,9 @@ import { ByteView, Frame } from '@rdma-rpc/core'
 import fc from 'fast-check'
 import { Packr } from 'msgpackr'
 import { expect, test } from 'vitest'
-import { encodeFields } from '../wire/fields.js'
-import { capturePrefix, EncodedPrefix } from '../wire/prefix.js'
 import { encodeCallPrefix, readCallPrefix } from './call-prefix.js'
+import { encodeFields } from './fields.js'
+import { capturePrefix, EncodedPrefix } from './prefix.js'
 
 const maxBytes = 2 ** 19
 const numRuns = 200 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1)

@@ -1,27 +1,26 @@
 // The fields before the input of a `call` or `oneway` frame.
-import { type ByteView, type Frame, keepShapeOf } from '@rdma-rpc/core'
-import type { Metadata } from '../api/calls.js'
-import { checkInteger, encodeUserFields, takePrefixMap, writeFields } from '../wire/fields.js'
-import { closePrefix, EncodedPrefix, mapOffset, type Prefix, paddingRoom } from '../wire/prefix.js'
-import { maxWindowBytes } from '../wire/terms.js'
-import { checkMetadata, checkMetadataSize } from './metadata.js'
 
-/** What a caller has sent beside its input. */
-export interface CallPrefix {
-  /** 0 without a deadline. */
-  timeoutMs: number
-  readonly streamWindowBytes: number | undefined
-  readonly metadata: Metadata | undefined
-}
+import { type ByteView, type Frame, FrameType, keepShapeOf } from '@rdma-rpc/core'
+import type { Metadata } from '../api/calls.js'
+import { checkMetadataSize, isMetadata } from '../messages/metadata.js'
+import type { ReceivedOptions } from '../messages/received.js'
+import { maxWindowBytes } from '../messages/sender.js'
+import { checkInteger, encodeUserFields, takePrefixMap, writeFields, wrongField } from './fields.js'
+import { closePrefix, EncodedPrefix, mapOffset, type Prefix, paddingRoom } from './prefix.js'
 
 /** Leaves the frame at the input. */
-export function readCallPrefix(frame: Frame, maxBytes: number): CallPrefix {
+export function readCallPrefix(frame: Frame, maxBytes: number): ReceivedOptions {
+  const { start } = frame
   const { timeoutMs, streamWindowBytes: windowBytes, metadata } = takePrefixMap(frame, maxBytes)
+  if (metadata !== undefined && !isMetadata(metadata)) throw wrongField('metadata')
+  // The sender of a one-way message counts it as delivered, so no deadline may end it here.
+  const hasDeadline = timeoutMs !== undefined && frame.type !== FrameType.oneway
   return {
-    timeoutMs: timeoutMs === undefined ? 0 : Math.max(1, checkInteger('timeoutMs', timeoutMs)),
+    timeoutMs: !hasDeadline ? 0 : Math.max(1, checkInteger('timeoutMs', timeoutMs)),
     streamWindowBytes:
       windowBytes === undefined ? undefined : checkInteger('streamWindowBytes', windowBytes, 1, maxWindowBytes),
-    metadata: metadata === undefined ? undefined : checkMetadata('metadata', metadata),
+    metadata,
+    byteLength: frame.start - start,
   }
 }
 

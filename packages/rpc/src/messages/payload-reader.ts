@@ -1,9 +1,10 @@
-import { type Block, type Code, type Frame, isBlock, messageOf, RpcError } from '@rdma-rpc/core'
+import { type Block, type Code, isBlock, messageOf, RpcError } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import type { PayloadSpec } from '../contract/method-spec.js'
 import { describeIssues, type Encoding, type MessageSource, noAttachment } from '../encoding/index.js'
 import { forkContext } from '../support/callbacks.js'
 import { isThenable } from '../support/promises.js'
+import type { ReceivedPayload } from './received.js'
 
 export type Checked = { readonly value: unknown; readonly error: undefined } | { readonly error: RpcError }
 
@@ -12,7 +13,7 @@ export function isPending(checked: Checked | Promise<Checked>): checked is Promi
   return !('error' in checked)
 }
 
-/** Turns one connection's frames into values of one payload. Nothing here throws or rejects. */
+/** Turns one connection's messages into values of one type of payload. Nothing here throws or rejects. */
 export class PayloadReader {
   readonly validates: boolean
   private readonly encoding: Encoding
@@ -32,19 +33,19 @@ export class PayloadReader {
   }
 
   /** `read`, for a caller in a link's async context, which a user's codec or schema must not change. */
-  readIsolated(frame: Frame): Checked | Promise<Checked> {
+  readIsolated(payload: ReceivedPayload): Checked | Promise<Checked> {
     const runsUserCode = this.validates || this.encoding.runsUserCode
-    return runsUserCode ? forkContext().runInAsyncScope(this.read, this, frame) : this.read(frame)
+    return runsUserCode ? forkContext().runInAsyncScope(this.read, this, payload) : this.read(payload)
   }
 
   /** The same without validation. */
-  decodeIsolated(frame: Frame): Checked {
-    return this.encoding.runsUserCode ? forkContext().runInAsyncScope(this.decode, this, frame) : this.decode(frame)
+  decodeIsolated(payload: ReceivedPayload): Checked {
+    return this.encoding.runsUserCode ? forkContext().runInAsyncScope(this.decode, this, payload) : this.decode(payload)
   }
 
-  /** Decodes and validates. The frame is not used after it returns. */
-  read(frame: Frame): Checked | Promise<Checked> {
-    const decoded = this.decode(frame)
+  /** Decodes and validates. The payload is not used after it returns. */
+  read(payload: ReceivedPayload): Checked | Promise<Checked> {
+    const decoded = this.decode(payload)
     return this.validates && decoded.error === undefined ? this.validate(decoded.value) : decoded
   }
 
@@ -66,12 +67,12 @@ export class PayloadReader {
     }
   }
 
-  private decode(frame: Frame): Checked {
+  private decode(payload: ReceivedPayload): Checked {
     try {
       const value =
-        frame.attachments === undefined
-          ? this.encoding.decode(frame.memory, frame.start, frame.end, this.source)
-          : this.decodeWithAttachments(frame, frame.attachments)
+        payload.attachments === undefined
+          ? this.encoding.decode(payload.memory, payload.start, payload.end, this.source)
+          : this.decodeWithAttachments(payload, payload.attachments)
       return { value, error: undefined }
     } catch (cause) {
       return this.undecodable(cause)
@@ -83,9 +84,9 @@ export class PayloadReader {
     return { error: new RpcError(code, `${this.what} cannot be decoded: ${messageOf(cause)}`, { cause }) }
   }
 
-  private decodeWithAttachments(frame: Frame, buffers: readonly (ArrayBuffer | undefined)[]): unknown {
+  private decodeWithAttachments(payload: ReceivedPayload, buffers: readonly (ArrayBuffer | undefined)[]): unknown {
     let spans = 0
-    const untaken = buffers.map((buffer) => buffer ?? frame.blocks?.list[spans++])
+    const untaken = buffers.map((buffer) => buffer ?? payload.blocks?.list[spans++])
     const takeAttachment = (index: number): ArrayBuffer | Block => {
       const attachment = untaken[index] ?? noAttachment()
       untaken[index] = undefined
@@ -93,7 +94,7 @@ export class PayloadReader {
     }
     const { maxDepth, regionAt } = this.source
     const source = { maxDepth, regionAt, attachmentCount: untaken.length, takeAttachment }
-    const value = this.encoding.decode(frame.memory, frame.start, frame.end, source)
+    const value = this.encoding.decode(payload.memory, payload.start, payload.end, source)
     // Nobody else would release a block that the value does not hold.
     for (const attachment of untaken) if (isBlock(attachment)) attachment.release()
     return value

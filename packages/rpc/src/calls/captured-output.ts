@@ -1,0 +1,43 @@
+import { isDeepStrictEqual } from 'node:util'
+import type { Encoding } from '../encoding/index.js'
+import { claimMoves, type Moves } from '../memory/move.js'
+import { capture, type Encoded } from '../messages/encoded.js'
+import { decodeLocally } from '../messages/local-copy.js'
+import type { StreamSender } from '../messages/sender.js'
+
+/**
+ * A call's output as it was handed over, while middleware delays the reply. The handler may reuse its value meanwhile,
+ * so middleware that reads the output gets a copy, and it is changes to that copy that are sent.
+ */
+export class CapturedOutput {
+  readonly moves: Moves | undefined
+  private readonly body: Encoded
+  private copy: { readonly value: unknown } | undefined = undefined
+
+  /** Throws if the value cannot travel. */
+  constructor(
+    private readonly encoding: Encoding,
+    value: unknown,
+    sender: StreamSender,
+  ) {
+    this.body = capture(encoding, value, sender.maxDepth)
+    sender.check(this.body)
+    this.moves = claimMoves(this.body.spans)
+  }
+
+  read(): unknown {
+    this.copy ??= { value: decodeLocally(this.encoding, this.body) }
+    return this.copy.value
+  }
+
+  /** The value or the body to send. A user's codec need not take what it has decoded, so it is spared that if it can be. */
+  get latest(): unknown {
+    const { copy, encoding, body } = this
+    if (copy === undefined) return body
+    return encoding.runsUserCode && isDeepStrictEqual(copy.value, decodeLocally(encoding, body)) ? body : copy.value
+  }
+
+  release(): void {
+    this.body.release()
+  }
+}
