@@ -11,9 +11,19 @@ const briefly = async (...args) => JSON.parse((await bench('--json', '--runs=1',
 
 test('every contender answers correctly, and the targets find their figures', { timeout: 180_000 }, async () => {
   const only = ['rate', 'latency', 'production', 'timers', 'idle', 'streams', 'channels', 'grants', 'read-write']
-  const contenders = ['shm-struct', 'shm-value', 'tcp-value', 'socket', 'zeromq', 'birpc', 'capnweb', 'grpc']
+  const contenders = [
+    'shm-struct',
+    'shm-value',
+    'tcp-value',
+    'unix-socket',
+    'socket',
+    'zeromq',
+    'birpc',
+    'capnweb',
+    'grpc',
+  ]
   const features = ['plain', 'production', 'deadline', 'signal', 'middleware', 'balanced'].map((name) => `shm-${name}`)
-  const report = await briefly(`--only=${only}`, `--with=${contenders},${features},zeromq-ipc,unix-socket`)
+  const report = await briefly(`--only=${only}`, `--with=${contenders},${features},zeromq-ipc`)
 
   expect(report.failures).toEqual([])
   expect(report.tables.map(({ scenario }) => scenario)).toEqual(only)

@@ -19,8 +19,7 @@ export const help = `Usage: npm run bench -- [options]
   --scale X           Multiply the length of every measurement (default 1)
   --json              Print the report as JSON, with the figures of every run
   --markdown          Print the tables as Markdown
-  --chart DIR         Also write SVG charts into DIR
-  --record FILE       Also replace the figures in FILE, as in docs/performance.md
+  --record            Measure what the README and docs/performance.md show, and rewrite their figures and charts
   --serve ADDRESS     Host the servers for another machine, as in rdma://192.0.2.1:7471
   --connect ADDRESS   Run against the machine that serves on ADDRESS
   --help              Print this
@@ -54,8 +53,7 @@ export function parseOptions(args: string[]) {
       scale: text,
       json: flag,
       markdown: flag,
-      chart: text,
-      record: text,
+      record: flag,
       serve: text,
       connect: text,
       help: flag,
@@ -64,6 +62,9 @@ export function parseOptions(args: string[]) {
   if (values.json && values.markdown) throw new Error('Give --json or --markdown, not both.')
   if (values.serve !== undefined && Object.keys(values).length > 1) {
     throw new Error('--serve takes no other option: give those to the side that runs --connect.')
+  }
+  if (values.record && Object.keys(values).some((name) => !['record', 'runs', 'scale'].includes(name))) {
+    throw new Error('--record chooses its own scenarios, and takes only --runs and --scale.')
   }
   return {
     ...values,

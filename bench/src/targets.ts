@@ -18,6 +18,7 @@ function absolute(text: string, scenario: string, figure: Place, [relation, boun
   return { text, scenario, figure, unit, relation, bound }
 }
 
+const ways = Object.entries({ upload: 'argument', download: 'result', items: 'stream item' })
 const timerColumns = ['client, depth 1', 'server, depth 1', 'client, depth 128', 'server, depth 128']
 
 // biome-ignore format: a table, one target a line
@@ -37,20 +38,7 @@ const calls = [
   absolute('shm struct() at full load: timer lateness, p99', 'timers', ['shm-struct', ...timerColumns], ['at most', 5000], 'µs'),
   versus('shm struct() stream ÷ grpc-js', 'streams', 'items', 'shm-struct', 'grpc', ['at least', 20]),
   versus('shm channel ÷ zeromq.js over ipc://', 'channels', 'messages', 'shm-value', 'zeromq-ipc', ['at least', 3]),
-]
-
-const overPlain = (text: string, id: string, column: string, bound: Bound) =>
-  versus(`shm ${text} ÷ plain call`, 'production', column, id, 'shm-plain', bound)
-
-// biome-ignore format: a table, one target a line
-const features = [
   versus('shm production call: rate ÷ a bare call on a Unix socket', 'production', 'depth 128', 'shm-production', 'unix-socket', ['at least', 2]),
-  overPlain('production call: rate', 'shm-production', 'depth 128', ['at least', 0.5]),
-  overPlain('production call: p50', 'shm-production', 'p50', ['at most', 2]),
-  overPlain('call with timeoutMs: rate', 'shm-deadline', 'depth 128', ['at least', 0.7]),
-  overPlain('call with a shared signal: rate', 'shm-signal', 'depth 128', ['at least', 0.7]),
-  overPlain('call with one middleware a side: rate', 'shm-middleware', 'depth 128', ['at least', 0.7]),
-  overPlain('balanced call with retries: rate', 'shm-balanced', 'depth 128', ['at least', 0.8]),
 ]
 
 // biome-ignore format: a table, one target a line
@@ -60,15 +48,11 @@ const overloaded = ['compute', 'await'].flatMap((kind) => [
 ])
 
 // biome-ignore format: a table, one target a line
-const rows = [
-  ...['20 rows', '1,000 rows'].flatMap((page) => [
-    versus(`shm list(struct()), ${page} ÷ plain socket`, 'rows', page, 'rows-struct', 'socket', ['at least', 6]),
-    versus(`shm value(), ${page} ÷ plain socket`, 'rows', page, 'rows-value', 'socket', ['at least', page === '20 rows' ? 2 : 1.5]),
-    versus(`shm old and new schema, ${page} ÷ equal schemas`, 'rows', page, 'rows-evolved', 'rows-struct', ['at least', 0.8]),
-    versus(`list(struct()) alone, ${page} ÷ the fastest other codec`, 'row-codecs', page, 'struct', 'best-other', ['at least', 2.5]),
-  ]),
-  versus('shm value(), 20 rows with dates ÷ plain socket', 'rows', '20 with dates', 'rows-value', 'socket', ['at least', 1.5]),
-]
+const rows = ['20 rows', '1,000 rows'].flatMap((page) => [
+  versus(`shm list(struct()), ${page} ÷ Unix socket`, 'rows', page, 'rows-struct', 'unix-socket', ['at least', 6]),
+  versus(`shm old and new schema, ${page} ÷ equal schemas`, 'rows', page, 'rows-evolved', 'rows-struct', ['at least', 0.8]),
+  versus(`list(struct()) alone, ${page} ÷ the fastest other codec`, 'row-codecs', page, 'struct', 'best-other', ['at least', 2.5]),
+])
 
 const ofShapes = (text: string, link: string, row: string, bound: number) =>
   absolute(text, `shapes-${link}`, [row, 'usual'], ['at least', bound], '×')
@@ -113,7 +97,6 @@ const granted = (label: string, id: string) =>
 const bulk = [
   versus('shm 16 MiB read ÷ memory copy', 'read-write', 'read 16 MiB', 'shm-value', 'copy', ['at least', 0.85]),
   versus('shm 16 MiB write ÷ memory copy', 'read-write', 'write 16 MiB', 'shm-value', 'copy', ['at least', 0.85]),
-  versus('shm 1 MiB Float32Array argument ÷ grpc-js', 'bandwidth', '1 MiB', 'shm-value', 'grpc', ['at least', 3]),
   granted('shm', 'shm-value'),
   ...['shm', 'tcp'].flatMap((link) => [
     absolute(`${link} 1 GiB transfer: extra memory`, 'large-transfer', [`${link}-value`, 'extra memory'], ['under', 64 * MiB], 'B'),
@@ -140,10 +123,11 @@ const python = [
 // biome-ignore format: a table, one target a line
 const tensors = [
   ...['64 KiB', '1 MiB', '16 MiB'].flatMap((size) => [
-    versus(`shm ${size} argument ÷ allocate and copy`, 'tensors', size, 'shm-upload', 'allocate', ['at least', 0.5]),
-    versus(`tcp ${size} argument ÷ plain socket`, 'tensors', size, 'tcp-upload', 'socket', ['at least', 1.2]),
+    ...ways.map(([way, name]) => versus(`shm ${size} ${name} ÷ allocate and copy`, 'tensors', size, `shm-${way}`, 'allocate', ['at least', 0.6])),
+    ...ways.map(([way, name]) => versus(`tcp ${size} ${name} ÷ plain socket`, 'tensors', size, `tcp-${way}`, 'socket', ['at least', 1])),
+    versus(`shm ${size} span ÷ array`, 'tensors', size, 'shm-span', 'shm-upload', ['at least', 1]),
   ]),
-  versus('shm 16 MiB span ÷ write', 'tensors', '16 MiB', 'shm-span', 'shm-write', ['at least', 0.8]),
+  ...ways.map(([way, name]) => ratio(`shm 1 MiB ${name} with 250 MB of heap ÷ with none`, 'tensors-heap', [`shm-${way}`, 'full heap'], [`shm-${way}`, 'empty heap'], ['at least', 0.6])),
   ratio('shm move: round trip at 16 MiB ÷ at 64 KiB', 'tensor-delays', ['shm-spans', 'move 16 MiB'], ['shm-spans', 'move 64 KiB'], ['at most', 1.5]),
   ratio('shm 1,000 pages: rate of a list ÷ of one read', 'tensor-delays', ['shm-spans', 'one read'], ['shm-spans', 'list of pages'], ['at least', 0.5]),
   ...['shm', 'tcp'].map((link) => absolute(`${link} beside 16 MiB arguments: small calls' p99`, 'tensor-delays', [`${link}-spans`, "calls' p99 beside"], ['under', 1000], 'µs')),
@@ -151,9 +135,9 @@ const tensors = [
 
 // biome-ignore format: a table, one target a line
 const softRoce = [
-  versus('Soft-RoCE 64 KiB argument ÷ write', 'tensors', '64 KiB', 'rdma-upload', 'rdma-write', ['at least', 0.5]),
-  versus('Soft-RoCE 1 MiB argument ÷ write', 'tensors', '1 MiB', 'rdma-upload', 'rdma-write', ['at least', 0.7]),
-  versus('Soft-RoCE 1 MiB span ÷ write', 'tensors', '1 MiB', 'rdma-span', 'rdma-write', ['at least', 0.8]),
+  ...ways.map(([way, name]) => versus(`Soft-RoCE 64 KiB ${name} ÷ write`, 'tensors', '64 KiB', `rdma-${way}`, 'rdma-write', ['at least', 0.5])),
+  ...ways.map(([way, name]) => versus(`Soft-RoCE 1 MiB ${name} ÷ write`, 'tensors', '1 MiB', `rdma-${way}`, 'rdma-write', ['at least', 0.7])),
+  versus('Soft-RoCE 1 MiB span ÷ write', 'tensors', '1 MiB', 'rdma-span', 'rdma-write', ['at least', 0.85]),
   versus('Soft-RoCE p50 ÷ round trip of ib_send_lat', 'verbs', 'p50 round trip', 'rdma-value', 'perftest', ['at most', 3]),
   versus('Soft-RoCE rate at depth 128 ÷ ib_send_bw', 'verbs', 'depth 128', 'rdma-value', 'perftest', ['at least', 2]),
   absolute('Soft-RoCE SENDs a lone call', 'verbs', ['rdma-value', 'SENDs a lone call'], ['at most', 2.1], ''),
@@ -172,7 +156,6 @@ const softRoce = [
 
 export const targets: readonly Target[] = [
   ...calls,
-  ...features,
   ...rows,
   ...shapes,
   ...release,

@@ -31,6 +31,12 @@ const libraries: readonly Listing[] = [
     })),
   ),
   {
+    id: 'unix-socket',
+    name: 'plain socket',
+    link: 'unix',
+    load: async () => (await import('./plain-socket.js')).plainSocket('unix'),
+  },
+  {
     id: 'socket',
     name: 'plain socket',
     link: 'tcp',
@@ -65,14 +71,7 @@ const featureSets: readonly Listing[] = transports.flatMap((link) =>
   })),
 )
 
-/** What a program would use in place of shared memory. */
-const onOneHost: readonly Listing[] = [
-  {
-    id: 'unix-socket',
-    name: 'plain socket',
-    link: 'unix',
-    load: async () => (await import('./plain-socket.js')).plainSocket('unix'),
-  },
+const betweenThreads: readonly Listing[] = [
   {
     id: 'shm-threads',
     name: 'rdma-rpc between threads',
@@ -185,7 +184,7 @@ export const catalogue: readonly Listing[] = [
   ...libraries,
   ...jobServers,
   ...featureSets,
-  ...onOneHost,
+  ...betweenThreads,
   ...released,
   ...rowPayloads,
   ...spanTakers,

@@ -15,7 +15,7 @@ export function isInstalled(program: string): boolean {
   return (process.env.PATH ?? '').split(delimiter).some((directory) => existsSync(join(directory, program)))
 }
 
-/** Resolves to what the client printed. Neither tool says when it is listening, so the head start grows until it is. */
+/** Resolves to what the client printed. The server does not say when it is listening, so its head start grows. */
 export async function runAgainstItself(program: string, args: string[], host: string): Promise<string> {
   for (let attempt = 1; ; attempt++) {
     const common = [...args, '-p', `${await freePort()}`]

@@ -36,6 +36,7 @@ function watch(intervalMs: number, sample: () => void): () => void {
 export function createVitals(sends: () => number) {
   let readings: number[] = []
   let stop = () => {}
+  const held: object[][] = []
 
   return {
     usage(): Usage {
@@ -46,6 +47,15 @@ export function createVitals(sends: () => number) {
     footprint(): Footprint {
       globalThis.gc?.()
       return footprint()
+    },
+
+    /** Keeps small objects alive, as a cache does, so that a full collection has this much to walk. */
+    holdHeap(bytes: number): void {
+      globalThis.gc?.()
+      const wanted = process.memoryUsage().heapUsed + bytes
+      while (process.memoryUsage().heapUsed < wanted) {
+        held.push(Array.from({ length: 10_000 }, (_, id) => ({ id, key: `key-${id}`, tags: [id] })))
+      }
     },
 
     /** Reads how many milliseconds late a 1 ms timer is. */

@@ -1,10 +1,10 @@
-import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises'
+import { mkdir, mkdtemp, readdir, readFile, rm, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { drawCharts } from './charts.js'
 import { formatQuantity } from './quantity.js'
-import { openRecord } from './record.js'
+import { record } from './record.js'
 import { tabulate } from './results.js'
 import { formatReport } from './text.js'
 import { judge } from './verdicts.js'
@@ -40,18 +40,23 @@ test('Markdown has the medians with their links, the verdicts and the failures',
   )
 })
 
-test('a record replaces the figures of its own kind of machine, and needs its markers', async () => {
-  const directory = await mkdtemp(join(tmpdir(), 'record-'))
-  onTestFinished(() => rm(directory, { recursive: true }))
-  const path = join(directory, 'page.md')
-  const page = (host) =>
-    `Top\n<!-- figures: host -->\n\n${host}\n<!-- end of figures -->\n<!-- figures: Soft-RoCE -->\nKept\n<!-- end of figures -->`
+test('a record replaces only its own figures, and only if the markers and every run are sound', async () => {
+  const root = await mkdtemp(join(tmpdir(), 'record-'))
+  onTestFinished(() => rm(root, { recursive: true }))
+  await mkdir(join(root, 'docs/charts'), { recursive: true })
+  const path = join(root, 'page.md')
+  const page = (figures) =>
+    `Top\n<!-- figures: a -->\n\n${figures}\n\n<!-- end of figures -->\n<!-- figures: b -->\nKept\n<!-- end of figures -->`
+  const recording = { parts: [{}, {}], pages: { 'page.md': { a: ({ tables }) => `${tables.length} tables` } } }
 
   await writeFile(path, 'Top')
-  await expect(openRecord(path)).rejects.toThrow('add the lines <!-- figures: host -->')
+  await expect(record(root, recording, expect.unreachable)).rejects.toThrow('add the lines <!-- figures: a -->')
   await writeFile(path, page('Old'))
-  await (await openRecord(path))(report)
-  expect(await readFile(path, 'utf8')).toBe(page(formatReport(report, 'markdown')))
+  await expect(record(root, recording, async () => report)).rejects.toThrow('nothing is recorded')
+  expect(await readFile(path, 'utf8')).toBe(page('Old'))
+  await record(root, recording, async () => ({ ...report, failures: [] }))
+  expect(await readFile(path, 'utf8')).toBe(page('2 tables'))
+  expect(await readdir(join(root, 'docs/charts'))).toEqual(['latency.svg'])
 })
 
 test('a chart names each link, draws bars to scale and escapes its text', () => {

@@ -26,11 +26,12 @@ export function formatReport(report: Report, style: Style): string {
       ]),
     ],
   }))
-  grids.push({
-    title: 'Targets',
-    firstFigure: 1,
-    rows: [['', 'target', 'measured', 'range', 'holds'], ...targets.map(verdictRow)],
-  })
+  if (targets.length > 0)
+    grids.push({
+      title: 'Targets',
+      firstFigure: 1,
+      rows: [['', 'target', 'measured', 'range', 'holds'], ...targets.map(verdictRow)],
+    })
   return `${[
     `${setting.machine}.\n${runs === 1 ? 'One run' : `Medians of ${runs} runs`}. Reading the clock takes ${setting.clockCostNs} ns.`,
     ...(setting.emulated ? ['The CPU is emulated: these times say nothing about a card, only about the ratios.'] : []),
@@ -58,7 +59,11 @@ function plainGrid({ title, rows, firstFigure }: Grid): string {
   return [title, ...rows.map((row) => `  ${row.map(pad).join('  ')}`)].join('\n')
 }
 
-function markdownGrid({ title, rows: [heading = [], ...rows], firstFigure }: Grid): string {
+function markdownGrid({ title, rows, firstFigure }: Grid): string {
+  return `### ${title}\n\n${markdownTable(rows, firstFigure)}`
+}
+
+export function markdownTable([heading = [], ...rows]: Grid['rows'], firstFigure: number): string {
   const rule = heading.map((_, column) => (column < firstFigure ? '---' : '---:'))
-  return [`### ${title}`, '', ...[heading, rule, ...rows].map((row) => `| ${row.join(' | ')} |`)].join('\n')
+  return [heading, rule, ...rows].map((row) => `| ${row.join(' | ')} |`).join('\n')
 }

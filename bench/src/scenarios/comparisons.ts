@@ -55,10 +55,9 @@ export const integrations = comparisons('integrations', 'Calls or messages a sec
 
 // biome-ignore format: a table, one comparison a line
 export const connecting = comparisons('connecting', 'Connecting, one call and closing, a second', [
-  ['Shared memory', 'shm-plain', 'unix-socket', connect, 1],
-  ['TCP', 'tcp-plain', 'socket', connect, 1],
-  ['TCP beside grpc-js', 'tcp-plain', 'grpc', connect, 1],
-  ['TLS', 'tls', 'tls-by-hand', connect, 1],
+  ['Connecting, shared memory', 'shm-plain', 'unix-socket', connect, 1],
+  ['Connecting, TCP', 'tcp-plain', 'socket', connect, 1],
+  ['Connecting, TLS', 'tls', 'tls-by-hand', connect, 1],
 ], () => (isInstalled('openssl') ? undefined : 'openssl is not installed'))
 
 // biome-ignore format: a table, one comparison a line

@@ -1,4 +1,3 @@
-import { bandwidth, largeArguments } from './bandwidth.js'
 import { channels } from './channels.js'
 import { connecting, integrations, pythonPaths } from './comparisons.js'
 import { connections } from './connections.js'
@@ -18,9 +17,8 @@ import { rowCodecs, rows } from './rows.js'
 import type { Scenario } from './scenario.js'
 import { everyShapes } from './shapes.js'
 import { streams } from './streams.js'
-import { tensorCurve, tensorDelays, tensors } from './tensors.js'
+import { tensorDelays, tensors, tensorsInHeap } from './tensors.js'
 import { timers } from './timers.js'
-import { ucx } from './ucx.js'
 import { verbs, verbsConnections } from './verbs.js'
 
 /** In running order. */
@@ -34,7 +32,6 @@ export const scenarios: readonly Scenario[] = [
   idle,
   oneCore,
   connections,
-  ucx,
   rows,
   rowCodecs,
   releaseCalls,
@@ -46,11 +43,9 @@ export const scenarios: readonly Scenario[] = [
   verbsConnections,
   grants,
   readWrite,
-  bandwidth,
   tensors,
-  tensorCurve,
+  tensorsInHeap,
   tensorDelays,
-  largeArguments,
   largeTransfer,
   integrations,
   connecting,

@@ -13,8 +13,8 @@ export const rows: Scenario = {
   name: 'rows',
   title: 'Pages of rows echoed a second, 8 in flight',
   async run(stage) {
-    const pairs = await stage.pairs(['rows-struct', 'rows-evolved', 'rows-value', 'socket'], 'data')
-    const schemaless = pairs.filter(({ subject }) => subject.id === 'rows-value' || subject.id === 'socket')
+    const pairs = await stage.pairs(['rows-struct', 'rows-evolved', 'rows-value', 'unix-socket'], 'data')
+    const schemaless = pairs.filter(({ subject }) => subject.id === 'rows-value' || subject.id === 'unix-socket')
     const all: Figure[] = []
     for (const [column, work] of Object.entries({ ...PAGES, '20 with dates': DATED_PAGE })) {
       const trials = (work.isDated ? schemaless : pairs).map((pair) => ({ pair, work, loop }))

@@ -1,14 +1,13 @@
 import { everySpanTaker, everyValue, type Subject } from '../contenders/catalogue.js'
 import { itemsPerStream, PAGE_BYTES } from '../load/tensor-workloads.js'
-import type { Pair } from '../processes/pair.js'
+import type { Measurement, Pair } from '../processes/pair.js'
 import type { Trial } from '../stage.js'
 import { percentilesUs, perSecond } from '../statistics.js'
 import { type Figure, figures, KiB, MiB, type Scenario, sizeName } from './scenario.js'
 
 const WAYS = { upload: 'argument', download: 'result', items: 'stream item', span: 'span', write: 'write' } as const
 const allocation: Subject = { id: 'allocate', name: 'allocate and copy', link: 'none' }
-/** A SEND holds 8 KiB, staging begins at 48, a frame and a captured array end at 64, and a reused buffer at 68. */
-const CURVE_KIB = [7, 9, 47, 49, 63, 65, 70, 128]
+const HEAP_BYTES = 250e6
 const loop = { kind: 'pipelined', depth: 4 } as const
 const lone = { kind: 'closed' } as const
 
@@ -19,7 +18,7 @@ export const tensors: Scenario = {
   async run(stage) {
     const pairs = await stage.pairs(everyValue, 'data')
     const spanTakers = await stage.pairs(everySpanTaker, 'data')
-    const others = await stage.pairs(['socket', 'rdma-no-windows'], 'data')
+    const others = await stage.pairs(['unix-socket', 'socket', 'grpc', 'rdma-no-windows'], 'data')
     const all: Figure[] = []
     for (const bytes of stage.setting.emulated ? [64 * KiB, MiB] : [64 * KiB, MiB, 16 * MiB]) {
       const rows = [
@@ -30,28 +29,34 @@ export const tensors: Scenario = {
       ]
       const trials = rows.map((row) => ({ ...row, work: { kind: row.kind, bytes }, loop }))
       for (const result of await stage.compare(trials, stage.setting.emulated ? 150 : 450)) {
-        const bytesEach = result.kind === 'items' ? bytes * itemsPerStream(bytes) : bytes
-        all.push(...figures(result.subject, 'B/s', { [sizeName(bytes)]: perSecond(result) * bytesEach }))
+        all.push(...figures(result.subject, 'B/s', { [sizeName(bytes)]: bandwidthOf(result) }))
       }
     }
     return all
   },
 }
 
-export const tensorCurve: Scenario = {
-  name: 'tensor-curve',
-  title: 'An argument on either side of each length at which its way changes, four in flight',
-  async run(stage) {
-    const all: Figure[] = []
-    for (const pair of await stage.pairs([...everyValue, 'socket'], 'data')) {
-      const trials = CURVE_KIB.map((size) => ({ pair, work: { kind: 'upload', bytes: size * KiB } as const, loop }))
-      for (const result of await stage.compare(trials, stage.setting.emulated ? 150 : 210)) {
-        const { bytes } = result.work
-        all.push(...figures(pair.subject, 'B/s', { [sizeName(bytes)]: perSecond(result) * bytes }))
-      }
-    }
-    return all
-  },
+export const tensorsInHeap: Scenario = {
+  name: 'tensors-heap',
+  title: 'An array of 1 MiB, four in flight, without and with 250 MB of live objects at each end',
+  once: true,
+  run: (stage) =>
+    stage.withOwnPairs(['shm-value', 'shm-value'], async (pairs) => {
+      await pairs[1]?.both((end) => end.holdHeap(HEAP_BYTES))
+      const rows = pairs.flatMap((pair) => rowsOf(pair, ['upload', 'download', 'items']))
+      const trials = rows.map((row) => ({ ...row, work: { kind: row.kind, bytes: MiB }, loop }))
+      // Long enough to include the full collections that the arrays set off.
+      return (await stage.compare(trials, 1200)).flatMap((result) =>
+        figures(result.subject, 'B/s', {
+          [result.pair === pairs[0] ? 'empty heap' : 'full heap']: bandwidthOf(result),
+        }),
+      )
+    }),
+}
+
+function bandwidthOf(result: Measurement & { work: { kind: string; bytes: number } }): number {
+  const { kind, bytes } = result.work
+  return perSecond(result) * bytes * (kind === 'items' ? itemsPerStream(bytes) : 1)
 }
 
 function rowsOf(pair: Pair, kinds: (keyof typeof WAYS)[]) {
