@@ -7,6 +7,7 @@ import {
   metrics,
   propagation,
   ROOT_CONTEXT,
+  type Span,
   SpanKind,
   SpanStatusCode,
   type TextMapGetter,
@@ -54,6 +55,8 @@ const bucketSeconds = [
   ...[0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10],
 ]
 
+const succeeded: Attributes = { 'rpc.status_code': 'OK' }
+
 const carrier: TextMapGetter<Metadata> & TextMapSetter<Metadata> = {
   keys: (metadata) => Object.keys(metadata),
   get: (metadata, key) => (typeof metadata[key] === 'string' ? metadata[key] : undefined),
@@ -98,14 +101,16 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
       const isCaller = call.side === 'caller'
       // What is active when a call arrives belongs to whatever opened the connection, so it is not the parent.
       const parent = isCaller ? context.active() : propagator.extract(ROOT_CONTEXT, call.metadata, carrier)
-      const identity = { 'rpc.system.name': scope, 'rpc.method': call.method, ...(isCaller && target) }
+      // Merging these objects by spreading them would take V8 longer than the call itself.
+      const attributes: Attributes = { 'rpc.system.name': scope, 'rpc.method': call.method }
+      if (isCaller && target) Object.assign(attributes, target)
       const kind = isCaller ? SpanKind.CLIENT : SpanKind.SERVER
-      const span = tracer.startSpan(call.method, { kind, attributes: identity }, parent)
+      const span = tracer.startSpan(call.method, { kind, attributes }, parent)
       const inside = trace.setSpan(parent, span)
       if (isCaller) propagator.inject(inside, call.metadata, carrier)
 
       const startedAt = performance.now()
-      let outcome: Attributes = { 'rpc.status_code': 'OK' }
+      let outcome = succeeded
       try {
         await context.with(inside, next)
       } catch (thrown) {
@@ -114,9 +119,11 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
         throw thrown
       } finally {
         const seconds = (performance.now() - startedAt) / 1000
-        durations()[call.side].record(seconds, { ...identity, ...outcome }, inside)
-        if (span.isRecording())
-          span.setAttributes({ ...outcome, ...describePeer(call.peer, isCaller && target === undefined) })
+        durations()[call.side].record(seconds, Object.assign({}, attributes, outcome), inside)
+        if (span.isRecording()) {
+          span.setAttributes(outcome)
+          if (call.peer) describePeer(span, call.peer, isCaller && target === undefined)
+        }
         span.end()
       }
     }
@@ -153,15 +160,18 @@ function describeFailure({ side }: CallInfo, thrown: unknown): Attributes {
   return { 'rpc.status_code': code, ...(isError && { 'error.type': code }) }
 }
 
+const peerAttributes = new WeakMap<Peer, { address: string; attributes: Attributes }>()
+
 /** For spans only: on a metric, the ports of clients would make a new series for each connection. */
-function describePeer(peer: Peer | undefined, isServer: boolean): Attributes {
-  if (peer === undefined) return {}
+function describePeer(span: Span, peer: Peer, isServer: boolean): void {
   const { transport, address } = peer
-  return {
-    'network.transport': transport,
-    ...describeAddress('network.peer', address),
-    ...(isServer && describeAddress('server', address)),
+  let known = peerAttributes.get(peer)
+  if (known?.address !== address) {
+    known = { address, attributes: describeAddress('network.peer', address) }
+    peerAttributes.set(peer, known)
   }
+  span.setAttribute('network.transport', transport).setAttributes(known.attributes)
+  if (isServer) span.setAttributes(describeAddress('server', address))
 }
 
 /** The conventions want the group of servers as it was configured, and no port where that has several addresses. */
