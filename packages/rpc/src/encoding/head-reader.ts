@@ -11,6 +11,9 @@ import { maxShortChars, readShortText } from './short-text.js'
  */
 export const textWindowBytes = 1024
 
+/** With less of the head left, a window would not repay its call into Node. */
+const leastWindowBytes = 128
+
 export type Read = (reader: HeadReader) => unknown
 
 /**
@@ -87,11 +90,10 @@ export class HeadReader {
 
   /** The Latin-1 text from `start` up to the position. */
   narrowText(start: number): string {
-    const { at, view } = this
-    if (at - start <= maxShortChars && start + maxShortChars <= this.memory.bytes.length) {
-      return readShortText(view, start, at - start)
-    }
+    const { at } = this
     if (at > this.narrowStart + this.narrow.length) {
+      const isShort = at - start <= maxShortChars && start + maxShortChars <= this.memory.bytes.length
+      if (isShort && this.end - at < leastWindowBytes) return readShortText(this.view, start, at - start)
       this.narrowStart = start
       this.narrow = this.window('latin1', start)
     }

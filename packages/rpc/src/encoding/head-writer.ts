@@ -8,6 +8,7 @@ import { overLimit, unsendable, withPath } from './path-fault.js'
 const ownBytes = 16 * 1024
 /** No endpoint takes a longer message. */
 const maxHeadBytes = 2 ** 31 - 1
+const maxGuessedBytes = 8 * 1024 * 1024
 const noAttachments: readonly Attachment[] = []
 
 export type Write = (writer: HeadWriter, value: unknown) => void
@@ -25,6 +26,8 @@ export class HeadWriter {
   private attachedBytes = 0
   private values = 1
   private objects = 0
+  /** A message that outgrows the writer's own buffer is mostly as long as the last one that did. */
+  private lastGrownBytes = 0
 
   /** Makes room for `bytes` without advancing, and returns their offset. */
   room(bytes: number): number {
@@ -72,7 +75,10 @@ export class HeadWriter {
   }
 
   reset(): void {
-    if (this.memory !== this.own) this.moveTo(this.own)
+    if (this.memory !== this.own) {
+      this.lastGrownBytes = Math.min(this.at, maxGuessedBytes)
+      this.moveTo(this.own)
+    }
     this.at = 0
     this.sink = undefined as unknown as MessageSink
     this.attachments = undefined
@@ -98,7 +104,8 @@ export class HeadWriter {
       const why = `the message is over the limit of ${limit}. Raise maxMessageBytes on both ends, or send it as a stream.`
       throw overLimit(why, 'RESOURCE_EXHAUSTED')
     }
-    const grown = takeScratch(Math.min(Math.max(needed + ownBytes, 2 * this.capacity), maxHeadBytes))
+    const expected = Math.max(needed, this.lastGrownBytes) + ownBytes
+    const grown = takeScratch(Math.min(Math.max(expected, 2 * this.capacity), maxHeadBytes))
     grown.bytes.set(rangeOf(this.memory, 0, this.at))
     this.moveTo(grown)
   }

@@ -1,4 +1,3 @@
-/** V8 copies a slice up to this length, so a lookup that finds the string saves an allocation. */
 export const maxShortChars = 12
 
 const slotBits = 10
@@ -13,7 +12,7 @@ const masks = Int32Array.from({ length: 4 * (maxShortChars + 1) }, (_, index) =>
 })
 
 /**
- * Reads Latin-1, with `maxShortChars` in the view from `at`. Rows repeat their short strings: states, tags, countries.
+ * Reads Latin-1, with `maxShortChars` in the view from `at`. Calls repeat their short strings: states, tags, tenants.
  * A string is made from the words that were compared, so a peer that changes shared memory cannot plant a wrong one.
  */
 export function readShortText(view: DataView, at: number, length: number): string {

@@ -14,14 +14,14 @@ let misses = 0
  */
 export class MapKey {
   readonly byteLength: number
-  /** Little-endian, and padded with zeros. */
+  /** Little-endian, and padded with zeros to four words at least, so that most keys need no loop. */
   readonly words: number[]
   private lastNext: MapKey = this
   private lastFirstWithin: MapKey = this
 
   constructor(readonly name: string) {
     this.byteLength = 1 + name.length
-    this.words = [0xa0 | name.length]
+    this.words = [0xa0 | name.length, 0, 0, 0]
     for (let at = 1; at < this.byteLength; at++) {
       this.words[at >> 2] = (this.words[at >> 2] ?? 0) | (name.charCodeAt(at - 1) << (8 * (at & 3)))
     }
@@ -52,7 +52,10 @@ export class MapKey {
     const at = writer.room(1 + maxKeyLength)
     const { view } = writer
     view.setInt32(at, words[0] as number, true)
-    for (let index = 1; index < words.length; index++) view.setInt32(at + 4 * index, words[index] as number, true)
+    view.setInt32(at + 4, words[1] as number, true)
+    view.setInt32(at + 8, words[2] as number, true)
+    view.setInt32(at + 12, words[3] as number, true)
+    for (let index = 4; index < words.length; index++) view.setInt32(at + 4 * index, words[index] as number, true)
     writer.at = at + this.byteLength
   }
 

@@ -12,12 +12,48 @@ export const leastRunLength = 64
 export function writeNumberRun(writer: HeadWriter, array: readonly unknown[]): boolean {
   const first = array.at(0)
   if (typeof first !== 'number') return false
-  const start = writer.at
   // V8 converts all arrays that one loop reads to the most general layout among them, so integers and floats each have theirs.
-  if ((first | 0) === first && writeIntegers(writer, array)) return true
-  if (writeFloats(writer, array)) return true
-  writer.at = start
-  return false
+  const isWhole = (first | 0) === first
+  return (isWhole && integerRuns.some((run) => writeIntegers(writer, array, run))) || writeFloats(writer, array)
+}
+
+/** Each is tried in turn, and one that is too narrow mostly fails within a few members. */
+const integerRuns = [
+  { kind: Kind.uint8, size: 1, mask: 0xff },
+  { kind: Kind.uint16, size: 2, mask: 0xffff },
+  { kind: Kind.int32, size: 4, mask: -1 },
+]
+
+function writeIntegers(
+  writer: HeadWriter,
+  array: readonly unknown[],
+  { kind, size, mask }: (typeof integerRuns)[0],
+): boolean {
+  const { length } = array
+  const start = writer.at
+  let at = openRun(writer, kind, size * length)
+  // Each member is written as four bytes, of which the next overwrites the surplus.
+  writer.room(4)
+  const { view } = writer
+  for (let index = 0; index < length; index++, at += size) {
+    const item = array[index]
+    if (typeof item !== 'number' || (item & mask) !== item || Object.is(item, -0)) return undo(writer, start)
+    view.setInt32(at, item, true)
+  }
+  return true
+}
+
+function writeFloats(writer: HeadWriter, array: readonly unknown[]): boolean {
+  const { length } = array
+  const start = writer.at
+  const at = openRun(writer, Kind.float64, 8 * length)
+  const { view } = writer
+  for (let index = 0; index < length; index++) {
+    const item = array[index]
+    if (typeof item !== 'number') return undo(writer, start)
+    view.setFloat64(at + 8 * index, item, true)
+  }
+  return true
 }
 
 function openRun(writer: HeadWriter, kind: number, bytes: number): number {
@@ -26,34 +62,9 @@ function openRun(writer: HeadWriter, kind: number, bytes: number): number {
   return at + 1
 }
 
-function writeIntegers(writer: HeadWriter, array: readonly unknown[]): boolean {
-  const { length } = array
-  let bits = 0
-  for (let index = 0; index < length; index++) {
-    const item = array[index]
-    if (typeof item !== 'number' || (item | 0) !== item || Object.is(item, -0)) return false
-    bits |= item
-  }
-  const size = bits >>> 8 === 0 ? 1 : bits >>> 16 === 0 ? 2 : 4
-  const at = openRun(writer, size === 1 ? Kind.uint8 : size === 2 ? Kind.uint16 : Kind.int32, size * length)
-  const { view } = writer
-  if (size === 1) for (let index = 0; index < length; index++) view.setUint8(at + index, array[index] as number)
-  else if (size === 2) {
-    for (let index = 0; index < length; index++) view.setUint16(at + 2 * index, array[index] as number, true)
-  } else for (let index = 0; index < length; index++) view.setInt32(at + 4 * index, array[index] as number, true)
-  return true
-}
-
-function writeFloats(writer: HeadWriter, array: readonly unknown[]): boolean {
-  const { length } = array
-  const at = openRun(writer, Kind.float64, 8 * length)
-  const { view } = writer
-  for (let index = 0; index < length; index++) {
-    const item = array[index]
-    if (typeof item !== 'number') return false
-    view.setFloat64(at + 8 * index, item, true)
-  }
-  return true
+function undo(writer: HeadWriter, start: number): false {
+  writer.at = start
+  return false
 }
 
 /** The extension's data lies from `start` up to the position. */

@@ -7,12 +7,13 @@ import { openExtension } from './scalar-writer.js'
 
 /** The longest string whose header is one byte. */
 const maxFixedBytes = 31
-/** Shorter ASCII stays a str, which spares a peer's library a call of its extension hook. */
-const leastLatin1Chars = 1024
+/**
+ * Up to here ASCII is a str, which JavaScript checks quickly and which spares a peer's library a call of its extension
+ * hook. Longer text is an extension, which needs no check.
+ */
+const maxCheckedBytes = 255
 /** UTF-16 is a mere copy, but can take twice the room of UTF-8. A head past this size saves room instead. */
 const maxUtf16HeadBytes = 16 * 1024 * 1024
-/** Up to here checking for ASCII in JavaScript beats a call into Node. */
-const maxCheckedBytes = 160
 
 export function writeString(writer: HeadWriter, text: string): void {
   const { length } = text
@@ -50,9 +51,7 @@ function writeUtf8(view: DataView, start: number, text: string): number {
 function writeLongString(writer: HeadWriter, text: string): void {
   const { length } = text
   if (!isWide(text)) {
-    if (length < leastLatin1Chars && writeAscii(writer, text)) return
-    const at = openExtension(writer, Extension.latin1, length)
-    writer.memory.bytes.write(text, at, 'latin1')
+    writeLatin1(writer, text)
   } else if (writer.at + 2 * length <= maxUtf16HeadBytes || !text.isWellFormed()) {
     const at = openExtension(writer, Extension.utf16, 2 * length)
     writer.memory.bytes.write(text, at, 'utf16le')
@@ -65,15 +64,14 @@ function writeLongString(writer: HeadWriter, text: string): void {
   }
 }
 
-/** For Latin-1. Returns false, with nothing written, unless the text is ASCII. */
-function writeAscii(writer: HeadWriter, text: string): boolean {
+function writeLatin1(writer: HeadWriter, text: string): void {
   const { length } = text
-  const at = writer.room(3 + 2 * length)
-  if (writer.memory.bytes.write(text, at + 3) !== length) return false
-  writer.view.setUint8(at, 0xda)
-  writer.view.setUint16(at + 1, length)
-  writer.at = at + 3 + length
-  return true
+  const at = openExtension(writer, Extension.latin1, length)
+  writer.memory.bytes.write(text, at, 'latin1')
+  if (length > maxCheckedBytes || !isAscii(writer.view, at, length)) return
+  // The header of a str 16 is as long as that of the extension.
+  writer.view.setUint8(at - 3, 0xda)
+  writer.view.setUint16(at - 2, length)
 }
 
 /** Reads a str whose header has been read. */
