@@ -1,9 +1,8 @@
-// Peers of different releases must interoperate, so each end is played against a recording of the other.
+// Peers of one version of the protocol must interoperate, so each end is played against a recording of the other.
 // A failure here is a break of the protocol. Mend the code, not the recording.
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { connect, createServer } from 'node:net'
-import { Packr } from 'msgpackr'
 import { createPool } from 'rdma-rpc'
 import { expect, it, onTestFinished } from 'vitest'
 import { converse, richValue, serve } from './conversation.fixture.js'
@@ -37,15 +36,6 @@ async function* piecesOf(socket) {
   }
 }
 
-/** The recording is of version 1 alone, whose peers ignore the features that a later release announces. */
-function withoutFeatures(frame) {
-  const packr = new Packr({ useRecords: false, variableMapSize: true })
-  const { features: _, ...fields } = packr.unpack(frame.subarray(12))
-  const older = Buffer.concat([frame.subarray(0, 12), packr.pack(fields)])
-  older.writeUInt32LE(older.length - 12)
-  return older
-}
-
 async function play(role, socket) {
   const pieces = piecesOf(socket.setNoDelay(true))
   for (const { from, title, hex } of steps) {
@@ -55,8 +45,7 @@ async function play(role, socket) {
       socket.write(title.includes('preamble') ? bytes : Buffer.concat([record, bytes]))
     } else {
       const { value: piece } = await pieces.next()
-      const recorded = /hello|welcome/.test(title) ? withoutFeatures(piece) : piece
-      expect(recorded?.toString('hex'), title).toMatch(new RegExp(`^${hex}$`))
+      expect(piece?.toString('hex'), title).toMatch(new RegExp(`^${hex}$`))
     }
   }
   socket.end()

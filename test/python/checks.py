@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from uuid import uuid4
 
 import numpy as np
+from ownership import exchange  # noqa: F401
 
 from rdma_rpc import BigInt, Keepalive, Limits, Pool, RpcError, connect, move, optional, struct
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 
 import checks
 import numpy as np
+from ownership import add_ownership
 
 from rdma_rpc import Pool, RpcError, Server, bytes_, move, optional, struct
 
@@ -25,6 +26,7 @@ def create_server(**options):
     add_subject(server)
     add_blocks(server)
     add_control(server)
+    add_ownership(server)
     return server
 
 

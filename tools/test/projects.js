@@ -23,7 +23,7 @@ const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
 const COMPATIBILITY = 'test/compatibility/**/*.test.js'
 const PYTHON = 'test/python/**/*.test.js'
-const PYTHON_SLOW_IN_A_GUEST = 'test/python/{blocks,python-client,python-server}.test.js'
+const PYTHON_SLOW_IN_A_GUEST = 'test/python/{blocks,ownership,python-client,python-server}.test.js'
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
 const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,large-values,payloads,processes,sizes}',

@@ -1,7 +1,9 @@
 import { isDeepStrictEqual } from 'node:util'
+import { RpcError } from '@rdma-rpc/core'
+import type { MethodSpec } from '../contract/method-spec.js'
 import type { Encoding } from '../encoding/index.js'
 import { claimMoves, type Moves } from '../memory/move.js'
-import { capture, type Encoded } from '../messages/encoded.js'
+import { capture, type Encoded, withoutSpans } from '../messages/encoded.js'
 import { decodeLocally } from '../messages/local-copy.js'
 import type { StreamSender } from '../messages/sender.js'
 
@@ -39,5 +41,20 @@ export class CapturedOutput {
 
   release(): void {
     this.body.release()
+  }
+}
+
+/** Gives a declared error a copy of its data, which the handler may reuse while middleware has the error. */
+export function copyErrorData(thrown: unknown, { errors }: MethodSpec, sender: StreamSender): void {
+  if (!(thrown instanceof RpcError) || thrown.reason === undefined) return
+  const encoding = errors.get(thrown.reason)?.encoding
+  // A user's codec need not take what it has decoded.
+  if (encoding === undefined || encoding.runsUserCode) return
+  try {
+    const body = withoutSpans(capture(encoding, thrown.data, sender.maxDepth))
+    Object.assign(thrown, { data: decodeLocally(encoding, body) })
+    body.release()
+  } catch {
+    // Sending the error reports what is wrong with its data.
   }
 }

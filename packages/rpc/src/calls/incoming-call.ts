@@ -26,7 +26,7 @@ import { isThenable } from '../support/promises.js'
 import type { BatchState } from './batching/batch-entry.js'
 import { CallSignal } from './call-signal.js'
 import { type CallRecord, HandlerCallView } from './call-view.js'
-import { CapturedOutput } from './captured-output.js'
+import { CapturedOutput, copyErrorData } from './captured-output.js'
 import { sendFailure, toPublicError, unsendableOutput } from './failure.js'
 import { HandlerStreams } from './handler-streams.js'
 import type { ServedMethod } from './method-bindings.js'
@@ -320,6 +320,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   private onHandlerFailed(thrown: unknown): void {
     this.onHandlerSettled()
     const outcome = this.takeOutcome() ?? this
+    if (outcome !== this) copyErrorData(thrown, this.spec, this.host.sender)
     outcome.fail(thrown)
   }
 
