@@ -20,8 +20,6 @@ const leastStrideBytes = 6 * 1024 * 1024
 const strideBytesPerMs = 16 * 1024 * 1024
 /** Just under the largest block by which glibc still adapts. */
 const glibcBlockBytes = 31 * 1024 * 1024
-/** From Node.js 24 on, forced young collections make a stream of arrays ten times as fast. Before it they only cost. */
-const firstV8ThatGains = 13
 
 let strideBytes = leastStrideBytes
 let uncollectedBytes = 0
@@ -50,7 +48,7 @@ function prepareForBulk(): () => void {
   // glibc returns freed arrays to the kernel, and the next ones fault every page in again, at twice the cost of their
   // copy. It keeps twice the largest block that it has seen freed, so it is shown one, which is never touched.
   Buffer.allocUnsafeSlow(glibcBlockBytes)
-  const collect = Number.parseInt(process.versions.v8, 10) >= firstV8ThatGains ? findCollector() : undefined
+  const collect = findCollector()
   return () => collect?.({ type: 'minor' })
 }
 
