@@ -3,22 +3,30 @@ import { fileURLToPath } from 'node:url'
 import { expect, test } from 'vitest'
 
 const program = fileURLToPath(new URL('garbage.fixture.js', import.meta.url))
-const run = (mebibytes, ...flags) =>
-  JSON.parse(execFileSync(process.execPath, [...flags, program, mebibytes], { encoding: 'utf8' }))
+const run = (kibibytes, ...flags) =>
+  JSON.parse(execFileSync(process.execPath, [...flags, program, kibibytes], { encoding: 'utf8' }))
 
 test('received buffers are collected before V8 would do so, and the program is given no `gc`', () => {
-  const { youngCollections, ...rest } = run(1)
+  const { youngCollections, ...rest } = run(1024)
   // V8 alone would run one for each 32 MiB.
   expect(youngCollections).toBeGreaterThan(400 / 32 + 4)
-  expect(rest).toMatchObject({ isKeptIntact: true, exposed: ['undefined', 'undefined'] })
+  expect(rest).toMatchObject({ isKeptIntact: true, exposed: ['undefined', 'undefined'], flagsSet: 2 })
 })
 
-test('V8 no longer counts a dead buffer when the next is made, and so starts no full collection', () => {
-  const { mostCountedBytes, fullCollections } = run(16)
-  expect(mostCountedBytes).toBeLessThan(32 * 2 ** 20)
-  expect(fullCollections).toBeLessThan(4)
+test('small arrays set no flag', () => {
+  expect(run(63).flagsSet).toBe(0)
+})
+
+test('a process whose flags are frozen lives on', () => {
+  expect(run(1024, '--freeze-flags-after-init')).toMatchObject({ isKeptIntact: true, flagsSet: 0 })
+})
+
+test('a worker sets no flag', () => {
+  const start = `new (require('node:worker_threads').Worker)(${JSON.stringify(program)}, { argv: [1024], execArgv: [] })`
+  const printed = execFileSync(process.execPath, ['--eval', start], { encoding: 'utf8' })
+  expect(JSON.parse(printed)).toMatchObject({ isKeptIntact: true, flagsSet: 0 })
 })
 
 test('a program that has asked for `gc` keeps it', () => {
-  expect(run(1, '--expose-gc').exposed).toEqual(['function', 'function'])
+  expect(run(1024, '--expose-gc')).toMatchObject({ exposed: ['function', 'function'], flagsSet: 0 })
 })

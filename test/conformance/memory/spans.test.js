@@ -53,6 +53,22 @@ test('a moved block is lost at once, goes there and back, and is copied only whe
   await drained(near, far)
 })
 
+test('a moved block that is never sent makes no other call search its payload', async () => {
+  const { client, near } = await spanPair({ call: (input) => input })
+  let looks = 0
+  const ownKeys = (target) => {
+    looks++
+    return Reflect.ownKeys(target)
+  }
+  const watched = () => new Proxy({ rows: [1] }, { ownKeys })
+  await client.call(watched())
+  const looksOfOneCall = looks
+  const unsent = move(await near.alloc(64))
+  await client.call(watched())
+  expect(looks).toBe(2 * looksOfOneCall)
+  await client.call(unsent).then((block) => block.release())
+})
+
 test('a moved block cannot be sent twice, and a subspan cannot be moved', async () => {
   const { client, near, far } = await spanPair({ call() {} })
   const [first, second] = [await near.alloc(64), await near.alloc(64)]

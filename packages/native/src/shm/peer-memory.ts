@@ -40,12 +40,12 @@ export class PeerMemory {
   ) {}
 
   /** For the packet that is being handled. */
-  add(id: number, byteLength: number, isForGifts: boolean): void {
+  add(id: number, byteLength: number, isForMovedBlocks: boolean): void {
     if (this.refusal !== undefined) return
     if (this.pools.has(id)) throw protocolError(`it passed pool ${id} twice`)
     if (this.pools.size >= maxPools) throw protocolError(`it passed more than ${maxPools} pools`)
     try {
-      this.pools.set(id, this.socket.mapAttachment(byteLength, isForGifts))
+      this.pools.set(id, this.socket.mapAttachment(byteLength, isForMovedBlocks))
     } catch (error) {
       // Any other failure ends the link, so that the next link is passed the pool again.
       if (!(error instanceof RpcError && isSystemError(error.cause))) throw error

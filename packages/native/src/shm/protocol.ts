@@ -14,7 +14,7 @@ export const outgoingRingOffset = (isListener: boolean): number => stateBytes + 
 export type Packet =
   | { readonly kind: 'welcome'; readonly version: number }
   | { readonly kind: 'refusal'; readonly reason: string }
-  | { readonly kind: 'pool' | 'giftPool'; readonly id: number; readonly byteLength: number }
+  | { readonly kind: 'pool' | 'movedPool'; readonly id: number; readonly byteLength: number }
   | { readonly kind: 'poolClosed'; readonly id: number }
   | { readonly kind: 'kept' | 'returned'; readonly id: number; readonly offset: number }
   | { readonly kind: 'leaving' }
@@ -26,7 +26,7 @@ const kinds = [
   'refusal',
   'pool',
   'poolClosed',
-  'giftPool',
+  'movedPool',
   'kept',
   'leaving',
   'returned',
@@ -56,7 +56,7 @@ export function decodePacket(bytes: Buffer): Packet | undefined {
     case 'refusal':
       return { kind, reason: bytes.toString('utf8', headerBytes) }
     case 'pool':
-    case 'giftPool':
+    case 'movedPool':
       return { kind, id: number, byteLength: Number(bytes.readBigUInt64LE(8)) }
     case 'poolClosed':
       return { kind, id: number }

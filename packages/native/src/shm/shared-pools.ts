@@ -48,7 +48,7 @@ class SharedGrant implements LinkGrant {
 export class SharedPools {
   private readonly pools = new Map<Slab, SharedPool>()
   /** Passed a second time, for blocks that are given away, as the peer keeps the descriptors of these alone. */
-  private readonly giftPools = new Map<Slab, SharedPool>()
+  private readonly movedPools = new Map<Slab, SharedPool>()
   /** The grants that the peer may still use. */
   private readonly open = new IdTable<SharedGrant>()
   /** The open grants by their place, once the peer has begun to name those that it keeps. */
@@ -73,8 +73,8 @@ export class SharedPools {
     return this.isEmpty || this.peerHasLeft
   }
 
-  grant(extent: Extent, isGift: boolean): LinkGrant | Promise<LinkGrant> {
-    const pools = isGift ? this.giftPools : this.pools
+  grant(extent: Extent, isMoved: boolean): LinkGrant | Promise<LinkGrant> {
+    const pools = isMoved ? this.movedPools : this.pools
     const pool = pools.get(extent.slab)
     return pool?.isSent ? this.openGrant(pool, extent) : this.shareAndGrant(extent, pools)
   }
@@ -82,7 +82,7 @@ export class SharedPools {
   /** Later grants fail with `error`. */
   stop(error: RpcError): void {
     this.refusal ??= error
-    for (const pools of [this.pools, this.giftPools]) for (const slab of pools.keys()) forget(slab, pools)
+    for (const pools of [this.pools, this.movedPools]) for (const slab of pools.keys()) forget(slab, pools)
   }
 
   /** A block that went back and forth can have several grants, and be kept more than once. */
@@ -129,12 +129,12 @@ export class SharedPools {
     if (!(slab instanceof MemfdSlab)) {
       throw new RpcError('FAILED_PRECONDITION', 'Cannot grant heap memory over shm://. Take the block from a pool.')
     }
-    if (this.pools.size + this.giftPools.size >= maxPools) {
+    if (this.pools.size + this.movedPools.size >= maxPools) {
       const remedy = 'Use fewer and larger pools, or close some.'
       throw new RpcError('RESOURCE_EXHAUSTED', `Cannot share more than ${maxPools} pools with one peer. ${remedy}`)
     }
     const id = this.nextPoolId++
-    const kind = pools === this.giftPools ? 'giftPool' : 'pool'
+    const kind = pools === this.movedPools ? 'movedPool' : 'pool'
     const sent = this.socket.send({ kind, id, byteLength: slab.byteLength }, slab).catch((cause: unknown) => {
       forget(slab, pools)
       const message = `Cannot pass a pool to the peer (${messageOf(cause)}). Raise \`ulimit -n\`, or free some memory.`

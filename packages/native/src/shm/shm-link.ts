@@ -190,7 +190,7 @@ export class ShmLink implements Link, PacketReceiver {
 
   onPacket(packet: Packet): void {
     const { kind } = packet
-    if (kind === 'pool' || kind === 'giftPool') this.peerMemory.add(packet.id, packet.byteLength, kind === 'giftPool')
+    if (kind === 'pool' || kind === 'movedPool') this.peerMemory.add(packet.id, packet.byteLength, kind === 'movedPool')
     else if (kind === 'poolClosed') this.peerMemory.remove(packet.id)
     else if (kind === 'kept') this.grants.countKept(packet.id, packet.offset, 1)
     else if (kind === 'returned') this.grants.countKept(packet.id, packet.offset, -1)

@@ -69,7 +69,7 @@ export interface CallInfo {
 /** Handlers start in the order in which a connection's calls arrive, even when validation is asynchronous. */
 export interface Call<E extends Errors = NoErrors, Auth = unknown> extends CallInfo {
   readonly peer: Peer<Auth>
-  /** Runs once the call is over and nothing borrows its result: the place to release a block. */
+  /** Runs once the call is over and no span of its result is in use: the place to release a block. */
   onEnd(listener: () => void): void
   /** Takes over a block of the input, which is then not released with the call. Returns it. */
   keep?(block: Block): Block
