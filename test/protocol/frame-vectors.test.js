@@ -131,9 +131,9 @@ describe("a call's timeoutMs and streamWindowBytes", () => {
 
 describe('binary metadata', () => {
   const metadata = { k: Uint8Array.of(1, 2) }
-  const fields = `81 a8'metadata' 81 a1'k' d5 10 0102`
-  const request = `19000000 01 01 0000 02000000  11000000 ${fields} 000000  01`
-  const answer = `11000000 05 00 0000 02000000  ${fields}`
+  const fields = `81 a8'metadata' 81 a1'k' c7 02 10 0102`
+  const request = `19000000 01 01 0000 02000000  12000000 ${fields} 0000  01`
+  const answer = `12000000 05 00 0000 02000000  ${fields}`
 
   it('is written and read by a caller', async () => {
     const { client, peer } = await fromClient()
