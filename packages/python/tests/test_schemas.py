@@ -27,13 +27,6 @@ def test_a_fault_deep_in_a_record_has_its_path():
     assert "value[0]['as']['value']: it is missing" in refusal_of(NESTED.encode, [ROW | {"as": {"case": "a"}}], 8)
 
 
-def test_names_are_never_code():
-    names = ['"', "'''", "\n", "\\", "{x}", "value", "out", "v0", "__class__", "\ud800"]
-    schema = struct(dict.fromkeys(names, one_of(*names)))
-    sent = dict(zip(names, reversed(names), strict=True))
-    assert schema.decode(schema.encode(sent, 8), 8) == sent
-
-
 @pytest.mark.parametrize(
     ("wrap", "hold"),
     [(list_of, lambda it: [it]), (optional, lambda it: it), (lambda it: struct({"a": it}), lambda it: {"a": it})],

@@ -12,12 +12,10 @@ from ..errors import Data, invalid
 from .binary import Body, attachments_of, outgoing
 from .faults import PayloadError
 from .payloads import BYTES, VALUE, Payload
-from .record_reader import Read, compile_reader, read_record
-from .record_writer import Write, compile_writer
+from .record_reader import Read, read_record, reader_of
+from .record_writer import RecordSink, Write, writer_of
 from .schema_types import ARRAYS, SCALARS, Type, check_compatible, parse_description
 from .tensors import ELEMENT_TYPES, MAX_LENGTH, MAX_RANK
-from .value_reader import ValueReader
-from .value_writer import Attachments
 
 # A name such as "u32" or "f32[]", value(), bytes_(), or what any function below returns.
 Field: TypeAlias = str | Payload
@@ -26,7 +24,7 @@ _NAMES = (*SCALARS, "string", "bytes", *ARRAYS, "span")
 
 
 class Schema(Payload):
-    """Its code is generated on first use, since most schemas that reflection lists are never called."""
+    """Its writer and reader are built on first use, since most schemas that reflection lists are never called."""
 
     def __init__(self, tokens: object) -> None:
         """Raises PayloadError."""
@@ -37,19 +35,19 @@ class Schema(Payload):
 
     @cached_property
     def _write(self) -> Write:
-        return compile_writer(self.type)
+        return writer_of(self.type)
 
     @cached_property
     def _read(self) -> Read:
-        return compile_reader(self._written_type, self.type)
+        return reader_of(self._written_type, self.type)
 
     def encode(self, value: object, max_depth: int) -> bytes:
-        head, attachments = bytearray(), Attachments()
-        self._write(value, head, max_depth, attachments)
-        return outgoing(bytes(head), attachments)
+        head, sink = bytearray(), RecordSink(max_depth)
+        self._write(value, head, sink)
+        return outgoing(bytes(head), sink.attachments)
 
     def decode(self, body: Body, max_depth: int) -> Data:
-        return read_record(self._read, bytes(body), ValueReader(len(body), max_depth, attachments_of(body)))
+        return read_record(self._read, bytes(body), max_depth, attachments_of(body))
 
     def describe(self) -> dict[str, object]:
         return {"encoding": self.id, "schema": self.description}
