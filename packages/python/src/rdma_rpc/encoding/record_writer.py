@@ -118,7 +118,7 @@ def _union_writer(its_type: Type) -> Write:
     cases = {name: writer_of(part) for name, part in its_type.members.items()}
 
     def write(value: Data, out: bytearray, sink: RecordSink) -> None:
-        case = _check_record(value).get("case")
+        case: Data = _check_record(value).get("case")
         write_case(case, out, sink)
         try:
             cases[case](value.get("value", NOTHING), out, sink)
