@@ -3,7 +3,7 @@ import type { MessageSource } from './encoding.js'
 import { cutShort, malformed } from './faults.js'
 import { maxCollisions, maxHashedLength, maxObjects, maxValues } from './limits.js'
 import { withPath } from './path-fault.js'
-import { maxShortChars, readShortText } from './short-text.js'
+import { maxShortChars, readShortText, shortTextSlack } from './short-text.js'
 
 /**
  * Slicing a string costs a fifth of decoding one, so text is decoded a window at a time. V8 keeps the whole parent of a
@@ -90,14 +90,8 @@ export class HeadReader {
 
   /** The Latin-1 text from `start` up to the position. */
   narrowText(start: number): string {
-    const { at } = this
-    if (at > this.narrowStart + this.narrow.length) {
-      const isShort = at - start <= maxShortChars && start + maxShortChars <= this.memory.bytes.length
-      if (isShort && this.end - at < leastWindowBytes) return readShortText(this.view, start, at - start)
-      this.narrowStart = start
-      this.narrow = this.window('latin1', start)
-    }
-    return this.narrow.slice(start - this.narrowStart, at - this.narrowStart)
+    const { at, narrow, narrowStart } = this
+    return at <= narrowStart + narrow.length ? narrow.slice(start - narrowStart, at - narrowStart) : this.newText(start)
   }
 
   /** The same for UTF-16, which must lie at an even offset of the head. */
@@ -107,6 +101,15 @@ export class HeadReader {
       this.wide = this.window('utf16le', start)
     }
     return this.wide.slice((start - this.wideStart) >> 1, (this.at - this.wideStart) >> 1)
+  }
+
+  private newText(start: number): string {
+    const { at } = this
+    const isShort = at - start <= maxShortChars && at + shortTextSlack <= this.memory.bytes.length
+    if (isShort && this.end - at < leastWindowBytes) return readShortText(this.view, start, at - start)
+    this.narrowStart = start
+    this.narrow = this.window('latin1', start)
+    return this.narrow.slice(0, at - start)
   }
 
   /** It holds the text up to the position, and nothing else if that is longer than a window. */

@@ -38,7 +38,8 @@ export class HeadWriter {
 
   /** Steps over `bytes`, and returns their offset. */
   advance(bytes: number): number {
-    const at = this.room(bytes)
+    const { at } = this
+    if (at + bytes > this.capacity) this.grow(at + bytes)
     this.at = at + bytes
     return at
   }

@@ -1,4 +1,8 @@
-export const maxShortChars = 12
+/** Up to here building a string in JavaScript beats a call into Node. */
+export const maxShortChars = 48
+const chunkChars = 12
+/** Whole chunks are loaded, so this much of the memory must follow the text. */
+export const shortTextSlack = chunkChars
 
 const slotBits = 10
 // A slot holds three words of a string's bytes, padded with zeros, and then its length.
@@ -6,16 +10,26 @@ const words = new Int32Array(4 << slotBits)
 const texts = new Array<string>(1 << slotBits).fill('')
 
 /** By length: the bits of each word that belong to the text. */
-const masks = Int32Array.from({ length: 4 * (maxShortChars + 1) }, (_, index) => {
+const masks = Int32Array.from({ length: 4 * (chunkChars + 1) }, (_, index) => {
   const bytes = Math.min(4, Math.max(0, (index >> 2) - 4 * (index & 3)))
   return 2 ** (8 * bytes) - 1
 })
 
+/** Reads Latin-1. */
+export function readShortText(view: DataView, start: number, length: number): string {
+  if (length <= chunkChars) return readCached(view, start, length)
+  let text = ''
+  for (let at = start, left = length; left > 0; at += chunkChars, left -= chunkChars) {
+    text += latin1Of(view.getInt32(at, true), view.getInt32(at + 4, true), view.getInt32(at + 8, true), left)
+  }
+  return text
+}
+
 /**
- * Reads Latin-1, with `maxShortChars` in the view from `at`. Calls repeat their short strings: states, tags, tenants.
+ * Calls repeat their shortest strings: states, tags, tenants.
  * A string is made from the words that were compared, so a peer that changes shared memory cannot plant a wrong one.
  */
-export function readShortText(view: DataView, at: number, length: number): string {
+function readCached(view: DataView, at: number, length: number): string {
   const x = view.getInt32(at, true) & (masks[4 * length] as number)
   const y = view.getInt32(at + 4, true) & (masks[4 * length + 1] as number)
   const z = view.getInt32(at + 8, true) & (masks[4 * length + 2] as number)
@@ -33,7 +47,7 @@ export function readShortText(view: DataView, at: number, length: number): strin
 
 const fromCodes = String.fromCharCode
 
-/** The first `length` bytes of three little-endian words. */
+/** The first `length` bytes of three little-endian words, or all twelve. */
 // One call with a fixed number of arguments is the only way to a flat string without the runtime or a temporary array.
 // biome-ignore format: a table reads best with one row a line
 function latin1Of(x: number, y: number, z: number, length: number): string {

@@ -3,11 +3,12 @@ import { formatBytes, invalid, isRecord, RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 
 export function isMetadata(candidate: unknown): candidate is Metadata {
-  return isRecord(candidate) && Object.values(candidate).every(isMetadataValue)
-}
-
-function isMetadataValue(value: unknown): value is Metadata[string] {
-  return typeof value === 'string' || types.isUint8Array(value)
+  if (!isRecord(candidate)) return false
+  for (const key in candidate) {
+    const value = candidate[key]
+    if (typeof value !== 'string' && !types.isUint8Array(value) && Object.hasOwn(candidate, key)) return false
+  }
+  return true
 }
 
 /** Checks a user's metadata, and copies it so that later changes have no effect. Errors give keys, never values. */

@@ -1,4 +1,5 @@
 /// <reference lib="es2024.string" />
+import * as nodeBuffer from 'node:buffer'
 import type { HeadReader } from '../head-reader.js'
 import type { HeadWriter } from '../head-writer.js'
 import { isWide, loopChars, writeNarrow } from '../text.js'
@@ -14,6 +15,8 @@ const maxFixedBytes = 31
 const maxCheckedBytes = 255
 /** UTF-16 is a mere copy, but can take twice the room of UTF-8. A head past this size saves room instead. */
 const maxUtf16HeadBytes = 16 * 1024 * 1024
+/** From here on Node.js 20 converts UTF-8 to UTF-16 twice as fast as V8 decodes it. */
+const leastTranscodedBytes = 8192
 
 export function writeString(writer: HeadWriter, text: string): void {
   const { length } = text
@@ -78,7 +81,17 @@ function writeLatin1(writer: HeadWriter, text: string): void {
 export function readString(reader: HeadReader, size: number): string {
   const start = reader.take(size)
   if (size <= maxCheckedBytes && isAscii(reader.view, start, size)) return reader.narrowText(start)
-  return readUtf8(reader.memory.bytes, start, start + size)
+  const { bytes } = reader.memory
+  return size < leastTranscodedBytes
+    ? readUtf8(bytes, start, start + size)
+    : readLongUtf8(bytes.subarray(start, start + size))
+}
+
+function readLongUtf8(bytes: Buffer): string {
+  if (nodeBuffer.isAscii(bytes)) return bytes.toString('latin1')
+  // A build of Node.js without ICU cannot transcode.
+  if (nodeBuffer.transcode === undefined || !nodeBuffer.isUtf8(bytes)) return readUtf8(bytes, 0, bytes.length)
+  return nodeBuffer.transcode(bytes, 'utf8', 'utf16le').toString('utf16le')
 }
 
 function isAscii(view: DataView, start: number, size: number): boolean {

@@ -183,6 +183,38 @@ it('each binary value that arrives owns its whole buffer, at every size', () => 
   }
 })
 
+it.each([0, 300, 9000])("a peer's UTF-8 arrives whole after %i other bytes, and its faults as U+FFFD", (length) => {
+  const padding = 'x'.repeat(length)
+  const cases = {
+    '': '',
+    c3a9: 'é',
+    f09f9880: '😀',
+    efbfbd: '\ufffd',
+    eda080ff61edbfbf: '\ud800\ufffda\udfff',
+    e282: '\ufffd',
+  }
+  for (const [hex, text] of Object.entries(cases)) {
+    for (const [firstHex, first] of [
+      ['', ''],
+      ['efbbbf', '\ufeff'],
+    ]) {
+      const bytes = Buffer.concat([Buffer.from(firstHex, 'hex'), Buffer.from(padding), Buffer.from(hex, 'hex')])
+      const message = Buffer.concat([Buffer.of(0xda, bytes.length >> 8, bytes.length & 0xff), bytes])
+      expect(decode(valueEncoding, message)).toBe(first + padding + text)
+    }
+  }
+})
+
+it('a large object keeps the order and the meaning of its keys, wherever the unusual ones lie', () => {
+  const usual = Array.from({ length: 200 }, (_, index) => [`k${index}`, index])
+  for (const unusual of ['__proto__', 'toString', '7', '', 'é'.repeat(70)]) {
+    const sent = Object.fromEntries([...usual.slice(0, 150), [unusual, [1]], ...usual.slice(150)])
+    assert.deepStrictEqual([back(sent), Object.keys(back(sent))], [sent, Object.keys(sent)])
+  }
+  const mixed = new Map([...usual, ['9', 1], [5, 2], ['last', 3]])
+  expect([...decode(valueEncoding, pack(mixed))]).toEqual([...mixed])
+})
+
 it('wide text takes the room of UTF-8 once the message is large', () => {
   const text = `${'x'.repeat(9 * 2 ** 20)}😀`
   const message = encode(valueEncoding, text)

@@ -16,6 +16,13 @@ export function generateWriter(plan: Plan): Write | undefined {
   return program.compile(plan.kind === 'struct' ? program.struct(plan) : program.writer(program.write(plan, 'value')))
 }
 
+/** `at = writer.advance(bytes)`, spelled out: V8 inlines only so many calls into one function. */
+function advance(bytes: number): string {
+  return `at = writer.at
+    if (at + ${bytes} > writer.capacity) writer.room(${bytes})
+    writer.at = at + ${bytes}`
+}
+
 class WriterProgram extends Program {
   /** Statements that write the variable `value`. */
   write(plan: Plan, value: string): string {
@@ -23,7 +30,7 @@ class WriterProgram extends Program {
       case 'scalar': {
         const { accepts, expects, size, write } = plan.written
         return `${this.require(this.call(accepts, value), expects, value)}
-          at = writer.advance(${size})
+          ${advance(size)}
           ${this.call(write, 'writer.view', 'at', value)}`
       }
       case 'text':
@@ -31,7 +38,8 @@ class WriterProgram extends Program {
       case 'value':
         return this.call(writeEmbedded, 'writer', this.constant(plan), value)
       case 'optional':
-        return `writer.byte(Number(${value} !== undefined))
+        return `${advance(1)}
+          writer.view.setUint8(at, Number(${value} !== undefined))
           if (${value} !== undefined) { ${this.write(plan.item, value)} }`
       case 'enum':
         return this.call(writeSize, 'writer', this.indexOf(plan, value))

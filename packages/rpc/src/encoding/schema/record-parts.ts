@@ -15,10 +15,14 @@ import { mustBe } from './value-types.js'
 const longSize = 0xff
 
 export function writeSize(writer: HeadWriter, size: number): void {
-  writer.byte(Math.min(size, longSize))
-  if (size < longSize) return
-  const at = writer.advance(4)
-  writer.view.setUint32(at, size, true)
+  if (size < longSize) writer.byte(size)
+  else writeLongSize(writer, size)
+}
+
+function writeLongSize(writer: HeadWriter, size: number): void {
+  const at = writer.advance(5)
+  writer.view.setUint8(at, longSize)
+  writer.view.setUint32(at + 1, size, true)
 }
 
 export function readSize(reader: HeadReader): number {
