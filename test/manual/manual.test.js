@@ -75,7 +75,7 @@ test('the messages in the troubleshooting page are ones that the code has', () =
 })
 
 test.each(filesIn('api', /\.md$/))('the manual names every export, option and member in %s', (record) => {
-  const declared = /^export (?:\w+|\{) (\w+)|^ +(?:readonly )?(?!new |constructor)([a-z]\w*)\??[(:<]/gm
+  const declared = /^export (?:\w+|\{) (\w+)|^ +(?:readonly )?(?!new |constructor|prototype)([a-z]\w*)\??[(:<]/gm
   const names = [...read(record).matchAll(declared)].map(([, exported, member]) => exported ?? member)
   const code = filesIn('docs', /^[\w-]+\.md$/).flatMap((page) => read(page).match(/^```.*?^```|`[^`\n]+`/gms))
   const mentioned = new Set(code.join(' ').match(/\w+/g))

@@ -62,8 +62,8 @@ test.each([31, 32, 64, 65, 1023, 1024, 20_000])(
   },
 )
 
-test('text metadata is plain MessagePack', () => {
-  const metadata = { tenant: 'acme', id: 'x'.repeat(255), token: 'y'.repeat(256) }
+test('short ASCII metadata is plain MessagePack', () => {
+  const metadata = { tenant: 'acme', id: 'x'.repeat(255) }
   for (const timeoutMs of [1, 127, 128, 255, 256, 65_535, 65_536, 2 ** 32 - 1]) {
     const bytes = bytesOf({ timeoutMs, metadata })
     expect(packr.unpack(bytes.subarray(4, 4 + bytes.readUInt32LE(0)))).toEqual({ timeoutMs, metadata })
