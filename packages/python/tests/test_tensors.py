@@ -8,7 +8,7 @@ import pytest
 from conftest import fails
 from test_values import packed, refusal_of, round_trip
 
-from rdma_rpc import Tensor, struct, tensor, value
+from rdma_rpc import Pool, Server, Tensor, move, struct, tensor, value
 from rdma_rpc.encoding.schemas import Adapted
 from rdma_rpc.encoding.value_reader import ValueReader
 
@@ -122,3 +122,18 @@ def test_any_byte_but_zero_is_true():
 def test_without_ml_dtypes_the_error_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     assert "the package ml_dtypes" in refusal_of(value().decode, packed((7, bytes([12, 0, 0, 0]))), 8)
+
+
+async def test_a_moved_tensor_arrives_as_a_block_in_its_shape_and_can_move_on(dial):
+    async def double(array, call):
+        array *= 2
+        return move(array)
+
+    server = Server()
+    server.method("tensors/field", input=tensor("int16", [2, 3, 4]), output=tensor())(double)
+    server.method("tensors/value")(lambda array, call: Tensor(move(array)))
+    connection = await dial(server)
+    array = Pool(4096).empty(24, np.int16).reshape(2, 3, 4)
+    array[:] = CUBE
+    doubled = await connection.call("tensors/field", move(array))
+    assert_same(await connection.call("tensors/value", Tensor(move(doubled))), 2 * CUBE.astype("i2"))

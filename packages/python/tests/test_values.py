@@ -87,6 +87,7 @@ def test_a_conversion_may_itself_send_a_value():
         (np.array(["a"], object), "no tensor of object"),
         (np.ma.array([1], mask=[True]), "mask would be lost"),
         (np.ma.array([[1]], mask=[[True]]), "mask would be lost"),
+        (np.broadcast_to(1.0, (2**20, 2**20)), "more than any message can"),
         (np.timedelta64(1, "s"), "timedelta64"),
         (memoryview(b"abcd")[::2], "Send bytes(view)"),
     ],

@@ -104,6 +104,10 @@ def recorded_frames():
     return [(side, title, bytes.fromhex(text.replace(".", "0"))) for side, title, text in entries]
 
 
+POINT = struct_of({"id": "u32", "name": "string", "weights": "f32[]"})
+MOVE_CALL = 8
+
+
 def recorded_server():
     server = Server(limits=Limits(stream_window_bytes=128), keepalive=Keepalive(interval=3600))
 
@@ -113,8 +117,7 @@ def recorded_server():
             call.reply_metadata["seen"] = call.metadata["trace"]
         return request
 
-    point = struct_of({"id": "u32", "name": "string", "weights": "f32[]"})
-    server.method("recorded/move", input=point, output=point)(lambda it, call: it | {"id": it["id"] + 1})
+    server.method("recorded/move", input=POINT, output=POINT)(lambda it, call: it | {"id": it["id"] + 1})
 
     @server.method("recorded/fail")
     async def fail(key, call):
@@ -154,6 +157,10 @@ async def test_a_server_answers_the_recorded_client():
                 if title == "welcome":
                     ours, recorded = value().decode(frame[12:], 8), value().decode(data[12:], 8) | {"regions": []}
                     assert {key: ours[key] for key in recorded} == recorded
+                elif struct.unpack_from("<I", data, 8)[0] == MOVE_CALL:
+                    # msgpack gives the embedded array a shorter header than Node.js does.
+                    assert frame[4:12] == data[4:12]
+                    assert repr(POINT.decode(frame[12:], 8)) == repr(POINT.decode(data[12:], 8))
                 else:
                     assert frame.hex() == data.hex(), title
         writer.close()

@@ -19,6 +19,8 @@ B = TypeVar("B", bound=Body)
 
 # A shorter array costs less as a part of the head.
 LEAST_ATTACHMENT_BYTES = 16 * 1024
+# A mapped file or a broadcast array may be far larger than memory, so it is refused before it is copied.
+_MAX_ARRAY_BYTES = 2**31
 
 
 class Attachment:
@@ -83,9 +85,14 @@ def bytes_of_array(array: Array) -> bytes:
     """A copy of its elements, row-major and little-endian."""
     if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
         raise masked()
-    if array.dtype.byteorder == ">" or not array.flags.c_contiguous:
+    if array.nbytes > _MAX_ARRAY_BYTES:
+        problem = f"it takes {array.nbytes:,} bytes, more than any message can. Stream it in parts"
+        raise PayloadError(problem, is_limit=True)
+    if array.dtype.byteorder == ">":
+        array = array.astype(array.dtype.newbyteorder("<"))
+    if not array.flags.c_contiguous:
         # tobytes() would gather the elements several times more slowly.
-        array = np.ascontiguousarray(array, array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else None)
+        array = np.ascontiguousarray(array)
     return array.tobytes()
 
 
