@@ -1,6 +1,9 @@
 import enum
+import os
 import random
 import struct
+import subprocess
+import sys
 import tracemalloc
 from collections import OrderedDict
 from datetime import UTC, datetime, timedelta, timezone
@@ -59,6 +62,11 @@ def test_a_run_of_floats_keeps_whole_numbers_apart():
     floats = np.float64([1, 0.5, -0.0, 0, 2**53, 2.0**54, -3, np.inf, np.nan])
     expected = [1, 0.5, -0.0, 0, 2**53, 2.0**54, -3, np.inf, np.nan]
     assert repr(value().decode(packed((4, b"\x18" + floats.tobytes())), 8)) == repr([expected])
+
+
+def test_a_msgpack_without_its_c_extension_is_named():
+    command, env = [sys.executable, "-c", "import rdma_rpc"], os.environ | {"MSGPACK_PUREPYTHON": "1"}
+    assert b"needs msgpack's C extension" in subprocess.run(command, env=env, capture_output=True).stderr
 
 
 def test_faulty_text_reads_as_replacement_characters():

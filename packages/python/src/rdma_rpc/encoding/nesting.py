@@ -11,6 +11,10 @@ import msgpack
 
 from .faults import PayloadError, too_deep
 
+# The checks below rely on the C unpacker's fixed stack, and on its resuming within a value.
+if msgpack.Unpacker.__module__ == "msgpack.fallback":
+    raise ImportError("rdma_rpc needs msgpack's C extension. Install a wheel of msgpack, and unset MSGPACK_PUREPYTHON.")
+
 # A packer or an unpacker keeps a buffer as large as its largest message, so it is reused only after small ones.
 MAX_REUSED_BYTES = 2**20
 
