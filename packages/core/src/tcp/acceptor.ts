@@ -2,7 +2,7 @@ import type { Socket } from 'node:net'
 import { formatAddress } from '../address.js'
 import type { Admission, ListenOptions } from '../link.js'
 import { protocolVersion } from '../link.js'
-import { clearTimeout, setTimeout } from '../timers.js'
+import { clearTimeout, performance, setTimeout } from '../timers.js'
 import { encodePreamble, readPreamble, Verdict } from './preamble.js'
 import { SocketReader, withOnread } from './socket-reader.js'
 import { TcpLink } from './tcp-link.js'
@@ -10,6 +10,11 @@ import type { TlsAcceptor } from './tls-acceptor.js'
 
 /** Telling a peer why it is refused takes a socket, and perhaps a handshake. Past this many, peers are just dropped. */
 const maxRefusalsAtOnce = 128
+
+/** HTTP/2 begins with such a line too. */
+const httpRequestLine = /^[A-Z]{3,7} [/*]/
+/** Strangers must not be able to fill the log. */
+const warningIntervalMs = 60_000
 
 const notHttpText = 'This port speaks rdma-rpc, not HTTP. Use connect() from the rdma-rpc package.\n'
 /** Most peers that speak another protocol are browsers and health checks. A TLS client fails on it at once too. */
@@ -30,6 +35,7 @@ interface Setup {
 export class Acceptor {
   private readonly setups = new Set<Setup>()
   private refusals = 0
+  private nextWarningAt = 0
 
   constructor(
     private readonly options: ListenOptions,
@@ -72,8 +78,10 @@ export class Acceptor {
     setup.socket = input.socket
     const hello = await readPreamble(input)
     if ('ended' in hello || !this.setups.has(setup)) return this.drop(setup, 'it left')
-    if ('foreignBytes' in hello)
+    if ('foreignBytes' in hello) {
+      this.warnIfHttp(setup, hello.foreignBytes)
       return this.refuse(setup, answerToOtherProtocols, 'it speaks another protocol, or TLS unasked')
+    }
     if (lacksTls) return this.refuse(setup, encodePreamble(Verdict.needsTls), 'it does not use TLS')
     if (hello.version !== protocolVersion) {
       return this.refuse(setup, encodePreamble(Verdict.otherVersion), `it speaks version ${hello.version}`)
@@ -82,6 +90,17 @@ export class Acceptor {
     this.finish(setup)
     input.socket.write(encodePreamble(Verdict.accepted))
     admission.fill(new TcpLink(input, setup.address))
+  }
+
+  /** A gRPC client cannot show the answer that it gets, so only this end can explain the mistake. */
+  private warnIfHttp({ address }: Setup, start: Buffer): void {
+    if (!httpRequestLine.test(start.toString('latin1', 0, 16)) || performance.now() < this.nextWarningAt) return
+    this.nextWarningAt = performance.now() + warningIntervalMs
+    this.options.logger.warn(
+      { peer: address },
+      'A gRPC or HTTP client has dialled a port that speaks only rdma-rpc. ' +
+        'Serve it on another port with serveGrpc() from rdma-rpc/grpc, and point it there.',
+    )
   }
 
   private refuse(setup: Setup, answer: Buffer | string, why: string): void {

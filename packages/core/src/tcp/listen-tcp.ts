@@ -16,11 +16,20 @@ const backlog = 4096
 const descriptorCheckMs = 2000
 
 export async function listenTcp(
-  { host, port }: HostPort,
+  where: HostPort,
   options: ListenOptions & { tls?: TlsOptions | undefined },
 ): Promise<LinkListener> {
+  const tls = options.tls && createTlsAcceptor(options.tls, options.logger, formatAddress({ ...where, scheme: 'tcp' }))
+  return listenForSockets(where, options.logger, new Acceptor(options, tls))
+}
+
+/** The acceptor gets each socket paused. Closing the listener leaves the accepted sockets to it. */
+export async function listenForSockets(
+  { host, port }: HostPort,
+  logger: Logger,
+  acceptor: Pick<Acceptor, 'accept' | 'close'>,
+): Promise<LinkListener> {
   const wanted = formatAddress({ scheme: 'tcp', host, port })
-  const acceptor = new Acceptor(options, options.tls && createTlsAcceptor(options.tls, options.logger, wanted))
   const server = createServer({ pauseOnConnect: true, noDelay: true }, (socket) => acceptor.accept(socket))
   try {
     await once(server.listen({ host, port, backlog }), 'listening')
@@ -28,11 +37,9 @@ export async function listenTcp(
     throw listenError(wanted, cause)
   }
   const address = formatAddress({ scheme: 'tcp', host, port: (server.address() as AddressInfo).port })
-  server.on('error', (error) =>
-    options.logger.warn({ address, error: messageOf(error) }, 'Cannot accept a connection.'),
-  )
+  server.on('error', (error) => logger.warn({ address, error: messageOf(error) }, 'Cannot accept a connection.'))
   // Without a free descriptor libuv drops each new connection and reports nothing, so the listener has to look.
-  const shortage = new ShortageWarning((message) => options.logger.warn({ address }, message))
+  const shortage = new ShortageWarning((message) => logger.warn({ address }, message))
   const checkDescriptors = (): void => shortage.update(lacksDescriptors())
   const checking = setInterval(checkDescriptors, descriptorCheckMs).unref()
   server.on('connection', checkDescriptors)

@@ -54,8 +54,12 @@ describe('a listener', () => {
     ['TLS', secure],
   ])('on %s', (_, subject) => {
     test('tells an HTTP client what it is', async () => {
-      const { listener, seen } = await listen(subject)
+      const warnings = []
+      const logger = { debug() {}, info() {}, warn: (_, message) => warnings.push(message) }
+      const { listener, seen } = await listen(subject, { logger })
+      await fetch(listener.address.replace('tcp', 'http'))
       const response = await fetch(listener.address.replace('tcp', 'http'))
+      expect(warnings).toEqual([expect.stringContaining('serveGrpc()')])
       expect([response.status, await response.text()]).toEqual([400, expect.stringContaining('speaks rdma-rpc')])
       await until(() => seen.givenUp === seen.admitted)
     })
