@@ -10,6 +10,7 @@ import {
 } from '@bufbuild/protobuf'
 import { invalid, refuseSurplus } from '@rdma-rpc/core'
 import { type Codec, type Method, method, type Service, type Streamed, service, stream } from './index.js'
+import { payloadDescriptors, serviceDescriptors, withImports } from './support/protobuf-descriptors.js'
 
 /** A sender passes a message or any of its fields, and its receiver gets the whole message. */
 export type MessageCodec<M extends DescMessage> = Codec<MessageInitShape<M>, MessageShape<M>>
@@ -36,18 +37,27 @@ export function protobufService<S extends DescService>(descriptor: S, ...surplus
   refuseSurplus('protobufService()', surplus, 'For declared errors, use method() with protobufMessage()')
   checkKind(descriptor, 'service', 'protobufService() takes the descriptor of a service, such as StoreService')
   const methods = descriptor.methods.map((each) => [each.localName, methodOf(each)])
-  return service(descriptor.typeName, Object.fromEntries(methods))
+  const contract: ProtobufService<S> = service(descriptor.typeName, Object.fromEntries(methods))
+  serviceDescriptors.set(contract, descriptor)
+  return contract
 }
 
 /** One message as a payload, for a contract that is written by hand. */
 export function protobufMessage<M extends DescMessage>(schema: M, ...surplus: []): MessageCodec<M> {
   refuseSurplus('protobufMessage()', surplus, 'For other ways to encode, write a codec')
   checkKind(schema, 'message', 'protobufMessage() takes the descriptor of a message, such as ItemSchema')
-  return Object.freeze({
+  const codec = Object.freeze({
     id: `protobuf:${schema.typeName}`,
     encode: (message: MessageInitShape<M>) => toBinary(schema, create(schema, message)),
     decode: (bytes: Uint8Array) => fromBinary(schema, bytes),
   })
+  payloadDescriptors.set(codec, () => serializeFiles(schema))
+  return codec
+}
+
+async function serializeFiles({ file }: DescMessage): Promise<Uint8Array[]> {
+  const { FileDescriptorProtoSchema } = await import('@bufbuild/protobuf/wkt')
+  return withImports([file]).map(({ proto }) => toBinary(FileDescriptorProtoSchema, proto))
 }
 
 function methodOf({ methodKind, input, output, idempotency }: DescMethod): Method {

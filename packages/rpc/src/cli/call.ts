@@ -13,7 +13,7 @@ import { parseJson } from './json-input.js'
 import { tensorFromJson } from './json-tensors.js'
 import { convertMarked } from './marked-fields.js'
 import type { Output } from './output.js'
-import { reflectPayload } from './payloads.js'
+import { type PayloadReflector, reflectorFor } from './protobuf-json.js'
 import { fetchServices, metadataFlag, metadataOf } from './services.js'
 import { readStdin, readStdinLines } from './text-input.js'
 
@@ -26,6 +26,7 @@ export const call: Command = {
   summary: 'Call a method and print its result as JSON',
   details: [
     'A streamed input takes one JSON for each item. With - the input is read from standard input, one item a line.',
+    "A protobuf message is written in protobuf's JSON.",
     "Bytes, and the messages of a server's own codec, are strings in base64. A u64 or i64 may be a string.",
     'A tensor is {"type": "float32", "data": [[1, 2], [3, 4]]}, or only its data if the contract gives the type.',
   ].join('\n'),
@@ -49,7 +50,7 @@ export const call: Command = {
 
     await withConnection(given, output, async (server) => {
       const described = findMethod(
-        await fetchServices(server, options, { jsonSchemas: true }),
+        await fetchServices(server, options, { jsonSchemas: true, protobufFilesOf: name }),
         serviceName,
         name.slice(slash + 1),
       )
@@ -80,9 +81,11 @@ async function invoke(
 ): Promise<void> {
   const { name, shape } = described
   const streams = streamsOf(shape)
-  const { payload, fromJson } = reflectPayload(described.input)
+  const reflect = await reflectorFor(described)
+  const { payload, fromJson } = reflect(described.input)
   const convert = (json: unknown): unknown => fromJson(addMarked(json), `The input of ${serviceName}/${name}`)
-  const stub = server.client(service(serviceName, { [name]: define(described, payload) }))[name] as unknown as Stub
+  const client = server.client(service(serviceName, { [name]: define(described, payload, reflect) }))
+  const stub = client[name] as unknown as Stub
 
   // Bad input in mid-stream cancels the call, and is then the error to report.
   const badInput = new AbortController()
@@ -123,13 +126,17 @@ function findMethod(services: ServiceDescription[], serviceName: string, name: s
   )
 }
 
-function define({ shape, output, errors }: MethodDescription, takes: Payload): Methods[string] {
-  const gives = output === undefined ? value() : reflectPayload(output).payload
+function define(
+  { shape, output, errors }: MethodDescription,
+  takes: Payload,
+  reflect: PayloadReflector,
+): Methods[string] {
+  const gives = output === undefined ? value() : reflect(output).payload
   if (shape === 'oneway') return oneway(takes)
   if (shape === 'channel') return channel(takes, gives)
   const streams = streamsOf(shape)
   return method(streams.input ? stream(takes) : takes, streams.output ? stream(gives) : gives, {
-    errors: Object.fromEntries(errors.map(({ reason, data }) => [reason, reflectPayload(data).payload])),
+    errors: Object.fromEntries(errors.map(({ reason, data }) => [reason, reflect(data).payload])),
   })
 }
 

@@ -53,6 +53,7 @@ const isPayload = recordOf({
   encoding: isText,
   vendor: optional(isText),
   jsonSchema: optional(isText),
+  protobufFiles: optional(listOf((file) => file instanceof Uint8Array)),
 })
 const isMethod = recordOf({
   name: isText,
