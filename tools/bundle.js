@@ -58,7 +58,8 @@ function escapeCharacter(character) {
 
 /** @param {string} path */
 function isLibrary(path) {
-  return !path.startsWith(join(COMPILED, 'cli')) && !entries.some((name) => path === join(COMPILED, `${name}.js`))
+  const isOptional = ['cli', 'grpc'].some((folder) => path.startsWith(join(COMPILED, folder)))
+  return !isOptional && !entries.some((name) => path === join(COMPILED, `${name}.js`))
 }
 
 rmSync(OUTPUT, { recursive: true, force: true })

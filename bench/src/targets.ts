@@ -37,6 +37,7 @@ const calls = [
   absolute('shm value() at full load: timer lateness, p99', 'timers', ['shm-value', ...timerColumns], ['at most', 5000], 'µs'),
   absolute('shm struct() at full load: timer lateness, p99', 'timers', ['shm-struct', ...timerColumns], ['at most', 5000], 'µs'),
   versus('shm struct() stream ÷ grpc-js', 'streams', 'items', 'shm-struct', 'grpc', ['at least', 20]),
+  versus('serveGrpc: rate of a grpc-js client ÷ a grpc-js server', 'grpc-clients', 'depth 64', 'serve-grpc', 'grpc-protobuf', ['at least', 1]),
   versus('shm channel ÷ zeromq.js over ipc://', 'channels', 'messages', 'shm-value', 'zeromq-ipc', ['at least', 3]),
   versus('shm production call: rate ÷ a bare call on a Unix socket', 'production', 'depth 128', 'shm-production', 'unix-socket', ['at least', 2]),
 ]

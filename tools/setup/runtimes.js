@@ -20,6 +20,11 @@ export function prepareRuntime(name) {
   return prepare(name, `RDMA_RPC_${name.toUpperCase()}`, [name], name)
 }
 
+/** Returns the path of the program that RDMA_RPC_GRPCURL names, or of conda-forge's. */
+export function prepareGrpcurl() {
+  return prepare('grpcurl', 'RDMA_RPC_GRPCURL', ['grpcurl'], 'grpcurl')
+}
+
 /** Returns the Python that RDMA_RPC_TORCH_PYTHON names, or conda-forge's, with torch, ml_dtypes and onnx. */
 export function prepareTorch() {
   const packages = ['python=3.12', 'pytorch-cpu', 'ml_dtypes', 'onnx', 'numpy', 'msgpack-python']

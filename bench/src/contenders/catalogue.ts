@@ -129,6 +129,16 @@ const integrations: readonly Listing[] = Object.entries({
   },
 ])
 
+const grpcServers: readonly Listing[] = [
+  { id: 'serve-grpc', name: 'serveGrpc', link: 'tcp', load: async () => (await import('./grpc-protobuf.js')).ours() },
+  {
+    id: 'grpc-protobuf',
+    name: 'grpc-js',
+    link: 'tcp',
+    load: async () => (await import('./grpc-protobuf.js')).byHand(),
+  },
+]
+
 const jobServers: readonly Listing[] = (['shm', 'tcp'] as const).map((link) => ({
   id: `${link}-jobs`,
   name: 'rdma-rpc',
@@ -191,6 +201,7 @@ export const catalogue: readonly Listing[] = [
   ...besideRdma,
   ...withPython,
   ...integrations,
+  ...grpcServers,
 ]
 
 export const everyFeatureSet = featureNames.map((name) => `shm-${name}`)

@@ -16,7 +16,7 @@ import { joinHostPort } from './host-port.js'
 import { msgpack } from './msgpack.js'
 
 /** Bookkeeping that the benchmark does not need is off, and the windows are wide enough for bulk data. */
-const options = {
+export const options = {
   'grpc.enable_channelz': 0,
   'grpc.enable_retries': 0,
   'grpc.enable_http_proxy': 0,

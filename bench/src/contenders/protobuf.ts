@@ -1,4 +1,4 @@
-import { create, createFileRegistry, type DescMessage } from '@bufbuild/protobuf'
+import { create, createFileRegistry, type DescMessage, type DescService } from '@bufbuild/protobuf'
 import { FileDescriptorProtoSchema, FieldDescriptorProto_Type as Type } from '@bufbuild/protobuf/wkt'
 import type { Codec } from 'rdma-rpc'
 import { protobufMessage } from 'rdma-rpc/protobuf'
@@ -12,10 +12,13 @@ const file = create(FileDescriptorProtoSchema, {
   name: 'bench.proto',
   syntax: 'proto3',
   messageType: [{ name: 'Entry', field }],
+  service: [{ name: 'Bench', method: [{ name: 'Echo', inputType: '.Entry', outputType: '.Entry' }] }],
 })
-const descriptor = createFileRegistry(file, () => undefined).getMessage('Entry') as DescMessage
+const registry = createFileRegistry(file, () => undefined)
+const descriptor = registry.getMessage('Entry') as DescMessage
+export const Bench = registry.getService('Bench') as DescService
 /** It calls nothing but protobuf-es, so the socket uses it too. */
-const payload = protobufMessage(descriptor) as unknown as Codec<Entry>
+export const payload = protobufMessage(descriptor) as unknown as Codec<Entry>
 
 export const ours = () => withFeatures('shm', { payload })
 export const byHand = () =>

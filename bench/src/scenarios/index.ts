@@ -2,6 +2,7 @@ import { channels } from './channels.js'
 import { connecting, integrations, pythonPaths } from './comparisons.js'
 import { connections } from './connections.js'
 import { grants } from './grants.js'
+import { grpcClients } from './grpc.js'
 import { idle } from './idle.js'
 import { largeTransfer } from './large-transfer.js'
 import { latency } from './latency.js'
@@ -49,6 +50,7 @@ export const scenarios: readonly Scenario[] = [
   largeTransfer,
   integrations,
   connecting,
+  grpcClients,
   python,
   pythonPaths,
 ]

@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net'
-import { formatAddress } from '../address.js'
 import type { Admission, ListenOptions } from '../link.js'
 import { protocolVersion } from '../link.js'
 import { clearTimeout, performance, setTimeout } from '../timers.js'
 import { encodePreamble, readPreamble, Verdict } from './preamble.js'
+import { peerAddressOf } from './socket-peer.js'
 import { SocketReader, withOnread } from './socket-reader.js'
 import { TcpLink } from './tcp-link.js'
 import type { TlsAcceptor } from './tls-acceptor.js'
@@ -44,7 +44,7 @@ export class Acceptor {
 
   /** The socket must not have begun to read. */
   accept(socket: Socket): void {
-    const { remoteAddress, remotePort = 0 } = socket.on('error', () => {})
+    const { remoteAddress } = socket.on('error', () => {})
     // A peer that has already reset the connection has no address.
     if (remoteAddress === undefined) return void socket.destroy()
     const admission = this.options.admit()
@@ -52,9 +52,8 @@ export class Acceptor {
       if (this.refusals === maxRefusalsAtOnce) return void socket.destroy()
       this.refusals++
     }
-    const host = remoteAddress.replace(/^::ffff:(?=\d+\.)/i, '')
     const setup: Setup = {
-      address: formatAddress({ scheme: 'tcp', host, port: remotePort }),
+      address: peerAddressOf(socket),
       admission,
       timer: setTimeout(() => this.drop(setup, 'it took too long'), this.options.setupTimeoutMs),
       socket,

@@ -54,7 +54,7 @@ export async function listenForSockets(
   }
 }
 
-function createTlsAcceptor(tls: TlsOptions, logger: Logger, address: string): TlsAcceptor {
+export function createTlsAcceptor(tls: TlsOptions, logger: Logger, address: string): TlsAcceptor {
   try {
     return new TlsAcceptor(tls, logger)
   } catch (cause) {

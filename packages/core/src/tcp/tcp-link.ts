@@ -13,6 +13,7 @@ import { RecordWriter } from './record-writer.js'
 import { maxBatchBytes, maxChunkBytes, RecordType } from './records.js'
 import { maxOpenBytes, type Operation, Requester } from './requester.js'
 import { Responder } from './responder.js'
+import { verifiedCertificate } from './socket-peer.js'
 import type { SocketListener, SocketReader } from './socket-reader.js'
 
 /** Below this, a copy into the open batch costs less than a system call. */
@@ -209,9 +210,4 @@ export class TcpLink implements Link, SocketListener, RecordListener {
   private closedError(): RpcError {
     return new RpcError('UNAVAILABLE', `The connection to ${this.address} is closed.`)
   }
-}
-
-function verifiedCertificate(socket: Partial<TLSSocket>): PeerCertificate | undefined {
-  const certificate = socket.authorized ? socket.getPeerCertificate?.() : undefined
-  return certificate?.raw === undefined ? undefined : certificate
 }

@@ -86,7 +86,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   get peer(): Peer {
-    return this.host.peer
+    return this.options?.peer ?? this.host.peer
   }
 
   get signal(): CallSignal {

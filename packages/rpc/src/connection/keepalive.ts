@@ -1,12 +1,11 @@
-import { clearInterval, FrameType, type Logger, RpcError, setInterval } from '@rdma-rpc/core'
-import type { Outbox } from '../wire/outbox.js'
+import { clearInterval, type Logger, RpcError, setInterval } from '@rdma-rpc/core'
 
 export interface Watched {
-  readonly outbox: Outbox
   readonly address: string
   readonly logger: Logger
   /** Set by every batch, and cleared by each tick. */
   wasHeard: boolean
+  ping(): void
   abandon(error: RpcError): void
 }
 
@@ -52,7 +51,7 @@ export class Keepalive {
       const ticks = connection.wasHeard ? 0 : before + 1
       connection.wasHeard = false
       this.quietTicks.set(connection, ticks)
-      if (ticks === this.pingAt) connection.outbox.post(FrameType.ping, 0)
+      if (ticks === this.pingAt) connection.ping()
       else if (ticks === this.dropAt) this.drop(connection)
     }
   }

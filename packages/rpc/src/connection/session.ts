@@ -160,6 +160,10 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.logger.warn({ peer: this.address, err, lostOneways }, `Dropping a connection that ${reason}.`)
   }
 
+  ping(): void {
+    this.outbox.post(FrameType.ping, 0)
+  }
+
   open(): void {
     this.hasOpened = true
     this.takesCalls = this.drain === undefined

@@ -7,7 +7,7 @@ import { CallCounts } from '../calls/host.js'
 import { MiddlewareChain } from '../calls/middleware.js'
 import { OrphanedHandlers } from '../calls/orphaned-handlers.js'
 import { Registry } from '../calls/registry.js'
-import { Keepalive } from '../connection/keepalive.js'
+import { Keepalive, type Watched } from '../connection/keepalive.js'
 import type { Session, SessionOwner } from '../connection/session.js'
 import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
@@ -29,6 +29,11 @@ const reservedPrefix = 'rdma-rpc.'
 type Listener = (peer: Peer<never>) => void
 type Traffic = Omit<LinkStats, 'pinnedBytes'>
 
+/** A connection of another protocol, such as gRPC. It is counted and kept alive, but raises no events. */
+export interface ForeignConnection extends Watched {
+  traffic(): Traffic
+}
+
 /** What a server and a client's connection have in common: services, open sessions, events and counts. */
 export class Endpoint implements SessionOwner {
   readonly registry = new Registry()
@@ -38,6 +43,7 @@ export class Endpoint implements SessionOwner {
   readonly counts = new CallCounts()
   readonly orphans: OrphanedHandlers
   readonly sessions = new Set<Session>()
+  private readonly foreign = new Set<ForeignConnection>()
   private readonly events = new EventEmitter<Record<string, Listener>>()
   private readonly keepalive: Keepalive | undefined
   private readonly endedTraffic: Traffic = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0 }
@@ -47,11 +53,15 @@ export class Endpoint implements SessionOwner {
     private readonly openEvent: 'connection' | 'connect',
     { shedLoad, maxMemoryBytes }: LoadSettings = unlimited,
   ) {
-    this.dispatcher = new Dispatcher(shedLoad, this.sessions)
+    this.dispatcher = new Dispatcher(shedLoad, this)
     this.memory = new MemoryBudget(maxMemoryBytes, settings.maxMessageBytes)
     this.orphans = new OrphanedHandlers(settings.logger)
     this.middleware = new MiddlewareChain(settings.use)
     this.keepalive = settings.keepalive && new Keepalive(settings.keepalive)
+  }
+
+  get connectionCount(): number {
+    return this.sessions.size + this.foreign.size
   }
 
   /** For a user's service. A server without reflection may bring its own. */
@@ -99,6 +109,17 @@ export class Endpoint implements SessionOwner {
     this.emit('disconnect', peer)
   }
 
+  addForeign(connection: ForeignConnection): void {
+    this.foreign.add(connection)
+    this.keepalive?.watch(connection)
+  }
+
+  removeForeign(connection: ForeignConnection): void {
+    if (!this.foreign.delete(connection)) return
+    addTraffic(this.endedTraffic, connection.traffic())
+    this.keepalive?.forget(connection)
+  }
+
   stats(): Stats {
     const { calls, endedCalls, failedCalls } = this.counts
     const traffic = { ...this.endedTraffic }
@@ -109,7 +130,8 @@ export class Endpoint implements SessionOwner {
       pinnedBytes += stats.pinnedBytes
     }
     if (pinnedBytes > 0) pinnedBytes += pinnedPoolBytes()
-    const connections = this.sessions.size
+    for (const connection of this.foreign) addTraffic(traffic, connection.traffic())
+    const connections = this.connectionCount
     return { connections, activeCalls: calls - endedCalls, calls, failedCalls, ...traffic, pinnedBytes }
   }
 

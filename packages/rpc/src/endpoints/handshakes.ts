@@ -61,7 +61,7 @@ export class Handshakes {
   }
 
   admit(entrance: Entrance): Admission | string {
-    if (this.endpoint.sessions.size + this.places >= this.maxConnections) {
+    if (this.endpoint.connectionCount + this.places >= this.maxConnections) {
       return this.turnAway(`${this.maxConnections} connections (maxConnections)`)
     }
     if (this.places >= this.maxHandshakes) return this.turnAway(`${this.maxHandshakes} handshakes (maxHandshakes)`)

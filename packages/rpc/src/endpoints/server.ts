@@ -29,12 +29,19 @@ import { checkLoadSettings } from './load-settings.js'
 import { Monitor } from './monitor.js'
 import type { Entrance } from './offer.js'
 import { checkServerOptionNames } from './option-names.js'
+import type { Protocol, ProtocolHost } from './protocol-host.js'
 import { addReflection } from './reflection.js'
 import { checkSettings } from './settings.js'
 
 export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}): RpcServer<Auth> {
   checkServerOptionNames(options as ServerOptions<unknown>)
   return new ListeningServer(options)
+}
+
+/** `user` names the function that was given the server. */
+export function protocolHostOf(server: unknown, user: string): ProtocolHost {
+  if (server instanceof ListeningServer) return ListeningServer.hostOf(server)
+  throw invalid(`${user} takes a server from createServer().`)
 }
 
 class ListeningServer<Auth> implements RpcServer<Auth> {
@@ -44,6 +51,8 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
   readonly #tls: TlsOptions | undefined
   /** Those that are still starting, too. One that fails to start leaves undefined. */
   readonly #listeners = new Set<Promise<LinkListener | undefined>>()
+  readonly #protocols = new Set<Protocol>()
+  readonly #hasReflection: boolean
   #unwatchWorker: (() => void) | undefined
   readonly #unwatch: ((() => void) | undefined)[]
   #closed: Promise<unknown> | undefined
@@ -54,10 +63,24 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     this.#handshakes = new Handshakes(this.#endpoint, options as ServerOptions<unknown>)
     const { tls, reflection = true, monitor = false } = options
     this.#tls = tls === undefined ? undefined : { ...checkObject('tls', tls) }
-    if (checkFlag('reflection', reflection)) addReflection(this.#endpoint.registry)
+    this.#hasReflection = checkFlag('reflection', reflection)
+    if (this.#hasReflection) addReflection(this.#endpoint.registry)
     this.#monitor = checkFlag('monitor', monitor) ? new Monitor(this.#endpoint) : undefined
     const { observers } = this.#endpoint.dispatcher.batches
     this.#unwatch = settings.use.map((use) => (use as ServerWatcher)[watchServer]?.(() => this.stats(), observers))
+  }
+
+  static hostOf(server: ListeningServer<unknown>): ProtocolHost {
+    return {
+      endpoint: server.#endpoint,
+      handshakes: server.#handshakes,
+      tls: server.#tls,
+      hasReflection: server.#hasReflection,
+      listen(address, protocol, start) {
+        server.#protocols.add(protocol)
+        return server.#listen(address, start)
+      },
+    }
   }
 
   add<S extends Service>(service: S, handlers: Handlers<S, Auth>, ...surplus: []): this {
@@ -68,16 +91,8 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
   async listen(text: string, ...surplus: []): Promise<string> {
     refuseSurplus('listen()', surplus, 'Give options such as tls to createServer()')
     const address = parseAddress(text)
-    this.#checkOpen(text)
     checkEncryptable(address, this.#tls)
-    // As `worker.disconnect()` closes an HTTP server, so that the worker exits when its running calls have ended.
-    if (isClusterWorker()) this.#unwatchWorker ??= whenWorkerRetires(() => void this.close({ graceMs: Infinity }))
-    const starting = this.#startListener(address)
-    const settled: Promise<LinkListener | undefined> = starting.catch(() => void this.#listeners.delete(settled))
-    this.#listeners.add(settled)
-    const listener = await starting
-    this.#checkOpen(text)
-    return listener.address
+    return this.#listen(text, () => this.#startListener(address))
   }
 
   setServing(serving: boolean, service?: Service): void {
@@ -92,6 +107,7 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     }
     const body = encodeFields(handshakes.health)
     for (const session of handshakes.clients) session.outbox.post(FrameType.health, 0, body)
+    for (const protocol of this.#protocols) protocol.onHealthChanged()
   }
 
   on(event: 'connection' | 'disconnect', listener: (peer: Peer<Auth>) => void): this {
@@ -117,13 +133,26 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     this.#listeners.clear()
     this.#handshakes.close()
     const sessions = this.#handshakes.clients.map((session) => session.close(graceMs))
-    this.#closed = Promise.all([this.#closed, ...listeners, ...sessions])
+    const protocols = [...this.#protocols].map((protocol) => protocol.drain(graceMs))
+    this.#closed = Promise.all([this.#closed, ...listeners, ...sessions, ...protocols])
     await this.#endpoint.orphans.closeAfter(this.#closed, graceMs)
     for (const unwatch of this.#unwatch) unwatch?.()
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close()
+  }
+
+  async #listen(text: string, start: () => Promise<LinkListener>): Promise<string> {
+    this.#checkOpen(text)
+    // As `worker.disconnect()` closes an HTTP server, so that the worker exits when its running calls have ended.
+    if (isClusterWorker()) this.#unwatchWorker ??= whenWorkerRetires(() => void this.close({ graceMs: Infinity }))
+    const starting = start()
+    const settled: Promise<LinkListener | undefined> = starting.catch(() => void this.#listeners.delete(settled))
+    this.#listeners.add(settled)
+    const listener = await starting
+    this.#checkOpen(text)
+    return listener.address
   }
 
   /** Node.js itself shares a TCP port among the workers of a cluster. */

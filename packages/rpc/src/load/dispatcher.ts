@@ -34,7 +34,7 @@ export class Dispatcher {
 
   constructor(
     readonly sheds: boolean,
-    private readonly connections: { readonly size: number },
+    private readonly endpoint: { readonly connectionCount: number },
   ) {}
 
   /** Calls that wait for their batch count as queued too. */
@@ -56,7 +56,7 @@ export class Dispatcher {
     const turnMs = hasDeadline ? turnMsOf(call) : longestTurnMs
     // Waiting splits a batch's replies, and without a deadline or another connection it helps nobody. One-way messages
     // have no replies, and their sender cannot close until they have been read.
-    const isTurnOver = this.spentMs >= turnMs && (hasDeadline || call.id === 0 || this.connections.size > 1)
+    const isTurnOver = this.spentMs >= turnMs && (hasDeadline || call.id === 0 || this.endpoint.connectionCount > 1)
     if (this.round.length > 0 || isTurnOver) this.enqueue(call, queue, clock.arrivalTime)
     else if (hasDeadline && this.sheds && isBehindTooMany(call, clock.arrivalTime)) this.shed(call)
     else this.start(call, turnMs)

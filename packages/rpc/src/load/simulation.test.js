@@ -31,7 +31,7 @@ function random(seed = 1) {
  */
 async function simulate({ perMs, durationMs = 3000, timeoutMs = 100, connections = 1, sheds = true, ...handler }) {
   const { computeMs = () => 0, finishAt, stops = false, pauses = [] } = handler
-  const dispatcher = new Dispatcher(sheds, { size: connections })
+  const dispatcher = new Dispatcher(sheds, { connectionCount: connections })
   const method = { cost: new MethodCost(), backlog: new HandlerBacklog() }
   const queues = Array.from({ length: connections }, () => new CallQueue(dispatcher))
   const tally = { offered: 0, inTime: 0, late: 0, shed: 0, shedAtOnce: 0 }

@@ -67,7 +67,7 @@ export class PayloadReader {
     }
   }
 
-  private decode(payload: ReceivedPayload): Checked {
+  protected decode(payload: ReceivedPayload): Checked {
     try {
       const value =
         payload.attachments === undefined

@@ -1,6 +1,7 @@
 // The messages of a call, as a protocol hands them to `calls`.
 import type { ByteView, MessageBlocks, RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
+import type { Peer } from '../api/peer.js'
 
 /** A head with its attachments. Its memory is valid only during the call that delivers it. */
 export interface ReceivedPayload {
@@ -24,6 +25,8 @@ export interface ReceivedOptions {
   /** The credit with which the streamed output starts, if it is not the connection's. */
   readonly streamWindowBytes: number | undefined
   readonly metadata: Metadata | undefined
+  /** Only where the calls of one connection have different callers. */
+  readonly peer?: Peer | undefined
   /** What they took of the message. */
   readonly byteLength: number
 }

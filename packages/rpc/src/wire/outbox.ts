@@ -2,7 +2,6 @@ import {
   type ByteView,
   FrameFlag,
   FrameType,
-  formatBytes,
   frameHeaderBytes,
   type LinkSender,
   nextTick,
@@ -24,6 +23,7 @@ import {
   noBody,
   type Referable,
 } from '../messages/encoded.js'
+import { tooLarge, tooMuchUnsent } from '../messages/limits.js'
 import { Backlog } from './backlog.js'
 import { carriesPayload, Message } from './message.js'
 import { capturePrefix, type Prefix } from './prefix.js'
@@ -120,11 +120,8 @@ export class Outbox implements MessageSink {
   }
 
   overLimit(): RpcError {
-    if (this.unsentBytes < this.maxQueuedBytes) return this.account.budget.exhausted()
-    return new RpcError(
-      'RESOURCE_EXHAUSTED',
-      `The connection holds ${formatBytes(this.maxQueuedBytes)} that the peer has not taken yet. Await calls before making more, or raise maxQueuedBytes.`,
-    )
+    const { unsentBytes, maxQueuedBytes } = this
+    return unsentBytes < maxQueuedBytes ? this.account.budget.exhausted() : tooMuchUnsent(maxQueuedBytes)
   }
 
   /**
@@ -386,11 +383,4 @@ export class Outbox implements MessageSink {
       this.pump()
     })
   }
-}
-
-function tooLarge(byteLength: number, maxMessageBytes: number): RpcError {
-  return new RpcError(
-    'RESOURCE_EXHAUSTED',
-    `A message of ${formatBytes(byteLength)} is over the limit of ${formatBytes(maxMessageBytes)}. Raise maxMessageBytes on both ends, or send it as a stream.`,
-  )
 }

@@ -1,4 +1,4 @@
-import { clearTimeout, FrameType, type Logger, performance, type RpcError, setTimeout } from '@rdma-rpc/core'
+import { clearTimeout, type Logger, performance, type RpcError, setTimeout } from '@rdma-rpc/core'
 import type { Caller, OpenCall } from '../../calls/caller.js'
 import { serves } from '../../connection/health.js'
 import type { Session } from '../../connection/session.js'
@@ -155,7 +155,7 @@ class ServerRecord {
     session.onPong = () => {
       if (this.state === 'pinged') this.reinstate('it has answered a ping')
     }
-    session.outbox.post(FrameType.ping, 0)
+    session.ping()
   }
 
   private setState(state: typeof this.state): void {

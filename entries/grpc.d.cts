@@ -1,0 +1,1 @@
+export * from '../packages/rpc/dist/grpc.js'
