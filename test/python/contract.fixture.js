@@ -59,4 +59,11 @@ export const control = service('control', {
   /** The bytes of its pool that are in use, and the first byte of each block that it keeps. */
   memory: method(value(), value()),
   close: method(value(), value()),
+  /** Fills the exposed table with a mark, and then holds the GIL for good. */
+  holdGil: method(value(), value()),
+  /** Grants that many bytes of a pool. */
+  lend: method(value(), value()),
+  /** Revokes the last grant, and resolves to the bytes of that pool that are then in use. */
+  revoke: method(value(), value()),
+  countRegistrations: method(value(), value()),
 })

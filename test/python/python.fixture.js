@@ -55,7 +55,7 @@ export async function startPython(options = {}, address = freeAddress()) {
     isKilled ||= signal === 'SIGKILL'
   }
   onTestFinished(() => kill())
-  return { address: started.address, kill }
+  return { address: started.address, pid: started.pid, kill }
 }
 
 /** The same, and a Node.js client of it. */

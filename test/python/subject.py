@@ -1,16 +1,19 @@
 """Python's server of contract.fixture.js. A payload that is not declared is the caller's."""
 
 import asyncio
+import ctypes
 import math
 import time
 import traceback
 from collections import defaultdict
+from unittest import mock
 
 import checks
 import numpy as np
 from ownership import add_ownership
+from puppet import Puppet
 
-from rdma_rpc import Pool, RpcError, Server, bytes_, move, optional, struct
+from rdma_rpc import Pool, RpcError, Server, _native, bytes_, move, optional, struct
 
 COUNTER = struct({"note": optional("string"), "count": "u8"})
 
@@ -21,12 +24,15 @@ def authenticate(credentials, peer):
     return credentials.get("token", True)
 
 
-def create_server(**options):
-    server = Server(authenticate=authenticate, **options)
+def create_server(table_bytes=None, **options):
+    table = table_bytes and Pool(table_bytes).empty(table_bytes, np.uint8)
+    server = Server(authenticate=authenticate, expose=table_bytes and {"table": (table, "rw")}, **options)
+    add_table(server, table)
     add_subject(server)
     add_blocks(server)
     add_control(server)
     add_ownership(server)
+    server.method("puppet/run")(Puppet().run)
     return server
 
 
@@ -131,6 +137,35 @@ def add_blocks(server):
     @server.method("control/memory")
     async def memory(_, call):
         return {"usedBytes": pool.size - pool.free_bytes, "kept": [view[0] for view in kept]}
+
+
+def add_table(server, table):
+    pool, grants = Pool(2**21), []
+
+    @server.method("control/holdGil")
+    def hold_gil(mark, call):
+        table[:] = mark
+        ctypes.PyDLL(None).sleep(3600)
+
+    @server.method("control/lend")
+    async def lend(size, call):
+        grants.append(await call.peer.grant(await pool.alloc(size), "rw"))
+        return grants[-1]
+
+    @server.method("control/revoke")
+    async def revoke(_, call):
+        await grants.pop().revoke()
+        return pool.size - pool.free_bytes
+
+    @server.method("control/countRegistrations")
+    async def count_registrations(region, call):
+        """Of reads and writes all over one pool."""
+        local = pool.empty((4, pool.size // 4), np.uint8)
+        with mock.patch.object(_native, "register", wraps=_native.register) as register:
+            for row in local:
+                await call.peer.read(region, row[: len(region)])
+                await call.peer.write(region, row[-len(region) :])
+        return register.call_count
 
 
 def add_control(server):

@@ -33,7 +33,7 @@ export function pythonEnvironment() {
 }
 
 /**
- * Installs what is missing and builds the extensions. It is quick when it has nothing to do.
+ * Installs what is missing and builds the extension. It is quick when it has nothing to do.
  * @param {(keyof typeof NEEDS)[]} [purposes] Besides running the package.
  */
 export function preparePython(purposes = []) {
@@ -41,7 +41,7 @@ export function preparePython(purposes = []) {
   const modules = Object.assign({}, NEEDS.running, ...purposes.map((purpose) => NEEDS[purpose]))
   if (pythonProgram() !== DEBIAN_PYTHON) checkModules(modules)
   else installPackages(['python3-dev', ...Object.values(modules).map((name) => `python3-${name}`)], 'Python')
-  exclusively('python-extensions', buildExtensions)
+  exclusively('python-extensions', buildExtension)
   // A guest of the lab cannot keep what it compiles.
   runQuietly([pythonProgram(), '-m', 'compileall', '-q', SOURCES])
 }
@@ -81,15 +81,17 @@ print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))`
   throw new ToolError(`${python} lacks some packages. Run this, then try again:\n  ${python} -m pip install ${names}`)
 }
 
-function buildExtensions() {
+function buildExtension() {
   const modifiedAt = (/** @type {string} */ path) => (existsSync(path) ? statSync(path).mtimeMs : 0)
-  const inputs = ['setup.py', ...readdirSync(join(PACKAGE, 'native')).map((name) => join('native', name))]
-  const changedAt = Math.max(...inputs.map((path) => modifiedAt(join(PACKAGE, path))))
-  const outputs = ['_shm', '_rdma'].map((name) => join(SOURCES, `rdma_rpc/links/${name}.abi3.so`))
+  const sources = [join(PACKAGE, 'native'), join(ROOT, 'packages/native/addon/core')].flatMap((folder) =>
+    readdirSync(folder, { recursive: true, encoding: 'utf8' }).map((name) => join(folder, name)),
+  )
+  const changedAt = Math.max(...[join(PACKAGE, 'setup.py'), ...sources].map(modifiedAt))
+  const builtAt = modifiedAt(join(SOURCES, 'rdma_rpc/_native.abi3.so'))
   // setuptools rounds the time of what it copies down to a second.
-  if (process.platform !== 'linux' || outputs.every((path) => modifiedAt(path) + 1000 > changedAt)) return
+  if (process.platform !== 'linux' || builtAt + 1000 > changedAt) return
   // With a toolchain that is known to be there, an extension that does not compile is an error.
   const env = installToolchain() ? { RDMA_RPC_REQUIRE_EXTENSIONS: '1' } : {}
-  say("Building the Python package's extensions")
-  runQuietly([pythonProgram(), 'setup.py', 'build_ext', '--inplace', '--force', '--parallel=2'], { cwd: PACKAGE, env })
+  say("Building the Python package's extension")
+  runQuietly([pythonProgram(), 'setup.py', 'build_ext', '--inplace', '--force'], { cwd: PACKAGE, env })
 }

@@ -23,7 +23,9 @@ const LONG_VERBS = '**/*.verbs.long.test.{ts,js}'
 const CONFORMANCE = 'test/conformance/**/*.test.js'
 const COMPATIBILITY = 'test/compatibility/**/*.test.js'
 const PYTHON = 'test/python/**/*.test.js'
-const PYTHON_SLOW_IN_A_GUEST = 'test/python/{blocks,ownership,python-client,python-server}.test.js'
+// These run in the projects for Python too, with one end of each pair there.
+const MEMORY_SCENARIOS = 'test/conformance/memory/{atomics,grants,regions,transfers}.test.js'
+const PYTHON_SLOW_IN_A_GUEST = ['test/python/{blocks,ownership,python-client,python-server}.test.js', MEMORY_SCENARIOS]
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
 const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,large-values,payloads,processes,sizes}',
@@ -42,6 +44,9 @@ const LINK_CONTRACT = 'packages/native/src/rdma/contract.verbs.test.js'
 // The other tests of the verbs API break a card's rules on purpose, as a user may, or need Soft-RoCE's own identity.
 const VERBS_API = 'test/verbs/{capabilities,connections,devices,queues,shared-receives,windows}.verbs.test.js'
 
+// One with every feature, and one without windows that reads inline data late.
+const PYTHON_CARDS = /** @type {const} */ (['mlx5', 'mana'])
+
 const NO_WINDOWS = { RDMA_RPC_TEST_WINDOWS: '0' }
 const NO_ATOMICS = { RDMA_RPC_TEST_ATOMICS: '0' }
 const SOFT_IWARP = { ...NO_WINDOWS, ...NO_ATOMICS }
@@ -57,9 +62,13 @@ function conformanceOn(link, lacks) {
   return { include: CONFORMANCE, exclude: [VERBS, LAB, LONG], env: { RDMA_RPC_TEST_LINK: link, ...lacks } }
 }
 
-/** @param {'tcp' | 'shm' | 'rdma'} link */
-function pythonOn(link) {
-  return { ...conformanceOn(link), include: 'test/python/*.test.js', usesPython: true }
+/**
+ * @param {'tcp' | 'shm' | 'rdma'} link
+ * @param {Record<string, string>} [lacks]
+ */
+function pythonOn(link, lacks) {
+  const include = ['test/python/*.test.js', MEMORY_SCENARIOS]
+  return { ...conformanceOn(link, { RDMA_RPC_TEST_PYTHON: '1', ...lacks }), include, usesPython: true }
 }
 
 /**
@@ -100,7 +109,7 @@ export const PROJECTS = [
   { name: 'python', include: 'test/python/host/**/*.test.js', exclude: [LONG], usesPython: true },
   { name: 'python-tcp', ...pythonOn('tcp') },
   { name: 'python-shm', ...pythonOn('shm') },
-  { name: 'python-rdma', ...pythonOn('rdma'), exclude: [PYTHON_SLOW_IN_A_GUEST], needs: 'device' },
+  { name: 'python-rdma', ...pythonOn('rdma'), exclude: PYTHON_SLOW_IN_A_GUEST, needs: 'device' },
   { name: 'verbs', include: VERBS, needs: 'device' },
   { name: 'cards', include: CARD_TESTS, exclude: [LONG], ...asCard(CARDS.mlx5) },
   { name: 'lab', include: LAB, needs: 'lab' },
@@ -134,8 +143,11 @@ export const PROJECTS = [
     long: true,
   },
   { name: 'python-rdma-slow', ...pythonOn('rdma'), include: PYTHON_SLOW_IN_A_GUEST, needs: 'device', long: true },
-  { name: 'python-siw', ...pythonOn('rdma'), needs: 'siw', long: true },
-  { name: 'python-mlx5', ...pythonOn('rdma'), ...asCard(CARDS.mlx5), long: true },
+  { name: 'python-siw', ...pythonOn('rdma', SOFT_IWARP), needs: 'siw', long: true },
+  ...PYTHON_CARDS.map((name) => {
+    const card = asCard(CARDS[name])
+    return { name: `python-${name}`, ...card, ...pythonOn('rdma', card.env), long: true }
+  }),
   { name: 'verbs-api-mlx5', include: VERBS_API, ...asCard(CARDS.mlx5), long: true },
   { name: 'long-cards', include: 'test/cards/*.long.test.js', ...asCard(CARDS.mlx5), long: true },
   sanitized('shm', `packages/native/${ANY}`),

@@ -1,140 +1,164 @@
 #pragma once
 
-// Makes a C++ class the one type of a Python module. It keeps to the stable ABI, so that one wheel serves every
-// Python from 3.11 on. The class's constructor and methods take the tuple of their arguments.
+// Exports plain C++ functions to Python, converting their arguments, results and exceptions. It keeps to the stable
+// ABI, so that one wheel serves every Python from 3.11 on.
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <pthread.h>
 
-#include <cerrno>
-#include <cstdint>
-#include <stdexcept>
-#include <string>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <tuple>
+#include <typeinfo>
 #include <utility>
+
+#include "core/support/os-error.h"
 
 namespace rdma_rpc::python {
 
-// Python's error indicator is set.
+// Each part of the extension lists its functions. The list ends with an empty entry.
+PyMethodDef* MemoryFunctions();
+PyMethodDef* VerbsFunctions();
+
+// Thrown when Python's error indicator is set.
 struct Raised {};
 
-[[noreturn]] inline void ThrowErrno(const char* call, int number = errno) {
-  errno = number;
-  PyErr_SetFromErrnoWithFilename(PyExc_OSError, call);
-  throw Raised();
-}
+inline PyObject* Checked(PyObject* result) { return result != nullptr ? result : throw Raised(); }
 
-[[noreturn]] inline void Throw(PyObject* type, const char* message) {
-  PyErr_SetString(type, message);
-  throw Raised();
-}
-
-template <typename... Outputs>
-void Parse(PyObject* arguments, const char* format, Outputs*... outputs) {
-  if (!PyArg_ParseTuple(arguments, format, outputs...)) throw Raised();
-}
-
-// What the formats y* and w* fill.
-struct Buffer : Py_buffer {
-  Buffer() : Py_buffer{} {}
-  Buffer(const Buffer&) = delete;
-  ~Buffer() { PyBuffer_Release(this); }
-  uint8_t* data() const { return static_cast<uint8_t*>(buf); }
-  size_t size() const { return len; }
-};
-
-template <typename Work>
-PyObject* Guarded(Work work) {
-  try {
-    return work();
-  } catch (const Raised&) {
-    return nullptr;
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
-  }
-}
-
-// Counts the forks that led to this process. A child must neither use nor destroy the objects that it inherits.
-inline int generation = 0;
-
-template <typename T>
-class Binding {
+// Other threads run while one of these is in scope.
+class WithoutGil {
  public:
-  template <PyObject* (T::*method)(PyObject*)>
-  static PyMethodDef Method(const char* name) {
-    const PyCFunction call = [](PyObject* self, PyObject* arguments) {
-      return Guarded([&] {
-        if (Native(self) == nullptr) Throw(PyExc_ValueError, "It is closed.");
-        if (IsInherited(self)) return Py_NewRef(Py_None);
-        return (Native(self)->*method)(arguments);
-      });
-    };
-    return {name, call, METH_VARARGS, nullptr};
-  }
-
-  // Destroys the C++ object without waiting for the collector.
-  static PyMethodDef Close() {
-    const PyCFunction call = [](PyObject* self, PyObject*) {
-      if (!IsInherited(self)) delete std::exchange(Native(self), nullptr);
-      return Py_NewRef(Py_None);
-    };
-    return {"close", call, METH_NOARGS, nullptr};
-  }
-
-  template <typename... Arguments>
-  static PyObject* Create(Arguments&&... arguments) {
-    T* native = new T(std::forward<Arguments>(arguments)...);
-    PyObject* self = PyType_GenericAlloc(type_, 0);
-    if (self == nullptr) {
-      delete native;
-      throw Raised();
-    }
-    Native(self) = native;
-    reinterpret_cast<Object*>(self)->generation = generation;
-    return self;
-  }
-
-  static PyObject* CreateModule(const char* module_name, const char* type_name, PyMethodDef* methods,
-                                PyMethodDef* functions = nullptr) {
-    static PyModuleDef definition{PyModuleDef_HEAD_INIT, module_name, {}, -1, functions, {}, {}, {}, {}};
-    pthread_atfork(nullptr, nullptr, [] { ++generation; });
-    PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(New)},
-                           {Py_tp_dealloc, reinterpret_cast<void*>(Deallocate)},
-                           {Py_tp_methods, methods},
-                           {}};
-    PyType_Spec spec{type_name, sizeof(Object), 0, Py_TPFLAGS_DEFAULT, slots};
-    type_ = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
-    PyObject* module = type_ == nullptr ? nullptr : PyModule_Create(&definition);
-    if (module != nullptr && PyModule_AddType(module, type_) < 0) Py_CLEAR(module);
-#ifdef Py_GIL_DISABLED
-    // Each object is used by one event loop only.
-    if (module != nullptr) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
-#endif
-    return module;
-  }
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  // At exit, Python ends a daemon thread here by unwinding it.
+  ~WithoutGil() noexcept(false) { PyEval_RestoreThread(state_); }
 
  private:
-  struct Object {
-    PyObject base;
-    T* native;
-    int generation;
-  };
-
-  static bool IsInherited(PyObject* self) { return reinterpret_cast<Object*>(self)->generation != generation; }
-
-  static T*& Native(PyObject* self) { return reinterpret_cast<Object*>(self)->native; }
-
-  static PyObject* New(PyTypeObject*, PyObject* arguments, PyObject*) {
-    return Guarded([&] { return Create(arguments); });
-  }
-
-  static void Deallocate(PyObject* self) {
-    if (!IsInherited(self)) delete Native(self);
-    PyObject_Free(self);
-    Py_DECREF(reinterpret_cast<PyObject*>(type_));
-  }
-
-  static inline PyTypeObject* type_ = nullptr;
+  PyThreadState* const state_ = PyEval_SaveThread();
 };
+
+// A capsule that shares ownership of a T. It is named after that type, so no other value is ever taken for one.
+template <typename T>
+PyObject* ToPython(std::shared_ptr<T> object) {
+  auto owner = std::make_unique<std::shared_ptr<T>>(std::move(object));
+  PyObject* capsule = Checked(PyCapsule_New(owner.get(), typeid(T).name(), [](PyObject* dropped) {
+    auto* held = static_cast<std::shared_ptr<T>*>(PyCapsule_GetPointer(dropped, typeid(T).name()));
+    // Unmapping and unpinning take time in proportion to the memory.
+    const WithoutGil released;
+    delete held;
+  }));
+  owner.release();
+  return capsule;
+}
+
+inline PyObject* ToPython(PyObject* object) { return object; }
+inline PyObject* ToPython(bool value) { return PyBool_FromLong(value); }
+inline PyObject* ToPython(int value) { return PyLong_FromLong(value); }
+inline PyObject* ToPython(uint32_t value) { return PyLong_FromUnsignedLong(value); }
+inline PyObject* ToPython(uint64_t value) { return PyLong_FromUnsignedLongLong(value); }
+
+// Converts one argument, and holds it for the length of the call.
+template <typename T, typename = void>
+struct Argument;
+
+template <typename T>
+struct Argument<T, std::enable_if_t<std::is_integral_v<T>>> {
+  explicit Argument(PyObject* object) {
+    const unsigned long long wide = PyLong_AsUnsignedLongLong(object);
+    if (wide == ULLONG_MAX && PyErr_Occurred() != nullptr) throw Raised();
+    if (wide > static_cast<uint64_t>(std::numeric_limits<T>::max())) throw std::invalid_argument("it is too large");
+    value = static_cast<T>(wide);
+  }
+  T value;
+};
+
+template <typename T>
+struct Argument<std::optional<T>> {
+  explicit Argument(PyObject* object) {
+    if (object != Py_None) value = Argument<T>(object).value;
+  }
+  std::optional<T> value;
+};
+
+template <>
+struct Argument<std::string> {
+  explicit Argument(PyObject* object) {
+    Py_ssize_t length;
+    const char* text = PyUnicode_AsUTF8AndSize(object, &length);
+    if (text == nullptr) throw Raised();
+    value.assign(text, length);
+  }
+  std::string value;
+};
+
+template <typename T>
+struct Argument<std::shared_ptr<T>> {
+  explicit Argument(PyObject* object) : value(Unwrap(object)) {}
+  static const std::shared_ptr<T>& Unwrap(PyObject* object) {
+    void* owner = PyCapsule_GetPointer(object, typeid(T).name());
+    return owner != nullptr ? *static_cast<std::shared_ptr<T>*>(owner) : throw Raised();
+  }
+  const std::shared_ptr<T>& value;
+};
+
+template <int kFlags>
+struct Buffer {
+  uint8_t* data;
+  size_t size;
+  std::string_view text() const { return {reinterpret_cast<const char*>(data), size}; }
+};
+using Bytes = Buffer<PyBUF_SIMPLE>;
+using WritableBytes = Buffer<PyBUF_WRITABLE>;
+
+template <int kFlags>
+struct Argument<Buffer<kFlags>> {
+  explicit Argument(PyObject* object) {
+    if (PyObject_GetBuffer(object, &view, kFlags) != 0) throw Raised();
+    value = {static_cast<uint8_t*>(view.buf), static_cast<size_t>(view.len)};
+  }
+  Argument(const Argument&) = delete;
+  ~Argument() { PyBuffer_Release(&view); }
+  Py_buffer view;
+  Buffer<kFlags> value;
+};
+
+template <typename Result, typename... Parameters, size_t... kIndexes>
+PyObject* Invoke(Result (*function)(Parameters...), [[maybe_unused]] PyObject* const* objects,
+                 std::index_sequence<kIndexes...>) {
+  if constexpr (std::is_void_v<Result>) {
+    function(Argument<std::decay_t<Parameters>>(objects[kIndexes]).value...);
+    return Py_NewRef(Py_None);
+  } else {
+    return ToPython(function(Argument<std::decay_t<Parameters>>(objects[kIndexes]).value...));
+  }
+}
+
+template <typename Result, typename... Parameters>
+PyObject* Invoke(Result (*function)(Parameters...), PyObject* const* objects, size_t count) {
+  if (count != sizeof...(Parameters)) throw std::invalid_argument("the number of arguments is wrong");
+  return Invoke(function, objects, std::index_sequence_for<Parameters...>());
+}
+
+// Sets Python's error indicator from the C++ exception that is being handled.
+void RaiseCurrentException() noexcept;
+
+template <auto function>
+PyObject* Call(PyObject*, PyObject* const* objects, Py_ssize_t count) {
+  try {
+    return Invoke(function, objects, count);
+  } catch (const Raised&) {
+  } catch (const std::exception&) {
+    // Not `...`: Python ends a daemon thread at exit by unwinding it, which must not be caught.
+    RaiseCurrentException();
+  }
+  return nullptr;
+}
+
+template <auto function>
+PyMethodDef Export(const char* name) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Call<function>)), METH_FASTCALL, nullptr};
+}
 
 }  // namespace rdma_rpc::python

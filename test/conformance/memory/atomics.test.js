@@ -59,8 +59,9 @@ inEachGrantMode((options) => {
       [region, 24, 1n, failure('OUT_OF_RANGE')],
       [region.subspan(0, 12), 8, 1n, failure('OUT_OF_RANGE')],
       [region, -8, 1n, failure('OUT_OF_RANGE')],
-      [region, 8n, 1n, failure('INVALID_ARGUMENT', /offset/)],
-      [region, 0, 1, failure('INVALID_ARGUMENT', /bigint/)],
+      [region, 0.5, 1n, failure('INVALID_ARGUMENT', /offset/)],
+      // Python has one type of integer.
+      [region, 0, options.python === 'user' ? 1.5 : 1, failure('INVALID_ARGUMENT', /int that fits/)],
       [region, 0, top + 1n, failure('INVALID_ARGUMENT', /64 bits/)],
       [region, 0, -(2n ** 63n) - 1n, failure('INVALID_ARGUMENT', /64 bits/)],
     ]) {

@@ -1,7 +1,17 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { expect, test } from 'vitest'
-import { pattern, range, sameBytes, scaled } from '../../support/index.js'
-import { bytesOf, connectEnds, failure, inEachGrantMode, KiB, lendBlock, MiB, openPool } from './pair.fixture.js'
+import { failureOf, pattern, range, sameBytes, scaled } from '../../support/index.js'
+import {
+  bytesOf,
+  connectEnds,
+  failure,
+  inEachGrantMode,
+  KiB,
+  lendBlock,
+  MiB,
+  openPool,
+  testInNode,
+} from './pair.fixture.js'
 
 const revoked = failure('FAILED_PRECONDITION', /revoked/)
 
@@ -61,7 +71,7 @@ inEachGrantMode((options) => {
     expect(sameBytes(bytesOf(remote), new Uint8Array(bytes))).toBe(true)
   })
 
-  test('a revocation waits for a few chunks only, however many transfers the peer has started', async () => {
+  testInNode('a revocation waits for a few chunks only, however many transfers the peer has started', async () => {
     const { alloc, grant, region, user } = await lendBlock(options, 256 * KiB, 'w')
     const local = await alloc(256 * KiB)
     const writes = Promise.allSettled(range(2000).map(() => user.peer.write(region, local)))
@@ -72,7 +82,7 @@ inEachGrantMode((options) => {
     await user.checkAlive()
   })
 
-  test('releasing a block revokes its grants on every connection, and only then frees it', async () => {
+  testInNode('releasing a block revokes its grants on every connection, and only then frees it', async () => {
     const { pool, alloc } = await openPool(128)
     const pairs = [await connectEnds(options), await connectEnds(options)]
     const [block, local] = [await alloc(64), await alloc(pattern(64))]
@@ -88,7 +98,7 @@ inEachGrantMode((options) => {
     expect(bytesOf(next)).toEqual(new Uint8Array(64))
   })
 
-  test('a block that is released while it is being granted is freed', async () => {
+  testInNode('a block that is released while it is being granted is freed', async () => {
     const { pool, alloc } = await openPool()
     const { owner } = await connectEnds(options)
     for (const _grant of ["the pool's first", 'a later one']) {
@@ -106,7 +116,7 @@ inEachGrantMode((options) => {
     const local = await alloc(64)
     await ends[closer].peer.close({ graceMs: 0 })
     await grant.revoke()
-    await expect.poll(() => ends.connection.peers()).toEqual([])
+    await expect.poll(() => failureOf(region.peer.read(region, local))).toEqual(failure('UNAVAILABLE'))
     await expect(region.peer.write(region, local)).rejects.toEqual(failure('UNAVAILABLE'))
     await expect(ends.connection.write(region, local)).rejects.toEqual(failure('UNAVAILABLE'))
     await expect(ends.owner.peer.grant(remote, 'r')).rejects.toEqual(failure('UNAVAILABLE'))
@@ -174,7 +184,7 @@ inEachGrantMode((options) => {
   })
 })
 
-test('a grant keeps its memory, though nothing else refers to the block', async () => {
+testInNode('a grant keeps its memory, though nothing else refers to the block', async () => {
   const { alloc } = await openPool()
   const { owner, user } = await connectEnds()
   const { region } = await owner.lend(await alloc(pattern(64)), 'r')

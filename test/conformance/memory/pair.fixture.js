@@ -1,5 +1,5 @@
 import { createPool, method, service, value } from 'rdma-rpc'
-import { describe, expect, onTestFinished } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
 import { deferred, dial, link, localServer } from '../../support/index.js'
 
 export const KiB = 1024
@@ -12,11 +12,24 @@ export const grantable = (bytes) => Math.min(bytes, Number(process.env.RDMA_RPC_
 export const failure = (code, text = /./) =>
   expect.objectContaining({ name: 'RpcError', code, message: expect.stringMatching(text) })
 
-/** Runs `define(options)` for each way in which this link can grant memory. */
+/** In the projects for Python, one end of each pair lives there. */
+const python = process.env.RDMA_RPC_TEST_PYTHON ? await import('./python-end.fixture.js') : undefined
+
+/** For what only Node.js has, such as `release()`, signals and calls from a server. */
+export const testInNode = python ? Object.assign(() => {}, { each: () => () => {} }) : test
+
+/** Runs `define(options)` with Python at each end in turn, or else once. */
+export function inEachPairing(define, options = {}) {
+  if (!python) return define(options)
+  describe('with a Python server', () => define({ ...options, python: 'user' }))
+  describe('with a Python client', () => define({ ...options, python: 'owner' }))
+}
+
+/** The same, for each way in which this link can grant memory. */
 export function inEachGrantMode(define) {
-  if (link !== 'rdma' || process.env.RDMA_RPC_TEST_WINDOWS === '0') return define({})
-  describe('with memory windows', () => define({}))
-  describe('with a domain for each connection', () => define({ rdma: { windows: false } }))
+  if (link !== 'rdma' || process.env.RDMA_RPC_TEST_WINDOWS === '0') return inEachPairing(define)
+  describe('with memory windows', () => inEachPairing(define))
+  describe('with a domain for each connection', () => inEachPairing(define, { rdma: { windows: false } }))
 }
 
 /** A pool until the end of the test. Open it before the connections, so that it closes after them. */
@@ -63,8 +76,17 @@ class End {
 }
 
 /** A server and a client in this process. `owner` is the server's end, and `user` the client's; either can be either. */
-export async function connectEnds(options, { server: serverOptions, connect: connectOptions } = {}) {
+export async function connectEnds(pairing = {}, { server: serverOptions, connect: connectOptions } = {}) {
+  const { python: pythonEnd, ...options } = pairing
   const [owner, user] = [new End(), new End()]
+  if (pythonEnd !== undefined) {
+    // Python's server cannot call its client, so here the owner, which passes the grants, is the client.
+    const connect = pythonEnd === 'user' ? python.withPythonServer : python.withPythonClient
+    const ends = await connect({ ...options, ...connectOptions }, { ...options, ...serverOptions })
+    Object.assign(owner, ends.client, { other: user })
+    Object.assign(user, ends.server, { other: owner })
+    return { connection: user.peer, owner, user }
+  }
   const accepted = deferred()
   const server = await localServer({ ...options, ...serverOptions })
   server.add(Courier, owner.handlers).on('connection', accepted.resolve)

@@ -2,7 +2,17 @@ import { bytes, connect, isRegion, method, service, stream, value } from 'rdma-r
 import { expect, test } from 'vitest'
 import { z } from 'zod'
 import { collect, deferred, dial, endpointOptions, localServer, pattern } from '../../support/index.js'
-import { bytesOf, connectEnds, failure, inEachGrantMode, KiB, lendBlock, openPool } from './pair.fixture.js'
+import {
+  bytesOf,
+  connectEnds,
+  failure,
+  inEachGrantMode,
+  inEachPairing,
+  KiB,
+  lendBlock,
+  openPool,
+  testInNode,
+} from './pair.fixture.js'
 
 inEachGrantMode((options) => {
   test('exposed regions are in hand when connect resolves, in both directions', async () => {
@@ -12,16 +22,16 @@ inEachGrantMode((options) => {
       server: { expose: { table: { span: table, access: 'r' }, inbox: { span: inbox, access: 'w' } } },
       connect: { expose: { mine: { span: mine, access: 'rw' } } },
     })
-    const region = connection.region('table', 'r')
+    const region = await connection.region('table', 'r')
     expect(region).toMatchObject({ access: 'r', byteLength: 100, addr: expect.any(BigInt), rkey: expect.any(Number) })
     await connection.read(region, local)
-    await connection.write(connection.region('inbox', 'w'), local)
+    await connection.write(await connection.region('inbox', 'w'), local)
     expect(bytesOf(inbox)).toEqual(pattern(100))
-    await owner.peer.read(owner.peer.region('mine', 'r'), local)
+    await owner.peer.read(await owner.peer.region('mine', 'r'), local)
     expect(bytesOf(local)).toEqual(pattern(100, 1))
   })
 
-  test('a function exposes to each peer what its credentials allow', async () => {
+  testInNode('a function exposes to each peer what its credentials allow', async () => {
     const { alloc } = await openPool()
     const blocks = { a: await alloc(pattern(64, 1)), b: await alloc(pattern(64, 2)) }
     const local = await alloc(64)
@@ -38,7 +48,7 @@ inEachGrantMode((options) => {
     }
   })
 
-  test('releasing an exposed block revokes it from every peer', async () => {
+  testInNode('releasing an exposed block revokes it from every peer', async () => {
     const { pool, alloc } = await openPool()
     const [table, local] = [await alloc(64), await alloc(64)]
     const server = await localServer({ ...options, expose: { table: { span: table, access: 'r' } } })
@@ -61,13 +71,15 @@ inEachGrantMode((options) => {
     await expect(other.connection.read(region, local)).rejects.toEqual(foreign)
     await expect(other.connection.write(region, local)).rejects.toEqual(foreign)
     await expect(other.connection.fetchAdd(region, 0, 1n)).rejects.toEqual(foreign)
-    await expect(other.user.pass({ region })).rejects.toEqual(foreign)
+    // With Python it travels in a reply, whose faults are the server's own.
+    const unsendable = options.python ? failure('INTERNAL', /another connection/) : foreign
+    await expect(other.user.pass({ region })).rejects.toEqual(unsendable)
     await expect(other.owner.pass({ grant })).rejects.toEqual(foreign)
     expect([bytesOf(remote), bytesOf(local)]).toEqual([pattern(64), new Uint8Array(64)])
     await Promise.all([user.checkAlive(), other.user.checkAlive()])
   })
 
-  test('a reconnect brings fresh regions, and the old ones fail', async () => {
+  testInNode('a reconnect brings fresh regions, and the old ones fail', async () => {
     const { alloc } = await openPool()
     const [table, local] = [await alloc(pattern(64)), await alloc(64)]
     const { connection, owner } = await connectEnds(options, {
@@ -86,30 +98,33 @@ inEachGrantMode((options) => {
   })
 })
 
-test('region() refuses an unknown name and missing rights, and treats any name as data', async () => {
-  const { alloc } = await openPool()
-  const span = await alloc(64)
-  const names = ['table', '__proto__', 'é 😀', '']
-  const expose = Object.fromEntries(names.map((name) => [name, { span, access: 'r' }]))
-  const { connection } = await connectEnds({}, { server: { expose } })
-  for (const name of names) expect(connection.region(name, 'r').byteLength).toBe(64)
-  for (const name of ['tabel', 'constructor']) {
-    expect(() => connection.region(name, 'r')).toThrow(failure('NOT_FOUND', /table/))
-  }
-  for (const access of ['w', 'rw']) {
-    expect(() => connection.region('table', access)).toThrow(failure('PERMISSION_DENIED', /table/))
-  }
-  expect(() => connection.region('table', 'x')).toThrow(failure('INVALID_ARGUMENT', /'r', 'w' or 'rw'/))
+inEachPairing((options) => {
+  test('region() refuses an unknown name and missing rights, and treats any name as data', async () => {
+    const { alloc } = await openPool()
+    const span = await alloc(64)
+    const names = ['table', '__proto__', 'é 😀', '']
+    const expose = Object.fromEntries(names.map((name) => [name, { span, access: 'r' }]))
+    const { connection } = await connectEnds(options, { server: { expose } })
+    const regionOf = async (name, access) => connection.region(name, access)
+    for (const name of names) expect((await regionOf(name, 'r')).byteLength).toBe(64)
+    for (const name of ['tabel', 'constructor']) {
+      await expect(regionOf(name, 'r')).rejects.toEqual(failure('NOT_FOUND', /table/))
+    }
+    for (const access of ['w', 'rw']) {
+      await expect(regionOf('table', access)).rejects.toEqual(failure('PERMISSION_DENIED', /table/))
+    }
+    await expect(regionOf('table', 'x')).rejects.toEqual(failure('INVALID_ARGUMENT', /'r', 'w' or 'rw'/))
+  })
 })
 
-test('a peer that fails authentication is exposed nothing', async () => {
+testInNode('a peer that fails authentication is exposed nothing', async () => {
   let asked = 0
   const server = await localServer({ authenticate: () => Promise.reject(new Error('no')), expose: () => asked++ })
   await expect(dial(server.address)).rejects.toEqual(failure('UNAUTHENTICATED'))
   expect(asked).toBe(0)
 })
 
-test('an `expose` with a bad entry fails the connect, and leaves nothing granted', async () => {
+testInNode('an `expose` with a bad entry fails the connect, and leaves nothing granted', async () => {
   const { pool, alloc } = await openPool()
   const [good, released] = [await alloc(64), await alloc(64)]
   released.release()
@@ -128,27 +143,30 @@ test('an `expose` with a bad entry fails the connect, and leaves nothing granted
   await expect.poll(() => pool.stats().usedBytes).toBe(0)
 })
 
-test('regions travel anywhere in a payload, with their bounds and rights', async () => {
-  const { alloc, owner, user, grant } = await lendBlock({}, pattern(256), 'r')
-  const { list, map, large } = await owner.pass({
-    list: [{ deep: grant.subspan(8, 16) }],
-    map: new Map([['rest', grant.subspan(200).subspan(40)]]),
-    large: [pattern(200 * KiB), grant.subspan(100, 16)],
+inEachPairing((options) => {
+  test('regions travel anywhere in a payload, with their bounds and rights', async () => {
+    const { alloc, owner, user, grant } = await lendBlock(options, pattern(256), 'r')
+    const { list, map, large } = await owner.pass({
+      list: [{ deep: grant.subspan(8, 16) }],
+      map: new Map([[1, grant.subspan(200).subspan(40)]]),
+      large: [pattern(200 * KiB), grant.subspan(100, 16)],
+    })
+    const local = await alloc(16)
+    for (const [region, offset] of [
+      [list[0].deep, 8],
+      [map.get(1), 240],
+      [large[1], 100],
+    ]) {
+      expect([region.access, region.addr - grant.addr]).toEqual(['r', BigInt(offset)])
+      await region.peer.read(region, local)
+      expect(bytesOf(local)).toEqual(pattern(256).subarray(offset, offset + 16))
+    }
+    expect(isRegion(large[1])).toBe(options.python !== 'user')
+    expect(large[1].peer).toBe(user.peer.peers?.()[0] ?? user.peer)
   })
-  const local = await alloc(16)
-  for (const [region, offset] of [
-    [list[0].deep, 8],
-    [map.get('rest'), 240],
-    [large[1], 100],
-  ]) {
-    expect([isRegion(region), region.access, region.addr - grant.addr]).toEqual([true, 'r', BigInt(offset)])
-    await region.peer.read(region, local)
-    expect(bytesOf(local)).toEqual(pattern(256).subarray(offset, offset + 16))
-  }
-  expect(list[0].deep.peer).toBe(user.peer.peers()[0])
 })
 
-test('regions pass schemas, and travel in replies, streams and declared errors', async () => {
+testInNode('regions pass schemas, and travel in replies, streams and declared errors', async () => {
   const Store = service('Store', {
     get: method(value(), z.object({ at: z.custom(isRegion) })),
     list: method(value(), stream(value())),
@@ -174,17 +192,19 @@ test('regions pass schemas, and travel in replies, streams and declared errors',
   }
 })
 
-test('a region that returns to its owner keeps its bounds, and can be passed on again', async () => {
-  const { alloc, owner, user, region, grant } = await lendBlock({}, pattern(64), 'r')
-  const returned = await user.pass(region.subspan(8, 8))
-  expect(returned).toMatchObject({ addr: grant.addr + 8n, rkey: grant.rkey, byteLength: 8 })
-  const local = await alloc(8)
-  await expect(owner.peer.read(returned, local)).rejects.toEqual(failure('INVALID_ARGUMENT', /own memory/))
-  await user.peer.read(await owner.pass(returned), local)
-  expect(bytesOf(local)).toEqual(pattern(64).subarray(8, 16))
+inEachPairing((options) => {
+  test('a region that returns to its owner keeps its bounds, and can be passed on again', async () => {
+    const { alloc, owner, user, region, grant } = await lendBlock(options, pattern(64), 'r')
+    const returned = await user.pass(region.subspan(8, 8))
+    expect(returned).toMatchObject({ addr: grant.addr + 8n, rkey: grant.rkey, byteLength: 8 })
+    const local = await alloc(8)
+    await expect(owner.peer.read(returned, local)).rejects.toEqual(failure('INVALID_ARGUMENT', /own memory/))
+    await user.peer.read(await owner.pass(returned), local)
+    expect(bytesOf(local)).toEqual(pattern(64).subarray(8, 16))
+  })
 })
 
-test('a region cannot be widened, by a subspan, a copy or an assignment', async () => {
+testInNode('a region cannot be widened, by a subspan, a copy or an assignment', async () => {
   const { alloc, remote, owner, user } = await lendBlock({}, pattern(128))
   const { region } = await owner.lend(remote.subspan(32, 32), 'r')
   for (const range of [[33], [16, 17], [-1], [0, -1]])
@@ -205,7 +225,7 @@ test('a region cannot be widened, by a subspan, a copy or an assignment', async 
   expect(bytesOf(remote)).toEqual(pattern(128))
 })
 
-test('an idempotent call that carries a region is not retried on the next connection', async () => {
+testInNode('an idempotent call that carries a region is not retried on the next connection', async () => {
   const Store = service('Store', { put: method(value(), value(), { idempotent: true }) })
   const { alloc } = await openPool()
   const { server, connection } = await connectEnds({}, { connect: { reconnect: { minMs: 1, maxMs: 10 }, retries: 3 } })
@@ -222,7 +242,7 @@ test('an idempotent call that carries a region is not retried on the next connec
   expect(seen).toEqual(['region', 'plain', 'plain'])
 })
 
-test('a block in a payload is refused with the remedy, where its receiver has no pool', async () => {
+testInNode('a block in a payload is refused with the remedy, where its receiver has no pool', async () => {
   const { remote, owner } = await lendBlock({}, 64)
   await expect(owner.pass({ remote })).rejects.toEqual(failure('FAILED_PRECONDITION', /option `pool`/))
 })

@@ -8,10 +8,12 @@ import {
   failure,
   grantable,
   inEachGrantMode,
+  inEachPairing,
   KiB,
   lendBlock,
   MiB,
   openPool,
+  testInNode,
 } from './pair.fixture.js'
 
 const fuzzing = { seed: 7, numRuns: scaled(150) * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1) }
@@ -112,7 +114,7 @@ inEachGrantMode((options) => {
     await expect(fc.assert(property, { ...fuzzing, endOnFailure: true })).resolves.toBeUndefined()
   })
 
-  test('a call after a write finds the bytes there', async () => {
+  testInNode('a call after a write finds the bytes there', async () => {
     const { alloc, remote, region, owner, user } = await lendBlock(options, 300 * KiB)
     const local = await alloc(300 * KiB)
     const seen = []
@@ -141,7 +143,7 @@ inEachGrantMode((options) => {
     expect([remote, target].map((block) => sameBytes(bytesOf(block), bytesOf(source)))).toEqual([true, true])
   })
 
-  test('a call and a short transfer overtake a long one', async () => {
+  testInNode('a call and a short transfer overtake a long one', async () => {
     const bytes = grantable(scaled(64 * MiB, 16 * MiB))
     const { alloc, region, user } = await lendBlock(options, bytes, 'w', 2 * bytes)
     const local = await alloc(bytes)
@@ -173,33 +175,35 @@ inEachGrantMode((options) => {
   })
 })
 
-test('a transfer with a bad argument moves nothing, and holds nothing', async () => {
-  const { pool, alloc, remote, region, grant, owner, user } = await lendBlock({}, pattern(64))
-  const [local, released] = [await alloc(64), await alloc(32)]
-  const half = local.subspan(32)
-  released.release()
-  for (const way of ['read', 'write']) {
-    for (const [spans, expected, transferOptions] of [
-      [half, failure('INVALID_ARGUMENT', /32.*64/)],
-      [[local, half], failure('OUT_OF_RANGE', /96.*64/)],
-      [[half, released], failure('FAILED_PRECONDITION', /released/)],
-      [[half, new Uint8Array(32)], failure('INVALID_ARGUMENT', /pool\.alloc/)],
-      [undefined, failure('INVALID_ARGUMENT', /pool\.alloc/)],
-      [local, failure('INVALID_ARGUMENT', /timeoutMs/), { timeoutMs: 'soon' }],
-      [local, failure('CANCELLED'), { signal: AbortSignal.abort() }],
-      [local, failure('DEADLINE_EXCEEDED'), { timeoutMs: 0 }],
-    ]) {
-      await expect(user.peer[way](region, spans, transferOptions)).rejects.toEqual(expected)
+inEachPairing((options) => {
+  test('a transfer with a bad argument moves nothing, and holds nothing', async () => {
+    const { pool, alloc, remote, region, grant, owner, user } = await lendBlock(options, pattern(64))
+    const [local, released] = [await alloc(64), await alloc(32)]
+    const half = local.subspan(32)
+    released.release()
+    for (const way of ['read', 'write']) {
+      for (const [spans, expected, transferOptions] of [
+        [half, failure('INVALID_ARGUMENT', /32.*64/)],
+        [[local, half], failure('OUT_OF_RANGE', /96.*64/)],
+        [[half, released], failure('FAILED_PRECONDITION', /released/)],
+        [[half, new Uint8Array(32)], failure('INVALID_ARGUMENT', /pool\.alloc/)],
+        [undefined, failure('INVALID_ARGUMENT', /pool\.alloc/)],
+        [local, failure('INVALID_ARGUMENT', /timeout/), { timeoutMs: 'soon' }],
+        ...(options.python === 'user' ? [] : [[local, failure('CANCELLED'), { signal: AbortSignal.abort() }]]),
+        [local, failure('DEADLINE_EXCEEDED'), { timeoutMs: 0 }],
+      ]) {
+        await expect(user.peer[way](region, spans, transferOptions)).rejects.toEqual(expected)
+      }
+      await expect(user.peer[way](local, region)).rejects.toEqual(failure('INVALID_ARGUMENT', /region/))
+      await expect(owner.peer[way](grant, local)).rejects.toEqual(failure('INVALID_ARGUMENT', /own memory/))
     }
-    await expect(user.peer[way](local, region)).rejects.toEqual(failure('INVALID_ARGUMENT', /region/))
-    await expect(owner.peer[way](grant, local)).rejects.toEqual(failure('INVALID_ARGUMENT', /own memory/))
-  }
-  expect([bytesOf(remote), bytesOf(local)]).toEqual([pattern(64), new Uint8Array(64)])
-  local.release()
-  expect(pool.stats().usedBytes).toBe(64)
+    expect([bytesOf(remote), bytesOf(local)]).toEqual([pattern(64), new Uint8Array(64)])
+    local.release()
+    expect(pool.stats().usedBytes).toBe(64)
+  })
 })
 
-test('the list of spans is captured by the call', async () => {
+testInNode('the list of spans is captured by the call', async () => {
   const { alloc, remote, region, user } = await lendBlock({}, 2 * MiB, 'w', 4 * MiB)
   const spans = [await alloc(pattern(MiB, 1)), await alloc(pattern(MiB, 2))]
   const writing = user.peer.write(region, spans)

@@ -25,14 +25,16 @@ function createProject() {
   }
 }
 
-test('a wheel runs the example, and has both extensions and its types', async () => {
+test('a wheel runs the example, and has every link and its types', async () => {
   const project = createProject()
   project.pip(['wheel', SOURCE])
   const wheel = readdirSync(project.cwd).find((name) => name.endsWith('.whl'))
   expect(wheel).toMatch(/^rdma_rpc-[\d.]+-cp311-abi3-linux/)
   project.pip(['install', wheel], { CC: 'false' })
-  const files = project.run('import importlib.metadata as m, rdma_rpc.links._rdma; print(*m.files("rdma-rpc"))')
-  expect(files.split(' ')).toEqual(expect.arrayContaining(['rdma_rpc/py.typed', 'rdma_rpc/links/_shm.pyi']))
+  const files = project.run(
+    'import importlib.metadata as m, rdma_rpc.links.rdma.connecting; print(*m.files("rdma-rpc"))',
+  )
+  expect(files.split(' ')).toEqual(expect.arrayContaining(['rdma_rpc/py.typed', 'rdma_rpc/_native.pyi']))
   expect(await project.runExample()).toBe('shm')
 })
 

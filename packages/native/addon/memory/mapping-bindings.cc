@@ -1,7 +1,8 @@
+#include "memory/mapping-bindings.h"
+
 #include <optional>
 #include <unordered_set>
 
-#include "memory/mapping.h"
 #include "support/callback.h"
 #include "support/handle.h"
 #include "support/module.h"
@@ -69,19 +70,19 @@ Napi::Value Describe(Napi::Env env, std::shared_ptr<Mapping> mapping) {
 
 Napi::Value CreateMapping(const Napi::CallbackInfo& info) {
   const Mapping::Options options{info[1].As<Napi::Boolean>(), info[2].As<Napi::Number>()};
-  return Describe(info.Env(), Mapping::Create(info.Env(), To<size_t>(info[0]), options));
+  return Describe(info.Env(), Mapping::Create(To<size_t>(info[0]), options));
 }
 
 Napi::Value CreatePrivateMapping(const Napi::CallbackInfo& info) {
-  return Describe(info.Env(), Mapping::CreatePrivate(info.Env(), To<size_t>(info[0])));
+  return Describe(info.Env(), Mapping::CreatePrivate(To<size_t>(info[0])));
 }
 
 Napi::Value AdoptMapping(const Napi::CallbackInfo& info) {
   UniqueFd fd(info[0].As<Napi::Number>().Int32Value());
-  return Describe(info.Env(), Mapping::Adopt(info.Env(), std::move(fd), To<size_t>(info[1])));
+  return Describe(info.Env(), Mapping::Adopt(std::move(fd), To<size_t>(info[1])));
 }
 
-void CloseMappingDescriptor(const Napi::CallbackInfo& info) { Mapping::From(info[0])->CloseDescriptor(); }
+void CloseMappingDescriptor(const Napi::CallbackInfo& info) { MappingOf(info[0])->CloseDescriptor(); }
 
 // Gives up a share of a mapping on the thread pool, since freeing pages takes over 100 ms for each GiB.
 class BackgroundClose final : public Napi::AsyncWorker {
@@ -112,7 +113,7 @@ Napi::Value CloseMapping(const Napi::CallbackInfo& info) {
 
 Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
   const Napi::Env env = info.Env();
-  const std::shared_ptr<Mapping> mapping = Mapping::From(info[0]);
+  const std::shared_ptr<Mapping> mapping = MappingOf(info[0]);
   const size_t offset = To<size_t>(info[1]);
   const size_t length = To<size_t>(info[2]);
   if (offset + length > mapping->size()) throw Napi::RangeError::New(env, "The range is outside the mapping.");
@@ -131,7 +132,7 @@ Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
 }
 
 Napi::Value DetachMappedBuffer(const Napi::CallbackInfo& info) {
-  const std::shared_ptr<Mapping> mapping = Mapping::From(info[0]);
+  const std::shared_ptr<Mapping> mapping = MappingOf(info[0]);
   auto buffer = info[1].As<Napi::ArrayBuffer>();
   const bool detached = !buffer.IsDetached() && napi_detach_arraybuffer(info.Env(), buffer) == napi_ok;
   if (detached) --mapping->range()->attached_user_buffers;
@@ -150,7 +151,7 @@ const Module kModule([](Napi::Env, Napi::Object exports) {
 
 }  // namespace
 
-std::shared_ptr<Mapping> Mapping::From(Napi::Value handle) {
+std::shared_ptr<Mapping> MappingOf(Napi::Value handle) {
   const std::shared_ptr<Mapping>& mapping = Handle<MappingShare>::From(handle, "a mapping")->mapping;
   if (!mapping) throw Napi::Error::New(handle.Env(), "The mapping is closed.");
   return mapping;

@@ -4,8 +4,7 @@
 
 #include <cstdint>
 
-#include "memory/mask.h"
-#include "support/errors.h"
+#include "core/memory/mask.h"
 #include "support/module.h"
 
 namespace rdma_rpc {
@@ -17,23 +16,22 @@ long SetAffinity(const ProcessorMask& processors) {
 
 // Sets both the affinity and the memory policy of the calling thread, or neither.
 void BindThread(const Napi::CallbackInfo& info) {
-  const Napi::Env env = info.Env();
   NodeMask nodes;
-  nodes.Add(env, info[0].As<Napi::Number>(), "set_mempolicy");
+  nodes.Add(info[0].As<Napi::Number>(), "set_mempolicy");
   ProcessorMask processors;
   const auto list = info[1].As<Napi::Array>();
   for (uint32_t index = 0; index < list.Length(); index++) {
-    processors.Add(env, list.Get(index).As<Napi::Number>(), "sched_setaffinity");
+    processors.Add(list.Get(index).As<Napi::Number>(), "sched_setaffinity");
   }
   const int policy = info[2].As<Napi::Boolean>().Value() ? MPOL_BIND : MPOL_PREFERRED;
 
   ProcessorMask before;
-  CheckSystem(env, "sched_getaffinity", syscall(SYS_sched_getaffinity, 0, sizeof before.words, before.words));
-  CheckSystem(env, "sched_setaffinity", SetAffinity(processors));
+  CheckSystem("sched_getaffinity", syscall(SYS_sched_getaffinity, 0, sizeof before.words, before.words));
+  CheckSystem("sched_setaffinity", SetAffinity(processors));
   if (syscall(SYS_set_mempolicy, policy, nodes.words, NodeMask::kMaxNode) == 0) return;
   const int error = errno;
   SetAffinity(before);
-  throw SystemError(env, "set_mempolicy", error);
+  throw OsError("set_mempolicy", error);
 }
 
 const Module kModule([](Napi::Env, Napi::Object exports) { Export<BindThread>(exports, "bindThreadToNode"); });

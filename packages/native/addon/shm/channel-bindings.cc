@@ -1,5 +1,6 @@
 #include <vector>
 
+#include "memory/mapping-bindings.h"
 #include "shm/channel.h"
 #include "support/module.h"
 
@@ -47,8 +48,9 @@ Channel& ChannelOf(Napi::Value id) {
 }
 
 Napi::Value Open(const Napi::CallbackInfo& info) {
-  const Channel::Parts parts{Socket::From(info[0]),  Mapping::From(info[1]),          info[2].As<Napi::Boolean>(),
-                             ParsePollMode(info[3]), info[4].As<Napi::Uint32Array>(), info[5].As<Napi::Uint8Array>()};
+  const Channel::Parts parts{Socket::From(info[0]),           MappingOf(info[1]),
+                             info[2].As<Napi::Boolean>(),     ParsePollMode(info[3]),
+                             info[4].As<Napi::Uint32Array>(), info[5].As<Napi::Uint8Array>()};
   if (parts.memory->size() < sizeof(SharedArea) || parts.window.ByteLength() < 2 * sizeof(uint32_t) ||
       parts.inbox.ByteLength() < kMaxBatchBytes) {
     throw Napi::RangeError::New(info.Env(), "A buffer is too small for a channel.");

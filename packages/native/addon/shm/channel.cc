@@ -14,11 +14,7 @@ constexpr uint32_t kInPlaceBytes = 8 * 1024;
 Channel::Channel(Napi::Env env, const Parts& parts)
     : PollSource(env, parts.mode),
       socket_(parts.socket),
-      memory_(parts.memory),
-      own_(area().ends[!parts.is_listener]),
-      peer_(area().ends[parts.is_listener]),
-      writer_(area().rings[!parts.is_listener], peer_.consumed),
-      reader_(area().rings[parts.is_listener], own_.consumed),
+      rings_(parts.memory, parts.is_listener),
       window_(Napi::Uint32Array(parts.window).Data()),
       inbox_(Napi::Uint8Array(parts.inbox).Data()),
       window_owner_(Napi::Persistent(parts.window)),
@@ -33,57 +29,50 @@ void Channel::Start(Napi::Value on_batch, Napi::Value on_writable, Napi::Value o
 }
 
 bool Channel::Publish(uint32_t end) {
-  if (end <= writer_.start() || end > writer_.limit()) return false;
-  writer_.Publish(end - writer_.start());
+  if (end <= rings_.writer().start() || end > rings_.writer().limit()) return false;
+  rings_.writer().Publish(end - rings_.writer().start());
   WakePeer(kWakeForRecord);
   AfterWriting();
   return true;
 }
 
 bool Channel::MakeRoom(uint32_t length) {
-  const uint32_t start = writer_.start();
-  const bool has_room = writer_.MakeRoom(length);
+  const uint32_t start = rings_.writer().start();
+  const bool has_room = rings_.writer().MakeRoom(length);
   if (!has_room) wanted_ = length;
   // The peer must pass the record that skips to the ring's start before the room behind it is free.
-  if (writer_.start() != start) WakePeer(kWakeForRecord);
+  if (rings_.writer().start() != start) WakePeer(kWakeForRecord);
   AfterWriting();
   return has_room;
 }
 
 void Channel::AfterWriting() {
-  window_[0] = writer_.start();
-  window_[1] = writer_.limit();
+  window_[0] = rings_.writer().start();
+  window_[1] = rings_.writer().limit();
   if (listeners_) Activate();
 }
 
 void Channel::WakePeer(uint32_t reason) {
-  if ((peer_.wake.load() & reason) == 0 || peer_.wake.exchange(0) == 0) return;
+  if (!rings_.ShouldWakePeer(reason)) return;
   socket_->RingDoorbell();
   NoteWakeUp();
 }
 
 uint32_t Channel::Take(bool joins) {
-  const uint32_t began = reader_.position();
-  uint32_t filled = 0;
-  const uint32_t capacity = joins ? kJoinedBytes : 1;
-  // A peer that keeps writing cannot keep us here for more than a lap.
-  while (filled < capacity && reader_.position() - began < kRingBytes) {
-    if (!reader_.Take(inbox_, filled, filled == 0 ? kMaxBatchBytes : capacity)) break;
-  }
-  reader_.Release();
+  const uint32_t filled = rings_.Take(inbox_, joins ? kJoinedBytes : 1);
   WakePeer(kWakeForRoom);
   return filled;
 }
 
 bool Channel::DeliverBatch() {
-  const std::optional<RingReader::Record> record = reader_.Peek();
+  const std::optional<RingReader::Record> record = rings_.reader().Peek();
   const bool was_backlogged = std::exchange(backlogged_, record.has_value());
-  if (!record) return reader_.corrupt();
+  if (!record) return rings_.reader().corrupt();
   const Napi::Env env = listeners_->on_batch.env();
   if (record->length >= kInPlaceBytes) {
-    reader_.Pass(*record);
+    rings_.reader().Pass(*record);
     listeners_->on_batch.Call({Napi::Number::New(env, record->length), Napi::Number::New(env, record->offset)});
-    reader_.Release();
+    rings_.reader().Release();
     WakePeer(kWakeForRoom);
     return true;
   }
@@ -94,29 +83,25 @@ bool Channel::DeliverBatch() {
 }
 
 bool Channel::Poll() {
-  if (reader_.corrupt() || writer_.corrupt()) {
+  if (rings_.corrupt()) {
     StopPolling();
     listeners_->on_corrupt.Call();
     return true;
   }
-  if (wanted_ && writer_.HasRoom(*wanted_)) {
+  if (wanted_ && rings_.writer().HasRoom(*wanted_)) {
     wanted_.reset();
     listeners_->on_writable.Call();
     // A sender that always has more must not keep this end from receiving.
     if (!stopped()) DeliverBatch();
     return true;
   }
-  return DeliverBatch() || writer_.corrupt();
+  return DeliverBatch() || rings_.writer().corrupt();
 }
 
-void Channel::Arm() { own_.wake.store(kWakeForRecord | (wanted_ ? kWakeForRoom : 0)); }
+void Channel::Arm() { rings_.Arm(wanted_.has_value()); }
 
-void Channel::Disarm() { own_.wake.store(0, std::memory_order_relaxed); }
+void Channel::Disarm() { rings_.Disarm(); }
 
-bool Channel::SharesCore(int core) {
-  const uint32_t word = core + 1;
-  if (own_.core.load() != word) own_.core.store(word);
-  return word != 0 && peer_.core.load() == word && peer_.wake.load() == 0;
-}
+bool Channel::SharesCore(int core) { return rings_.SharesCore(core); }
 
 }  // namespace rdma_rpc::shm

@@ -5,9 +5,8 @@
 #include <memory>
 #include <optional>
 
-#include "memory/mapping.h"
+#include "core/shm/ring-pair.h"
 #include "poller/poller.h"
-#include "shm/ring.h"
 #include "shm/socket.h"
 #include "support/callback.h"
 
@@ -51,14 +50,9 @@ class Channel final : public PollSource {
   bool DeliverBatch();
   void AfterWriting();
   void WakePeer(uint32_t reason);
-  SharedArea& area() const { return *reinterpret_cast<SharedArea*>(memory_->data()); }
 
   const std::shared_ptr<Socket> socket_;
-  const std::shared_ptr<Mapping> memory_;
-  EndState& own_;
-  EndState& peer_;
-  RingWriter writer_;
-  RingReader reader_;
+  RingPair rings_;
   uint32_t* const window_;
   uint8_t* const inbox_;
   const Napi::Reference<Napi::Uint32Array> window_owner_;

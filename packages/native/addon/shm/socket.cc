@@ -147,20 +147,19 @@ Napi::Value Wrap(Napi::Env env, UniqueFd fd, bool listening) {
 
 // Makes a socket, and binds or connects it to an abstract name.
 UniqueFd Open(Napi::Value name_value, const char* syscall, int (*attach)(int, const sockaddr*, socklen_t)) {
-  const Napi::Env env = name_value.Env();
   const std::string name = name_value.As<Napi::String>();
   sockaddr_un address{AF_UNIX, {}};
-  if (name.size() >= sizeof address.sun_path) throw SystemError(env, syscall, ENAMETOOLONG);
+  if (name.size() >= sizeof address.sun_path) throw OsError(syscall, ENAMETOOLONG);
   name.copy(address.sun_path + 1, name.size());
-  UniqueFd fd(CheckSystem(env, "socket", socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));
+  UniqueFd fd(CheckSystem("socket", socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));
   const socklen_t length = offsetof(sockaddr_un, sun_path) + 1 + name.size();
-  CheckSystem(env, syscall, attach(fd.get(), reinterpret_cast<sockaddr*>(&address), length));
+  CheckSystem(syscall, attach(fd.get(), reinterpret_cast<sockaddr*>(&address), length));
   return fd;
 }
 
 Napi::Value Listen(const Napi::CallbackInfo& info) {
   UniqueFd fd = Open(info[0], "bind", bind);
-  CheckSystem(info.Env(), "listen", listen(fd.get(), SOMAXCONN));
+  CheckSystem("listen", listen(fd.get(), SOMAXCONN));
   return Wrap(info.Env(), std::move(fd), true);
 }
 
@@ -171,14 +170,14 @@ Napi::Value Connect(const Napi::CallbackInfo& info) {
 Napi::Value Accept(const Napi::CallbackInfo& info) {
   const int fd = accept4(Socket::From(info[0])->fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (fd < 0 && errno == EAGAIN) return info.Env().Undefined();
-  return Wrap(info.Env(), UniqueFd(CheckSystem(info.Env(), "accept", fd)), false);
+  return Wrap(info.Env(), UniqueFd(CheckSystem("accept", fd)), false);
 }
 
 Napi::Value Peer(const Napi::CallbackInfo& info) {
   ucred peer;
   socklen_t length = sizeof peer;
   const int fd = Socket::From(info[0])->fd();
-  CheckSystem(info.Env(), "getsockopt", getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length));
+  CheckSystem("getsockopt", getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length));
   Napi::Object result = Napi::Object::New(info.Env());
   result.Set("uid", peer.uid);
   result.Set("pid", peer.pid);
@@ -189,7 +188,7 @@ Napi::Value Send(const Napi::CallbackInfo& info) {
   const auto bytes = info[1].As<Napi::Uint8Array>();
   const int attachment = info[2].As<Napi::Number>();
   const int error = Socket::From(info[0])->Send(bytes.Data(), bytes.ByteLength(), attachment);
-  if (error != 0 && error != EAGAIN) throw SystemError(info.Env(), "sendmsg", error);
+  if (error != 0 && error != EAGAIN) throw OsError("sendmsg", error);
   return Napi::Boolean::New(info.Env(), error == 0);
 }
 

@@ -6,10 +6,10 @@
 #include <optional>
 #include <string>
 
+#include "core/support/unique-fd.h"
 #include "poller/poller.h"
 #include "support/callback.h"
 #include "support/fd-watcher.h"
-#include "support/unique-fd.h"
 
 namespace rdma_rpc::shm {
 

@@ -7,14 +7,16 @@
 
 namespace rdma_rpc {
 
-Napi::Error SystemError(Napi::Env env, const char* syscall, int error) {
-  const int negative = -std::abs(error);
+Napi::Error ToJavaScript(Napi::Env env, const OsError& error) {
+  const int negative = -std::abs(error.number);
   char code[48];
   uv_err_name_r(negative, code, sizeof code);
-  Napi::Error result = Napi::Error::New(env, std::string(syscall) + ": " + code);
+  const std::string detail = error.what();
+  const std::string message = std::string(error.call) + ": " + code + (detail.empty() ? "" : ": " + detail);
+  Napi::Error result = Napi::Error::New(env, message);
   result.Set("code", Napi::String::New(env, code));
   result.Set("errno", Napi::Number::New(env, negative));
-  result.Set("syscall", Napi::String::New(env, syscall));
+  result.Set("syscall", Napi::String::New(env, error.call));
   return result;
 }
 

@@ -9,7 +9,7 @@ FdWatcher::FdWatcher(Napi::Env env, int fd, Listener listener)
     : Resource(Environment::Of(env)), listener_(std::make_shared<Listener>(std::move(listener))) {
   auto handle = std::make_unique<uv_poll_t>();
   if (const int error = uv_poll_init(environment().loop(), handle.get(), fd)) {
-    throw SystemError(env, "uv_poll_init", error);
+    throw OsError("uv_poll_init", error);
   }
   environment().BeginWork();
   handle_ = handle.release();

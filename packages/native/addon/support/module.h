@@ -2,6 +2,8 @@
 
 #include <napi.h>
 
+#include "support/errors.h"
+
 namespace rdma_rpc {
 
 // A part of the addon adds its functions to the exports by defining one of these at namespace scope:
@@ -22,10 +24,19 @@ class Module {
   const Module* const next_;
 };
 
+template <auto function>
+auto TranslatingErrors(const Napi::CallbackInfo& info) {
+  try {
+    return function(info);
+  } catch (const OsError& error) {
+    throw ToJavaScript(info.Env(), error);
+  }
+}
+
 // `function` takes a `const Napi::CallbackInfo&`, and returns a Napi::Value or nothing.
 template <auto function>
 void Export(Napi::Object exports, const char* name) {
-  exports.Set(name, Napi::Function::New<function>(exports.Env(), name));
+  exports.Set(name, Napi::Function::New<TranslatingErrors<function>>(exports.Env(), name));
 }
 
 }  // namespace rdma_rpc

@@ -1,4 +1,4 @@
-#include "availability.h"
+#include "core/verbs/availability.h"
 #if RDMA_RPC_HAS_VERBS
 
 #include "completion-poller.h"
@@ -21,9 +21,9 @@ int CompletionPoller::Fill() {
   Completion polled[CompletionQueue::kMaxPolled];
   int count;
   try {
-    if (arm_error_ != 0) throw VerbError("ibv_req_notify_cq", arm_error_);
+    if (arm_error_ != 0) throw OsError("ibv_req_notify_cq", arm_error_);
     count = queue_.Poll(polled);
-  } catch (const VerbError& error) {
+  } catch (const OsError& error) {
     polled[0] = {0, Operation::kReceive, IBV_WC_FATAL_ERR, 0, static_cast<uint32_t>(error.number), 0};
     count = 1;
   }
@@ -55,7 +55,7 @@ bool CompletionPoller::Poll() {
 void CompletionPoller::Arm() {
   try {
     queue_.Arm();
-  } catch (const VerbError& error) {
+  } catch (const OsError& error) {
     arm_error_ = error.number;
   }
 }

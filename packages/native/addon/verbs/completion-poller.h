@@ -1,13 +1,14 @@
 #pragma once
 
-#include "completion-queue.h"
+#include "core/verbs/completion-queue.h"
 #include "poller/poller.h"
+#include "support/fd-watcher.h"
 
 namespace rdma_rpc::verbs {
 
 // Polls a completion queue from the thread's poller, and hands JavaScript many completions with one call.
 // It is apart from the queue, because the poller keeps it through a Poll in which JavaScript closes everything.
-class CompletionPoller final : public PollSource {
+class CompletionPoller final : public PollSource, public QueuePoller {
  public:
   // A completion in the array that JavaScript reads: the queue pair's serial, the operation plus 256 times the status,
   // the id, and the byte length or else the vendor error. A serial of 0 says that the queue itself has failed.
@@ -19,8 +20,8 @@ class CompletionPoller final : public PollSource {
 
   // Fills in the records without calling the listener, and returns their number.
   int Fill();
-  // The queue is not used after this.
-  void Stop();
+  void Expect() override { Activate(); }
+  void Stop() override;
 
  private:
   bool Poll() override;

@@ -12,7 +12,8 @@ from .encoding.value_writer import BigInt
 from .errors import Code, RpcError
 from .memory.move import move
 from .memory.pool import Pool
-from .options import Keepalive, Limits
+from .memory.region import Grant, Region
+from .options import Keepalive, Limits, RdmaOptions
 from .server import Server
 from .wire.fields import Metadata
 
@@ -22,12 +23,15 @@ __all__ = [
     "Code",
     "Connection",
     "DeclaredError",
+    "Grant",
     "Keepalive",
     "Limits",
     "Metadata",
     "Payload",
     "Peer",
     "Pool",
+    "RdmaOptions",
+    "Region",
     "RpcError",
     "Server",
     "Service",

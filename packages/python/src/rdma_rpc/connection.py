@@ -22,7 +22,9 @@ from .errors import Data, RpcError, log, unavailable
 from .forks import current_process, inherited
 from .handshake import Credentials
 from .links.address import parse_address
-from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, check_seconds
+from .memory.expose import Expose
+from .memory.one_sided import OneSided
+from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, RdmaOptions, check_seconds
 from .session import Session, Settings
 from .wire.fields import Metadata
 
@@ -39,11 +41,14 @@ async def connect(
     tls: ssl.SSLContext | None = None,
     limits: Limits = DEFAULT_LIMITS,
     keepalive: Keepalive | None = DEFAULT_KEEPALIVE,
+    expose: Expose | None = None,
+    revoke_timeout: float = 10,
+    rdma: RdmaOptions | None = None,
     timeout: float = 20,
     reconnect: bool = True,
 ) -> Connection:
     """Fails if it cannot reach the server. Once it has succeeded, it reconnects for as long as it stays open."""
-    settings = Settings(limits, keepalive, LoadOptions())
+    settings = Settings(limits, keepalive, LoadOptions(), rdma, expose, revoke_timeout)
     dialler = Dialler(parse_address(address), settings, credentials, tls, check_seconds("timeout", timeout))
     try:
         return Connection(dialler, await dialler.dial(), reconnect)
@@ -51,7 +56,7 @@ async def connect(
         raise failed(error) from error.__cause__
 
 
-class Connection:
+class Connection(OneSided):
     """A client of one server. It belongs to the event loop that called `connect`."""
 
     def __init__(self, dialler: Dialler, session: Session, reconnects: bool) -> None:
@@ -59,6 +64,7 @@ class Connection:
         self._loop = session.loop
         self._process = current_process()
         self._catalogue = Catalogue(session)
+        self._memory = session.memory
         # A server that is closing still answers its open calls while the next session is dialled.
         self._sessions = {session}
         self._declared: dict[str, Contract] = {}
@@ -217,6 +223,7 @@ class Connection:
             self._problem = None
             self._sessions = {session, *(old for old in self._sessions if not old.link.released.is_set())}
             self._catalogue = Catalogue(session)
+            self._memory = session.memory
             self._changed.set()
 
     async def _redial(self, doublings: int) -> Session:

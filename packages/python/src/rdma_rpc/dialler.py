@@ -42,23 +42,24 @@ class Dialler:
         except TimeoutError:
             raise RpcError("DEADLINE_EXCEEDED", f"Cannot connect to {self.address} within {self.timeout} s.") from None
 
+    async def _dial(self, address: Address) -> Link:
+        return await schemes.dial(address, self.tls, self.settings.rdma)
+
     async def _choose_link(self) -> Link:
         if self.address.scheme != "auto":
-            return await schemes.dial(self.address, self.tls)
+            return await self._dial(self.address)
         tcp = self.address._replace(scheme="tcp")
         if self.tls is None:
-            link = cast(TcpLink, await schemes.dial(tcp, None))
+            link = cast(TcpLink, await self._dial(tcp))
             offer = await _or_close(Handshake(link, self.settings, has_dialled=True), probe)
             reasons = []
             for address in _offered(offer, link.peer_ip):
                 try:
-                    return await asyncio.wait_for(
-                        schemes.dial(address, None), min(self.timeout / 2, _MAX_FAST_LINK_SECONDS)
-                    )
+                    return await asyncio.wait_for(self._dial(address), min(self.timeout / 2, _MAX_FAST_LINK_SECONDS))
                 except (RpcError, TimeoutError) as error:
                     reasons.append(str(error) or f"{address} did not answer in time.")
             log.warning("%s falls back to TCP. %s", self.address, " ".join(reasons) or "It offers no other link.")
-        return await schemes.dial(tcp, self.tls)
+        return await self._dial(tcp)
 
 
 def _offered(offer: Fields, ip: str) -> list[Address]:

@@ -11,6 +11,7 @@ from .calls.host import Peer, Terms
 from .encoding.binary import Body
 from .errors import FailedCallError, RareWarning, RpcError, exhausted, invalid, is_cancellation, log, protocol_error
 from .links.link import Link
+from .memory.expose import exposed_to
 from .options import MAX_WINDOW_BYTES, Limits
 from .session import Session, Settings
 from .wire import frames
@@ -28,6 +29,7 @@ class Handshake:
 
     def __init__(self, link: Link, settings: Settings, has_dialled: bool) -> None:
         self.session = Session(link, settings, has_dialled, self._on_frame)
+        self._settings = settings
         self._steps: Mapping[int, Callable[[Body], None]] = {}
         self._woken = asyncio.Event()
         self.session.on_end = lambda _: self._woken.set()
@@ -39,6 +41,10 @@ class Handshake:
             await self._woken.wait()
         if self._steps:
             raise self.session.closed_by or protocol_error("its handshake ended early")
+
+    async def expose(self) -> list[tuple[str, int]]:
+        """Grants the peer what this end exposes, and returns the field `regions`."""
+        return await self.session.memory.expose(await exposed_to(self.session.peer, self._settings.expose))
 
     def _on_frame(self, kind: int, flags: int, method_id: int, call_id: int, body: Body) -> None:
         step = self._steps.get(kind)
@@ -66,12 +72,13 @@ async def greet(handshake: Handshake, credentials: Metadata) -> None:
     def on_welcome(body: Body) -> None:
         welcome = Fields(body)
         session.terms = _agree(session.limits, welcome)
-        session.outbox.post(frames.READY, 0, encode_fields({"regions": []}))
+        session.memory.on_exposed(welcome.get("regions"))
         session.open()
 
     session.trust()
     session.outbox.post(frames.HELLO, 0, encode_fields({**_own_terms(session.limits), "credentials": credentials}))
     await handshake.expect({frames.WELCOME: on_welcome})
+    session.outbox.post(frames.READY, 0, encode_fields({"regions": await handshake.expose()}))
 
 
 async def probe(handshake: Handshake) -> Fields:
@@ -105,6 +112,10 @@ async def admit(handshake: Handshake, gate: Gate | None, offer: Mapping[str, obj
         session.outbox.post(frames.OFFER, 0, encode_fields(offer))
         session.leave()
 
+    def on_ready(body: Body) -> None:
+        session.memory.on_exposed(Fields(body).get("regions"))
+        session.open()
+
     session.inbox.max_bytes = limits.max_metadata_bytes + _HELLO_OVERHEAD_BYTES
     session.inbox.over_limit = over_limit
     await handshake.expect({frames.HELLO: on_hello, frames.PROBE: on_probe})
@@ -113,9 +124,10 @@ async def admit(handshake: Handshake, gate: Gate | None, offer: Mapping[str, obj
     if gate is not None:
         session.peer.auth = await gate.check(hellos[0], session.peer)
     session.trust()
-    welcome = {**_own_terms(limits), "serving": True, "notServing": [], "regions": []}
+    regions = await handshake.expose()
+    welcome = {**_own_terms(limits), "serving": True, "notServing": [], "regions": regions}
     session.outbox.post(frames.WELCOME, 0, encode_fields(welcome))
-    await handshake.expect({frames.READY: lambda _: session.open()})
+    await handshake.expect({frames.READY: on_ready})
 
 
 class Gate:

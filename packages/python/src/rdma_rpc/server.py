@@ -21,7 +21,8 @@ from .links import schemes
 from .links.address import Address, parse_address
 from .links.link import LINGER_SECONDS, Arrival, Listener
 from .load.host_memory import available_bytes
-from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, check_integer, check_seconds
+from .memory.expose import Expose
+from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, RdmaOptions, check_integer, check_seconds
 from .session import Session, Settings
 
 H = TypeVar("H", bound=Handler)
@@ -40,6 +41,9 @@ class Server:
         tls: ssl.SSLContext | None = None,
         limits: Limits = DEFAULT_LIMITS,
         keepalive: Keepalive | None = DEFAULT_KEEPALIVE,
+        expose: Expose | None = None,
+        revoke_timeout: float = 10,
+        rdma: RdmaOptions | None = None,
         threads: int = 8,
         max_stream_threads: int = 1024,
         max_memory_bytes: float | None = None,
@@ -56,7 +60,7 @@ class Server:
         check_integer("threads", threads, 1, 1024)
         check_integer("max_stream_threads", max_stream_threads, 1, 2**20)
         load = LoadOptions(max_memory_bytes, threads, max_stream_threads, shed_load)
-        self._settings = Settings(limits, keepalive, load)
+        self._settings = Settings(limits, keepalive, load, rdma, expose, revoke_timeout)
         self._gate = None if authenticate is None else Gate(authenticate)
         self._tls = tls
         self._max_connections = check_integer("max_connections", max_connections, 1, 2**24)
@@ -112,7 +116,7 @@ class Server:
         offer: dict[str, object] = {}
 
         async def listen_on(at: Address) -> Address:
-            listeners.append(await schemes.listen(at, self._tls, partial(self._on_arrival, offer)))
+            listeners.append(await schemes.listen(at, self._tls, self._settings.rdma, partial(self._on_arrival, offer)))
             return listeners[-1].address
 
         try:

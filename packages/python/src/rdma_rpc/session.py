@@ -13,9 +13,11 @@ from .encoding.binary import Body
 from .errors import RpcError, exhausted, invalid, log, protocol_error, unavailable
 from .links.link import LINGER_SECONDS, Link
 from .load.budget import Account
+from .memory.connection_memory import ConnectionMemory
+from .memory.expose import Expose, check_exposed
 from .memory.intake import Intake
 from .memory.spans import IncomingSpans, OutgoingSpans
-from .options import Keepalive, Limits
+from .options import Keepalive, Limits, RdmaOptions, RdmaSettings, check_seconds
 from .wire import frames
 from .wire.fields import MAX_FIELDS_BYTES, Fields, encode_fields, error_fields
 from .wire.inbox import Inbox, message_over_limit
@@ -34,7 +36,15 @@ _CARRY_SPANS = (frames.CALL, frames.ONEWAY, frames.REPLY, frames.ITEM)
 class Settings:
     """What the connections of an endpoint share."""
 
-    def __init__(self, limits: Limits, keepalive: Keepalive | None, load: LoadOptions) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        keepalive: Keepalive | None,
+        load: LoadOptions,
+        rdma: RdmaOptions | None,
+        expose: Expose | None,
+        revoke_timeout: float,
+    ) -> None:
         if not isinstance(limits, Limits) or not isinstance(keepalive, Keepalive | None):
             raise invalid("limits must be a Limits(), and keepalive a Keepalive() or None.")
         self.limits = limits
@@ -42,6 +52,9 @@ class Settings:
         self.registry = Registry()
         self.endpoint = Endpoint(load, limits.max_message_bytes, invoke)
         self.intake = Intake(limits.max_block_bytes)
+        self.rdma = RdmaSettings(rdma)
+        self.expose: Expose = expose if callable(expose) else check_exposed({} if expose is None else expose)
+        self.revoke_timeout = check_seconds("revoke_timeout", revoke_timeout)
 
 
 class Session(Host):
@@ -60,8 +73,10 @@ class Session(Host):
         self.peer = Peer(str(link.address), link.address.scheme, None)
         self.outbox = Outbox(link, self.limits.max_queued_bytes, self._on_all_sent)
         self.inbox = Inbox(self._on_early_frame)
-        self.outgoing_spans = OutgoingSpans(link, self.outbox)
-        self._incoming_spans = IncomingSpans(link, self.outbox, settings.intake, self.outgoing_spans)
+        self.memory = ConnectionMemory(link, self.outbox, self.peer, settings.revoke_timeout, self.note_progress)
+        self.peer._memory = self.memory
+        self.outgoing_spans = OutgoingSpans(link, self.outbox, self.memory.ours)
+        self._incoming_spans = IncomingSpans(link, self.outbox, settings.intake, self.memory)
         self._is_trusted = False
         self.buffered_bytes = 0
         self.peer_has_drained = False
@@ -230,11 +245,11 @@ class Session(Host):
         elif kind == frames.PONG and call_id == _LAST_PING_ID and self._has_pinged_last:
             self._finish()
         elif kind == frames.REVOKE:
-            self._incoming_spans.on_revoke(call_id)
+            self.memory.theirs.on_revoke(call_id)
         elif kind == frames.GRANT:
-            self._incoming_spans.on_grant(call_id, body)
+            self.memory.theirs.on_grant(call_id, body)
         elif kind == frames.REVOKED:
-            self.outgoing_spans.on_revoked(call_id)
+            self.memory.ours.on_revoked(call_id)
         elif kind == frames.DRAIN:
             self._owes_drained = self._is_winding_down = True
             self.stops_taking_calls.set()
@@ -281,6 +296,8 @@ class Session(Host):
             return
         if self.closed_by is not None or self.caller.calls or self.caller.waiting_oneways or not self.outbox.is_empty:
             return
+        if self.memory.transfers.running:
+            return
         if self._owes_drained:
             self._owes_drained = False
             self.outbox.post(frames.DRAINED)
@@ -316,6 +333,7 @@ class Session(Host):
         self.outbox.close(flushes=is_our_choice)
         self.link.close(lingers=is_our_choice)
         self.stops_taking_calls.set()
+        self.memory.close(error)
         self._incoming_spans.close()
         self.outgoing_spans.close(error)
         if self.has_opened:

@@ -5,37 +5,16 @@
 #include <initializer_list>
 #include <utility>
 
+#include "core/verbs/library.h"
+#include "core/verbs/verbs-object.h"
 #include "support/errors.h"
 #include "support/handle.h"
 #include "support/module.h"
 #include "support/numbers.h"
-#include "verbs/library.h"
-#include "verbs/verbs-object.h"
 
 namespace rdma_rpc::verbs {
 
 using Arguments = const Napi::CallbackInfo&;
-
-inline Napi::Error ToJavaScript(Napi::Env env, const VerbError& error) {
-  Napi::Error result = SystemError(env, error.verb, error.number);
-  const std::string detail = error.what();
-  if (!detail.empty()) result.Set("message", result.Get("message").ToString().Utf8Value() + ": " + detail);
-  return result;
-}
-
-template <auto function>
-auto TranslatingErrors(Arguments arguments) {
-  try {
-    return function(arguments);
-  } catch (const VerbError& error) {
-    throw ToJavaScript(arguments.Env(), error);
-  }
-}
-
-template <auto function>
-void ExportVerb(Napi::Object exports, const char* name) {
-  Export<TranslatingErrors<function>>(exports, name);
-}
 
 // The parts of the binding share one object, `verbs`, which a build without the headers of rdma-core lacks.
 inline Napi::Object VerbsExports(Napi::Object exports) {
@@ -54,7 +33,7 @@ template <typename T>
 T& Unwrap(Napi::Value handle, const char* verb) {
   T* object = dynamic_cast<T*>(&UnwrapAny(handle));
   if (object == nullptr) throw Napi::TypeError::New(handle.Env(), std::string("Expected a ") + T::kName + ".");
-  if (!object->is_open()) throw VerbError(verb, EBADF, std::string("the ") + T::kName + " is closed");
+  if (!object->is_open()) throw OsError(verb, EBADF, std::string("the ") + T::kName + " is closed");
   return *object;
 }
 

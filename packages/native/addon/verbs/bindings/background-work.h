@@ -27,7 +27,7 @@ class BackgroundWork final : public Napi::AsyncWorker {
   void Execute() override {
     try {
       work_();
-    } catch (const VerbError& error) {
+    } catch (const OsError& error) {
       error_ = error;
     }
   }
@@ -38,7 +38,7 @@ class BackgroundWork final : public Napi::AsyncWorker {
     try {
       if (error_) throw *error_;
       deferred_.Resolve(finish_(Env()));
-    } catch (const VerbError& error) {
+    } catch (const OsError& error) {
       deferred_.Reject(ToJavaScript(Env(), error).Value());
     }
   }
@@ -48,7 +48,7 @@ class BackgroundWork final : public Napi::AsyncWorker {
   const Napi::Promise::Deferred deferred_;
   std::function<void()> work_;
   const Finish finish_;
-  std::optional<VerbError> error_;
+  std::optional<OsError> error_;
 };
 
 }  // namespace rdma_rpc::verbs

@@ -1,11 +1,13 @@
-#include "verbs/availability.h"
+#include "core/verbs/availability.h"
 #if RDMA_RPC_HAS_VERBS
 
 #include <arpa/inet.h>
 
 #include "background-work.h"
-#include "verbs/cm-id.h"
-#include "verbs/context.h"
+#include "core/verbs/cm-id.h"
+#include "core/verbs/context.h"
+#include "support/callback.h"
+#include "support/fd-watcher.h"
 
 namespace rdma_rpc::verbs {
 namespace {
@@ -20,7 +22,7 @@ Napi::Value Close(Arguments arguments) {
 void AddParent(Arguments arguments) {
   VerbsObject& child = UnwrapAny(arguments[0]);
   VerbsObject& parent = UnwrapAny(arguments[1]);
-  if (!child.is_open() || !parent.is_open()) throw VerbError("ibv_reg_mr", EBADF, "the child or its parent is closed");
+  if (!child.is_open() || !parent.is_open()) throw OsError("ibv_reg_mr", EBADF, "the child or its parent is closed");
   child.AddParent(parent);
 }
 
@@ -32,8 +34,29 @@ Napi::Value IsOpen(Arguments arguments) {
   return Napi::Boolean::New(arguments.Env(), UnwrapAny(arguments[0]).is_open());
 }
 
+// Calls JavaScript when an object may have events. It holds the listener strongly.
+class EventWatch {
+ public:
+  EventWatch(Watchable& object, Napi::Value listener, bool keep_process_alive) : listener_(listener) {
+    for (const int fd : object.Descriptors()) {
+      watchers_.push_back(std::make_unique<FdWatcher>(listener.Env(), fd, [this, &object](int) {
+        object.OnReadable();
+        listener_.Call();
+      }));
+      watchers_.back()->KeepProcessAlive(keep_process_alive);
+    }
+  }
+
+ private:
+  Callback listener_;
+  std::vector<std::unique_ptr<FdWatcher>> watchers_;
+};
+
 void Watch(Arguments arguments) {
-  Unwrap<Watchable>(arguments[0], "uv_poll_start").Watch(arguments[1], ToBool(arguments[2]));
+  Watchable& object = Unwrap<Watchable>(arguments[0], "uv_poll_start");
+  // A loop can watch a descriptor only once.
+  object.Unwatch();
+  object.SetWatch(std::make_shared<EventWatch>(object, arguments[1], ToBool(arguments[2])));
 }
 
 void Unwatch(Arguments arguments) {
@@ -65,17 +88,6 @@ Napi::Value OpenDevice(Arguments arguments) {
     device = Device::Open(Unwrap<CmId>(arguments[0], "rdma_get_devices").raw()->verbs);
   }
   return Wrap(arguments.Env(), std::make_shared<Context>(std::move(device)));
-}
-
-// Some devices advertise windows that they cannot allocate.
-bool HasWindows(ibv_context* context, const ibv_device_attr& attributes) {
-  if ((attributes.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) == 0)
-    return false;
-  ibv_pd* pd = Check("ibv_alloc_pd", library().alloc_pd(context));
-  ibv_mw* window = library().alloc_mw(pd, IBV_MW_TYPE_2);
-  if (window != nullptr) library().dealloc_mw(window);
-  library().dealloc_pd(pd);
-  return window != nullptr;
 }
 
 Napi::Value QueryDevice(Arguments arguments) {
@@ -156,20 +168,20 @@ Napi::Value TakeAsyncEvents(Arguments arguments) {
 
 const Module kModule([](Napi::Env, Napi::Object all) {
   const Napi::Object exports = VerbsExports(all);
-  ExportVerb<Close>(exports, "close");
-  ExportVerb<AddParent>(exports, "addParent");
-  ExportVerb<SerialOf>(exports, "serialOf");
-  ExportVerb<IsOpen>(exports, "isOpen");
-  ExportVerb<Watch>(exports, "watch");
-  ExportVerb<Unwatch>(exports, "unwatch");
-  ExportVerb<Devices>(exports, "listDevices");
-  ExportVerb<ForgetRemoved>(exports, "forgetRemovedDevices");
-  ExportVerb<LoadDevices>(exports, "loadDevices");
-  ExportVerb<OpenDevice>(exports, "openDevice");
-  ExportVerb<QueryDevice>(exports, "queryDevice");
-  ExportVerb<QueryPort>(exports, "queryPort");
-  ExportVerb<QueryGid>(exports, "queryGid");
-  ExportVerb<TakeAsyncEvents>(exports, "takeAsyncEvents");
+  Export<Close>(exports, "close");
+  Export<AddParent>(exports, "addParent");
+  Export<SerialOf>(exports, "serialOf");
+  Export<IsOpen>(exports, "isOpen");
+  Export<Watch>(exports, "watch");
+  Export<Unwatch>(exports, "unwatch");
+  Export<Devices>(exports, "listDevices");
+  Export<ForgetRemoved>(exports, "forgetRemovedDevices");
+  Export<LoadDevices>(exports, "loadDevices");
+  Export<OpenDevice>(exports, "openDevice");
+  Export<QueryDevice>(exports, "queryDevice");
+  Export<QueryPort>(exports, "queryPort");
+  Export<QueryGid>(exports, "queryGid");
+  Export<TakeAsyncEvents>(exports, "takeAsyncEvents");
 });
 
 }  // namespace

@@ -1,8 +1,9 @@
-#include "verbs/availability.h"
+#include "core/verbs/availability.h"
 #if RDMA_RPC_HAS_VERBS
 
 #include "background-work.h"
-#include "verbs/memory-window.h"
+#include "core/verbs/memory-window.h"
+#include "memory/mapping-bindings.h"
 
 namespace rdma_rpc::verbs {
 namespace {
@@ -12,7 +13,7 @@ Napi::Value CreateProtectionDomain(Arguments arguments) {
 }
 
 std::function<std::shared_ptr<ibv_mr>()> Registration(const ProtectionDomain& domain, Arguments arguments) {
-  return [pd = domain.raw(), mapping = Mapping::From(arguments[1]), offset = To<size_t>(arguments[2]),
+  return [pd = domain.raw(), mapping = MappingOf(arguments[1]), offset = To<size_t>(arguments[2]),
           length = To<size_t>(arguments[3]),
           access = To<int>(arguments[4])] { return Register(pd, mapping, offset, length, access); };
 }
@@ -36,7 +37,7 @@ Napi::Value RegisterInBackground(Arguments arguments) {
       arguments.Env(), [mr, registration = Registration(*domain, arguments)] { *mr = registration(); },
       [mr, domain](Napi::Env env) {
         auto registered = std::move(*mr);
-        if (!domain->is_open()) throw VerbError("ibv_reg_mr", EBADF, "the protection domain is closed");
+        if (!domain->is_open()) throw OsError("ibv_reg_mr", EBADF, "the protection domain is closed");
         return DescribeRegion(env, *domain, std::move(registered));
       });
 }
@@ -71,13 +72,13 @@ void PostInvalidate(Arguments arguments) {
 
 const Module kModule([](Napi::Env, Napi::Object all) {
   const Napi::Object exports = VerbsExports(all);
-  ExportVerb<CreateProtectionDomain>(exports, "createProtectionDomain");
-  ExportVerb<RegisterNow>(exports, "registerNow");
-  ExportVerb<RegisterInBackground>(exports, "registerInBackground");
-  ExportVerb<DeregisterInBackground>(exports, "deregisterInBackground");
-  ExportVerb<CreateWindow>(exports, "createWindow");
-  ExportVerb<PostBind>(exports, "postBind");
-  ExportVerb<PostInvalidate>(exports, "postInvalidate");
+  Export<CreateProtectionDomain>(exports, "createProtectionDomain");
+  Export<RegisterNow>(exports, "registerNow");
+  Export<RegisterInBackground>(exports, "registerInBackground");
+  Export<DeregisterInBackground>(exports, "deregisterInBackground");
+  Export<CreateWindow>(exports, "createWindow");
+  Export<PostBind>(exports, "postBind");
+  Export<PostInvalidate>(exports, "postInvalidate");
 });
 
 }  // namespace

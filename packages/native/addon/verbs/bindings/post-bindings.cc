@@ -1,8 +1,8 @@
-#include "verbs/availability.h"
+#include "core/verbs/availability.h"
 #if RDMA_RPC_HAS_VERBS
 
 #include "arguments.h"
-#include "verbs/queue-pair.h"
+#include "core/verbs/queue-pair.h"
 
 namespace rdma_rpc::verbs {
 namespace {
@@ -48,7 +48,7 @@ class Poster {
 
   // The receives go first, because the SEND may carry the credit for them.
   void Post() {
-    if (!pair_->is_open()) throw VerbError("ibv_post_send", EBADF, "the queue pair is closed");
+    if (!pair_->is_open()) throw OsError("ibv_post_send", EBADF, "the queue pair is closed");
     if (words_[0] > 0) PostReceives(std::min(words_[0], ReceiveChain::kCapacity));
     if (words_[kHeaderWords + 2] == 0) return;
     pair_->Post({Read(0, "ibv_post_send", Operation::kSend, pair_->domain()), words_[1] != 0});
@@ -79,7 +79,7 @@ Napi::Value CreatePoster(Arguments arguments) {
   const auto post = [poster](Arguments call) {
     try {
       poster->Post();
-    } catch (const VerbError& error) {
+    } catch (const OsError& error) {
       throw ToJavaScript(call.Env(), error);
     }
   };
@@ -88,8 +88,8 @@ Napi::Value CreatePoster(Arguments arguments) {
 
 const Module kModule([](Napi::Env, Napi::Object all) {
   const Napi::Object exports = VerbsExports(all);
-  ExportVerb<Post>(exports, "post");
-  ExportVerb<CreatePoster>(exports, "createPoster");
+  Export<Post>(exports, "post");
+  Export<CreatePoster>(exports, "createPoster");
 });
 
 }  // namespace

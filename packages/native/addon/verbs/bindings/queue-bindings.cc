@@ -1,9 +1,9 @@
-#include "verbs/availability.h"
+#include "core/verbs/availability.h"
 #if RDMA_RPC_HAS_VERBS
 
 #include "background-work.h"
+#include "core/verbs/queue-pair.h"
 #include "verbs/completion-poller.h"
-#include "verbs/queue-pair.h"
 
 namespace rdma_rpc::verbs {
 namespace {
@@ -29,15 +29,15 @@ void ArmCompletions(Arguments arguments) { Unwrap<CompletionQueue>(arguments[0],
 
 void StartPolling(Arguments arguments) {
   auto& queue = Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq");
-  if (queue.poller() != nullptr) throw VerbError("ibv_poll_cq", EBUSY, "the queue is polled already");
+  if (queue.poller() != nullptr) throw OsError("ibv_poll_cq", EBUSY, "the queue is polled already");
   const auto records = ToWords(arguments[2], CompletionPoller::kRecordsWords);
   queue.SetPoller(std::make_shared<CompletionPoller>(queue, ParsePollMode(arguments[1]), records, arguments[3]));
 }
 
 Napi::Value FillRecords(Arguments arguments) {
   const bool is_open = UnwrapAny(arguments[0]).is_open();
-  CompletionPoller* poller = is_open ? Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq").poller() : nullptr;
-  return Napi::Number::New(arguments.Env(), poller == nullptr ? 0 : poller->Fill());
+  QueuePoller* poller = is_open ? Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq").poller() : nullptr;
+  return Napi::Number::New(arguments.Env(), poller == nullptr ? 0 : static_cast<CompletionPoller*>(poller)->Fill());
 }
 
 Napi::Value CreateSharedReceiveQueue(Arguments arguments) {
@@ -86,15 +86,15 @@ Napi::Value CreateQueuePairInBackground(Arguments arguments) {
 
 const Module kModule([](Napi::Env, Napi::Object all) {
   const Napi::Object exports = VerbsExports(all);
-  ExportVerb<CreateCompletionQueue>(exports, "createCompletionQueue");
-  ExportVerb<PollCompletions>(exports, "pollCompletions");
-  ExportVerb<ArmCompletions>(exports, "armCompletions");
-  ExportVerb<StartPolling>(exports, "startPolling");
-  ExportVerb<FillRecords>(exports, "fillRecords");
-  ExportVerb<CreateSharedReceiveQueue>(exports, "createSharedReceiveQueue");
-  ExportVerb<SetReceiveLimit>(exports, "setReceiveLimit");
-  ExportVerb<CreateQueuePair>(exports, "createQueuePair");
-  ExportVerb<CreateQueuePairInBackground>(exports, "createQueuePairInBackground");
+  Export<CreateCompletionQueue>(exports, "createCompletionQueue");
+  Export<PollCompletions>(exports, "pollCompletions");
+  Export<ArmCompletions>(exports, "armCompletions");
+  Export<StartPolling>(exports, "startPolling");
+  Export<FillRecords>(exports, "fillRecords");
+  Export<CreateSharedReceiveQueue>(exports, "createSharedReceiveQueue");
+  Export<SetReceiveLimit>(exports, "setReceiveLimit");
+  Export<CreateQueuePair>(exports, "createQueuePair");
+  Export<CreateQueuePairInBackground>(exports, "createQueuePairInBackground");
 });
 
 }  // namespace

@@ -15,7 +15,7 @@ export type SharedReceiveQueueHandle = VerbsHandle<'shared receive queue'>
 export type EventChannelHandle = VerbsHandle<'event channel'>
 export type IdHandle = VerbsHandle<'id'>
 
-/** In the order of `Operation` in addon/verbs/work-request.h. */
+/** In the order of `Operation` in addon/core/verbs/work-request.h. */
 export const Operation = {
   send: 0,
   receive: 1,

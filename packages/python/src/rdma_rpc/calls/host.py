@@ -3,13 +3,16 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..encoding.binary import Body, WithAttachments, WithSpans, size_of
 from ..encoding.faults import PayloadError
 from ..encoding.payloads import Payload
 from ..errors import Code, Data, RpcError
 from ..load.budget import Account
+from ..memory.connection_memory import ConnectionMemory
+from ..memory.one_sided import OneSided
+from ..memory.region import payloads
 from ..memory.spans import OutgoingSpans
 from ..options import Limits
 from ..wire.outbox import Outbox
@@ -17,7 +20,7 @@ from .endpoint import Endpoint
 
 
 @dataclass(slots=True)
-class Peer:
+class Peer(OneSided):
     """The other end of a connection."""
 
     address: str
@@ -26,6 +29,7 @@ class Peer:
     """As ssl.SSLSocket.getpeercert() gives it."""
     auth: Data = None
     """What `authenticate` returned."""
+    _memory: ConnectionMemory = field(init=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,7 @@ class Host(ABC):
     endpoint: Endpoint
     account: Account
     outbox: Outbox
+    memory: ConnectionMemory
     outgoing_spans: OutgoingSpans
     peer: Peer
     buffered_bytes: int
@@ -64,6 +69,7 @@ class Host(ABC):
 
     def encode(self, payload: Payload, value: object, code: Code, what: str, method: str) -> bytes:
         terms = self.terms
+        payloads.home = self.memory.weak
         try:
             body = payload.encode(value, terms.max_depth)
             if size_of(body) > terms.max_message_bytes:
@@ -81,6 +87,7 @@ class Host(ABC):
             raise RpcError(error.code, f"The {what} of {method} cannot be sent: {error.message}") from None
 
     def decode(self, payload: Payload, body: Body, code: Code, what: str, method: str) -> Data:
+        payloads.home = self.memory.weak
         try:
             if size_of(body) > self.limits.max_message_bytes:
                 raise PayloadError("it is over max_message_bytes", is_limit=True)

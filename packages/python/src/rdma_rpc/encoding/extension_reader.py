@@ -7,6 +7,7 @@ from codecs import utf_16_le_decode
 import numpy as np
 
 from ..errors import Data
+from ..memory.region import read_reference
 from . import extensions as ext
 from .faults import PayloadError
 from .tensors import shape_bytes, unpack_header
@@ -37,7 +38,7 @@ def read_extension(code: int, data: bytes) -> Data:
     if code == ext.CONSTANT and data == ext.INVALID_DATE:
         raise bad_date()
     if code == ext.REGION:
-        raise PayloadError("it is a region, which Python cannot reach. Send its span itself")
+        return read_reference(data)
     raise ValueError(f"it holds an unknown extension of type {code}")
 
 

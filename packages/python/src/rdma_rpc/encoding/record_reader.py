@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..errors import Data, shorten
+from ..memory.region import Region
 from .binary import Array
 from .extension_reader import bad_date
 from .extensions import EPOCH
@@ -247,6 +248,8 @@ def _check_embedded(type: Type, value: Data) -> Data:
     kind = type.kind
     if kind == "bytes" and isinstance(value, bytes):
         return value
+    if kind == "region" and not isinstance(value, Region):
+        raise _malformed()
     dtype = np.dtype("u1") if kind in ("bytes", "span") else ARRAYS.get(kind)
     if kind == "tensor" and isinstance(value, np.ndarray):
         check_tensor(name_of(value.dtype), value.shape, type.element, type.dims)

@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..errors import Data
+from ..memory.region import Region
 from . import extensions as ext
 from .binary import Attachment, bytes_of
 from .faults import PayloadError, misfit
@@ -248,6 +249,9 @@ def _check_embedded(type: Type, value: object) -> object:
             raise PayloadError(f"it must be an array of {dtype}, but is one of {value.dtype}. Convert it with astype()")
         if value.ndim != 1:
             raise PayloadError(f"it has {value.ndim} dimensions, and {kind} has one. Declare the field as tensor()")
+    elif kind == "region":
+        if not isinstance(value, Region):
+            raise misfit(value, "a Region")
     elif kind != "value" and not (kind == "span" and isinstance(value, Attachment)):
         raise PayloadError("it must be what move() returns" if kind == "span" else f"Python cannot send a {kind}")
     return value

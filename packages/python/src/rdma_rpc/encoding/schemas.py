@@ -20,7 +20,7 @@ from .tensors import ELEMENT_TYPES, MAX_LENGTH, MAX_RANK
 # A name such as "u32" or "f32[]", value(), bytes_(), or what any function below returns.
 Field: TypeAlias = str | Payload
 
-_NAMES = (*SCALARS, "string", "bytes", *ARRAYS, "span")
+_NAMES = (*SCALARS, "string", "bytes", *ARRAYS, "span", "region")
 
 
 class Schema(Payload):

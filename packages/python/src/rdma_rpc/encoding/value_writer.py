@@ -9,6 +9,7 @@ from typing import TypeAlias
 import msgpack
 import numpy as np
 
+from ..memory.region import Region, write_reference
 from . import extensions as ext
 from .binary import LEAST_ATTACHMENT_BYTES, Attachment, bytes_of_array
 from .faults import PayloadError, find_path, too_deep
@@ -123,6 +124,8 @@ class _Writer:
             return self._binary(value.kind, value.data)
         if isinstance(value, Attachment):
             return _extension((ext.ATTACHED, ext.KIND_AND_INDEX.pack(ext.BLOCK, self._attach(value))))
+        if isinstance(value, Region):
+            return _extension((ext.REGION, write_reference(value)))
         if isinstance(value, Tensor | OpenTensor) or hasattr(value, "__dlpack__"):
             return self._tensor(open_tensor(value))
         return _convert_scalar(value)

@@ -3,23 +3,16 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 from ..errors import RpcError, unavailable
-from ..memory.blocks import Block, Span
 from .address import Address
+from .remote_memory import RemoteMemory
 
 # Each link's set-up names the version, and refuses a peer of any other.
 PROTOCOL_VERSION = 2
 # How long a closing link may take to deliver its last batches.
 LINGER_SECONDS = 2
-
-
-class Key(NamedTuple):
-    """Where granted memory is. The link gives both parts their meaning."""
-
-    rkey: int
-    addr: int
 
 
 class Receiver(Protocol):
@@ -35,8 +28,7 @@ class Link(ABC):
     """Everything above a link exists once, and never asks which link it has."""
 
     max_batch_bytes: int
-    shares_memory = False
-    """Whether a peer can keep a block where it is."""
+    memory: RemoteMemory
     certificate: Mapping[str, object] | None = None
 
     def __init__(self, address: Address) -> None:
@@ -57,21 +49,6 @@ class Link(ABC):
     @abstractmethod
     def close(self, lingers: bool) -> None:
         """The receiver hears no more. If it `lingers`, what was sent gets time to arrive."""
-
-    @abstractmethod
-    def grant(self, span: Span, is_gift: bool) -> Key:
-        """Lets the peer read the span. The link holds it until `end_grant`, or until the peer cannot reach it."""
-
-    @abstractmethod
-    def end_grant(self, key: Key) -> None: ...
-
-    @abstractmethod
-    async def read(self, key: Key, into: memoryview) -> None:
-        """One at a time, of at most 1 MiB. The link holds `into` for as long as bytes can land in it."""
-
-    def keep(self, key: Key, size: int, on_release: Callable[[], None]) -> Block:
-        """The peer's memory as a block, on a link that `shares_memory`."""
-        raise NotImplementedError
 
     def _fail(self, error: RpcError) -> None:
         receiver = self._receiver

@@ -1,4 +1,4 @@
-"""Chooses a link by its scheme. The two that need an extension are imported when they are first used."""
+"""Chooses a link by its scheme. The two that need the extension are imported when they are first used."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..errors import RpcError, invalid, unavailable
+from ..options import RdmaSettings
 from . import tcp
 from .address import Address
 from .link import Link, Listener, OnArrival
@@ -15,29 +16,29 @@ from .link import Link, Listener, OnArrival
 _NEEDS = {"shm": "Linux and a C++ compiler", "rdma": "Linux, a C++ compiler, libibverbs-dev and librdmacm-dev"}
 
 
-async def dial(address: Address, tls: ssl.SSLContext | None) -> Link:
+async def dial(address: Address, tls: ssl.SSLContext | None, rdma: RdmaSettings) -> Link:
     with _explained("connect to", address, tls):
         if address.scheme == "shm":
             from . import shm
 
             return await shm.dial(address)
         if address.scheme == "rdma":
-            from . import rdma
+            from .rdma import connecting
 
-            return await rdma.dial(address)
+            return await connecting.dial(address, rdma)
         return await tcp.dial(address, tls)
 
 
-async def listen(address: Address, tls: ssl.SSLContext | None, on_arrival: OnArrival) -> Listener:
+async def listen(address: Address, tls: ssl.SSLContext | None, rdma: RdmaSettings, on_arrival: OnArrival) -> Listener:
     with _explained("listen on", address, tls):
         if address.scheme == "shm":
             from . import shm
 
             return await shm.listen(address, on_arrival)
         if address.scheme == "rdma":
-            from . import rdma
+            from .rdma import connecting
 
-            return await rdma.listen(address, on_arrival)
+            return await connecting.listen(address, rdma, on_arrival)
         return await tcp.listen(address, tls, on_arrival)
 
 

@@ -7,18 +7,17 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import Callable
 from contextlib import ExitStack
 
+from .. import _native
 from ..errors import RpcError, exhausted, protocol_error
 from ..forks import keep_from_children
-from ..memory.blocks import Block, Span
-from ._shm import Rings, create_memfd
 from .address import Address
 from .descriptors import BACKLOG, SocketListener, readable
-from .link import PROTOCOL_VERSION, Key, Link, Listener, OnArrival, Receiver, other_version
+from .link import PROTOCOL_VERSION, Link, Listener, OnArrival, Receiver, other_version
 from .poller import PolledLink
-from .shm_socket import MAX_PACKET_BYTES, PACKET, REFUSAL, WELCOME, ControlSocket, check_memory
+from .shm_memory import ShmMemory
+from .shm_socket import MAX_PACKET_BYTES, PACKET, REFUSAL, WELCOME, ControlSocket, adopt_memory
 
 _AREA_BYTES = 528_384
 _CREDENTIALS = struct.Struct("iII")
@@ -28,12 +27,12 @@ _POLLS_OF_A_RING = 16
 
 class ShmLink(PolledLink):
     max_batch_bytes = 65_528
-    shares_memory = True
 
-    def __init__(self, address: Address, control: socket.socket, memory_fd: int, is_listener: bool) -> None:
+    def __init__(self, address: Address, control: socket.socket, area: _native.Mapping, is_listener: bool) -> None:
         super().__init__(address)
         self._control = ControlSocket(control)
-        self._rings = Rings(memory_fd, control.fileno(), is_listener)
+        self.memory = ShmMemory(self._control)
+        self._rings = _native.open_rings(area, is_listener, control.fileno())
         self._wanted_bytes = 0
 
     def start(self, receiver: Receiver) -> None:
@@ -42,7 +41,9 @@ class ShmLink(PolledLink):
         self._poller.activate(self)
 
     def send(self, batch: bytes) -> bool:
-        is_sent = self._rings.send(batch)
+        if self.released.is_set():
+            return False
+        is_sent = _native.rings_send(self._rings, batch)
         if not is_sent:
             self._wanted_bytes = len(batch)
         self._poller.activate(self)
@@ -55,44 +56,30 @@ class ShmLink(PolledLink):
             return
         self.released.set()
         self._poller.remove(self)
-        self._rings.close()
+        del self._rings
         self._control.leave()
-
-    def grant(self, span: Span, is_gift: bool) -> Key:
-        return self._control.grant(span, is_gift)
-
-    def end_grant(self, key: Key) -> None:
-        self._control.end_grant(key)
-
-    async def read(self, key: Key, into: memoryview) -> None:
-        # A turn of the loop for each chunk lets other calls pass.
-        await asyncio.sleep(0)
-        into[:] = self._control.find(key, len(into)).bytes.data[key.addr : key.addr + len(into)]
-
-    def keep(self, key: Key, size: int, on_release: Callable[[], None]) -> Block:
-        return self._control.keep(key, size, on_release)
 
     def poll(self) -> bool:
         inbox = self._poller.inbox
-        length = self._rings.take(inbox)
+        length = _native.rings_take(self._rings, inbox)
         if length < 0:
             self._fail(protocol_error("it corrupted a ring"))
         elif length > 0 and self._receiver is not None:
             self._receiver.on_batch(inbox[:length])
-        if self._wanted_bytes and self._receiver is not None and self._rings.has_room(self._wanted_bytes):
+        if self._wanted_bytes and self._receiver and _native.rings_have_room(self._rings, self._wanted_bytes):
             self._wanted_bytes = 0
             self._receiver.on_writable()
             return True
         return length != 0
 
     def arm(self) -> None:
-        self._rings.arm(self._wanted_bytes > 0)
+        _native.rings_arm(self._rings, self._wanted_bytes > 0)
 
     def disarm(self) -> None:
-        self._rings.disarm()
+        _native.rings_disarm(self._rings)
 
     def shares_core(self) -> bool:
-        return self._rings.shares_core()
+        return _native.rings_share_core(self._rings)
 
     def on_packet(self) -> None:
         self._poller.activate(self)
@@ -149,7 +136,7 @@ def _read_welcome(control: socket.socket, address: Address) -> Link | None:
             return None
         if version != PROTOCOL_VERSION:
             raise other_version(address, version)
-        return ShmLink(address, control, check_memory(fds, _AREA_BYTES), is_listener=False)
+        return ShmLink(address, control, adopt_memory(fds, _AREA_BYTES), is_listener=False)
     finally:
         for fd in fds:
             os.close(fd)
@@ -163,12 +150,9 @@ class _Arrival:
 
     async def accept(self) -> Link:
         _check_user(self._socket, self._address)
-        memory_fd = create_memfd(_AREA_BYTES)
-        try:
-            socket.send_fds(self._socket, [PACKET.pack(WELCOME, PROTOCOL_VERSION, 0)], [memory_fd])
-            link = ShmLink(self._address, self._socket, memory_fd, is_listener=True)
-        finally:
-            os.close(memory_fd)
+        area = _native.create_mapping(_AREA_BYTES, True)
+        socket.send_fds(self._socket, [PACKET.pack(WELCOME, PROTOCOL_VERSION, 0)], [_native.mapping_fd(area)])
+        link = ShmLink(self._address, self._socket, area, is_listener=True)
         self._is_taken = True
         return link
 

@@ -13,10 +13,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
+from .. import _native
 from ..errors import RpcError, exhausted, protocol_error
 from ..memory.blocks import ALIGNMENT, Block, Memory, Span, from_any_thread
-from ._shm import sealed_size
-from .link import Key
+from .remote_memory import Key, LinkGrant
 
 PACKET = struct.Struct("<B3xIQ")
 MAX_PACKET_BYTES = 1024
@@ -34,11 +34,32 @@ class Owner(Protocol):
     def on_end(self, error: RpcError | None) -> None: ...
 
 
-def check_memory(fds: list[int], size: int) -> int:
+def adopt_memory(fds: list[int], size: int) -> _native.Mapping:
     """Memory that is too small, or could shrink, would let the peer crash this process."""
-    if fds and sealed_size(fds[0]) >= size > 0:
-        return fds[0]
-    raise protocol_error("its memory is too small, not sealed, or was lost for lack of descriptors")
+    if not fds or size == 0:
+        raise protocol_error("its memory is empty, or was lost for lack of descriptors")
+    try:
+        return _native.adopt_mapping(fds[0], size)
+    except ValueError as error:
+        raise protocol_error(str(error)) from None
+    except OSError as error:
+        raise exhausted(f"Cannot map the peer's memory: {error}. Check `ulimit -n`.") from error
+
+
+class _SharedGrant(LinkGrant):
+    """Nothing can take a mapping back, so it ends only when the peer stops or leaves."""
+
+    def __init__(self, key: Key, span: Span, table: dict[Key, set[_SharedGrant]]) -> None:
+        super().__init__(key, span)
+        self._table = table
+        table.setdefault(key, set()).add(self)
+
+    def withdraw(self, peer_has_stopped: bool) -> None:
+        if peer_has_stopped and self.span is not None:
+            self._table[self.key].remove(self)
+            if not self._table[self.key]:
+                del self._table[self.key]
+            self.end()
 
 
 class ControlSocket:
@@ -52,7 +73,7 @@ class ControlSocket:
         self._own_pools: weakref.WeakKeyDictionary[Memory, dict[bool, int]] = weakref.WeakKeyDictionary()
         self._last_pool_id = 0
         # A block that went back and forth can be granted, and kept, more than once.
-        self._granted: dict[Key, list[Span]] = {}
+        self._granted: dict[Key, set[_SharedGrant]] = {}
         self._kept_by_peer: Counter[Key] = Counter()
         self._kept: Counter[Key] = Counter()
 
@@ -60,7 +81,7 @@ class ControlSocket:
         self._owner = owner
         self._loop.add_reader(self._socket, self._on_readable)
 
-    def grant(self, span: Span, is_gift: bool) -> Key:
+    def grant(self, span: Span, is_gift: bool) -> LinkGrant:
         memory = span.block.memory
         ids = self._own_pools.get(memory, {})
         if is_gift not in ids:
@@ -69,35 +90,30 @@ class ControlSocket:
                     f"Cannot share more than {_MAX_POOLS:,} pools with one peer. Use fewer and larger ones."
                 )
             self._last_pool_id += 1
-            packet = PACKET.pack(_GIFT_POOL if is_gift else _POOL, self._last_pool_id, len(memory.bytes))
+            packet = PACKET.pack(_GIFT_POOL if is_gift else _POOL, self._last_pool_id, memory.size)
             try:
-                socket.send_fds(self._socket, [packet], [memory.fileno()])
+                socket.send_fds(self._socket, [packet], [_native.mapping_fd(memory.mapping)])
             except OSError as error:
                 raise exhausted(f"Cannot pass a pool to the peer: {error}.") from error
             ids = self._own_pools[memory] = {**ids, is_gift: self._last_pool_id}
             weakref.finalize(memory, _tell_of_close, weakref.ref(self), self._last_pool_id)
-        key = Key(ids[is_gift], span.offset)
-        self._granted.setdefault(key, []).append(span)
-        return key
+        return _SharedGrant(Key(ids[is_gift], span.offset), span, self._granted)
 
-    def end_grant(self, key: Key) -> None:
-        del self._granted.get(key, [])[-1:]
-        if not self._granted.get(key):
-            self._granted.pop(key, None)
-
-    def find(self, key: Key, size: int) -> Memory:
-        # A key can overtake its pool, which is then waiting in the socket.
-        for _ in range(4 * _MAX_POOLS):
-            if key.rkey in self._peer_pools or self._owner is None or not self._receive():
-                break
-        memory = self._peer_pools.get(key.rkey)
-        if memory is None or key.addr + size > len(memory.bytes):
-            raise RpcError("FAILED_PRECONDITION", "Cannot reach a span: its pool is closed, or does not hold it.")
-        return memory
+    def find(self, pool_id: int) -> Memory:
+        if pool_id not in self._peer_pools:
+            # A key can overtake its pool, which is then waiting in the socket.
+            for _ in range(4 * _MAX_POOLS):
+                if self._owner is None or not self._receive() or pool_id in self._peer_pools:
+                    break
+        try:
+            return self._peer_pools[pool_id]
+        except KeyError:
+            why = "its pool is closed or was never granted"
+            raise RpcError("FAILED_PRECONDITION", f"Cannot reach the peer's memory: {why}.") from None
 
     def keep(self, key: Key, size: int, on_release: Callable[[], None]) -> Block:
-        memory = self.find(key, size)
-        if key.addr % ALIGNMENT != 0:
+        memory = self.find(key.rkey)
+        if key.addr % ALIGNMENT != 0 or key.addr + size > memory.size:
             raise RpcError("OUT_OF_RANGE", "Cannot keep a span that is no block of its pool.")
         self._kept[key] += 1
         return Block(memory, key.addr, size, partial(self._schedule, partial(self._give_back, key, on_release)))
@@ -171,23 +187,24 @@ class ControlSocket:
         kind, number, size = PACKET.unpack_from(packet)
         key = Key(number, size)
         if kind in (_POOL, _GIFT_POOL) and self._owner is not None:
-            self._map(number, size, check_memory(fds, size))
+            self._map(number, size, fds)
         elif kind == _POOL_CLOSED:
             self._peer_pools.pop(number, None)
         elif kind == _KEPT and key in self._granted:
             self._kept_by_peer[key] += 1
         elif kind == _RETURNED and key in self._kept_by_peer and _count_down(self._kept_by_peer, key) == 0:
-            self._granted.pop(key, None)
+            self._end_grants(key)
         elif kind == _LEAVING:
             self._loop.call_soon(self._on_peer_leaving)
 
-    def _map(self, pool_id: int, size: int, fd: int) -> None:
+    def _map(self, pool_id: int, size: int, fds: list[int]) -> None:
         if pool_id in self._peer_pools or len(self._peer_pools) == _MAX_POOLS:
             raise protocol_error("it passed a pool twice, or too many")
-        try:
-            self._peer_pools[pool_id] = Memory(size, os.dup(fd))
-        except OSError as error:
-            raise exhausted(f"Cannot map a pool of the peer: {error}. Check `ulimit -n`.") from error
+        self._peer_pools[pool_id] = Memory.of(adopt_memory(fds, size), size)
+
+    def _end_grants(self, key: Key) -> None:
+        for grant in list(self._granted.get(key, ())):
+            grant.withdraw(peer_has_stopped=True)
 
     def _tell_of_end(self, error: RpcError | None) -> None:
         if self._owner is not None:
@@ -195,7 +212,8 @@ class ControlSocket:
 
     def _on_peer_leaving(self) -> None:
         self._tell_of_end(None)
-        self._granted = {key: spans for key, spans in self._granted.items() if key in self._kept_by_peer}
+        for key in self._granted.keys() - self._kept_by_peer.keys():
+            self._end_grants(key)
         self._continue_closing()
 
     def _on_peer_end(self) -> None:

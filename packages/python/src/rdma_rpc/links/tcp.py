@@ -10,11 +10,11 @@ from typing import cast
 
 from ..errors import RpcError, exhausted, protocol_error, unavailable
 from ..forks import keep_from_children
-from ..memory.blocks import Span
 from .address import Address
 from .descriptors import BACKLOG, SocketListener, readable, resolve
-from .link import LINGER_SECONDS, PROTOCOL_VERSION, Key, Link, Listener, OnArrival, Receiver, other_version
-from .tcp_reads import BATCH, LENGTHS, RECORD, SEGMENTS, TcpReads, record
+from .link import LINGER_SECONDS, PROTOCOL_VERSION, Link, Listener, OnArrival, Receiver, other_version
+from .tcp_memory import TcpMemory
+from .tcp_records import BATCH, LENGTHS, RECORD, SEGMENTS, record
 
 _MAGIC = b"rdma-rpc\r\n"
 _PREAMBLE = struct.Struct("<10sBBH")
@@ -31,6 +31,7 @@ def _preamble(verdict: int, reason: str = "") -> bytes:
 
 class TcpLink(Link, asyncio.Protocol):
     max_batch_bytes = 65_536
+    memory: TcpMemory
     _transport: asyncio.Transport
 
     def __init__(self, address: Address) -> None:
@@ -40,7 +41,8 @@ class TcpLink(Link, asyncio.Protocol):
         self._arrived = asyncio.Event()
         self._is_paused = False
         self._is_closing = False
-        self._reads = TcpReads(self._try_write)
+        self.memory = TcpMemory(self._can_write, self.write)
+        self._memory_goes_first = False
         self._linger: asyncio.TimerHandle | None = None
 
     def start(self, receiver: Receiver) -> None:
@@ -50,20 +52,13 @@ class TcpLink(Link, asyncio.Protocol):
         self.loop.call_soon(self._catch_up)
 
     def send(self, batch: bytes) -> bool:
-        return self._try_write(record(BATCH, batch))
-
-    def grant(self, span: Span, is_gift: bool) -> Key:
-        return self._reads.grant(span)
-
-    def end_grant(self, key: Key) -> None:
-        self._reads.end_grant(key)
-
-    async def read(self, key: Key, into: memoryview) -> None:
-        await self._reads.read(key, into)
+        if can_write := self._can_write():
+            self._transport.write(record(BATCH, batch))
+        return can_write
 
     def close(self, lingers: bool) -> None:
         self._receiver = None
-        self._reads.close(self._lost("it is closed"))
+        self.memory.close(self._lost("it is closed"))
         if self._is_closing or self.released.is_set():
             return
         self._is_closing = True
@@ -123,8 +118,12 @@ class TcpLink(Link, asyncio.Protocol):
     def resume_writing(self) -> None:
         self._is_paused = False
         if self._receiver is not None:
-            self._reads.on_writable()
+            # Either can fill the socket again, so they take turns.
+            self._memory_goes_first = not self._memory_goes_first
+            if self._memory_goes_first:
+                self.memory.on_writable()
             self._receiver.on_writable()
+            self.memory.on_writable()
 
     def data_received(self, data: bytes) -> None:
         if self._is_closing:
@@ -137,11 +136,8 @@ class TcpLink(Link, asyncio.Protocol):
         elif self._missing_bytes <= 0:
             self._read_records()
 
-    def _try_write(self, data: bytes) -> bool:
-        if self._is_paused or self._transport.is_closing():
-            return False
-        self._transport.write(data)
-        return True
+    def _can_write(self) -> bool:
+        return not (self._is_paused or self._is_closing or self._transport.is_closing())
 
     async def _read(self, count: int) -> bytes:
         while len(data := b"".join(self._chunks)) < count:
@@ -175,7 +171,7 @@ class TcpLink(Link, asyncio.Protocol):
                 self._receiver.on_batch(data[end - length : end])
             elif kind in SEGMENTS:
                 self._receiver.on_batch(data[end - length : end], kind - SEGMENTS.start)
-            elif error := self._reads.on_record(kind, data[end - length : end]):
+            elif error := self.memory.on_record(kind, data[end - length : end]):
                 self._fail(error)
             at = end
         self._chunks = [data[at:].tobytes()] if at < len(data) else []

@@ -1,11 +1,8 @@
 from __future__ import annotations
 
-import numpy as np
-
 from ..encoding.binary import Array, Attachment
-from ..errors import RpcError, invalid
-from ..forks import inherited
-from .blocks import Block, Span
+from ..errors import RpcError
+from .blocks import Span
 
 
 class Moved(Attachment):
@@ -27,17 +24,9 @@ def move(array: Array) -> Moved:
 
     It must come from a Pool, or have arrived as a block. Over shm:// nothing is copied.
     """
-    block: object = array
-    while isinstance(block, np.ndarray):
-        block = block.base
-    if not isinstance(block, Block):
-        raise invalid("move() takes an array from pool.empty(), or a block that has arrived. Send any other as it is.")
-    if not array.flags.c_contiguous or array.size == 0:
-        raise invalid("move() takes an array whose elements are adjacent, and at least one.")
-    if block.memory.process.is_parent:
-        raise inherited("The array", "Copy it into a new array of the pool.")
-    if block.is_moved:
-        raise RpcError("FAILED_PRECONDITION", "The block of this array has been moved already.")
-    block.is_moved = True
+    span = Span.grantable(array, False, "The array to move")
+    if span.block.grants:
+        raise RpcError("FAILED_PRECONDITION", "The array to move is granted to a peer. Revoke the grant first.")
+    span.block.is_moved = True
     array.flags.writeable = False
-    return Moved(Span(block, array), array)
+    return Moved(span, array)

@@ -27,7 +27,7 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self.size = footprint(check_integer("A pool's size", size, 1, _MAX_BYTES))
-        self._own = Allocator(Memory.create(self.size))
+        self._own = self._create_allocator()
 
     @property
     def free_bytes(self) -> int:
@@ -65,8 +65,13 @@ class Pool:
     def _allocator(self) -> Allocator:
         # A forked child starts with an empty pool of its own.
         if self._own.memory.process.is_parent:
-            self._own = Allocator(Memory.create(self.size))
+            self._own = self._create_allocator()
         return self._own
+
+    def _create_allocator(self) -> Allocator:
+        memory = Memory.create(self.size)
+        memory.is_pool = True
+        return Allocator(memory)
 
 
 def _measure(shape: Shape, dtype: DTypeLike) -> tuple[list[int], int]:

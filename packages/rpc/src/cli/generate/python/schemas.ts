@@ -25,7 +25,7 @@ function arrayOf(element: string): Code {
 
 const leaves = new Map<string, Typing>([
   ['value', exactly(anyType)],
-  ['region', exactly(anyType)],
+  ['region', exactly(atom('rpc.Region'))],
   ['bool', exactly(atom('bool'))],
   ['string', exactly(atom('str'))],
   ['date', exactly(atom('datetime'))],

@@ -1,1 +1,0 @@
-../../native/addon/shm/ring.h

@@ -1,0 +1,1 @@
+"""The link of docs/protocol/rdma.md, on the verbs objects of the C++ core."""
