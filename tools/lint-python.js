@@ -1,7 +1,7 @@
 // `npm run lint:python`: ruff's rules and format, and mypy. With --write, ruff mends what it can.
 import { join } from 'node:path'
 import { ROOT, runQuietly, runTool } from './setup/programs.js'
-import { PACKAGE, preparePython, prepareRuff, pythonProgram } from './setup/python.js'
+import { PACKAGE, preparePython, prepareRuff, pythonEnvironment, pythonProgram } from './setup/python.js'
 
 /** Tests need no annotations. */
 const TYPED = ['packages/python/src', 'packages/python/setup.py', 'examples/python', 'bench/python']
@@ -12,6 +12,7 @@ await runTool(() => {
   const writes = process.argv.includes('--write')
   runQuietly([ruff, 'format', ...(writes ? [] : ['--diff'])])
   runQuietly([ruff, 'check', ...(writes ? ['--fix'] : [])])
-  runQuietly([pythonProgram(), '-m', 'mypy', ...TYPED.map((path) => join(ROOT, path))], { cwd: PACKAGE })
+  const options = { cwd: PACKAGE, env: pythonEnvironment() }
+  runQuietly([pythonProgram(), '-m', 'mypy', ...TYPED.map((path) => join(ROOT, path))], options)
   return 0
 })

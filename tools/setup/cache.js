@@ -38,6 +38,11 @@ function openLock(name) {
 }
 
 /** @param {string} name */
+export function cacheFolder(name) {
+  return join(CACHE, name)
+}
+
+/** @param {string} name */
 export function isCached(name) {
   return existsSync(join(CACHE, name))
 }

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
 import { delimiter, join } from 'node:path'
-import { exclusively } from './cache.js'
+import { cacheFolder, exclusively, isCached } from './cache.js'
 import { installToolchain, SKIPS_SET_UP } from './checkout.js'
 import { installPackages, isDebian } from './debian.js'
 import { hasProgram, ROOT, runQuietly, say, ToolError } from './programs.js'
@@ -10,6 +10,7 @@ export const PACKAGE = join(ROOT, 'packages/python')
 const SOURCES = join(PACKAGE, 'src')
 const DEBIAN_PYTHON = '/usr/bin/python3'
 const RUFF_VERSION = '0.16'
+const OPENTELEMETRY = 'python-opentelemetry-1.44'
 
 /** Debian's name for each module, without its `python3-`. */
 const NEEDS = {
@@ -20,6 +21,9 @@ const NEEDS = {
   checks: { mypy: 'mypy' },
 }
 
+/** Debian 12 has no OpenTelemetry, which these purposes need too. */
+const NEED_OPENTELEMETRY = ['tests', 'checks']
+
 /** The one that RDMA_RPC_PYTHON names, or that of an active virtual environment, or the system's. */
 export function pythonProgram() {
   const { RDMA_RPC_PYTHON, VIRTUAL_ENV } = process.env
@@ -28,7 +32,9 @@ export function pythonProgram() {
 
 /** What makes the checkout's package importable, and tells further programs which Python to start. */
 export function pythonEnvironment() {
-  const paths = new Set([SOURCES, ...(process.env.PYTHONPATH?.split(delimiter) ?? [])].filter(Boolean))
+  const hasFetched = pythonProgram() === DEBIAN_PYTHON && isCached(OPENTELEMETRY)
+  const fetched = hasFetched && join(cacheFolder(OPENTELEMETRY), 'environment')
+  const paths = new Set([SOURCES, ...(process.env.PYTHONPATH?.split(delimiter) ?? []), fetched].filter(Boolean))
   return { RDMA_RPC_PYTHON: pythonProgram(), PYTHONPATH: [...paths].join(delimiter) }
 }
 
@@ -39,8 +45,11 @@ export function pythonEnvironment() {
 export function preparePython(purposes = []) {
   if (SKIPS_SET_UP) return
   const modules = Object.assign({}, NEEDS.running, ...purposes.map((purpose) => NEEDS[purpose]))
-  if (pythonProgram() !== DEBIAN_PYTHON) checkModules(modules)
-  else installPackages(['python3-dev', ...Object.values(modules).map((name) => `python3-${name}`)], 'Python')
+  const traces = purposes.some((purpose) => NEED_OPENTELEMETRY.includes(purpose))
+  if (pythonProgram() === DEBIAN_PYTHON) {
+    installPackages(['python3-dev', ...Object.values(modules).map((name) => `python3-${name}`)], 'Python')
+    if (traces) fetchOpenTelemetry()
+  } else checkModules({ ...modules, ...(traces && { opentelemetry: 'opentelemetry-sdk' }) })
   exclusively('python-extensions', buildExtension)
   // A guest of the lab cannot keep what it compiles.
   runQuietly([pythonProgram(), '-m', 'compileall', '-q', SOURCES])
@@ -64,6 +73,13 @@ export function findPythonProblem(purposes) {
 export function prepareRuff() {
   if (hasProgram('ruff')) return 'ruff'
   return join(fetchFromConda(`ruff-${RUFF_VERSION}`, ['--no-deps', `ruff=${RUFF_VERSION}`], 'Install it'), 'ruff')
+}
+
+/** In an environment without Python, these packages lie at its root, from where any interpreter can import them. */
+function fetchOpenTelemetry() {
+  const packages = ['opentelemetry-api=1.44', 'opentelemetry-sdk=1.44', 'opentelemetry-semantic-conventions=0.65b0']
+  const alternative = 'Name a Python that has opentelemetry-sdk in RDMA_RPC_PYTHON'
+  fetchFromConda(OPENTELEMETRY, ['--no-deps', ...packages, 'typing_extensions'], alternative)
 }
 
 /**

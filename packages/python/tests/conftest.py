@@ -36,6 +36,10 @@ async def echo(request, call):
     return request
 
 
+async def collect(items):
+    return [item async for item in items]
+
+
 def serving(**handlers):
     server = Server(**handlers.pop("options", {}))
     for name, handler in {"echo": echo, **handlers}.items():

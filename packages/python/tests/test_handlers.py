@@ -13,7 +13,7 @@ from contextlib import aclosing
 
 import numpy as np
 import pytest
-from conftest import fails, serving, until
+from conftest import collect, fails, serving, until
 
 from rdma_rpc import Limits, RpcError, stream, value
 from rdma_rpc.load import threads
@@ -27,10 +27,6 @@ class Panic(BaseException):
 
 
 RAISED = [Panic, SystemExit, KeyboardInterrupt, GeneratorExit, asyncio.CancelledError, StopIteration]
-
-
-async def collect(items):
-    return [item async for item in items]
 
 
 async def waits_after(*items):

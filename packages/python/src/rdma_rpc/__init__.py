@@ -1,7 +1,9 @@
 """The Python peer of rdma-rpc: a client and a server, over RDMA, shared memory and TCP."""
 
+from .batching.batched import batched
 from .calls.call import Call
 from .calls.host import Peer
+from .calls.middleware import Middleware, MiddlewareCall
 from .connection import Connection, connect
 from .contracts import DeclaredError, Service, method, oneway, service
 from .encoding.codecs import codec
@@ -15,6 +17,7 @@ from .memory.pool import Pool
 from .memory.region import Grant, Region
 from .options import Keepalive, Limits, RdmaOptions
 from .server import Server
+from .stats import ServerStats, Stats
 from .wire.fields import Metadata
 
 __all__ = [
@@ -27,6 +30,8 @@ __all__ = [
     "Keepalive",
     "Limits",
     "Metadata",
+    "Middleware",
+    "MiddlewareCall",
     "Payload",
     "Peer",
     "Pool",
@@ -34,8 +39,11 @@ __all__ = [
     "Region",
     "RpcError",
     "Server",
+    "ServerStats",
     "Service",
+    "Stats",
     "Tensor",
+    "batched",
     "bytes_",
     "codec",
     "connect",

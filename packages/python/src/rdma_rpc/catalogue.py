@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 
 from .calls.caller import Options
+from .calls.captured import CapturedInput
 from .calls.methods import REFLECTION, Contract, contract_of
 from .calls.outgoing_call import OutgoingCall
 from .encoding.payloads import NOTHING
@@ -28,7 +29,8 @@ class Catalogue:
             if name not in self._listed and self._has_reflection:
                 await self._ask(name, options)
             if name not in self._listed:
-                return _UNDECLARED
+                # A server with reflection may add the method later.
+                return _UNDECLARED if self._has_reflection else self.contracts.setdefault(name, _UNDECLARED)
             try:
                 return self.contracts.setdefault(name, contract_of(self._listed[name], name))
             except (KeyError, TypeError, AttributeError):
@@ -40,8 +42,9 @@ class Catalogue:
         if self.session.stops_taking_calls.is_set():
             return
         binding = caller.bind(REFLECTION, "unary", _UNDECLARED)
+        nothing = CapturedInput(self.session, binding.input, REFLECTION, NOTHING)
         try:
-            services = await OutgoingCall(caller, binding, NOTHING, options._replace(on_metadata=None)).result()
+            services = await OutgoingCall(caller, binding, nothing, options._replace(on_metadata=None)).result()
         except RpcError as error:
             # These are this call's own, or pass. Any other means that reflection is off, or not for this client.
             if error.code in (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
 from types import SimpleNamespace
@@ -27,21 +27,24 @@ def _stub(connection: Connection, method: ServiceMethod) -> Callable[..., Data]:
     if not method.error_classes:
         return start
 
-    async def call(*args: object, **options: object) -> Data:
+    async def call(result: Awaitable[Data]) -> Data:
         try:
-            return await start(*args, **options)
+            return await result
         except RpcError as error:
             raise _as_declared(error, method) from error.__cause__
 
-    async def stream(*args: object, **options: object) -> AsyncGenerator[Data, None]:
+    async def stream(items: AsyncGenerator[Data, None]) -> AsyncGenerator[Data, None]:
         try:
-            async with aclosing(start(*args, **options)) as items:
+            async with aclosing(items):
                 async for item in items:
                     yield item
+                    del item
         except RpcError as error:
             raise _as_declared(error, method) from error.__cause__
 
-    return stream if streams else call
+    # `start` takes the input over, so it runs at once and not when the result is awaited.
+    finish: Any = stream if streams else call
+    return lambda *args, **options: finish(start(*args, **options))
 
 
 def _as_declared(error: RpcError, method: ServiceMethod) -> RpcError:

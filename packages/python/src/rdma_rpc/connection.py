@@ -3,22 +3,26 @@ from __future__ import annotations
 import asyncio
 import random
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing, suppress
+from functools import partial
 from math import inf
-from typing import Any, Self
+from typing import Any, NoReturn, Self, TypeAlias
 
 from .calls.caller import Caller, Options
+from .calls.caller_middleware import CallerSide
+from .calls.captured import CapturedInput
 from .calls.endpoint import LoadOptions
 from .calls.failures import failed, timed_out
 from .calls.methods import SHAPES, Contract, Declared, check_name, declare
+from .calls.middleware import Middleware, check_middleware
 from .calls.outgoing_call import OutgoingCall
 from .catalogue import Catalogue
 from .client import create_client
 from .contracts import ClientT, Service
 from .dialler import Dialler
-from .encoding.payloads import NOTHING, Payload
-from .errors import Data, RpcError, log, unavailable
+from .encoding.payloads import NOTHING, VALUE, Payload
+from .errors import Data, RpcError, invalid, log, unavailable
 from .forks import current_process, inherited
 from .handshake import Credentials
 from .links.address import parse_address
@@ -26,12 +30,16 @@ from .memory.expose import Expose
 from .memory.one_sided import OneSided
 from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, RdmaOptions, check_seconds
 from .session import Session, Settings
-from .wire.fields import Metadata
+from .stats import Stats, stats_of
+from .wire.fields import Metadata, copy_metadata
 
 _MIN_PAUSE_SECONDS = 0.1
 _MAX_PAUSE_SECONDS = 5
 # A session that ends sooner counts towards the back-off, as a failed attempt does.
 _SHORT_SESSION_SECONDS = 1
+
+# The input, the timeout and the options of a call as they were when it was made, or why they cannot be sent.
+_Request: TypeAlias = tuple[object, float, Options] | Exception
 
 
 async def connect(
@@ -44,14 +52,16 @@ async def connect(
     expose: Expose | None = None,
     revoke_timeout: float = 10,
     rdma: RdmaOptions | None = None,
+    use: Sequence[Middleware] = (),
     timeout: float = 20,
     reconnect: bool = True,
 ) -> Connection:
     """Fails if it cannot reach the server. Once it has succeeded, it reconnects for as long as it stays open."""
     settings = Settings(limits, keepalive, LoadOptions(), rdma, expose, revoke_timeout)
     dialler = Dialler(parse_address(address), settings, credentials, tls, check_seconds("timeout", timeout))
+    middleware = check_middleware(use)
     try:
-        return Connection(dialler, await dialler.dial(), reconnect)
+        return Connection(dialler, await dialler.dial(), reconnect, middleware)
     except RpcError as error:
         raise failed(error) from error.__cause__
 
@@ -59,7 +69,11 @@ async def connect(
 class Connection(OneSided):
     """A client of one server. It belongs to the event loop that called `connect`."""
 
-    def __init__(self, dialler: Dialler, session: Session, reconnects: bool) -> None:
+    def __init__(
+        self, dialler: Dialler, session: Session, reconnects: bool, middleware: tuple[Middleware, ...]
+    ) -> None:
+        self._middleware = middleware
+        self._counts = session.endpoint.counts
         self._dialler = dialler
         self._loop = session.loop
         self._process = current_process()
@@ -79,6 +93,9 @@ class Connection(OneSided):
         """Of the latest connection: `shm`, `rdma` or `tcp`."""
         return self._catalogue.session.peer.transport
 
+    def stats(self) -> Stats:
+        return stats_of(self._dialler.settings.endpoint, self._sessions)
+
     def client(self, service: Service[Any, ClientT]) -> ClientT:
         """An object with a function for each method of the service. Each takes the options of `call`."""
         client: ClientT = create_client(self, service)
@@ -90,7 +107,7 @@ class Connection(OneSided):
         """Gives a method's payloads, for a server whose reflection is off."""
         self._declared[name] = declare(name, input, output, errors)
 
-    async def call(
+    def call(
         self,
         name: str,
         input: object = NOTHING,
@@ -100,17 +117,11 @@ class Connection(OneSided):
         on_metadata: Callable[[Metadata], None] | None = None,
         wait_for_ready: bool = False,
         contract: Contract | None = None,
-    ) -> Data:
+    ) -> Coroutine[Any, Any, Data]:
         """Returns the method's result. An input that is an iterator or an async iterable is sent as a stream."""
-        options = Options(self._deadline_in(timeout), metadata, on_metadata)
-        try:
-            caller, contract = await self._prepare(name, contract, options, wait_for_ready)
-            binding = caller.bind(name, SHAPES[_is_streamed(contract, input), False], contract)
-            return await OutgoingCall(caller, binding, input, options).result()
-        except RpcError as error:
-            raise failed(error) from error.__cause__
+        return self._call(name, self._capture(name, input, timeout, metadata, on_metadata, wait_for_ready, contract))
 
-    async def stream(
+    def stream(
         self,
         name: str,
         input: object = NOTHING,
@@ -122,22 +133,9 @@ class Connection(OneSided):
         contract: Contract | None = None,
     ) -> AsyncGenerator[Data, None]:
         """Yields the method's items. The call starts when it is first read, and closing it cancels the call."""
-        options = Options(self._deadline_in(timeout), metadata, on_metadata)
-        try:
-            caller, contract = await self._prepare(name, contract, options, wait_for_ready)
-            binding = caller.bind(name, SHAPES[_is_streamed(contract, input), True], contract)
-            call = OutgoingCall(caller, binding, input, options)
-            assert call.items is not None
-            try:
-                while (body := await call.items.next()) is not None:
-                    yield call.decode(body)
-            finally:
-                call.abort()
-                call.items.discard()
-        except RpcError as error:
-            raise failed(error) from error.__cause__
+        return self._stream(name, self._capture(name, input, timeout, metadata, on_metadata, wait_for_ready, contract))
 
-    async def send(
+    def send(
         self,
         name: str,
         input: object = NOTHING,
@@ -146,17 +144,9 @@ class Connection(OneSided):
         metadata: Metadata | None = None,
         wait_for_ready: bool = False,
         contract: Contract | None = None,
-    ) -> None:
+    ) -> Coroutine[Any, Any, None]:
         """Returns once the one-way message is on its way, and waits while the handlers are behind."""
-        options = Options(self._deadline_in(timeout), metadata)
-        try:
-            caller, contract = await self._prepare(name, contract, options, wait_for_ready)
-            async with asyncio.timeout_at(None if timeout is None else options.deadline):
-                await caller.send_oneway(caller.bind(name, "oneway", contract), input, options)
-        except TimeoutError:
-            raise failed(timed_out(name)) from None
-        except RpcError as error:
-            raise failed(error) from error.__cause__
+        return self._send(name, self._capture(name, input, timeout, metadata, None, wait_for_ready, contract))
 
     async def close(self, grace: float = 5) -> None:
         """Gives open calls `grace` seconds to finish."""
@@ -178,25 +168,118 @@ class Connection(OneSided):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _deadline_in(self, timeout: float | None) -> float:
-        return inf if timeout is None else self._loop.time() + check_seconds("timeout", timeout)
+    def _capture(
+        self,
+        name: str,
+        input: object,
+        timeout: float | None,
+        metadata: Metadata | None,
+        on_metadata: Callable[[Metadata], None] | None,
+        wait_for_ready: bool,
+        contract: Contract | None,
+    ) -> _Request:
+        """A coroutine runs only later, so this takes the input over while the program still waits."""
+        try:
+            catalogue = self._catalogue
+            contract = contract or self._declared.get(name) or catalogue.contracts.get(name)
+            if metadata is not None:
+                metadata = copy_metadata(metadata, f"The metadata of {name}")
+            if not _is_streamed(contract, input):
+                payload = None if contract is None else contract.input or VALUE
+                input = CapturedInput(catalogue.session, payload, name, input)
+            seconds = inf if timeout is None else check_seconds("timeout", timeout)
+            return input, seconds, Options(inf, metadata, on_metadata, wait_for_ready, contract)
+        except Exception as error:
+            return error
 
-    async def _prepare(
-        self, name: str, given: Contract | None, options: Options, waits: bool
-    ) -> tuple[Caller, Contract]:
+    def _begin(self, request: _Request) -> tuple[object, Options]:
+        self._counts.calls += 1
+        if isinstance(request, Exception):
+            raise failed(request) if isinstance(request, RpcError) else request
+        input, timeout, options = request
+        return input, options if timeout == inf else options._replace(deadline=self._loop.time() + timeout)
+
+    async def _call(self, name: str, request: _Request) -> Data:
+        try:
+            input, options = self._begin(request)
+            if self._middleware:
+                return await self._wrap(name, input, options, True).call(partial(self._start, name, input, False))
+            call = await self._start(name, input, False, options)
+            # The call may take long, and its input has left.
+            del request, input
+            return await call.result()
+        except BaseException as error:
+            self._fail(error)
+
+    async def _stream(self, name: str, request: _Request) -> AsyncGenerator[Data, None]:
+        try:
+            input, options = self._begin(request)
+            if self._middleware:
+                wrapped = self._wrap(name, input, options, False)
+                async with aclosing(wrapped.stream(partial(self._start, name, input, True))) as items:
+                    async for item in items:
+                        yield item
+                        del item
+            else:
+                with closing(await self._start(name, input, True, options)) as call:
+                    del request, input
+                    while await call.wait_for_item():
+                        yield call.take_item()
+        except BaseException as error:
+            self._fail(error)
+
+    async def _send(self, name: str, request: _Request) -> None:
+        try:
+            input, options = self._begin(request)
+            if not isinstance(input, CapturedInput):
+                raise failed(invalid(f"{name} is called one-way, so its input cannot be a stream."))
+            if self._middleware:
+                await self._wrap(name, input, options, False).send(partial(self._post, name, input))
+            else:
+                await self._post(name, input, options)
+        except BaseException as error:
+            self._fail(error)
+
+    def _wrap(self, name: str, input: object, options: Options, has_output: bool) -> CallerSide:
+        return CallerSide(self._middleware, str(self._dialler.address), name, input, options, has_output)
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        """What middleware raises passes unchanged. It has been given the call's own error as a failed call's."""
+        self._counts.failed_calls += 1
+        try:
+            if isinstance(error, RpcError) and not self._middleware:
+                raise failed(error) from error.__cause__
+            raise error
+        finally:
+            del error
+
+    async def _start(self, name: str, input: object, streams_output: bool, options: Options) -> OutgoingCall:
+        caller, contract = await self._prepare(name, options)
+        streams_input = contract.streams_input or type(input) is not CapturedInput
+        binding = caller.bind(name, SHAPES[streams_input, streams_output], contract)
+        return OutgoingCall(caller, binding, input, options)
+
+    async def _post(self, name: str, input: CapturedInput, options: Options) -> None:
+        caller, contract = await self._prepare(name, options)
+        try:
+            async with asyncio.timeout_at(None if options.deadline == inf else options.deadline):
+                await caller.send_oneway(caller.bind(name, "oneway", contract), input, options)
+        except TimeoutError:
+            raise timed_out(name) from None
+
+    async def _prepare(self, name: str, options: Options) -> tuple[Caller, Contract]:
         """Waits for nothing, unless the method is new to this connection or there is none."""
         if self._process.is_parent:
             raise inherited("The connection", "Connect again in the child.")
-        catalogue = self._catalogue
-        contract = given or self._declared.get(name) or catalogue.contracts.get(name)
+        catalogue, contract = self._catalogue, options.contract
         if contract is not None and not catalogue.session.stops_taking_calls.is_set():
             return catalogue.session.caller, contract
         check_name(name)
         with suppress(TimeoutError):
             async with asyncio.timeout_at(None if options.deadline == inf else options.deadline):
                 while True:
-                    catalogue = await self._connected(waits)
-                    contract = given or self._declared.get(name) or await catalogue.look_up(name, options)
+                    catalogue = await self._connected(options.waits_for_ready)
+                    contract = options.contract or await catalogue.look_up(name, options)
                     if not catalogue.session.stops_taking_calls.is_set():
                         return catalogue.session.caller, contract
         raise timed_out(name)
@@ -241,5 +324,7 @@ class Connection(OneSided):
                 write("Cannot reconnect to %s: %s", self._dialler.address, error)
 
 
-def _is_streamed(contract: Contract, input: object) -> bool:
-    return contract.streams_input or isinstance(input, AsyncIterable | Iterator)
+def _is_streamed(contract: Contract | None, input: object) -> bool:
+    if contract is not None and contract.streams_input:
+        return True
+    return type(input) is not dict and isinstance(input, (AsyncIterable, Iterator))

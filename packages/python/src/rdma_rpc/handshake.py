@@ -125,7 +125,7 @@ async def admit(handshake: Handshake, gate: Gate | None, offer: Mapping[str, obj
         session.peer.auth = await gate.check(hellos[0], session.peer)
     session.trust()
     regions = await handshake.expose()
-    welcome = {**_own_terms(limits), "serving": True, "notServing": [], "regions": regions}
+    welcome: dict[str, object] = {**_own_terms(limits), **session.health, "regions": regions}
     session.outbox.post(frames.WELCOME, 0, encode_fields(welcome))
     await handshake.expect({frames.READY: on_ready})
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from math import inf
@@ -11,10 +11,12 @@ from typing import Any, Self, TypeVar
 
 from .calls.call import Handler
 from .calls.endpoint import LoadOptions
+from .calls.handler_middleware import serve_through
 from .calls.methods import Declared, declare
+from .calls.middleware import Middleware, check_middleware
 from .contracts import HandlersOf, HandlersT, Service, handlers_of
-from .encoding.payloads import Payload
-from .errors import RareWarning, RpcError, log, unavailable
+from .encoding.payloads import VALUE, Payload, stream
+from .errors import RareWarning, RpcError, invalid, log, unavailable
 from .forks import Process, current_process, inherited
 from .handshake import Authenticate, Gate, Handshake, admit
 from .links import schemes
@@ -23,7 +25,9 @@ from .links.link import LINGER_SECONDS, Arrival, Listener
 from .load.host_memory import available_bytes
 from .memory.expose import Expose
 from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, RdmaOptions, check_integer, check_seconds
+from .monitor import WATCH, Monitor
 from .session import Session, Settings
+from .stats import ServerStats, ServerWatcher, server_stats_of
 
 H = TypeVar("H", bound=Handler)
 
@@ -48,7 +52,9 @@ class Server:
         max_stream_threads: int = 1024,
         max_memory_bytes: float | None = None,
         shed_load: bool = True,
+        use: Sequence[Middleware] = (),
         reflection: bool = True,
+        monitor: bool = False,
         max_connections: int = 10_000,
         max_handshakes: int = 2048,
         handshake_timeout: float = 20,
@@ -76,6 +82,17 @@ class Server:
         self._process = Process()
         if reflection:
             self._settings.registry.add_reflection()
+        endpoint = self._settings.endpoint
+        if middleware := check_middleware(use):
+            endpoint.serve = partial(serve_through, middleware)
+        self._on_close: list[Callable[[], None]] = []
+        for watcher in middleware:
+            if isinstance(watcher, ServerWatcher):
+                self._on_close.append(watcher.watch_server(self.stats))
+                endpoint.batch_observers.append(watcher.on_batch)
+        self._monitor = Monitor(endpoint, self.stats)
+        if monitor:
+            self.method(WATCH, input=VALUE, output=stream(VALUE))(self._monitor.watch)
 
     def add(self, service: Service[HandlersT, Any], handlers: HandlersOf[HandlersT]) -> Self:
         """Serves each method of the service with the method of `handlers` that has its name, or adds none."""
@@ -105,6 +122,22 @@ class Server:
             return handler
 
         return add
+
+    def set_serving(self, serving: bool, service: Service[Any, Any] | str | None = None) -> None:
+        """Tells balancing clients whether to call here, for all services or for one. Calls that arrive are served."""
+        name = service.name if isinstance(service, Service) else service
+        if not isinstance(serving, bool) or not isinstance(name, str | None):
+            raise invalid("set_serving() takes True or False, and then a service or its name.")
+        health = self._settings.health
+        others = [other for other in health["notServing"] if other != name]
+        key, state = ("serving", serving) if name is None else ("notServing", others if serving else [*others, name])
+        self._settings.health = {**health, key: state}
+        for session in list(self._sessions):
+            # A `def` handler, such as one that loads a model, may call this from its thread.
+            session.loop.call_soon_threadsafe(session.send_health)
+
+    def stats(self) -> ServerStats:
+        return server_stats_of(self._settings.endpoint, self._sessions)
 
     async def listen(self, address: str) -> str:
         """Returns the bound address, with the port that was picked for port 0."""
@@ -144,6 +177,7 @@ class Server:
             return
         deadline = asyncio.get_running_loop().time() + check_seconds("grace", grace)
         self._is_closed = True
+        self._monitor.close()
         while self._listeners:
             self._listeners.pop().close()
         tasks = [*self._handshakes, *self._refusals]
@@ -154,6 +188,8 @@ class Server:
         if tasks or self._sessions:
             await asyncio.wait([*tasks, *self._sessions.values()])
         await self._settings.endpoint.finish_handlers(deadline, delivers=grace > 0)
+        while self._on_close:
+            self._on_close.pop()()
 
     async def __aenter__(self) -> Self:
         return self
@@ -202,6 +238,7 @@ class Server:
         finally:
             if session.has_opened:
                 self._sessions[session] = asyncio.create_task(self._watch(session))
+                session.send_health()
                 if self._is_closed:
                     session.close(0)
             else:

@@ -10,7 +10,7 @@ from .calls.host import Host, Peer, Terms
 from .calls.invocation import invoke
 from .calls.registry import Registry
 from .encoding.binary import Body
-from .errors import RpcError, exhausted, invalid, log, protocol_error, unavailable
+from .errors import Data, RpcError, exhausted, invalid, log, protocol_error, unavailable
 from .links.link import LINGER_SECONDS, Link
 from .load.budget import Account
 from .memory.connection_memory import ConnectionMemory
@@ -50,6 +50,8 @@ class Settings:
         self.limits = limits
         self.keepalive = keepalive
         self.registry = Registry()
+        self.health: dict[str, Data] = {"serving": True, "notServing": []}
+        """The fields of a `health` frame. They are replaced, and never changed."""
         self.endpoint = Endpoint(load, limits.max_message_bytes, invoke)
         self.intake = Intake(limits.max_block_bytes)
         self.rdma = RdmaSettings(rdma)
@@ -94,6 +96,8 @@ class Session(Host):
         self._grace: asyncio.TimerHandle | None = None
         self._keepalive: asyncio.TimerHandle | None = None
         self._was_heard = True
+        self.health = settings.health
+        """As the peer has been told it."""
         self.received_bytes = 0
         self._moved_before = 0, 0
         # The state of the ping that precedes a goodbye: None until the grace is over, then whether it has been sent.
@@ -143,6 +147,11 @@ class Session(Host):
         # Not at once: the end of one call often leads to the next frame within the same turn.
         if self._is_winding_down:
             self.loop.call_soon(self._check_drain)
+
+    def send_health(self) -> None:
+        if self.health != self._settings.health:
+            self.health = self._settings.health
+            self.outbox.post(frames.HEALTH, 0, encode_fields(self.health))
 
     def count_transit(self) -> None:
         size = self.outbox.queued_bytes + self.inbox.held_bytes
@@ -341,5 +350,10 @@ class Session(Host):
             self.callee.close(error)
         self.account.budget.holders.discard(self)
         self.count_transit()
+        counts = self.endpoint.counts
+        counts.bytes_sent += self.outbox.sent_bytes
+        counts.bytes_received += self.received_bytes
+        counts.sends += self.outbox.sends
+        counts.credit_stalls += self.outbox.stalls
         if self.on_end is not None:
             self.on_end(self)

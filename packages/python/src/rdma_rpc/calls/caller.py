@@ -13,6 +13,7 @@ from ..encoding.schemas import Adapted, Schema
 from ..errors import RpcError, exhausted, log, protocol_error
 from ..wire import frames
 from ..wire.fields import Fields, Metadata, as_prefix, copy_metadata, encode_fields, within_metadata_limit
+from .captured import CapturedInput
 from .failures import connection_lost, timed_out
 from .host import Host
 from .methods import Contract, agree
@@ -28,6 +29,8 @@ class Options(NamedTuple):
     """By the loop's clock."""
     metadata: Metadata | None = None
     on_metadata: Callable[[Metadata], None] | None = None
+    waits_for_ready: bool = False
+    contract: Contract | None = None
 
 
 @dataclass(slots=True)
@@ -119,9 +122,9 @@ class Caller:
         encoded = within_metadata_limit(encode_fields(fields), host.terms.max_metadata_bytes, f"The metadata of {name}")
         return with_attachments_of(body, as_prefix(encoded) + body), frames.HAS_OPTIONS
 
-    async def send_oneway(self, binding: Binding, input: object, options: Options) -> None:
+    async def send_oneway(self, binding: Binding, input: CapturedInput, options: Options) -> None:
         host = self.host
-        body = host.encode(binding.input, input, "INVALID_ARGUMENT", "input", binding.name)
+        body = input.body_for(host, binding.input)
         self.waiting_oneways += 1
         try:
             async with self._oneway_turn:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
 
-from ..errors import Code, RpcError, log
+from ..errors import Code, Data, RpcError, log
 from ..load.budget import Budget
+from ..load.call_queue import CallQueue
 from ..load.dispatcher import Dispatcher
 from ..load.threads import Threads
 
@@ -32,6 +33,9 @@ class Counts:
     bytes_sent: int = 0
     bytes_received: int = 0
     sends: int = 0
+    batches: int = 0
+    batched_calls: int = 0
+    batch_wait: float = 0
 
 
 @dataclass(frozen=True)
@@ -50,14 +54,18 @@ class Endpoint:
     def __init__(
         self, load: LoadOptions, max_message_bytes: int, serve: Callable[[IncomingCall], Awaitable[None]]
     ) -> None:
+        self.sheds = load.shed_load
         self.budget = Budget(load.max_memory_bytes, max_message_bytes)
         self.dispatcher = Dispatcher(load.shed_load)
         self.threads = Threads(load.threads, load.max_stream_threads, load.shed_load)
         self.serve = serve
-        """Runs a call's handler."""
+        """Runs a call's handler, inside the middleware if there is any."""
         self.counts = Counts()
         self.unattended: set[IncomingCall] = set()
         """The handlers that no caller waits for: those of one-way messages, and those that outlive their calls."""
+        self.batch_queues: set[CallQueue[Data]] = set()
+        self.batch_observers: list[Callable[[str, list[float]], None]] = []
+        """Told the method of each batch, and how long each of its calls has waited."""
         self.observer: Callable[[str, Code | None, float], None] | None = None
         """Told the method, the error's code and the seconds of each call that has been served."""
 

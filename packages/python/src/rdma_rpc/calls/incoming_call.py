@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator
 from math import inf
 from time import monotonic
+from typing import Protocol
 
-from ..encoding.binary import Body, WithSpans, size_of
+from ..encoding.binary import Body, WithSpans, as_received, size_of
+from ..encoding.snapshot import snapshot
 from ..errors import Data, RpcError, exhausted, is_cancellation, log, protocol_error
 from ..options import MAX_WINDOW_BYTES
 from ..wire import frames
@@ -24,6 +26,10 @@ _COUNTED_AT_ONCE_BYTES = 1024
 _NO_INPUT = object()
 CAPTURED = object()
 """A handler's result which says that `capture` has been called for it."""
+
+
+class Cancellable(Protocol):
+    def cancel(self) -> object: ...
 
 
 class RunningCalls:
@@ -49,6 +55,8 @@ class IncomingCall(Call):
     """For a streamed output."""
     output = b""
     _input: Data = _NO_INPUT
+    _deferred: Cancellable | None = None
+    _output_copies: tuple[object, ...] = ()
     _timer: asyncio.TimerHandle | None = None
     _items: ItemQueue | None = None
     _held_until: asyncio.Future[None] | None = None
@@ -112,30 +120,40 @@ class IncomingCall(Call):
             raise protocol_error(f"a frame of type {kind} does not fit a call of {self.method}")
 
     async def run(self) -> None:
-        host = self.host
         try:
-            await host.endpoint.serve(self)
-            body, self.output, self._input = self.output, b"", None
-            if self._id != 0 and not self._is_over:
-                is_large = self._prepare_reply(body)
-                if type(body) is WithSpans:
-                    await self.offer_item(body)
-                host.outbox.add(frames.REPLY, self._id, body)
-                host.outbox.flush() if len(self._running.calls) == 1 else host.outbox.flush_soon()
-                if is_large:
-                    host.count_transit()
-            if not self._is_over:
-                self._end(None)
+            await self.host.endpoint.serve(self)
+            if self._deferred is not None:
+                self.task = None
+                return
+            if type(self.output) is WithSpans:
+                await self._offer_output(self.output)
         except BaseException as error:
-            if host.loop.is_closed():
+            if self.host.loop.is_closed():
                 raise
-            self._fail(error)
-        self.task = None
-        if self._held_until is None:
-            self._release()
+            self._finish(error)
         else:
-            self._outlive()
-            self._held_until.add_done_callback(self._release)
+            self._finish(None)
+
+    def defer(self, work: Cancellable) -> None:
+        """Lets the handler return without ending the call. `work` must call `complete`, even after its `cancel`."""
+        self._deferred = work
+
+    def complete(self, error: BaseException | None) -> None:
+        """Ends a deferred call with the error, or with the output that has been captured."""
+        if error is None and type(self.output) is WithSpans:
+            self.task = self.host.loop.create_task(self._complete_with_spans(self.output))
+        else:
+            self._deferred = None
+            self._finish(error)
+
+    async def _complete_with_spans(self, body: WithSpans) -> None:
+        self._deferred = None
+        try:
+            await self._offer_output(body)
+        except (Exception, asyncio.CancelledError) as error:
+            self._finish(error)
+        else:
+            self._finish(None)
 
     def input(self) -> Data:
         """Decodes the input once. That of a stream is an async generator."""
@@ -150,15 +168,25 @@ class IncomingCall(Call):
     def begin(self) -> Data:
         """Returns the input for the handler, which is about to start."""
         self.started_at = monotonic()
-        input, self._input = self.input(), None
-        return input
+        return self.input()
 
     def capture(self, result: object) -> None:
         """Encodes the handler's result. It may run in the handler's thread."""
         if self._id == 0:
             check_no_stream(self, result)
         elif result is not CAPTURED and not self._is_over:
+            references = self.host.memory.references_sent
             self.output = self.encode_item(result)
+            # Middleware may ask for a copy, and these two cannot be decoded from a message of this end's own.
+            if type(self.output) is WithSpans or references != self.host.memory.references_sent:
+                self._output_copies = (snapshot(result),)
+
+    def copy_output(self) -> Data:
+        """The captured result, as a caller in Python would get it."""
+        if self._output_copies:
+            return self._output_copies[0]
+        payload = self.served.contract.output or self.served.output
+        return self.host.decode(payload, as_received(self.output), "INTERNAL", "output", self.method)
 
     def hold_until(self, finished: asyncio.Future[None] | None) -> None:
         """Work outside the call's task still uses its input, which therefore stays in the memory budget."""
@@ -215,11 +243,11 @@ class IncomingCall(Call):
             return
         self.cancelled = True
         self._end(error)
-        if self.task is None:
+        if (work := self._deferred or self.task) is None:
             self._release()
         else:
             self._outlive()
-            self.task.cancel()
+            work.cancel()
 
     def _read_options(self) -> int | None:
         """Returns the window that the caller has chosen for the output, if any."""
@@ -267,12 +295,46 @@ class IncomingCall(Call):
             raise self.host.account.budget.exhausted()
         return True
 
-    def _prepare_reply(self, body: bytes) -> bool:
+    async def _offer_output(self, body: WithSpans) -> None:
+        # A block that goes back to its giver must be let go of before the reply arrives.
+        self._input, self._output_copies = None, ()
+        if not self._is_over:
+            self._check_reply(body)
+            await self.offer_item(body)
+
+    def _check_reply(self, body: bytes) -> bool:
         if self.host.outbox.excess_bytes > 0:
             raise self.host.outbox.over_limit()
         if self.reply_metadata or self._sent_metadata:
             self._send_metadata()
         return self._check_room(body)
+
+    def _reply(self) -> None:
+        host, body, self._input = self.host, self.output, None
+        # After its spans have been taken, a reply must follow.
+        is_large = type(body) is WithSpans or self._check_reply(body)
+        host.outbox.add(frames.REPLY, self._id, body)
+        host.outbox.flush() if len(self._running.calls) == 1 else host.outbox.flush_soon()
+        if is_large:
+            host.count_transit()
+
+    def _finish(self, thrown: BaseException | None) -> None:
+        """The handler has ended."""
+        try:
+            if thrown is not None:
+                self._fail(thrown)
+            elif self._id != 0 and not self._is_over:
+                self._reply()
+        except Exception as error:
+            self._fail(error)
+        if not self._is_over:
+            self._end(None)
+        self.task = None
+        if self._held_until is None:
+            self._release()
+        else:
+            self._outlive()
+            self._held_until.add_done_callback(self._release)
 
     def _fail(self, thrown: BaseException) -> None:
         if is_cancellation(thrown):
@@ -331,7 +393,7 @@ class IncomingCall(Call):
         """Runs once, when the call is over and its handler has finished."""
         host = self.host
         host.account.add(-self._held_bytes)
-        self._body, self.output, self._input = b"", b"", None
+        self._body, self.output, self._input, self._output_copies = b"", b"", None, ()
         if host.endpoint.unattended:
             host.endpoint.unattended.discard(self)
             self._running.abandoned.discard(self)

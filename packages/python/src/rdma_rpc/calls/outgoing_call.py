@@ -11,7 +11,9 @@ from ..load.worker import CallThread, Worker
 from ..wire import frames
 from ..wire.fields import Fields, Metadata
 from .caller import Binding, Caller, Options
+from .captured import CapturedInput
 from .failures import timed_out
+from .host import Peer
 from .methods import STREAMED_INPUT, STREAMED_OUTPUT, agree
 from .sources import is_source, may_block, send_from_thread, send_on_loop
 from .windows import ItemQueue, SendWindow
@@ -24,6 +26,7 @@ class OutgoingCall:
     _window: SendWindow | None = None
     _source: asyncio.Task[None] | None = None
     _timer: asyncio.TimerHandle | None = None
+    _item: Body | None = None
     _unsendable: RpcError | None = None
     _is_over = False
 
@@ -33,12 +36,15 @@ class OutgoingCall:
         self._on_metadata = options.on_metadata
         self.binding = binding
         streams_input = binding.shape in STREAMED_INPUT
-        if not streams_input:
-            body = host.encode(binding.input, input, "INVALID_ARGUMENT", "input", binding.name)
-        elif is_source(input):
-            body = b""
+        if isinstance(input, CapturedInput) and not streams_input:
+            body = input.body_for(host, binding.input)
         else:
-            raise invalid(f"The input of {binding.name} is a stream, so it must be a list, a generator or the like.")
+            # Only the server's reflection has told that a list is meant as a stream.
+            input, body = input.copy() if isinstance(input, CapturedInput) else input, b""
+            if not is_source(input):
+                raise invalid(
+                    f"The input of {binding.name} is a stream, so it must be a list, a generator or the like."
+                )
         body, flags = caller.with_options(binding.name, options, body)
         self._id = call_id = caller.next_id()
         self.answer: asyncio.Future[Body | RpcError] = host.loop.create_future()
@@ -55,7 +61,29 @@ class OutgoingCall:
         else:
             self._send(body, flags)
 
-    def decode(self, body: Body) -> Data:
+    @property
+    def peer(self) -> Peer:
+        return self._host.peer
+
+    async def wait_for_item(self) -> bool:
+        """Returns False at the end of the streamed output."""
+        assert self.items is not None
+        self._item = await self.items.next()
+        return self._item is not None
+
+    def take_item(self) -> Data:
+        """A separate step, so that no generator's variable holds on to an item whose blocks the reader has dropped."""
+        body, self._item = self._item, None
+        assert body is not None
+        return self._decode(body)
+
+    def close(self) -> None:
+        """The reader of the streamed output has left."""
+        assert self.items is not None
+        self.abort()
+        self.items.discard()
+
+    def _decode(self, body: Body) -> Data:
         output = self.binding.output
         if isinstance(output, RpcError):
             raise RpcError(output.code, output.message)
@@ -68,7 +96,7 @@ class OutgoingCall:
             self.abort()
         if isinstance(answer, RpcError):
             raise answer
-        return self.decode(answer)
+        return self._decode(answer)
 
     def on_frame(self, kind: int, body: Body) -> None:
         if kind == frames.REPLY:

@@ -38,7 +38,9 @@ class QueuedCall(Protocol):
     started_at: float
     """0 until the handler starts. From then on the call is never shed."""
     cost: Cost
-    ended_by: RpcError | None
+
+    @property
+    def ended_by(self) -> RpcError | None: ...
 
     @property
     def host(self) -> object:

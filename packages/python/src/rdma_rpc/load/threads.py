@@ -118,7 +118,7 @@ class HandlerThread(CallThread):
 
     async def resume(self) -> None:
         granted = asyncio.Event()
-        self._with_slot(granted.set)
+        self.with_slot(granted.set)
         await granted.wait()
 
     def leave(self) -> None:
@@ -126,7 +126,7 @@ class HandlerThread(CallThread):
             self._threads.queue.remove(self.call)
         if self._jobs or self.cleanup is not None:
             self.left = asyncio.get_running_loop().create_future()
-            self._with_slot(partial(self._clean_up, self._free))
+            self.with_slot(partial(self._clean_up, self._free))
         else:
             self._free()
 
@@ -137,7 +137,7 @@ class HandlerThread(CallThread):
         while self._awaiting_slot:
             self._awaiting_slot.pop()()
 
-    def _with_slot(self, then: Callable[[], object]) -> None:
+    def with_slot(self, then: Callable[[], object]) -> None:
         if self._has_slot:
             then()
             return

@@ -14,6 +14,7 @@ from threading import Thread
 from typing import Generic, TypeAlias, TypeVar, cast
 from weakref import WeakSet, finalize
 
+from ..encoding.snapshot import snapshot_error
 from ..errors import Data, exhausted, log
 
 T = TypeVar("T")
@@ -91,7 +92,7 @@ def _attempt(function: Callable[[], T]) -> Outcome[T]:
     try:
         return Outcome(function())
     except BaseException as error:
-        return Outcome(error=error)
+        return Outcome(error=snapshot_error(error))
 
 
 class CallThread:

@@ -38,6 +38,8 @@ class ConnectionMemory:
     ) -> None:
         self.peer = peer
         self.weak = weakref.ref(self)
+        self.references_sent = 0
+        """Counts the regions that payloads have named."""
         self.ours = OwnGrants(link, outbox, revoke_timeout)
         self.theirs = PeerGrants(outbox)
         self.transfers = Transfers(link.memory, self.theirs, on_idle)

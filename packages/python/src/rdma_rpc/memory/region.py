@@ -143,6 +143,7 @@ def write_reference(region: Region) -> bytes:
         raise PayloadError("it is a region of another connection, and valid only there")
     if granted.is_revoked:
         raise _RevokedError("it is a region that has been revoked. Get a new grant from its owner")
+    region._home.references_sent += 1
     return _REFERENCE.pack(granted.id, granted.is_ours, region._rights, region._offset, region._size)
 
 

@@ -1,0 +1,1 @@
+"""Dynamic batching: calls of all connections that one function serves together."""
