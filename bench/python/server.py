@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import time
 
 import asyncio_peer
 import msgpack
@@ -18,6 +19,7 @@ GRPC_OPTIONS = {
     "grpc.http2.lookahead_bytes": 16 * 2**20,
     "grpc.http2.max_frame_size": 2**24 - 1,
 }
+JOB_SECONDS = 1 / 250
 
 
 async def echo(entry: object, _: object) -> object:
@@ -34,6 +36,18 @@ async def take(block: NDArray[np.uint8], call: object) -> float:
     return await upload(block.view(np.float32), call)
 
 
+async def compute(*_: object) -> None:
+    """The two kinds of load/jobs.ts. This one fills the event loop."""
+    end = time.perf_counter() + JOB_SECONDS
+    while time.perf_counter() < end:
+        pass
+
+
+def wait(*_: object) -> None:
+    """This one fills the server's eight threads."""
+    time.sleep(8 * JOB_SECONDS)
+
+
 async def serve_rdma_rpc(address: str) -> tuple[object, str]:
     server = Server()
     server.method("bench/echo")(echo)
@@ -41,6 +55,9 @@ async def serve_rdma_rpc(address: str) -> tuple[object, str]:
     server.method("bench/entries")(asyncio_peer.entries)
     server.method("bench/upload")(upload)
     server.method("tensors/take")(take)
+    server.method("jobs/echo")(echo)
+    server.method("jobs/compute")(compute)
+    server.method("jobs/await")(wait)
     return server, await server.listen(address)
 
 

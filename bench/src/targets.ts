@@ -46,6 +46,8 @@ const calls = [
 const overloaded = ['compute', 'await'].flatMap((kind) => [
   ...[2, 5, 10].map((load) => absolute(`shm, handlers ${kind}: successes at ${load} × capacity`, 'overload', [`shm-jobs-${kind}`, `${load} ×`], ['at least', 0.85 * NOMINAL_CAPACITY], '/s')),
   absolute(`shm, handlers ${kind}: back to normal latency`, 'overload', [`shm-jobs-${kind}`, 'longest recovery'], ['under', 1e6], 'µs'),
+  ...[2, 5, 10].map((load) => absolute(`Python, handlers ${kind}: successes at ${load} × capacity`, 'python-overload', [`python-jobs-${kind}`, `${load} ×`], ['at least', 0.85 * NOMINAL_CAPACITY], '/s')),
+  absolute(`Python, handlers ${kind}: failures below capacity`, 'python-overload', [`python-jobs-${kind}`, 'failures below capacity'], ['at most', 0], ''),
 ])
 
 // biome-ignore format: a table, one target a line

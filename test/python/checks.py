@@ -263,6 +263,27 @@ async def outlives_restart(connection, tag):
     return [first, await connection.call("subject/echo", "again", wait_for_ready=True, timeout=600)]
 
 
+async def through_middleware(address):
+    seen = []
+
+    async def tag(call, next):
+        call.metadata["tenant"] = "acme"
+        try:
+            await next()
+        except RpcError as error:
+            seen.append([call.method, error.code])
+            raise
+        seen.append([call.method, call.reply_metadata])
+
+    async with await connect(address, use=[tag]) as connection:
+        await connection.call("subject/context")
+        with fails("NOT_FOUND"):
+            await connection.call("subject/fail", "NOT_FOUND")
+        assert [item async for item in connection.stream("subject/double", [1, 2])] == [2, 4]
+        stats = connection.stats()
+    return {"seen": seen, "counts": [stats.connections, stats.calls, stats.failed_calls]}
+
+
 async def outcome(address, cafile=None, keepalive=None):
     """Of one call: the transport, or else the error's code and message."""
     options = {
@@ -278,4 +299,4 @@ async def outcome(address, cafile=None, keepalive=None):
         return str(error)
 
 
-WITHOUT_CONNECTION = ("block_outlives_connection", "context", "stalled_reader", "outcome")
+WITHOUT_CONNECTION = ("block_outlives_connection", "context", "stalled_reader", "through_middleware", "outcome")

@@ -12,6 +12,7 @@ import ssl
 import sys
 import traceback
 
+import operated
 from subject import create_server
 
 from rdma_rpc import Keepalive, Limits
@@ -25,6 +26,7 @@ def tls_context(cert, key):
 
 async def serve(address, options, parent_fd):
     kinds = {"limits": Limits, "keepalive": Keepalive, "tls": tls_context}
+    options["use"] = [getattr(operated, name) for name in options.get("use", [])]
     server = create_server(**{name: kinds[name](**it) if name in kinds else it for name, it in options.items()})
     print(json.dumps({"pid": os.getpid(), "address": await server.listen(address)}), flush=True)
     asyncio.get_running_loop().add_reader(parent_fd, os._exit, 0)

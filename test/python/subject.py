@@ -10,6 +10,7 @@ from unittest import mock
 
 import checks
 import numpy as np
+from operated import add_operated
 from ownership import add_ownership
 from puppet import Puppet
 
@@ -31,6 +32,7 @@ def create_server(table_bytes=None, **options):
     add_subject(server)
     add_blocks(server)
     add_control(server)
+    add_operated(server)
     add_ownership(server)
     server.method("puppet/run")(Puppet().run)
     return server

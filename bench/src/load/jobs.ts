@@ -35,6 +35,7 @@ export function createWorker(): (kind: JobKind, isWanted: () => boolean) => Prom
 
 export interface OfferOutcome {
   readonly successesPerSecond: number
+  readonly failures: number
   /** From the last job of the load until one takes no more than twice as long as a job on an idle server. It gives up after 3 s. */
   readonly recoveryMs: number
 }
@@ -57,5 +58,6 @@ export async function offerJobs(send: SendJob, kind: JobKind, perSecond: number,
   const recoveryMs = performance.now() - end
   const successes = (await Promise.all(jobs)).filter(Boolean).length
   // The server can go on working for the last jobs until their deadline.
-  return { successesPerSecond: (1000 * successes) / (ms + Math.min(recoveryMs, TIMEOUT_MS)), recoveryMs }
+  const successesPerSecond = (1000 * successes) / (ms + Math.min(recoveryMs, TIMEOUT_MS))
+  return { successesPerSecond, failures: jobs.length - successes, recoveryMs }
 }

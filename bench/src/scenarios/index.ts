@@ -8,7 +8,7 @@ import { largeTransfer } from './large-transfer.js'
 import { latency } from './latency.js'
 import { oneCore } from './one-core.js'
 import { openLoop } from './open-loop.js'
-import { overload } from './overload.js'
+import { overload, pythonOverload } from './overload.js'
 import { production } from './production.js'
 import { python } from './python.js'
 import { rate } from './rate.js'
@@ -53,4 +53,5 @@ export const scenarios: readonly Scenario[] = [
   grpcClients,
   python,
   pythonPaths,
+  pythonOverload,
 ]

@@ -73,14 +73,19 @@ test('a browser is told what the port is', async () => {
   expect([response.status, await response.text()]).toEqual([400, expect.stringContaining('rdma-rpc')])
 })
 
-test('the command lists, calls and pings a Python server', async () => {
-  const { address } = await startPython()
-  const [list, call, ping] = await Promise.all([
+test('the command lists, calls, pings and watches a Python server', async () => {
+  const { address } = await startPython({ monitor: true })
+  const [list, call, ping, top] = await Promise.all([
     rdmaRpc(['list', address]),
     rdmaRpc(['call', address, 'subject/produce', '{"tag":"a","count":2,"size":1}', '--json']),
     rdmaRpc(['ping', address, '--json']),
+    rdmaRpc(['top', address, '--interval', '100', '--count', '1']),
   ])
   expect(list.stdout).toMatch(/echo.*value.*value/)
   expect(call).toMatchObject({ code: 0, json: { length: 2 } })
   expect(ping.json).toMatchObject([{ transport: 'tcp', serving: true }])
+  expect(top).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/running calls \d.*\nMemory: resident [\d.]+ MiB/),
+  })
 })
