@@ -24,8 +24,8 @@ from .links.address import Address, parse_address
 from .links.link import LINGER_SECONDS, Arrival, Listener
 from .load.host_memory import available_bytes
 from .memory.expose import Expose
-from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, RdmaOptions, check_integer, check_seconds
 from .monitor import WATCH, Monitor
+from .options import DEFAULT_KEEPALIVE, DEFAULT_LIMITS, Keepalive, Limits, RdmaOptions, check_integer, check_seconds
 from .session import Session, Settings
 from .stats import ServerStats, ServerWatcher, server_stats_of
 
