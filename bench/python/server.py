@@ -1,25 +1,18 @@
 """The Python servers. Every library gets coroutines as handlers, and MessagePack for small calls."""
 
-import asyncio
-import os
-import sys
 import time
 
 import asyncio_peer
 import msgpack
 import numpy as np
 from numpy.typing import NDArray
+from serving import run, start_grpc
 
-from rdma_rpc import Server
+from rdma_rpc import Server, batched
 
-# As in contenders/grpc.ts.
-GRPC_OPTIONS = {
-    "grpc.enable_channelz": 0,
-    "grpc.max_receive_message_length": -1,
-    "grpc.http2.lookahead_bytes": 16 * 2**20,
-    "grpc.http2.max_frame_size": 2**24 - 1,
-}
+# As in load/jobs.ts.
 JOB_SECONDS = 1 / 250
+JOBS_IN_BATCH = 4
 
 
 async def echo(entry: object, _: object) -> object:
@@ -48,6 +41,12 @@ def wait(*_: object) -> None:
     time.sleep(8 * JOB_SECONDS)
 
 
+@batched(max_size=JOBS_IN_BATCH)
+def batch_of_jobs(jobs: list[None], _: object) -> list[None]:
+    time.sleep(JOBS_IN_BATCH * JOB_SECONDS)
+    return jobs
+
+
 async def serve_rdma_rpc(address: str) -> tuple[object, str]:
     server = Server()
     server.method("bench/echo")(echo)
@@ -58,6 +57,7 @@ async def serve_rdma_rpc(address: str) -> tuple[object, str]:
     server.method("jobs/echo")(echo)
     server.method("jobs/compute")(compute)
     server.method("jobs/await")(wait)
+    server.method("jobs/batch")(batch_of_jobs)
     return server, await server.listen(address)
 
 
@@ -69,24 +69,11 @@ async def serve_grpc(place: str) -> tuple[object, str]:
         "Echo": grpc.unary_unary_rpc_method_handler(echo, msgpack.unpackb, pack),
         "Upload": grpc.unary_unary_rpc_method_handler(upload, lambda raw: np.frombuffer(raw, np.float32), pack),
     }
-    handler = grpc.method_handlers_generic_handler("bench.Bench", methods)
-    server = grpc.aio.server(handlers=[handler], options=list(GRPC_OPTIONS.items()))
-    port = server.add_insecure_port(place)
-    await server.start()
-    return server, f"{place.rpartition(':')[0]}:{port}"
+    return await start_grpc(place, methods)
 
 
 async def serve_by_hand(name: str) -> tuple[object, str]:
     return await asyncio_peer.serve(f"\0{name}", echo), f"unix://{name}"
 
 
-async def main(address: str) -> None:
-    kind, _, place = address.partition("://")
-    others = {"grpc": serve_grpc, "unix": serve_by_hand}
-    _server, bound = await (others[kind](place) if kind in others else serve_rdma_rpc(address))
-    print(bound, flush=True)
-    asyncio.get_running_loop().add_reader(sys.stdin, os._exit, 0)
-    await asyncio.Future()
-
-
-asyncio.run(main(sys.argv[1]))
+run(serve_rdma_rpc, grpc=serve_grpc, unix=serve_by_hand)

@@ -53,6 +53,7 @@ const FIRST_WARM_UP: Record<Work['kind'], typeof CALLS> = {
   page: CALLS,
   shape: CALLS,
   upload: CALLS,
+  infer: [],
   stream: BURSTS,
   feed: BURSTS,
   delegated: [{ depth: 1, maxOperations: 2, ms: 500 }],

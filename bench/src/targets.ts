@@ -107,6 +107,15 @@ const bulk = [
   ]),
 ]
 
+// biome-ignore format: a table, one target a line
+const batching = [
+  ratio("Batched model on shm: calls ÷ the model's own rate", 'batching', ['model-shm', 'calls'], ['model-shm', 'model alone'], ['at least', 0.8]),
+  versus('Batched model on shm: calls ÷ gRPC with a batcher', 'batching', 'calls', 'model-shm', 'model-grpc', ['at least', 3]),
+  ratio('Batched model on shm: lone call ÷ unbatched', 'batching', ['model-shm', 'lone'], ['model-shm', 'lone, unbatched'], ['at most', 1.2]),
+  ...[['Node.js', 'shm-jobs-batch'] as const, ['Python', 'python-jobs-batch'] as const].flatMap(([language, id]) => [2, 10].map((load) =>
+    absolute(`shm, batched in ${language}: successes at ${load} × capacity`, 'batching-overload', [id, `${load} ×`], ['at least', 0.85 * NOMINAL_CAPACITY], '/s'))),
+]
+
 const overGrpcio = (text: string, column: string, bound: Bound) =>
   versus(`Python server on shm: ${text} ÷ gRPC`, 'python', column, 'python-shm', 'python-grpc', bound)
 
@@ -163,6 +172,7 @@ export const targets: readonly Target[] = [
   ...shapes,
   ...release,
   ...overloaded,
+  ...batching,
   ...bulk,
   ...tensors,
   ...python,

@@ -191,9 +191,29 @@ const released: readonly Listing[] = [...featureSets, ...rowPayloads]
   .filter(({ id }) => /-(plain|production|struct)$/.test(id))
   .map((listing) => ({ ...listing, id: onRelease(listing.id), name: `${listing.name}, last release`, isRelease: true }))
 
+const modelServer = (
+  id: string,
+  name: string,
+  scheme: 'shm' | 'tcp' | 'grpc',
+  client: () => Promise<Pick<Contender, 'connect'>>,
+): Listing => ({
+  id: `model-${id}`,
+  name,
+  link: scheme === 'shm' ? 'shm' : 'tcp',
+  load: async () => (await import('./python.js')).pythonServer(scheme, await client(), 'model_server.py'),
+})
+
+const modelServers = [
+  ...(['shm', 'tcp'] as const).map((link) =>
+    modelServer(link, 'rdma-rpc', link, async () => (await import('./rdma-rpc-model.js')).modelClient),
+  ),
+  modelServer('grpc', 'grpc-js and grpcio', 'grpc', () => findContender('grpc').load()),
+]
+
 export const catalogue: readonly Listing[] = [
   ...libraries,
   ...jobServers,
+  ...modelServers,
   ...featureSets,
   ...betweenThreads,
   ...released,

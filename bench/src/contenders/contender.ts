@@ -1,4 +1,5 @@
 import type { SendJob } from '../load/jobs.js'
+import type { Model } from '../load/model.js'
 import type { Row } from '../load/pages.js'
 import type { Entry } from '../load/payloads.js'
 
@@ -22,6 +23,7 @@ export interface Session {
   /** With `value()` or MessagePack, it also echoes any other value. */
   echo(entry: Entry): Promise<Entry>
   job?: SendJob
+  model?: Model
   echoPage?(rows: Row[]): Promise<Row[]>
   echoBytes?(bytes: Uint8Array): Promise<Uint8Array>
   /** Resolves to the server's `digest` of the values. */

@@ -43,6 +43,8 @@ const methods = {
   echo: define<Entry, Entry>('Echo'),
   job: define<JobKind, true>('Job'),
   upload: define<Buffer, number>('Upload', { requestSerialize: (raw) => raw, requestDeserialize: (raw) => raw }),
+  infer: define<Buffer, Buffer>('Infer', { requestSerialize: (raw) => raw, responseDeserialize: (raw) => raw }),
+  ownRate: define<number, number>('OwnRate'),
   entries: define<number, Entry>('Entries', { responseStream: true }),
 }
 
@@ -91,6 +93,10 @@ export const grpc: Contender = {
           () => false,
         ),
       upload: (values) => call(methods.upload, asBytes(values)),
+      model: {
+        infer: async (values) => new Float32Array(new Uint8Array(await call(methods.infer, asBytes(values))).buffer),
+        ownRate: (seconds) => call(methods.ownRate, seconds),
+      },
       async stream(count, onEntry) {
         const { path, requestSerialize, responseDeserialize } = methods.entries
         await once(

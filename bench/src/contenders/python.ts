@@ -20,12 +20,16 @@ function startPython(program: string, address: string) {
 }
 
 /** The client of a Node.js contender, and a server in Python. */
-export function pythonServer(scheme: 'shm' | 'tcp' | 'grpc' | 'unix', { connect }: Contender): Contender {
+export function pythonServer(
+  scheme: 'shm' | 'tcp' | 'grpc' | 'unix',
+  { connect }: Pick<Contender, 'connect'>,
+  program = 'server.py',
+): Contender {
   return {
     connect,
     async serve(host) {
       const wanted = scheme === 'unix' ? `unix://${uniqueName()}` : freeAddress(scheme, host)
-      return { address: await startPython('server.py', wanted).nextLine() }
+      return { address: await startPython(program, wanted).nextLine() }
     },
   }
 }

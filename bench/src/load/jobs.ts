@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 
-export type JobKind = 'compute' | 'await'
+export type JobKind = 'compute' | 'await' | 'batch'
 
-/** Both kinds allow about this many jobs a second, which leaves grpc-js the CPU to offer ten times as many. */
+/** All kinds allow about this many jobs a second, which leaves grpc-js the CPU to offer ten times as many. */
 export const NOMINAL_CAPACITY = 250
 const COMPUTE_MS = 1000 / NOMINAL_CAPACITY
 const SLOTS = 4
+export const JOBS_IN_BATCH = 4
 const TIMEOUT_MS = 100
 const MAX_RECOVERY_MS = 3000
 
@@ -28,9 +29,19 @@ export function createWorker(): (kind: JobKind, isWanted: () => boolean) => Prom
 
   return (kind, isWanted) => {
     if (kind === 'await') return holdSlot(isWanted)
-    if (isWanted()) for (const end = performance.now() + COMPUTE_MS; performance.now() < end; );
+    if (isWanted()) compute(COMPUTE_MS)
     return undefined
   }
+}
+
+/** A batch takes as long when it is not full. */
+export function computeBatch<Job>(jobs: Job[]): Job[] {
+  compute(JOBS_IN_BATCH * COMPUTE_MS)
+  return jobs
+}
+
+function compute(ms: number): void {
+  for (const end = performance.now() + ms; performance.now() < end; );
 }
 
 export interface OfferOutcome {

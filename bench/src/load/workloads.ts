@@ -1,6 +1,7 @@
 import { crc32 } from 'node:zlib'
 import type { MemoryPair, Session } from '../contenders/contender.js'
 import { echoShapes, type ShapeWork } from '../shapes/workload.js'
+import { inference } from './model.js'
 import { echoPages, type PageWork } from './pages.js'
 import {
   digest,
@@ -23,6 +24,7 @@ export type Work =
   | ShapeWork
   | { kind: 'echo' | 'echoBytes' | 'stream' | 'feed' }
   | { kind: 'connect' }
+  | { kind: 'infer'; isBatched: boolean }
   | { kind: 'delegated'; task: string }
   | { kind: 'upload' | 'copy' | 'allocate' | 'gather' | Transfer | TensorWork; bytes: number }
 type TensorWork = 'download' | 'items' | 'span' | 'move'
@@ -41,6 +43,8 @@ export async function createWorkload(session: Session, work: Exclude<Work, { kin
       const delegate = need(session, 'delegate')
       return { start: () => delegate(work.task, BURST_ITEMS), isRight: (right) => right === BURST_ITEMS }
     }
+    case 'infer':
+      return inference(need(session, 'model'), work.isBatched)
     case 'page':
       return echoPages(need(session, 'echoPage'), work)
     case 'echoBytes':

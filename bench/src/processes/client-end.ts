@@ -68,6 +68,12 @@ export function createClientEnd(load: () => Promise<Contender>) {
       return offerJobs(job, kind, perSecond, durationMs)
     },
 
+    ownModelRate(durationMs: number): Promise<number> {
+      const { model } = first()
+      if (!model) throw new Error('This contender serves no model.')
+      return model.ownRate(durationMs / 1000)
+    },
+
     async verify(): Promise<void> {
       if ((await workload?.verify?.()) === false) throw new Error('The data that arrived differs from what was sent.')
     },

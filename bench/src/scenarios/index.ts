@@ -1,3 +1,5 @@
+import { bandwidth, largeArguments } from './bandwidth.js'
+import { batching } from './batching.js'
 import { channels } from './channels.js'
 import { connecting, integrations, pythonPaths } from './comparisons.js'
 import { connections } from './connections.js'
@@ -8,7 +10,7 @@ import { largeTransfer } from './large-transfer.js'
 import { latency } from './latency.js'
 import { oneCore } from './one-core.js'
 import { openLoop } from './open-loop.js'
-import { overload, pythonOverload } from './overload.js'
+import { batchingOverload, overload, pythonOverload } from './overload.js'
 import { production } from './production.js'
 import { python } from './python.js'
 import { rate } from './rate.js'
@@ -54,4 +56,6 @@ export const scenarios: readonly Scenario[] = [
   python,
   pythonPaths,
   pythonOverload,
+  batching,
+  batchingOverload,
 ]

@@ -4,7 +4,7 @@ import { needsPython } from './python.js'
 import { type Figure, figures, type Scenario } from './scenario.js'
 
 export const OFFERED_LOADS = [0.5, 1, 2, 5, 10]
-export const JOB_KINDS: readonly JobKind[] = ['compute', 'await']
+export const JOB_KINDS = ['compute', 'await'] as const
 
 const TITLE = `Successful calls a second by offered load, for a capacity of ${NOMINAL_CAPACITY} and a deadline of 100 ms`
 
@@ -23,11 +23,24 @@ export const pythonOverload: Scenario = {
   run: (stage) => offerLoads(stage, ['python-jobs'], [0.8, 2, 5, 10]),
 }
 
-function offerLoads(stage: Stage, ids: string[], loads: number[]): Promise<Figure[]> {
+export const batchingOverload: Scenario = {
+  name: 'batching-overload',
+  title: `${TITLE}. Handlers take batches, in Node.js and in Python`,
+  obstacle: needsPython,
+  once: true,
+  run: (stage) => offerLoads(stage, ['shm-jobs', 'python-jobs'], [0.8, 2, 10], ['batch']),
+}
+
+function offerLoads(
+  stage: Stage,
+  ids: string[],
+  loads: number[],
+  kinds: readonly JobKind[] = JOB_KINDS,
+): Promise<Figure[]> {
   return stage.withOwnPairs(ids, async (pairs) => {
     const all: Figure[] = []
     for (const pair of pairs) await stage.warmCode(pair, { kind: 'echo' })
-    for (const kind of JOB_KINDS) {
+    for (const kind of kinds) {
       for (const { subject, client } of pairs) {
         const row = { ...subject, id: `${subject.id}-${kind}`, name: `${subject.name}, handlers ${kind}` }
         let recoveryMs = 0
