@@ -29,7 +29,7 @@ const PYTHON_SLOW_IN_A_GUEST = ['test/python/{blocks,ownership,python-client,pyt
 // They start processes or move much data, and in a guest would take `npm test` past ten minutes.
 const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,large-values,payloads,processes,sizes}',
-  'load/{memory-budget,shedding}',
+  'load/*',
   'endpoints/{addresses,backoff,balancing,fairness,keepalive,reconnect,restarts,slow-servers}',
   'memory/{spans-ended,transfers-delayed,transfers-ended}',
   'streams/{cancellation,flow-control,interleavings,topic}',
