@@ -1,4 +1,3 @@
-import { bandwidth, largeArguments } from './bandwidth.js'
 import { batching } from './batching.js'
 import { channels } from './channels.js'
 import { connecting, integrations, pythonPaths } from './comparisons.js'
