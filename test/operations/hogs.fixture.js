@@ -41,7 +41,7 @@ export async function hog(address, kinds, clientsOfEach, durationMs) {
   const end = Date.now() + durationMs
   const logger = { debug() {}, info() {}, warn() {}, error() {} }
   const run = async (kind) => {
-    const client = (await connect(address, { logger, keepalive: false })).client(hogged)
+    const client = (await connect(address, { logger, keepalive: false, maxQueuedBytes: 16 * MiB })).client(hogged)
     if (kind === 'deaf') return () => Array.from({ length: 50 }, () => client.fetch(MiB).catch(ignore))
     while (Date.now() < end) await behaviours[kind](client).catch(() => sleep(20))
   }

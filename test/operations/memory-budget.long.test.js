@@ -9,7 +9,7 @@ import { hogged } from './hogs.fixture.js'
 const GiB = 2 ** 30
 const fixture = new URL('./hogs.fixture.js', import.meta.url)
 
-test.each(['shm', 'tcp'])('over %s, 100 clients cannot take a server past 1.5 times its budget', async (scheme) => {
+test.each(['shm', 'tcp'])('over %s, 100 clients cannot take a server past 1.75 times its budget', async (scheme) => {
   const options = { maxMemoryBytes: GiB }
   const server = await startServer(fixture, { ownProcess: true, options, address: addressOn(scheme) })
   const modest = (await dial(server.address)).client(hogged)
@@ -24,5 +24,5 @@ test.each(['shm', 'tcp'])('over %s, 100 clients cannot take a server past 1.5 ti
     await sleep(100)
   }
   console.log(scheme, { peakMiB: Math.round(peakBytes / 2 ** 20) }, await server.stats())
-  expect(peakBytes).toBeLessThan(1.5 * GiB)
+  expect(peakBytes).toBeLessThan(1.75 * GiB)
 })

@@ -1,6 +1,6 @@
 import cluster from 'node:cluster'
 import { availableParallelism, totalmem } from 'node:os'
-import { setTimeout } from 'node:timers/promises'
+import { setImmediate, setTimeout } from 'node:timers/promises'
 import { bytes, channel, createServer, method, oneway, service, stream, value } from 'rdma-rpc'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { collect, deferred, dial, failureOf, localPair, range, startServer } from '../../support/index.js'
@@ -73,6 +73,21 @@ test('one message gets through however small the budget, and back', async () => 
   const { client, held } = await setUp({ maxMemoryBytes: 1 })
   expect(await client.echo(new Uint8Array(budget))).toHaveLength(budget)
   await expect.poll(held).toBe(0)
+})
+
+test('a reply that waits to be sent is held once, as the budget counts it', async () => {
+  const made = deferred()
+  const echo = () => {
+    const reply = new Uint8Array(48 * budget)
+    made.resolve(new WeakRef(reply))
+    return reply
+  }
+  const { client, server } = await localPair(service('store', { echo: store.methods.echo }), { echo })
+  client.echo(new Uint8Array(1)).catch(() => {})
+  const reply = await made.promise
+  await setImmediate()
+  globalThis.gc()
+  expect([server.stats().activeCalls, reply.deref() === undefined]).toEqual([1, true])
 })
 
 test('a stream that is read goes on past the budget, without ever being far ahead', async () => {

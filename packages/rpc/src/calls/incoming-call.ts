@@ -375,6 +375,8 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   }
 
   private endOnceSent(reply: PendingMessage): void {
+    // The message has a copy, and only that counts against the memory budget.
+    this.output = undefined
     this.waitingReply = reply
     reply.onSettled = shortLived((error) => {
       if (error === undefined) this.end(undefined, false)
