@@ -3,6 +3,8 @@
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
+from timeit import repeat
 
 # Before numpy loads its BLAS, whose threads would take the client's core.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
@@ -12,22 +14,40 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
-# As in load/model.ts.
 BATCH_SIZE = 32
-INPUTS, HIDDEN, OUTPUTS = 256, 1280, 64
-
-random = np.random.default_rng(0)
-first, second, last = (
-    random.standard_normal(shape, dtype=np.float32) / np.float32(32)
-    for shape in [(INPUTS, HIDDEN), (HIDDEN, HIDDEN), (HIDDEN, OUTPUTS)]
-)
+# As in load/model.ts.
+INPUTS, OUTPUTS = 256, 64
+BATCH_SECONDS = 0.002
 
 
-def forward(batch: Floats) -> Floats:
-    """Each row keeps its first value, by which a caller knows its own result."""
-    outputs: Floats = np.maximum(np.maximum(batch @ first, 0) @ second, 0) @ last
-    outputs[:, 0] = batch[:, 0]
-    return outputs
+class Network:
+    def __init__(self, width: int) -> None:
+        random = np.random.default_rng(0)
+        shapes = [(INPUTS, width), (width, width), (width, OUTPUTS)]
+        self.layers = [random.standard_normal(shape, dtype=np.float32) / np.float32(32) for shape in shapes]
+
+    def forward(self, batch: Floats) -> Floats:
+        """Each row keeps its first value, by which a caller knows its own result."""
+        first, second, last = self.layers
+        outputs: Floats = np.maximum(np.maximum(batch @ first, 0) @ second, 0) @ last
+        outputs[:, 0] = batch[:, 0]
+        return outputs
+
+
+full_batch = np.random.default_rng(1).standard_normal((BATCH_SIZE, INPUTS), dtype=np.float32)
+
+
+def fit_network() -> Network:
+    """The width is found by trying, since one build of numpy multiplies thirty times as fast as another."""
+    width = 32
+    while True:
+        network = Network(width)
+        if min(repeat(partial(network.forward, full_batch), timer=time.thread_time, number=1)) >= 0.95 * BATCH_SECONDS:
+            return network
+        width += width // 16
+
+
+forward = fit_network().forward
 
 
 def run_batch(inputs: Sequence[Floats]) -> list[Floats]:
@@ -36,9 +56,8 @@ def run_batch(inputs: Sequence[Floats]) -> list[Floats]:
 
 def own_rate(seconds: float) -> float:
     """Inputs a second at full batches, which are stacked already."""
-    batch = np.ones((BATCH_SIZE, INPUTS), np.float32)
     batches, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
-        forward(batch)
+        forward(full_batch)
         batches += 1
     return batches * BATCH_SIZE / elapsed
