@@ -21,6 +21,7 @@ export class HeadWriter {
   view = this.own.view
   capacity = ownBytes
   at = 0
+  isInUse = false
   sink = undefined as unknown as MessageSink
   private attachments: Attachment[] | undefined = undefined
   private attachedBytes = 0
@@ -63,6 +64,7 @@ export class HeadWriter {
   }
 
   send(write: Write, value: unknown, sink: MessageSink): void {
+    this.isInUse = true
     this.sink = sink
     write(this, value)
     const length = this.at
@@ -76,16 +78,14 @@ export class HeadWriter {
   }
 
   reset(): void {
-    if (this.memory !== this.own) {
-      this.lastGrownBytes = Math.min(this.at, maxGuessedBytes)
-      this.moveTo(this.own)
-    }
+    if (this.capacity !== ownBytes) this.shrink()
     this.at = 0
     this.sink = undefined as unknown as MessageSink
     this.attachments = undefined
     this.attachedBytes = 0
     this.values = 1
     this.objects = 0
+    this.isInUse = false
   }
 
   private handOver(sink: MessageSink): void {
@@ -111,6 +111,11 @@ export class HeadWriter {
     this.moveTo(grown)
   }
 
+  private shrink(): void {
+    this.lastGrownBytes = Math.min(this.at, maxGuessedBytes)
+    this.moveTo(this.own)
+  }
+
   private moveTo(memory: ByteView): void {
     if (this.memory !== this.own) returnScratch(this.memory)
     this.memory = memory
@@ -125,17 +130,16 @@ function tooManyValues(): unknown {
 }
 
 /** A call's prefix is written while its payload's writer is still in use, so the thread keeps two. */
-const spares: HeadWriter[] = []
-const maxSpares = 2
+const first = new HeadWriter()
+const second = new HeadWriter()
 
 export function writeMessage(write: Write, value: unknown, sink: MessageSink): void {
-  const writer = spares.pop() ?? new HeadWriter()
+  const writer = !first.isInUse ? first : !second.isInUse ? second : new HeadWriter()
   try {
     writer.send(write, value, sink)
   } catch (thrown) {
     throw withPath(thrown)
   } finally {
     writer.reset()
-    if (spares.length < maxSpares) spares.push(writer)
   }
 }

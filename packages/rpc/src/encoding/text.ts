@@ -1,5 +1,5 @@
 /** Up to here a loop in JavaScript beats a call into Node. */
-export const loopChars = 64
+export const loopChars = 48
 
 const beyondLatin1 = /[\u0100-\uffff]/
 

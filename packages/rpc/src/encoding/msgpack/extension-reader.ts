@@ -19,7 +19,7 @@ export function readExtension(reader: HeadReader, size: number): unknown {
   const start = reader.take(1 + size) + 1
   const type = view.getInt8(start - 1)
   if (type >= Kind.arrayBuffer) return readBinary(reader, type, start)
-  if (type === Extension.latin1) return memory.bytes.toString('latin1', start, start + size)
+  if (type === Extension.latin1) return reader.narrowText(start)
   if (type === Extension.utf16 && size % 2 === 0) return memory.bytes.toString('utf16le', start, start + size)
   if (type === Extension.numbers) return readNumberRun(reader, start)
   if (type === Extension.bigint && size > 0 && size <= maxBigIntBytes) return readBigInt(reader, start, size)

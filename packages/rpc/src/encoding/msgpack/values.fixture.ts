@@ -4,7 +4,7 @@ import { TestRegion } from '../wire.fixture.js'
 
 const edges = [0, 5, 7, 8, 15, 16, 31, 32, 53].flatMap((bits) => [-1, 0, 1].map((step) => 2 ** bits + step))
 const numbers = fc.oneof(fc.integer(), fc.double(), fc.constantFrom(...edges, ...edges.map((edge) => -edge)))
-const lengths = fc.constantFrom(0, 12, 13, 15, 16, 17, 31, 32, 33, 63, 64, 160, 161, 255, 256, 1023, 1024)
+const lengths = fc.constantFrom(0, 12, 13, 15, 16, 17, 31, 32, 33, 47, 48, 160, 161, 255, 256, 1023, 1024)
 const texts = fc.oneof(
   fc.string({ maxLength: 40, size: 'max' }),
   fc.string({ unit: 'binary' }),

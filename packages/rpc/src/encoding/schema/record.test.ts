@@ -99,7 +99,7 @@ describe.each(Object.entries(coders))('the %s coder', (_, create) => {
   })
 
   it('carries text of every length and width, across its windows and as its buffer grows', () => {
-    const lengths = [0, 1, 12, 13, 64, 65, 126, 127, 128, textWindowBytes - 1, textWindowBytes, 20_000]
+    const lengths = [0, 1, 12, 13, 16, 17, 32, 33, 48, 49, 126, 127, 128, textWindowBytes - 1, textWindowBytes, 20_000]
     const texts = lengths.flatMap((length) => ['', 'é', '山', '😀'].map((last) => 'x'.repeat(length) + last))
     const many = [
       ...texts,
