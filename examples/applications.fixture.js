@@ -8,22 +8,22 @@ import { runProgram } from '../test/support/program.js'
 const built = (path) => new URL(`dist/${path}.js`, import.meta.url)
 
 /** Runs an example's client against its server, stops that as Ctrl-C does, and returns what each printed. */
-async function runExample(name, addresses, args = []) {
-  const server = spawn(process.execPath, [fileURLToPath(built(`${name}/server`)), ...addresses, ...args], {
+async function runExample(name, address, args = []) {
+  const server = spawn(process.execPath, [fileURLToPath(built(`${name}/server`)), address, ...args], {
     stdio: ['ignore', 'pipe', 'inherit'],
   })
   onTestFinished(() => void server.kill('SIGKILL'))
   const ended = once(server, 'close')
   const lines = []
   await new Promise((resolve, reject) => {
-    createInterface(server.stdout).on('line', (line) => lines.push(line) === addresses.length && resolve())
+    createInterface(server.stdout).on('line', (line) => lines.push(line) === 1 && resolve())
     ended.then(() => reject(new Error(`The ${name} server ended before it was listening.`)))
   })
 
-  const bound = lines.map((line) => line.replace('Listening on ', ''))
-  const client = await runProgram(built(`${name}/client`), [...bound, ...args])
+  const bound = lines[0].replace('Listening on ', '')
+  const client = await runProgram(built(`${name}/client`), [bound, ...args])
   expect(client).toMatchObject({ code: 0, stderr: '' })
-  expect(client.stdout).toContain(`Transport: ${bound[0].split(':')[0]}\n`)
+  expect(client.stdout).toContain(`Transport: ${bound.split(':')[0]}\n`)
   server.kill('SIGINT')
   expect(await ended).toEqual([0, null])
   return { client: client.stdout, server: lines.join('\n') }
@@ -32,28 +32,20 @@ async function runExample(name, addresses, args = []) {
 /** Declares a test for each application, on the link that `freeAddress` names. */
 export function testApplications(freeAddress) {
   test('key-value reads back what it put, also while it is rewritten', async () => {
-    const { client } = await runExample('key-value', [freeAddress()])
+    const { client } = await runExample('key-value', freeAddress())
     expect(client).toContain('capital:Peru is Lima\ncapital:Atlantis is undefined\n')
     expect(client).toContain('novel is refused: an entry holds 248 bytes')
     expect(client).toContain('200 reads raced a write and came back whole')
   })
 
-  test('embeddings spreads its batches over every worker', async () => {
-    const { client } = await runExample('embeddings', [freeAddress(), freeAddress(), freeAddress()])
-    const served = [...client.matchAll(/^Worker \d served (\d+)/gm)].map(([, batches]) => Number(batches))
-    expect(served).toHaveLength(3)
-    expect(served[0] + served[1] + served[2]).toBe(200)
-    expect(client).toContain('Id 10000 is unknown')
-  })
-
   test('tensor arrives whole in each way, and comes back scaled', async () => {
-    const { client } = await runExample('tensor', [freeAddress()], ['2'])
+    const { client } = await runExample('tensor', freeAddress(), ['2'])
     expect(client).toMatch(/A typed array: .* ms\nA span: .* ms\nA moved block, there and back: .* ms/)
     expect(client).toContain(`The last value is ${2 * ((512 * 1024 - 1) % 65_521)}`)
   })
 
   test('market-data skips quotes for its slow subscriber only', async () => {
-    const { client } = await runExample('market-data', [freeAddress()])
+    const { client } = await runExample('market-data', freeAddress())
     expect(client).toMatch(/The display showed 60 quotes and skipped [1-9]/)
     expect(client).toMatch(/The recorder got [1-9]\d* quotes without a gap/)
   })

@@ -1,47 +1,68 @@
-// An HTTP front end of model.py: curl localhost:8080 --data '[[1, 0, 0, 0], [0, 0, 0, 1]]'
+// HTTP in front of the workers.
 import { once } from 'node:events'
-import { createServer, type IncomingMessage } from 'node:http'
-import type { AddressInfo } from 'node:net'
-import { json } from 'node:stream/consumers'
-import { connect, isError, RpcError, Tensor } from 'rdma-rpc'
-import { Model } from './contract.js'
+import { createServer, type Server, type ServerResponse } from 'node:http'
+import { type Client, httpStatus, isError, RpcError, Tensor } from 'rdma-rpc'
+import { CONTEXT, Model } from './contract.js'
 
-const MAX_BODY_BYTES = 2 ** 20
+type Route = (
+  model: Client<typeof Model>,
+  query: URLSearchParams,
+  response: ServerResponse,
+  signal: AbortSignal,
+) => Promise<void>
 
-const [address = 'shm://model', port = '8080'] = process.argv.slice(2)
-const connection = await connect(address)
-const model = connection.client(Model)
-
-function toTensor(rows: unknown): Tensor<'float32'> | undefined {
-  if (!Array.isArray(rows) || !Array.isArray(rows[0])) return undefined
-  const width = rows[0].length
-  const isRow = (row: unknown) => Array.isArray(row) && row.length === width && row.every(Number.isFinite)
-  return rows.every(isRow) ? new Tensor('float32', rows.flat(), [rows.length, width]) : undefined
+const predict: Route = async (model, query, response, signal) => {
+  const { logits } = await model.predict({ context: contextOf(query) }, { signal, timeoutMs: 10_000 })
+  const best = Math.max(...logits.data)
+  const probability = 1 / logits.data.reduce((sum, logit) => sum + Math.exp(logit - best), 0)
+  response.end(line({ next: String.fromCharCode(logits.data.indexOf(best)), probability }))
 }
 
-function toRows({ dims: [height = 0, width = 0], data }: Tensor<'float32'>): number[][] {
-  return Array.from({ length: height }, (_, row) => [...data.subarray(row * width, (row + 1) * width)])
-}
-
-async function answer(request: IncomingMessage): Promise<[status: number, body: unknown]> {
-  const length = Number(request.headers['content-length'])
-  if (!(length <= MAX_BODY_BYTES)) return [400, `Post a body of up to ${MAX_BODY_BYTES} bytes, with its length.`]
-  const tensor = toTensor(await json(request).catch(() => undefined))
-  if (tensor === undefined) return [400, 'Post JSON: rows of numbers, all of one length.']
-  try {
-    return [200, toRows(await model.embed(tensor, { timeoutMs: 10_000 }))]
-  } catch (error) {
-    if (isError(error, Model.methods.embed, 'wrongWidth')) return [400, `A row has ${error.data.expected} numbers.`]
-    if (error instanceof RpcError) return [503, error.message]
-    throw error
+const generate: Route = async (model, query, response, signal) => {
+  const request = { context: contextOf(query), maxTokens: Number(query.get('maxTokens') ?? 100) }
+  for await (const { token } of model.generate(request, { signal })) {
+    if (!response.write(line({ token: String.fromCharCode(token) }))) await once(response, 'drain', { signal })
   }
+  response.end()
 }
 
-const http = createServer(async (request, response) => {
-  const [status, body] = await answer(request)
-  response.writeHead(status, { 'content-type': 'application/json' }).end(`${JSON.stringify(body)}\n`)
-})
-await once(http.listen(Number(port), '127.0.0.1'), 'listening')
-console.log(`Listening on http://127.0.0.1:${(http.address() as AddressInfo).port}, over ${connection.transport}`)
+const routes = new Map([
+  ['/predict', predict],
+  ['/generate', generate],
+])
 
-process.once('SIGINT', () => http.close(() => connection.close()))
+export function createFrontEnd(model: Client<typeof Model>): Server {
+  return createServer(async ({ url = '' }, response) => {
+    // A reader that leaves cancels its call, and so stops the worker's handler.
+    const left = new AbortController()
+    response.on('close', () => left.abort()).setHeader('content-type', 'application/x-ndjson')
+    try {
+      const [path = ''] = url.split('?')
+      const route = routes.get(path)
+      if (route === undefined) throw new RpcError('NOT_FOUND', 'Try /predict?text=… or /generate?text=….')
+      await route(model, new URLSearchParams(url.slice(path.length)), response, left.signal)
+    } catch (error) {
+      if (!left.signal.aborted) answerFailure(error, response)
+    }
+  })
+}
+
+/** A stream that has begun can no longer change its status, so its last line holds the error. */
+function answerFailure(error: unknown, response: ServerResponse): void {
+  if (!(error instanceof RpcError)) console.error(error)
+  const { code, message } = error instanceof RpcError ? error : new RpcError('INTERNAL', 'The front end failed.')
+  if (!response.headersSent) response.statusCode = httpStatus(code)
+  const isUnknown = isError(error, Model.methods.predict, 'unknownToken')
+  response.end(
+    line({ error: code, message: isUnknown ? `The model has never seen the byte ${error.data.token}.` : message }),
+  )
+}
+
+function contextOf(query: URLSearchParams): Tensor<'uint8'> {
+  const text = (query.get('text') ?? '').toLowerCase().padStart(CONTEXT)
+  return new Tensor('uint8', Buffer.from(text).subarray(-CONTEXT))
+}
+
+function line(json: object): string {
+  return `${JSON.stringify(json)}\n`
+}

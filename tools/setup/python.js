@@ -19,10 +19,11 @@ const NEEDS = {
   benchmarks: { grpc: 'grpcio' },
   packaging: { pip: 'pip', venv: 'venv', wheel: 'wheel' },
   checks: { mypy: 'mypy' },
+  traces: {},
 }
 
 /** Debian 12 has no OpenTelemetry, which these purposes need too. */
-const NEED_OPENTELEMETRY = ['tests', 'checks']
+const NEED_OPENTELEMETRY = ['tests', 'checks', 'traces']
 
 /** The one that RDMA_RPC_PYTHON names, or that of an active virtual environment, or the system's. */
 export function pythonProgram() {

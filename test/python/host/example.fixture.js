@@ -1,32 +1,58 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
+import { get } from 'node:http'
 import { createInterface } from 'node:readline'
-import { fileURLToPath } from 'node:url'
 import { expect, onTestFinished } from 'vitest'
 
-const FRONT_END = fileURLToPath(new URL('../../../examples/dist/python/front-end.js', import.meta.url))
-
-/** Resolves once the program has said where it listens. */
-async function start([program, ...args], options) {
-  const child = spawn(program, args, { stdio: ['ignore', 'pipe', 'inherit'], ...options })
-  onTestFinished(() => void child.kill())
+/**
+ * Runs Node.js with `args`, which must start the gateway of examples/python, until the end of the test.
+ * `printed` has the lines of the gateway and of its workers.
+ */
+export async function startGateway(args, env) {
+  // The gateway leads a process group, so that its workers end with it.
+  const child = spawn(process.execPath, args, { env, detached: true, stdio: ['ignore', 'pipe', 'inherit'] })
   const ended = once(child, 'close')
-  const [line] = await Promise.race([once(createInterface(child.stdout), 'line'), ended])
-  expect(line).toMatch(/^Listening on /)
-  return { line, address: /\w+:\/\/[^\s,]+/.exec(line)[0], stop: () => child.kill('SIGINT') && ended }
+  let hasEnded = false
+  ended.then(() => {
+    hasEnded = true
+  })
+  onTestFinished(() => hasEnded || void process.kill(-child.pid, 'SIGKILL'))
+  const printed = []
+  const [, url, transport] = await new Promise((resolve, reject) => {
+    ended.then(() => reject(new Error('The gateway ended before it was serving.')))
+    createInterface(child.stdout).on('line', (line) => {
+      printed.push(line)
+      if (line.startsWith('Serving ')) resolve(/(http:\S+), over (\w+)/.exec(line))
+    })
+  })
+
+  /** Resolves once the headers have come. `lines` gives each line of JSON as it arrives. */
+  async function open(path) {
+    const [response] = await once(get(url + path), 'response')
+    const input = createInterface(response)[Symbol.asyncIterator]()
+    async function* parse() {
+      for await (const line of input) yield JSON.parse(line)
+    }
+    return { status: response.statusCode, lines: parse(), leave: () => response.destroy() }
+  }
+
+  return {
+    transport,
+    printed,
+    open,
+    workerPids: printed.flatMap((line) => /^\[(\d+)\] Listening/.exec(line)?.[1] ?? []).map(Number),
+    async ask(path) {
+      const { status, lines } = await open(path)
+      return { status, ...(await lines.next()).value }
+    },
+    /** As Ctrl-C does. Resolves once no process holds the output open. */
+    async stop() {
+      process.kill(-child.pid, 'SIGINT')
+      await ended
+    },
+  }
 }
 
-/** Runs examples/python with the model that `command` starts. Resolves to the link that the two chose. */
-export async function runExample(command, options) {
-  const model = await start([...command, 'auto://127.0.0.1:0'], options)
-  const frontEnd = await start([process.execPath, FRONT_END, model.address, '0'])
-  const post = async (body) => {
-    const response = await fetch(frontEnd.address, { method: 'POST', body, headers: { connection: 'close' } })
-    return `${response.status} ${await response.text()}`
-  }
-  expect(await post('[[1, 0, 0, 0], [0, 0.5, 0, 1]]')).toBe('200 [[0,1],[7,8.5]]\n')
-  expect(await post('[[1, 2]]')).toBe('400 "A row has 4 numbers."\n')
-  expect(await post('[[1], [2, 3]]')).toMatch(/^400 .*all of one length/)
-  expect([await frontEnd.stop(), await model.stop()].flat()).toEqual([0, null, 0, null])
-  return frontEnd.line.split(' ').at(-1)
+export async function expectPrediction(gateway) {
+  expect(await gateway.ask('/predict?text=the+quick+bro')).toMatchObject({ status: 200, next: 'w' })
 }

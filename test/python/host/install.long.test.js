@@ -1,11 +1,11 @@
 // The package as users get it, in a virtual environment outside the checkout.
-import { cpSync, mkdtempSync, readdirSync, rmSync } from 'node:fs'
+import { mkdtempSync, readdirSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { ROOT, runQuietly } from '../../../tools/setup/programs.js'
 import { pythonProgram } from '../../../tools/setup/python.js'
-import { runExample } from './example.fixture.js'
+import { expectPrediction, startGateway } from './example.fixture.js'
 
 const SOURCE = `git+file://${ROOT}#subdirectory=packages/python`
 // The libraries are the system's, so that no index is needed.
@@ -14,14 +14,20 @@ const OFFLINE = ['--no-index', '--no-deps', '--no-build-isolation', '--no-cache-
 function createProject() {
   const cwd = mkdtempSync(join(tmpdir(), 'rdma-rpc-python-'))
   onTestFinished(() => rmSync(cwd, { recursive: true }))
-  cpSync(join(ROOT, 'examples/python/model.py'), join(cwd, 'model.py'))
   runQuietly([pythonProgram(), '-m', 'venv', '--system-site-packages', '--without-pip', 'environment'], { cwd })
   const python = join(cwd, 'environment/bin/python')
   return {
     cwd,
     pip: ([command, ...args], env) => runQuietly([python, '-m', 'pip', command, ...OFFLINE, ...args], { cwd, env }),
     run: (program) => runQuietly([python, '-I', '-c', program], { cwd }),
-    runExample: () => runExample([python, '-I', 'model.py'], { cwd }),
+    /** Resolves to the link that the gateway and its workers chose. */
+    async runExample() {
+      const env = { ...process.env, RDMA_RPC_PYTHON: python, PYTHONPATH: '' }
+      const gateway = await startGateway([join(ROOT, 'examples/dist/python/gateway.js'), '0'], env)
+      await expectPrediction(gateway)
+      await gateway.stop()
+      return gateway.transport
+    },
   }
 }
 

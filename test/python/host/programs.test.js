@@ -5,7 +5,6 @@ import { promisify } from 'node:util'
 import { expect, test } from 'vitest'
 import { ROOT } from '../../../tools/setup/programs.js'
 import { PACKAGE, pythonEnvironment, pythonProgram } from '../../../tools/setup/python.js'
-import { runExample } from './example.fixture.js'
 
 const manual = readFileSync(join(ROOT, 'docs/python.md'), 'utf8')
 
@@ -17,11 +16,6 @@ function python(...args) {
 test("the package's own tests pass", { timeout: 180_000 }, async () => {
   const { stdout, code } = await python('-m', 'pytest', '--quiet')
   expect(code, stdout).toBeUndefined()
-})
-
-test('the example runs through the one command, over shared memory', async () => {
-  const command = [process.execPath, join(ROOT, 'tools/python.js'), join(ROOT, 'examples/python/model.py')]
-  expect(await runExample(command)).toBe('shm')
 })
 
 test("the manual's first program runs, and the manual names every export", async () => {

@@ -28,6 +28,8 @@ class DeclaredError(RpcError, Generic[DataT]):
 
     def __init__(self, data: DataT, code: Code = "FAILED_PRECONDITION") -> None:
         super().__init__(code, f"The call failed: {self.reason}.", self.reason, data)
+        # `copy` and `pickle` call the constructor with these.
+        self.args = (data, code)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 // A contract whose names Python cannot spell, or already uses.
-import { method, oneOf, optional, service, struct, value } from 'rdma-rpc'
+import { list, method, oneOf, optional, service, struct, value } from 'rdma-rpc'
 import { z } from 'zod'
 
 export const NAMES = [
@@ -34,6 +34,7 @@ export default {
   list: service('list', methods),
   fields: service('fields/all', {
     structs: method(fields, oneOf(each(() => 'u8')), { errors }),
+    memory: method(struct({ rpc: 'region', Moved: 'span' }), list('span')),
     schemas: method(z.object(each((name) => z.object({ [name]: z.literal(name) }).meta({ id: name }))), value()),
   }),
   ...Object.fromEntries(NAMES.filter((name) => name !== 'list').map((name) => [`${name} service`, service(name, {})])),

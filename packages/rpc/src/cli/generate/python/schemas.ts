@@ -31,7 +31,7 @@ const leaves = new Map<string, Typing>([
   ['date', exactly(atom('datetime'))],
   ['bytes', exactly(atom('bytes'))],
   ['u8clamped[]', exactly(arrayOf('uint8'))],
-  ['span', { received: arrayOf('uint8'), sent: union([arrayOf('uint8'), atom('Moved')]) }],
+  ['span', { received: arrayOf('uint8'), sent: atom('Moved') }],
 ])
 
 function leafTyping(name: string): Typing {
