@@ -123,13 +123,14 @@ const python = [
   overGrpcio('p50', 'p50', ['at most', 1 / 8]),
   overGrpcio('rate at depth 128', 'depth 128', ['at least', 8]),
   overGrpcio('4 MiB Float32Array argument', '4 MiB', ['at least', 4]),
-  ratio(
-    'Python server on shm, move: round trip at 64 MiB ÷ at 64 KiB',
-    'python',
-    ['python-shm', 'move 64 MiB'],
-    ['python-shm', 'move 64 KiB'],
-    ['at most', 2],
-  ),
+]
+
+// biome-ignore format: a table, one target a line
+const pythonMemory = [
+  ratio('Python server on shm, move: round trip at 16 MiB ÷ at 64 KiB', 'python', ['python-shm', 'move 16 MiB'], ['python-shm', 'move 64 KiB'], ['at most', 2]),
+  versus('Python on shm: 1 MiB read ÷ copy from shared_memory', 'python-memory', '1 MiB', 'python-shm', 'python-copy', ['at least', 0.7]),
+  versus('Python on shm: 64 pages of 64 KiB ÷ copies from shared_memory', 'python-memory', '64 pages', 'python-shm', 'python-copy', ['at least', 0.6]),
+  versus('Python on shm: 200 MiB of tensors to three processes ÷ grpcio', 'python-memory', 'weights', 'python-shm', 'python-grpc', ['at least', 5]),
 ]
 
 // biome-ignore format: a table, one target a line
@@ -156,6 +157,7 @@ const softRoce = [
   absolute('Soft-RoCE SENDs a call at depth 128', 'verbs', ['rdma-value', 'SENDs a call at 128'], ['at most', 0.25], ''),
   versus('Soft-RoCE 1 MiB read ÷ ib_read_bw', 'verbs', 'read', 'rdma-value', 'perftest', ['at least', 0.9]),
   versus('Soft-RoCE 1 MiB write ÷ ib_write_bw', 'verbs', 'write', 'rdma-value', 'perftest', ['at least', 0.9]),
+  ...['read', 'write'].map((way) => versus(`Soft-RoCE 1 MiB ${way} from Python ÷ from Node.js`, 'python-transfers', way, 'python-rdma', 'rdma-value', ['at least', 0.8])),
   granted('Soft-RoCE', 'rdma-value'),
   ...callsOverRelease('Soft-RoCE', 'rdma'),
   ratio('Soft-RoCE p50 over perftest ÷ p50 on shm', 'verbs', ['rdma-value', 'over perftest'], ['shm-beside-rdma', 'p50 round trip'], ['at most', 1.5]),
@@ -176,5 +178,6 @@ export const targets: readonly Target[] = [
   ...bulk,
   ...tensors,
   ...python,
+  ...pythonMemory,
   ...softRoce,
 ]

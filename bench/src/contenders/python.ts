@@ -5,9 +5,9 @@ import { fileURLToPath } from 'node:url'
 import type { Contender } from './contender.js'
 import { freeAddress, uniqueName } from './host-port.js'
 
-function startPython(program: string, address: string) {
+export function startPython(program: string, ...args: string[]) {
   const path = fileURLToPath(new URL(`../../python/${program}`, import.meta.url))
-  const python = spawn(process.env.RDMA_RPC_PYTHON ?? 'python3', [path, address], {
+  const python = spawn(process.env.RDMA_RPC_PYTHON ?? 'python3', [path, ...args], {
     stdio: ['pipe', 'pipe', 'inherit'],
   })
   const lines = createInterface(python.stdout)[Symbol.asyncIterator]()

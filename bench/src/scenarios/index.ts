@@ -12,6 +12,7 @@ import { openLoop } from './open-loop.js'
 import { batchingOverload, overload, pythonOverload } from './overload.js'
 import { production } from './production.js'
 import { python } from './python.js'
+import { pythonMemory, pythonTransfers } from './python-memory.js'
 import { rate } from './rate.js'
 import { readWrite } from './read-write.js'
 import { releaseCalls, releaseRows } from './release.js'
@@ -57,4 +58,6 @@ export const scenarios: readonly Scenario[] = [
   pythonOverload,
   batching,
   batchingOverload,
+  pythonMemory,
+  pythonTransfers,
 ]

@@ -48,6 +48,8 @@ class LinkGrant(ABC):
 class RemoteMemory(ABC):
     chunk_bytes: int
     """The most that one call of `transfer` may move."""
+    chunks_in_flight = 8
+    """A chunk cannot be called back, so this bounds what a revocation or another transfer waits for."""
     is_shared = False
     """Whether a peer can keep a block where it is."""
 

@@ -6,11 +6,13 @@ import asyncio
 import operator
 import weakref
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, SupportsIndex, TypeVar
 
 from ..encoding.binary import Array
-from ..errors import RpcError, invalid, log, protocol_error
+from ..errors import FailedCallError, RpcError, invalid, log, protocol_error
 from ..forks import current_process, inherited
 from ..links.link import Link
 from ..links.remote_memory import READ, WRITE
@@ -20,7 +22,7 @@ from .blocks import Span, block_of
 from .expose import Exposed, name_of
 from .grants import OwnGrants, PeerGrants
 from .region import ACCESSES, Grant, Granted, Region, revoked, rights_of
-from .transfers import Range, Transfers
+from .transfers import Range, Transfers, hide_connection
 
 if TYPE_CHECKING:
     from ..calls.host import Peer
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _WORD_BYTES = 8
+_LISTS = (list, tuple)
 
 
 class ConnectionMemory:
@@ -94,19 +97,27 @@ class ConnectionMemory:
     async def grant(self, array: Array, access: object, what: str = "The array to grant") -> Grant:
         rights = rights_of(access, "A grant's access")
         span = Span.grantable(array, bool(rights & WRITE), what)
-        return Grant(self, await self.ours.open(span, rights), rights, 0, span.size)
+        try:
+            return Grant(self, await self.ours.open(span, rights), rights, 0, span.size)
+        except RpcError as error:
+            raise hide_connection(error) from error.__cause__
 
-    async def transfer(
+    def transfer(
         self, is_read: bool, regions: Region | Sequence[Region], local: Array | Sequence[Array], timeout: float | None
-    ) -> None:
+    ) -> Coroutine[None, None, None]:
+        """Checks the arguments at once, on the caller's thread."""
         verb, rights, what = ("read", READ, "`into`") if is_read else ("write", WRITE, "The array to write from")
         remotes: list[Range] = []
         remote_bytes = local_bytes = 0
-        for region in regions if isinstance(regions, list | tuple) else (regions,):
-            self._check_target(region, rights, verb)
+        checked = None
+        for region in regions if isinstance(regions, _LISTS) else (regions,):
+            # The slices of one region differ in nothing that is checked.
+            if type(region) is not Region or region._granted is not checked or rights & ~region._rights:
+                self._check_target(region, rights, verb)
+                checked = region._granted
             remotes.append((region._granted, region._offset, region._size))
             remote_bytes += region._size
-        arrays = list(local) if isinstance(local, list | tuple) else [local]
+        arrays = list(local) if isinstance(local, _LISTS) else [local]
         for array in arrays:
             block_of(array, is_read, what)
             local_bytes += array.nbytes
@@ -114,15 +125,8 @@ class ConnectionMemory:
             they_have = "the region has" if len(remotes) == 1 else "the regions have"
             message = f"Cannot {verb} {local_bytes} bytes: {they_have} {remote_bytes}. Slice both sides to one length."
             raise RpcError("OUT_OF_RANGE" if local_bytes > remote_bytes else "INVALID_ARGUMENT", message)
-        if timeout is None:
-            return await self.transfers.move(is_read, remotes, arrays, local_bytes)
-        try:
-            if check_seconds("timeout", timeout) == 0:
-                raise TimeoutError
-            async with asyncio.timeout(timeout):
-                await self.transfers.move(is_read, remotes, arrays, local_bytes)
-        except TimeoutError:
-            raise RpcError("DEADLINE_EXCEEDED", f"The {verb} took over {timeout} s.") from None
+        move = partial(self.transfers.move, is_read, remotes, arrays, local_bytes)
+        return move() if timeout is None else _within(check_seconds("timeout", timeout), move, verb)
 
     async def atomic(
         self, region: Region, offset: SupportsIndex, operand: SupportsIndex, swap: SupportsIndex | None
@@ -146,7 +150,7 @@ class ConnectionMemory:
         if region._home is not self:
             raise invalid("The region is of another connection, or of one that was lost. Get a new one from the peer.")
         if (closed_by := self.transfers.closed_by) is not None:
-            raise RpcError("UNAVAILABLE", f"Cannot {verb}. {closed_by.message}")
+            raise FailedCallError("UNAVAILABLE", f"Cannot {verb}. {closed_by.message}")
         if region._granted.is_ours:
             raise invalid(f"Cannot {verb}: the region is this end's own memory. Use its array.")
         if rights & ~region._rights:
@@ -154,6 +158,14 @@ class ConnectionMemory:
             raise RpcError("PERMISSION_DENIED", f"Cannot {verb}: {needs}.")
         if region._granted.is_revoked:
             raise revoked()
+
+
+async def _within(timeout: float, move: Callable[[], Coroutine[None, None, None]], verb: str) -> None:
+    with suppress(TimeoutError):
+        if timeout > 0:
+            async with asyncio.timeout(timeout):
+                return await move()
+    raise RpcError("DEADLINE_EXCEEDED", f"The {verb} took over {timeout} s.")
 
 
 def _to_word(value: object) -> int:

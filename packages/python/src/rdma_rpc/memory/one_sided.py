@@ -1,16 +1,14 @@
 from __future__ import annotations
 
-from collections.abc import Coroutine, Sequence
-from typing import TYPE_CHECKING, SupportsIndex, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, SupportsIndex
 
 from ..encoding.binary import Array
-from ..errors import FailedCallError, RpcError, invalid
+from ..errors import invalid
 from .region import Access, Grant, Region
 
 if TYPE_CHECKING:
     from .connection_memory import ConnectionMemory
-
-T = TypeVar("T")
 
 
 class OneSided:
@@ -25,23 +23,23 @@ class OneSided:
 
     async def grant(self, array: Array, access: Access) -> Grant:
         """Opens the array to the peer. Send the result, or a slice of it, in any payload."""
-        return await self._run(self._memory.grant(array, access))
+        return await self._memory.on_own_loop(self._memory.grant(array, access))
 
     async def read(
         self, regions: Region | Sequence[Region], into: Array | Sequence[Array], *, timeout: float | None = None
     ) -> None:
         """Fills the arrays from the regions, each side in order. Both hold the same number of bytes."""
-        await self._run(self._memory.transfer(True, regions, into, timeout))
+        await self._memory.on_own_loop(self._memory.transfer(True, regions, into, timeout))
 
     async def write(
         self, regions: Region | Sequence[Region], source: Array | Sequence[Array], *, timeout: float | None = None
     ) -> None:
         """The reverse of `read`. A message that is sent afterwards arrives after the bytes."""
-        await self._run(self._memory.transfer(False, regions, source, timeout))
+        await self._memory.on_own_loop(self._memory.transfer(False, regions, source, timeout))
 
     async def fetch_add(self, region: Region, offset: SupportsIndex, add: SupportsIndex) -> int:
         """Adds to the unsigned 64-bit word at that offset, and returns its old value."""
-        return await self._run(self._memory.atomic(region, offset, add, None))
+        return await self._memory.on_own_loop(self._memory.atomic(region, offset, add, None))
 
     async def compare_swap(
         self, region: Region, offset: SupportsIndex, expected: SupportsIndex, next: SupportsIndex
@@ -49,13 +47,4 @@ class OneSided:
         """Stores `next` if the word is `expected`, and returns its old value."""
         if next is None:
             raise invalid("An atomic's operand must be an int that fits in 64 bits, but is None.")
-        return await self._run(self._memory.atomic(region, offset, expected, next))
-
-    async def _run(self, operation: Coroutine[None, None, T]) -> T:
-        try:
-            return await self._memory.on_own_loop(operation)
-        except RpcError as error:
-            # A handler's caller may learn what is wrong with the region that it sent, but not about other connections.
-            if error.code != "UNAVAILABLE":
-                raise
-            raise FailedCallError(error.code, error.message) from error.__cause__
+        return await self._memory.on_own_loop(self._memory.atomic(region, offset, expected, next))

@@ -85,20 +85,12 @@ class Region:
 
     def __getitem__(self, part: slice) -> Region:
         """Unlike a list's slice, it is never cut short to fit."""
-        size = self._size
-        try:
-            first, last = part.start, part.stop
-            start = 0 if first is None else operator.index(first)
-            end = size if last is None else operator.index(last)
-            if part.step not in (None, 1):
-                raise TypeError
-        except (AttributeError, TypeError):
-            raise invalid(f"A region takes a slice of whole bytes, as in region[64:128], not {part!r}.") from None
-        if not 0 <= start <= end <= size:
-            start, end = (bound + size if bound < 0 else bound for bound in (start, end))
-            if not 0 <= start <= end <= size:
-                raise RpcError("OUT_OF_RANGE", f"Cannot take [{first}:{last}] of a region of {size} bytes.")
-        return Region(self._home, self._granted, self._rights, self._offset + start, end - start)
+        # A read of many pages takes a slice for each, so the usual one is checked first.
+        if type(part) is slice and part.step is None:
+            start, end = part.start, part.stop
+            if type(start) is int and type(end) is int and 0 <= start <= end <= self._size:
+                return Region(self._home, self._granted, self._rights, self._offset + start, end - start)
+        return self[_resolve(part, self._size)]
 
     def __repr__(self) -> str:
         return f"<Region of {self._size} bytes, access={self.access!r}, peer={self.peer.address}>"
@@ -119,6 +111,21 @@ class Grant(Region):
 
     async def __aexit__(self, *_: object) -> None:
         await self.revoke()
+
+
+def _resolve(part: slice, size: int) -> slice:
+    """Returns the same slice with plain bounds that count from the start."""
+    try:
+        bounds = 0 if part.start is None else part.start, size if part.stop is None else part.stop
+        start, end = map(operator.index, bounds)
+        if part.step not in (None, 1):
+            raise TypeError
+    except (AttributeError, TypeError):
+        raise invalid(f"A region takes a slice of whole bytes, as in region[64:128], not {part!r}.") from None
+    start, end = start + size if start < 0 else start, end + size if end < 0 else end
+    if not 0 <= start <= end <= size:
+        raise RpcError("OUT_OF_RANGE", f"Cannot take [{part.start}:{part.stop}] of a region of {size} bytes.")
+    return slice(start, end)
 
 
 def rights_of(access: object, what: str) -> int:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
 from ..encoding.binary import Array
-from ..errors import RpcError
+from ..errors import FailedCallError, RpcError
 from ..links.remote_memory import Key, RemoteMemory, Segment
 from .blocks import bytes_view
 from .grants import PeerGrants
@@ -18,8 +17,6 @@ from .region import Granted, revoked
 # A grant, an offset into it, and a length.
 Range: TypeAlias = tuple[Granted, int, int]
 
-# A chunk cannot be called back, so this bounds what a revocation, a cancellation or another transfer waits for.
-_CHUNKS_IN_FLIGHT = 8
 # Bounds the time that a list of tiny ranges takes from the event loop.
 _MAX_SEGMENTS = 256
 
@@ -33,44 +30,53 @@ class Transfers:
         self._memory = memory
         self._grants = grants
         self._on_idle = on_idle
+        self._free_chunks = memory.chunks_in_flight
         # First come, first served, so transfers take turns.
-        self._window = asyncio.Semaphore(_CHUNKS_IN_FLIGHT)
+        self._turn = asyncio.Lock()
+        self._has_room = asyncio.Event()
 
     async def move(self, is_read: bool, remotes: Sequence[Range], arrays: Sequence[Array], total_bytes: int) -> None:
         """Both sides hold `total_bytes`."""
-        under_way: deque[asyncio.Future[None]] = deque()
+        under_way: list[asyncio.Future[None]] = []
         self.running += 1
         try:
             for segments, grants in _cut(remotes, arrays, self._memory.chunk_bytes):
-                await self._window.acquire()
-                moving = None
-                try:
-                    while under_way and under_way[0].done():
-                        under_way.popleft().result()
-                    self._check(grants)
-                    moving = self._memory.transfer(is_read, segments, total_bytes)
-                finally:
+                if self._free_chunks == 0:
+                    await self._wait_for_room()
+                # A chunk that has failed ends the transfer here.
+                while under_way and under_way[0].done():
+                    under_way.pop(0).result()
+                self._check(grants)
+                if (moving := self._memory.transfer(is_read, segments, total_bytes)) is not None:
                     self._follow(moving, grants)
-                if moving is not None:
                     under_way.append(moving)
             for moving in under_way:
                 await asyncio.shield(moving)
+        except RpcError as error:
+            raise hide_connection(error) from error.__cause__
         finally:
             self._count_end()
 
     async def atomic(self, granted: Granted, offset: int, operand: int, swap: int | None) -> int:
         self.running += 1
         try:
-            await self._window.acquire()
-            updating = None
-            try:
-                self._check({granted})
-                updating = self._memory.atomic(Key(granted.rkey, granted.addr + offset), operand, swap)
-            finally:
+            if self._free_chunks == 0:
+                await self._wait_for_room()
+            self._check({granted})
+            updating = self._memory.atomic(Key(granted.rkey, granted.addr + offset), operand, swap)
+            if not updating.done():
                 self._follow(updating, {granted})
             return await asyncio.shield(updating)
+        except RpcError as error:
+            raise hide_connection(error) from error.__cause__
         finally:
             self._count_end()
+
+    async def _wait_for_room(self) -> None:
+        async with self._turn:
+            while self._free_chunks == 0:
+                self._has_room.clear()
+                await self._has_room.wait()
 
     def _check(self, grants: set[Granted]) -> None:
         if self.closed_by is not None:
@@ -79,11 +85,9 @@ class Transfers:
             if granted.is_revoked:
                 raise revoked()
 
-    def _follow(self, chunk: asyncio.Future[Any] | None, grants: set[Granted]) -> None:
-        """The chunk keeps its place in the window, and its grants open, until the link is done with it."""
-        if chunk is None or chunk.done():
-            self._window.release()
-            return
+    def _follow(self, chunk: asyncio.Future[Any], grants: set[Granted]) -> None:
+        """The chunk keeps its grants open until the link is done with it."""
+        self._free_chunks -= 1
         self.running += 1
         for granted in grants:
             self._grants.enter(granted)
@@ -93,7 +97,8 @@ class Transfers:
         # Its transfer may have ended already, and asyncio logs an error that nobody has looked at.
         if not chunk.cancelled():
             chunk.exception()
-        self._window.release()
+        self._free_chunks += 1
+        self._has_room.set()
         for granted in grants:
             self._grants.leave(granted)
         self._count_end()
@@ -102,6 +107,11 @@ class Transfers:
         self.running -= 1
         if self.running == 0:
             self._on_idle()
+
+
+def hide_connection(error: RpcError) -> RpcError:
+    """A handler's caller may learn what is wrong with the region that it sent, but not about other connections."""
+    return (FailedCallError if error.code == "UNAVAILABLE" else RpcError)(error.code, error.message)
 
 
 def _cut(
@@ -119,7 +129,7 @@ def _cut(
             while left == 0:
                 array = next(unstarted)
                 used, left = 0, array.nbytes
-            length = min(size, left, room)
+            length = size if size <= left and size <= room else min(left, room)
             if used == 0 and length < left:
                 array = bytes_view(array)
             segments.append(
