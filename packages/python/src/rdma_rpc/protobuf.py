@@ -55,7 +55,17 @@ def protobuf_message(message_class: type[Any]) -> Payload:
             raise TypeError(f"Expected a {full_name} or a dict of its fields, but got {type(value).__name__}")
         return bytes(value.SerializeToString())
 
-    return codec(f"protobuf:{full_name}", encode, message_type.FromString)
+    payload = codec(f"protobuf:{full_name}", encode, message_type.FromString)
+    payload.protobuf_files = list(_with_imports(message_type.DESCRIPTOR.file, {}).values())
+    return payload
+
+
+def _with_imports(file: Any, found: dict[str, bytes]) -> dict[str, bytes]:
+    if file.name not in found:
+        for imported in file.dependencies:
+            _with_imports(imported, found)
+        found[file.name] = file.serialized_pb
+    return found
 
 
 def _method_of(described: Any) -> Method:

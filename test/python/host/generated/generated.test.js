@@ -4,6 +4,7 @@ import { FileDescriptorProtoSchema, FieldDescriptorProto_Type as Type } from '@b
 import { isError, Tensor } from 'rdma-rpc'
 import { protobufService } from 'rdma-rpc/protobuf'
 import { expect, test } from 'vitest'
+import { rdmaRpc } from '../../../operations/command.fixture.js'
 import { collect, dial, failureOf, localServer } from '../../../support/index.js'
 import { generate, here, useProject } from './generated.fixture.js'
 import names, { NAMES } from './names.fixture.js'
@@ -87,7 +88,11 @@ test('Python calls and serves a protobuf service from its _pb2 module', async ()
   const Store = protobufService(createFileRegistry(file, () => undefined).getService('shop.Store'))
   const echo = (input) => input
   const server = (await localServer()).add(Store, { getItem: echo, toString$: echo, trade: echo })
-  const store = (await dial(await project.start(['store.py', server.address]))).client(Store)
+  const address = await project.start(['store.py', server.address])
+  const store = (await dial(address)).client(Store)
+  expect((await rdmaRpc(['call', '--json', address, 'shop.Store/getItem', '{"count":2}'])).json).toEqual([
+    { count: '2' },
+  ])
   expect(await store.getItem({ count: 2n ** 60n })).toMatchObject({ count: 2n ** 60n })
   expect(await collect(store.trade([{ count: 1n }, {}]))).toMatchObject([{ count: 2n }, { count: 1n }])
 })

@@ -55,14 +55,18 @@ def declare(name: str, input: Declared, output: Declared, errors: Mapping[str, P
     return Contract(items[0], items[1], streams_input, dict(errors or {}), isinstance(output, Streamed))
 
 
-def describe(name: str, shape: str, contract: Contract, is_idempotent: bool) -> dict[str, object]:
+def describe(name: str, shape: str, contract: Contract, is_idempotent: bool, with_files: bool) -> dict[str, object]:
+    def payload(declared: Payload | None) -> dict[str, object]:
+        files = list(declared.protobuf_files) if declared and with_files else []
+        return {**(declared or VALUE).describe(), **({"protobufFiles": files} if files else {})}
+
     return {
         "name": name,
         "shape": shape,
         "idempotent": is_idempotent,
-        "input": (contract.input or VALUE).describe(),
-        **({} if shape == "oneway" else {"output": (contract.output or VALUE).describe()}),
-        "errors": [{"reason": reason, "data": data.describe()} for reason, data in contract.errors.items()],
+        "input": payload(contract.input),
+        **({} if shape == "oneway" else {"output": payload(contract.output)}),
+        "errors": [{"reason": reason, "data": payload(data)} for reason, data in contract.errors.items()],
     }
 
 

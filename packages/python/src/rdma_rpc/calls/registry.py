@@ -100,11 +100,12 @@ class Registry:
         kind = shape == "oneway", streams_input, streams_output, streams_input or streams_output
         return Served(name, method.handler, method.is_plain, *kind, input, output, contract, method.cost)
 
-    async def _list(self, _: object, call: Call) -> object:
+    async def _list(self, request: object, call: Call) -> object:
+        files_of = request.get("protobufFilesOf") if isinstance(request, dict) else None
         services: dict[str, list[object]] = {}
         for name, method in self.methods.items():
             if name != REFLECTION:
                 service, own_name = name.rsplit("/", 1)
-                described = describe(own_name, method.shape, method.contract, method.is_idempotent)
+                described = describe(own_name, method.shape, method.contract, method.is_idempotent, name == files_of)
                 services.setdefault(service, []).append(described)
         return [{"name": name, "methods": methods} for name, methods in services.items()]

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import Data
@@ -19,6 +20,8 @@ class Payload(ABC):
     id: str
     description: list[str | int] | None = None
     """Of a schema."""
+    protobuf_files: Sequence[bytes] = ()
+    """Of a protobuf message: the serialized descriptors of its file and all imports, each after its own imports."""
 
     @abstractmethod
     def encode(self, value: object, max_depth: int) -> bytes: ...
