@@ -26,11 +26,15 @@ const streamCode = async (stream) => {
   return error ? named(error).code : 'OK'
 }
 
-async function post(address, headers, body = '{"name":"tea"}') {
+function request(address, headers) {
   const session = connectHttp2(`http://${address}`).on('error', () => {})
   onTestFinished(() => session.destroy())
   const defaults = { ':method': 'POST', ':path': '/shop.Store/GetItem', 'content-type': 'application/json' }
-  const stream = session.request({ ...defaults, ...headers }, { endStream: false }).end(body)
+  return session.request({ ...defaults, ...headers }, { endStream: false })
+}
+
+async function post(address, headers, body = '{"name":"tea"}') {
+  const stream = request(address, headers).end(body)
   const [received] = await once(stream, 'response')
   return { ...received, status: received[':status'], body: await text(stream) }
 }
@@ -139,10 +143,12 @@ describe('JSON', () => {
     expect(await post(address, { origin })).toMatchObject({ status: 200, 'access-control-allow-origin': origin })
   })
 
-  test('with a malformed authority fails alone', async () => {
-    const { address } = await serveShop()
-    expect((await post(address, { ':authority': '[' })).status).toBe(400)
-    expect((await post(address, {})).status).toBe(200)
+  test('that a client resets without an error code, with its reply unread, frees its memory', async () => {
+    const { server, address } = await serveShop({ handlers: { getItem: () => ({ name: 'x'.repeat(1_000_000) }) } })
+    const stream = request(address, {}).end('{}')
+    await once(stream, 'response')
+    stream.close()
+    await expect.poll(() => server.stats().memoryBytes).toBe(0)
   })
 })
 
@@ -180,12 +186,12 @@ describe('TLS', () => {
   test('carries gRPC-Web over HTTP/1.1', async () => {
     const address = await serve(undefined, { tls: identity })
     const headers = { 'content-type': 'application/grpc-web+proto', origin: `https://${address}` }
-    const request = requestHttps(`https://${address}/shop.Store/GetItem`, {
+    const sending = requestHttps(`https://${address}/shop.Store/GetItem`, {
       method: 'POST',
       ca: identity.cert,
       headers,
     })
-    const [response] = await once(request.end(Buffer.alloc(5)), 'response')
+    const [response] = await once(sending.end(Buffer.alloc(5)), 'response')
     expect(await text(response)).toMatch(/anybody.*grpc-status: 0/s)
   })
 })

@@ -1,7 +1,9 @@
 import { once } from 'node:events'
+import { connect, createServer } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { batched, RpcError } from 'rdma-rpc'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { stall } from '../conformance/endpoints/endpoints.fixture.js'
 import { collect, deferred, drain, failureOf, range } from '../support/index.js'
 import { grpcClient, named, serveShop } from './grpc.fixture.js'
 
@@ -157,6 +159,24 @@ describe("a handler's signal fires", () => {
     await expect.poll(() => server.stats()).toMatchObject(idle)
   })
 
+  test('when keepalive finds the client silent', async () => {
+    const { address, started } = await setUp({ server: { keepalive: { intervalMs: 20, timeoutMs: 400 } } })
+    const upstream = connect(Number(address.split(':')[1]), '127.0.0.1').on('error', () => {})
+    const proxy = createServer((socket) =>
+      socket
+        .on('error', () => {})
+        .pipe(upstream)
+        .pipe(socket),
+    )
+    onTestFinished(() => void proxy.close())
+    await once(proxy.listen(0, '127.0.0.1'), 'listening')
+    failureOf(grpcClient(`127.0.0.1:${proxy.address().port}`).getItem({}))
+    const { ending } = await started
+    upstream.unpipe()
+    expect(await ending).toBe('CANCELLED')
+    upstream.destroy()
+  })
+
   test("when a close's grace is over, and the client gets UNAVAILABLE", async () => {
     const { server, client, started } = await setUp()
     const failing = failureOf(client.getItem({}))
@@ -253,6 +273,15 @@ describe('past a limit', () => {
     failureOf(client.getItem({ name: big }))
     await expect.poll(() => server.stats().activeCalls).toBe(1)
     expect(await failureOf(client.getItem({}))).toMatchObject(refusal(option))
+  })
+
+  test('of its capacity, a server sheds calls', async () => {
+    const getItem = (item) => stall(20) ?? item
+    const { server, client } = await serveShop({ handlers: { getItem } })
+    const burst = () =>
+      range(60).map(() => client.getItem({}, {}, { deadline: Date.now() + 400 }).catch(({ code }) => code))
+    await expect.poll(() => Promise.all(burst())).toContain('RESOURCE_EXHAUSTED')
+    expect(server.stats().shedCalls).toBeGreaterThan(0)
   })
 
   test('of maxConnections, a client is turned away', async () => {

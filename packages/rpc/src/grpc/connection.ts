@@ -1,11 +1,5 @@
 import { createServer as createHttp1Server } from 'node:http'
-import {
-  createServer,
-  type Http2ServerRequest,
-  type Http2ServerResponse,
-  type ServerHttp2Session,
-  type ServerHttp2Stream,
-} from 'node:http2'
+import { createServer, type Http2ServerRequest, type Http2ServerResponse, type ServerHttp2Session } from 'node:http2'
 import type { Socket } from 'node:net'
 import type { PeerCertificate, TLSSocket } from 'node:tls'
 import {
@@ -14,7 +8,6 @@ import {
   type Logger,
   peerAddressOf,
   RpcError,
-  setImmediate,
   setTimeout,
   verifiedCertificate,
 } from '@rdma-rpc/core'
@@ -26,6 +19,7 @@ import type { Settings } from '../endpoints/settings.js'
 import { type AccountHolder, MemoryAccount } from '../load/memory-budget.js'
 import { BufferBudget } from '../streams/host.js'
 import { noSource } from './decoded-payload.js'
+import { OpenRequests } from './open-requests.js'
 import { GrpcPeer } from './peer.js'
 import { GrpcSender } from './sender.js'
 
@@ -53,6 +47,7 @@ export class GrpcConnection implements CalleeHost, AccountHolder, ForeignConnect
   readonly callee: Callee
   /** Each call has a peer of its own, with its `auth`. */
   readonly peer: GrpcPeer
+  readonly requests = new OpenRequests(() => this.endIfDrained())
   readonly peerWindowBytes: number
   readonly peerHasDrained = false
   readonly source = noSource
@@ -62,7 +57,6 @@ export class GrpcConnection implements CalleeHost, AccountHolder, ForeignConnect
   /** Held until the first call has been admitted. */
   private admission: Admission | undefined
   private session: ServerHttp2Session | undefined = undefined
-  private openRequests = 0
   private isClosing = false
   private readonly timers: NodeJS.Timeout[]
   private lastPing = Promise.resolve()
@@ -102,7 +96,7 @@ export class GrpcConnection implements CalleeHost, AccountHolder, ForeignConnect
 
   /** An idle client is not pinged, since some read their socket only during a call. */
   get wasHeard(): boolean {
-    return this.session === undefined || this.openRequests === 0 || this.socket.bytesRead !== this.readAtCheck
+    return this.session === undefined || this.requests.size === 0 || this.socket.bytesRead !== this.readAtCheck
   }
 
   set wasHeard(_: boolean) {
@@ -130,20 +124,6 @@ export class GrpcConnection implements CalleeHost, AccountHolder, ForeignConnect
       })
       .emit('connection', socket)
     socket.resume()
-  }
-
-  /** Counts a request until its response has ended, and then stops a body that is still coming. */
-  track(request: Http2ServerRequest, response: Http2ServerResponse): void {
-    const { stream } = request as Partial<Http2ServerRequest>
-    this.openRequests++
-    stream
-      ?.once('wantTrailers', () => request.readableEnded || setImmediate(discardBody, stream))
-      .once('aborted', () => setImmediate(discardBody, stream))
-    response.once('close', () => {
-      this.openRequests--
-      if (stream === undefined && !request.complete) this.socket.destroySoon()
-      this.endIfDrained()
-    })
   }
 
   onCallAdmitted(): void {
@@ -211,7 +191,7 @@ export class GrpcConnection implements CalleeHost, AccountHolder, ForeignConnect
   noteProgress(): void {}
 
   private endIfDrained(): void {
-    if (!this.isClosing || this.openRequests > 0) return
+    if (!this.isClosing || this.requests.size > 0) return
     if (this.session === undefined) this.socket.destroySoon()
     else this.session.close()
     this.abandonAfter(lingerMs)
@@ -230,12 +210,6 @@ export class GrpcConnection implements CalleeHost, AccountHolder, ForeignConnect
     this.endpoint.memory.holders.delete(this)
     this.endpoint.removeForeign(this)
   }
-}
-
-/** Node.js keeps a closed stream until its body has been read. */
-function discardBody(stream: ServerHttp2Stream): void {
-  stream.close()
-  stream.removeAllListeners('data').resume()
 }
 
 function shuttingDown(): RpcError {

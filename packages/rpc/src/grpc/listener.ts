@@ -1,15 +1,14 @@
 import type { Http2ServerRequest, Http2ServerResponse } from 'node:http2'
 import type { Socket } from 'node:net'
 import type { TlsOptions } from 'node:tls'
-import { createContextValues } from '@connectrpc/connect'
-import type { UniversalServerResponse } from '@connectrpc/connect/protocol'
-import { universalRequestFromNodeRequest, universalResponseToNodeResponse } from '@connectrpc/connect-node'
+import { universalResponseToNodeResponse } from '@connectrpc/connect-node'
 import { createTlsAcceptor, type TlsAcceptor } from '@rdma-rpc/core'
 import type { Protocol, ProtocolHost } from '../endpoints/protocol-host.js'
 import { GrpcCall } from './call.js'
 import { GrpcConnection } from './connection.js'
 import { screenOrigin } from './origins.js'
-import { currentCall, Routes } from './routes.js'
+import { Routes } from './routes.js'
+import { toConnectRequest, withReadableMessage } from './translation.js'
 
 export interface GrpcSettings {
   readonly tls: TlsOptions | undefined
@@ -66,40 +65,17 @@ export class GrpcListener implements Protocol {
 
   private async onRequest(connection: GrpcConnection, request: Http2ServerRequest, response: Http2ServerResponse) {
     try {
-      connection.track(request, response)
+      connection.requests.add(request, response)
       if (!screenOrigin(request, response, this.settings.allowedOrigins)) return
       // Connect's GET has its message in the address, where it would be read before `authenticate` has run.
       if (request.method !== 'POST') return void response.writeHead(405, { allow: 'POST' }).end()
       const route = this.routes.find(request.url)
       const call = new GrpcCall(connection, route, request, response)
-      const values = createContextValues().set(currentCall, call)
-      const translated = universalRequestFromNodeRequest(request, response, undefined, values)
-      dropEndlessTimeout(translated.header)
-      const answer = await route.handle({ ...translated, body: call.readBody() })
+      const answer = await route.handle(toConnectRequest(request, call))
       await universalResponseToNodeResponse(withReadableMessage(answer), response)
     } catch (err) {
-      connection.logger.debug({ peer: connection.address, err }, 'A gRPC request was malformed or cut off.')
-      if (response.headersSent) response.destroy(err as Error)
-      else response.writeHead(400).end()
+      connection.logger.debug({ peer: connection.address, err }, 'A gRPC request was cut off.')
+      response.destroy(err as Error)
     }
   }
-}
-
-/** Connect escapes commas, colons and slashes in an error's message, and grpc-js would show them escaped. */
-function withReadableMessage(answer: UniversalServerResponse): UniversalServerResponse {
-  return {
-    ...answer,
-    // The trailers are complete only once the body has been read.
-    get trailer() {
-      const message = answer.trailer?.get('grpc-message')
-      if (message) answer.trailer?.set('grpc-message', encodeURI(decodeURIComponent(message)))
-      return answer.trailer
-    },
-  }
-}
-
-/** Connect would give a timeout of weeks to a timer, and Node.js would print a warning for each call. */
-function dropEndlessTimeout(header: Headers): void {
-  if (/^0*[1-9](\d{2,}H|\d{4,}M|\d{6,}S)$/.test(header.get('grpc-timeout') ?? '')) header.delete('grpc-timeout')
-  if (Number(header.get('connect-timeout-ms')) >= 2 ** 31) header.delete('connect-timeout-ms')
 }

@@ -21,14 +21,10 @@ export function screenOrigin(
   response: Http2ServerResponse,
   allowed: Set<string>,
 ): boolean {
-  const { origin, 'sec-fetch-site': site, ':authority': authority, host } = request.headers
-  // A browser leaves the origin out of a GET that it makes for an image or a link.
-  const isOwn =
-    origin === undefined
-      ? site !== 'cross-site' && site !== 'same-site'
-      : 'encrypted' in request.socket && origin === `https://${authority ?? host}`
-  if (isOwn) return true
-  if (origin === undefined || !allowed.has(origin)) {
+  const { origin, ':authority': authority, host } = request.headers
+  // A browser names the origin of every POST, and no other request reaches a handler.
+  if (origin === undefined || ('encrypted' in request.socket && origin === `https://${authority ?? host}`)) return true
+  if (!allowed.has(origin)) {
     response.writeHead(403, { 'content-type': 'text/plain' })
     response.end('Pages of other origins may not call this server. Name them in allowedOrigins of serveGrpc().\n')
     return false

@@ -1,5 +1,5 @@
 import type { DescMethod, DescService } from '@bufbuild/protobuf'
-import { createConnectRouter, createContextKey, type HandlerContext } from '@connectrpc/connect'
+import { createConnectRouter, type HandlerContext } from '@connectrpc/connect'
 import type { Compression, UniversalHandler } from '@connectrpc/connect/protocol'
 import { compressionGzip } from '@connectrpc/connect-node'
 import { RpcError } from '@rdma-rpc/core'
@@ -11,17 +11,16 @@ import type { ProtocolHost } from '../endpoints/protocol-host.js'
 import { reflection } from '../endpoints/reflection.js'
 import { protobufService } from '../protobuf.js'
 import { serviceDescriptors } from '../support/protobuf-descriptors.js'
-import type { GrpcCall, Target } from './call.js'
+import type { Target } from './call.js'
 import { DecodedReader } from './decoded-payload.js'
 import { HealthService } from './health.js'
 import { Descriptors, type ReflectionRequest } from './reflection.js'
 import { Health, reflectionServices } from './standard-services.js'
+import { callOf } from './translation.js'
 
 export interface Route extends Target {
   readonly handle: UniversalHandler
 }
-
-export const currentCall = createContextKey<GrpcCall | undefined>(undefined)
 
 const unknownMethod = new Refusal(
   new RpcError(
@@ -131,10 +130,6 @@ export class Routes {
     const isPublic = this.publicHealth && descriptor.parent.typeName === Health.typeName
     return { descriptor, handle: handlers[0] as UniversalHandler, method: undefined, isPublic }
   }
-}
-
-function callOf({ values }: HandlerContext): GrpcCall {
-  return values.get(currentCall) as GrpcCall
 }
 
 async function callSingle(input: unknown, context: HandlerContext): Promise<unknown> {
