@@ -1,6 +1,8 @@
 import type { JsonValue } from '@bufbuild/protobuf'
+import type { DescriptorProto } from '@bufbuild/protobuf/wkt'
 import { invalid, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
 import type { DescribedPayload, MethodDescription } from '../endpoints/reflection.js'
+import { defaultJsonName } from '../support/protobuf-descriptors.js'
 import { codecIdOf, type ReflectedPayload, reflectPayload } from './payloads.js'
 
 export type PayloadReflector = (described: DescribedPayload) => ReflectedPayload
@@ -14,6 +16,7 @@ export async function reflectorFor({ input, output, errors }: MethodDescription)
   const { createFileRegistry, fromBinary, fromJson, toBinary, toJson } = protobuf
 
   const protos = files.map((file) => fromBinary(FileDescriptorProtoSchema, file))
+  for (const { messageType } of protos) messageType.forEach(addJsonNames)
   const byName = new Map(protos.map((proto) => [proto.name, proto]))
   const registry = createFileRegistry({ $typeName: 'google.protobuf.FileDescriptorSet', file: [...byName.values()] })
 
@@ -38,6 +41,12 @@ export async function reflectorFor({ input, output, errors }: MethodDescription)
       },
     }
   }
+}
+
+/** The descriptors in generated Python code leave the default names out. */
+function addJsonNames({ field, nestedType }: DescriptorProto): void {
+  for (const each of field) each.jsonName ||= defaultJsonName(each.name)
+  nestedType.forEach(addJsonNames)
 }
 
 async function loadProtobuf() {

@@ -7,14 +7,14 @@ import {
   FieldDescriptorProto_Label as Label,
   FieldDescriptorProto_Type as Type,
 } from '@bufbuild/protobuf/wkt'
+import { defaultJsonName } from '../support/protobuf-descriptors.js'
 
 type Field = MessageInitShape<typeof FieldDescriptorProtoSchema>
 
 /** A string as the type is the full name of a message. */
 function field(number: number, name: string, type: Type | string, more?: Omit<Field, '$typeName'>): Field {
   const typed = typeof type === 'string' ? { type: Type.MESSAGE, typeName: type } : { type }
-  const jsonName = name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase())
-  return { number, name, jsonName, label: Label.OPTIONAL, ...typed, ...more } as Field
+  return { number, name, jsonName: defaultJsonName(name), label: Label.OPTIONAL, ...typed, ...more } as Field
 }
 
 function message(name: string, ...field: Field[]): MessageInitShape<typeof DescriptorProtoSchema> {

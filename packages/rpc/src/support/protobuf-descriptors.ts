@@ -18,3 +18,8 @@ export function withImports(files: readonly DescFile[]): DescFile[] {
   for (const file of files) visit(file)
   return [...found]
 }
+
+/** The name that protoc gives a field in JSON, unless the field has the option `json_name`. */
+export function defaultJsonName(name: string): string {
+  return name.replace(/_+(.?)/g, (_, letter: string) => letter.toUpperCase())
+}
