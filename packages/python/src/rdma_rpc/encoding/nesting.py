@@ -18,6 +18,9 @@ if msgpack.Unpacker.__module__ == "msgpack.fallback":
 # A packer or an unpacker keeps a buffer as large as its largest message, so it is reused only after small ones.
 MAX_REUSED_BYTES = 2**20
 
+# The first bytes of maps and arrays. Any other value has no members, and so needs neither check.
+CONTAINER_MARKERS = frozenset([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
+
 _UNPACKER_LEVELS = 1024
 _ARRAY_OF_ONE = b"\x91"
 _LONGEST_ARRAY = b"\xdd\xff\xff\xff\xff"

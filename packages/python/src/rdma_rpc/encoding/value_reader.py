@@ -12,7 +12,7 @@ from . import extensions as ext
 from .binary import Array, Body, WithAttachments, attachments_of
 from .extension_reader import bad_date, read_extension
 from .faults import PayloadError, find_path
-from .nesting import check_received
+from .nesting import CONTAINER_MARKERS, check_received
 from .tensors import shape_bytes, unpack_header
 
 MAX_VALUES = 2**24
@@ -27,7 +27,7 @@ def read_value(body: Body, max_depth: int) -> Data:
     if length == 0 or length > MAX_OBJECTS or isinstance(body, WithAttachments):
         return ValueReader(length, max_depth, attachments_of(body)).read(body)
     # Each level takes a byte, and a value this short can claim little memory.
-    if length > max_depth:
+    if length > max_depth and body[0] in CONTAINER_MARKERS:
         check_received(body, max_depth)
     try:
         return msgpack.unpackb(body, ext_hook=read_extension, timestamp=3, unicode_errors="surrogatepass")

@@ -13,7 +13,7 @@ from ..memory.region import Region, write_reference
 from . import extensions as ext
 from .binary import LEAST_ATTACHMENT_BYTES, Attachment, bytes_of_array
 from .faults import PayloadError, find_path, too_deep
-from .nesting import MAX_REUSED_BYTES, is_within_depth
+from .nesting import CONTAINER_MARKERS, MAX_REUSED_BYTES, is_within_depth
 from .tensors import ELEMENT_TYPES, OpenTensor, Tensor, name_of, open_tensor, pack_header
 
 Attachments: TypeAlias = list[bytes | Attachment]
@@ -53,7 +53,7 @@ def write_value(value: object, max_depth: int, attachments: Attachments | None =
     if length > MAX_REUSED_BYTES:
         writer.renew_packer()
     _idle_writers.append(writer)
-    if length > max_depth and not is_within_depth(head, max_depth):
+    if length > max_depth and head[0] in CONTAINER_MARKERS and not is_within_depth(head, max_depth):
         raise _find_too_deep(value, max_depth) or too_deep(max_depth)
     return head
 
