@@ -108,7 +108,7 @@ const withPython: readonly Listing[] = [
   inPython('asyncio', 'plain socket and asyncio', 'unix', 'unix', 'unix-socket'),
   inPython('struct', 'rdma-rpc struct()', 'shm', 'shm', 'shm-struct'),
   inPython('rows', 'rdma-rpc list(struct())', 'shm', 'shm', 'rows-struct'),
-  inPython('jobs', 'rdma-rpc', 'shm', 'shm', 'shm-jobs'),
+  inPython('jobs', 'rdma-rpc in Python', 'shm', 'shm', 'shm-jobs'),
   fromPython('client', 'rdma-rpc', 'shm', 'shm-value'),
   fromPython('client-by-hand', 'asyncio and plain socket', 'unix', 'unix-socket'),
 ]
