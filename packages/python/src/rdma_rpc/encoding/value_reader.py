@@ -33,6 +33,9 @@ def read_value(body: Body, max_depth: int) -> Data:
         return msgpack.unpackb(body, ext_hook=read_extension, timestamp=3, unicode_errors="surrogatepass")
     except _NEEDS_HOOKS:
         pass
+    if body[0] not in CONTAINER_MARKERS:
+        # The check explains a fault better than msgpack does.
+        check_received(body, max_depth)
     return ValueReader(length, max_depth).read_with_hooks(body)
 
 
