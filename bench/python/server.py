@@ -13,6 +13,7 @@ from rdma_rpc import Server, batched
 # As in load/jobs.ts.
 JOB_SECONDS = 1 / 250
 JOBS_IN_BATCH = 4
+THREADS = 4
 
 
 async def echo(entry: object, _: object) -> object:
@@ -37,8 +38,8 @@ async def compute(*_: object) -> None:
 
 
 def wait(*_: object) -> None:
-    """This one fills the server's eight threads."""
-    time.sleep(8 * JOB_SECONDS)
+    """This one fills the threads."""
+    time.sleep(THREADS * JOB_SECONDS)
 
 
 @batched(max_size=JOBS_IN_BATCH)
@@ -48,7 +49,7 @@ def batch_of_jobs(jobs: list[None], _: object) -> list[None]:
 
 
 async def serve_rdma_rpc(address: str) -> tuple[object, str]:
-    server = Server()
+    server = Server(threads=THREADS)
     server.method("bench/echo")(echo)
     server.method("rows/echoPage")(echo)
     server.method("bench/entries")(asyncio_peer.entries)
