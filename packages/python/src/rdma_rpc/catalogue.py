@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 
 from .calls.caller import Options
 from .calls.captured import CapturedInput
@@ -44,7 +45,7 @@ class Catalogue:
         binding = caller.bind(REFLECTION, "unary", _UNDECLARED)
         nothing = CapturedInput(self.session, binding.input, REFLECTION, NOTHING)
         try:
-            services = await OutgoingCall(caller, binding, nothing, options._replace(on_metadata=None)).result()
+            services = await OutgoingCall(caller, binding, nothing, replace(options, on_metadata=None)).result()
         except RpcError as error:
             # These are this call's own, or pass. Any other means that reflection is off, or not for this client.
             if error.code in (

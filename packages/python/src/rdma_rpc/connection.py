@@ -197,7 +197,9 @@ class Connection(OneSided):
         if isinstance(request, Exception):
             raise failed(request) if isinstance(request, RpcError) else request
         input, timeout, options = request
-        return input, options if timeout == inf else options._replace(deadline=self._loop.time() + timeout)
+        if timeout != inf:
+            options.deadline = self._loop.time() + timeout
+        return input, options
 
     async def _call(self, name: str, request: _Request) -> Data:
         try:
@@ -254,26 +256,29 @@ class Connection(OneSided):
             del error
 
     async def _start(self, name: str, input: object, streams_output: bool, options: Options) -> OutgoingCall:
-        caller, contract = await self._prepare(name, options)
+        caller, contract = self._ready(options) or await self._prepare(name, options)
         streams_input = contract.streams_input or type(input) is not CapturedInput
         binding = caller.bind(name, SHAPES[streams_input, streams_output], contract)
         return OutgoingCall(caller, binding, input, options)
 
     async def _post(self, name: str, input: CapturedInput, options: Options) -> None:
-        caller, contract = await self._prepare(name, options)
+        caller, contract = self._ready(options) or await self._prepare(name, options)
         try:
             async with asyncio.timeout_at(None if options.deadline == inf else options.deadline):
                 await caller.send_oneway(caller.bind(name, "oneway", contract), input, options)
         except TimeoutError:
             raise timed_out(name) from None
 
-    async def _prepare(self, name: str, options: Options) -> tuple[Caller, Contract]:
-        """Waits for nothing, unless the method is new to this connection or there is none."""
+    def _ready(self, options: Options) -> tuple[Caller, Contract] | None:
+        """None if the method is new to this connection, or there is no connection."""
         if self._process.is_parent:
             raise inherited("The connection", "Connect again in the child.")
-        catalogue, contract = self._catalogue, options.contract
-        if contract is not None and not catalogue.session.stops_taking_calls.is_set():
-            return catalogue.session.caller, contract
+        session = self._catalogue.session
+        if options.contract is None or session.stops_taking_calls.is_set():
+            return None
+        return session.caller, options.contract
+
+    async def _prepare(self, name: str, options: Options) -> tuple[Caller, Contract]:
         check_name(name)
         with suppress(TimeoutError):
             async with asyncio.timeout_at(None if options.deadline == inf else options.deadline):

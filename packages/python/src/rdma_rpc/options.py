@@ -120,7 +120,7 @@ def check_integer(name: str, given: object, least: int, most: int) -> int:
 
 
 def check_seconds(name: str, given: object) -> float:
-    if isinstance(given, bool) or not isinstance(given, int | float) or not given >= 0:
+    if isinstance(given, bool) or not isinstance(given, (int, float)) or not given >= 0:
         raise invalid(f"{name} must be a number of seconds that is not negative, but is {given!r}.")
     return given
 

@@ -9,9 +9,10 @@ from .calls.endpoint import Endpoint, LoadOptions
 from .calls.host import Host, Peer, Terms
 from .calls.invocation import invoke
 from .calls.registry import Registry
+from .drain import Drain
 from .encoding.binary import Body
 from .errors import Data, RpcError, exhausted, invalid, log, protocol_error, unavailable
-from .links.link import LINGER_SECONDS, Link
+from .links.link import Link
 from .load.budget import Account
 from .memory.connection_memory import ConnectionMemory
 from .memory.expose import Expose, check_exposed
@@ -29,7 +30,6 @@ _MAX_FAREWELL_LENGTH = 240
 _MAX_EXCESS_BYTES = 64 * 2**20
 # A peer has stalled if in a second it moves less than one part in this many of what waits for it.
 _STALLED_SHARE = 32
-_LAST_PING_ID = 1
 _CARRY_SPANS = (frames.CALL, frames.ONEWAY, frames.REPLY, frames.ITEM)
 
 
@@ -90,18 +90,13 @@ class Session(Host):
         self._settings = settings
         self._own_parity = 0 if has_dialled else 1
         self._on_handshake = on_handshake
-        self._is_closing = False
-        self._owes_drained = False
-        self._is_winding_down = False
-        self._grace: asyncio.TimerHandle | None = None
+        self._drain = Drain(self)
+        self.is_winding_down = False
         self._keepalive: asyncio.TimerHandle | None = None
-        self._was_heard = True
         self.health = settings.health
         """As the peer has been told it."""
         self.received_bytes = 0
         self._moved_before = 0, 0
-        # The state of the ping that precedes a goodbye: None until the grace is over, then whether it has been sent.
-        self._has_pinged_last: bool | None = None
         link.start(self)
         self.peer.certificate = link.certificate
 
@@ -118,14 +113,16 @@ class Session(Host):
         self.inbox.on_frame = self._on_frame
         self.account.budget.holders.add(self)
         if keepalive := self._settings.keepalive:
-            self._tick(keepalive, 0)
+            self._tick(keepalive, 0, -1)
 
     def on_batch(self, batch: memoryview, slot: int = -1) -> None:
-        self._was_heard = True
         self.received_bytes += len(batch)
         try:
             self.inbox.read(batch) if slot < 0 else self.inbox.fill(slot, batch)
-            if self.outbox.excess_bytes > _MAX_EXCESS_BYTES + self.limits.max_message_bytes:
+            if (
+                self.outbox.queued_bytes
+                > self.limits.max_queued_bytes + _MAX_EXCESS_BYTES + self.limits.max_message_bytes
+            ):
                 raise exhausted("The peer goes on sending, but reads none of the answers.")
             self.count_transit()
         except Exception as cause:
@@ -145,8 +142,8 @@ class Session(Host):
 
     def note_progress(self) -> None:
         # Not at once: the end of one call often leads to the next frame within the same turn.
-        if self._is_winding_down:
-            self.loop.call_soon(self._check_drain)
+        if self.is_winding_down:
+            self.loop.call_soon(self._drain.check)
 
     def send_health(self) -> None:
         if self.health != self._settings.health:
@@ -157,6 +154,7 @@ class Session(Host):
         size = self.outbox.queued_bytes + self.inbox.held_bytes
         if size != self.account.transit_bytes:
             self.account.set_transit_bytes(size)
+        self.account.budget.watch()
 
     def has_stalled(self) -> bool:
         (sent, received), self._moved_before = self._moved_before, (self.outbox.sent_bytes, self.received_bytes)
@@ -176,23 +174,14 @@ class Session(Host):
         self.callee.running.oneway_window.consume(0)
 
     def close(self, grace: float) -> None:
-        """Lets running calls finish for up to `grace` seconds. A later call can only bring the end forward."""
+        """Lets running calls finish for up to `grace` seconds."""
         if self.closed_by is not None:
             return
-        if grace == 0 or not self.has_opened:
-            self._finish()
-            return
-        if self._has_pinged_last is not None:
-            return
-        if not self._is_closing:
-            self._is_closing = self._is_winding_down = True
-            self.stops_taking_calls.set()
-            self.outbox.post(frames.DRAIN)
-        deadline = self.loop.time() + grace
-        if self._grace is not None:
-            deadline = min(deadline, self._grace.when())
-            self._grace.cancel()
-        self._grace = self.loop.call_at(deadline, self._flush_oneways)
+        if grace > 0 and self.has_opened:
+            self._drain.begin(grace)
+        else:
+            error = RpcError("CANCELLED", f"The connection to {self.peer.address} was closed by this end.")
+            self.abort(error, unavailable("It is shutting down."))
 
     def abort(self, error: RpcError, farewell: RpcError | None = None) -> None:
         """Ends the connection now, and tells the peer why."""
@@ -211,12 +200,12 @@ class Session(Host):
             self._on_handshake(kind, flags, method_id, call_id, body)
 
     def _on_frame(self, kind: int, flags: int, method_id: int, call_id: int, body: Body) -> None:
-        is_ours = call_id & 1 == self._own_parity
         if type(body) is not bytes:
             # The budget has counted this message's segments, and must not count them twice.
             self.count_transit()
         if flags & frames.HAS_SPANS and kind in _CARRY_SPANS:
             body = self._incoming_spans.attach(call_id, body)
+        is_ours = call_id & 1 == self._own_parity
         if kind == frames.CALL:
             if is_ours or call_id < 2:
                 raise protocol_error(f"it may not open a call with the id {call_id}")
@@ -251,8 +240,8 @@ class Session(Host):
         if kind == frames.PING:
             self.outbox.add(frames.PONG, call_id, b"")
             self.outbox.flush()
-        elif kind == frames.PONG and call_id == _LAST_PING_ID and self._has_pinged_last:
-            self._finish()
+        elif kind == frames.PONG:
+            self._drain.on_pong(call_id)
         elif kind == frames.REVOKE:
             self.memory.theirs.on_revoke(call_id)
         elif kind == frames.GRANT:
@@ -260,10 +249,8 @@ class Session(Host):
         elif kind == frames.REVOKED:
             self.memory.ours.on_revoked(call_id)
         elif kind == frames.DRAIN:
-            self._owes_drained = self._is_winding_down = True
-            self.stops_taking_calls.set()
-            self.note_progress()
-        elif kind == frames.DRAINED and self._is_closing:
+            self._drain.on_drain()
+        elif kind == frames.DRAINED and self._drain.stage != "open":
             self.peer_has_drained = True
             self.note_progress()
         elif kind == frames.GOODBYE:
@@ -273,16 +260,15 @@ class Session(Host):
             else:
                 error = RpcError(error.code, f"{self.peer.address} refused the connection: {error.message}")
             self._end(error, is_our_choice=False)
-        elif kind < frames.FIRST_OPTIONAL and kind not in (frames.PONG, frames.HEALTH):
+        elif kind < frames.FIRST_OPTIONAL and kind != frames.HEALTH:
             raise protocol_error(f"a frame of type {kind} is not expected here")
 
-    def _tick(self, keepalive: Keepalive, quiet_ticks: int) -> None:
-        """It counts ticks, not time: however long our own loop stalls, the peer's answer is read before the next."""
+    def _tick(self, keepalive: Keepalive, quiet_ticks: int, received_before: int) -> None:
+        """Counts ticks, not time: however long our own loop stalls, the peer's answer is read before the next."""
         tick = min(keepalive.interval, keepalive.timeout) / 4
         ping_at = int(keepalive.interval / tick)
-        quiet_ticks = 0 if self._was_heard else quiet_ticks + 1
-        self._was_heard = False
-        self._keepalive = self.loop.call_later(tick, self._tick, keepalive, quiet_ticks)
+        quiet_ticks = 0 if self.received_bytes != received_before else quiet_ticks + 1
+        self._keepalive = self.loop.call_later(tick, self._tick, keepalive, quiet_ticks, self.received_bytes)
         if quiet_ticks == ping_at:
             self.outbox.post(frames.PING)
         elif quiet_ticks == ping_at + int(keepalive.timeout / tick):
@@ -297,47 +283,14 @@ class Session(Host):
             self.count_transit()
         self.note_progress()
 
-    def _check_drain(self) -> None:
-        if self._has_pinged_last is not None:
-            if not self._has_pinged_last and not self.outbox.is_behind(0):
-                self._has_pinged_last = True
-                self.outbox.post(frames.PING, _LAST_PING_ID)
-            return
-        if self.closed_by is not None or self.caller.calls or self.caller.waiting_oneways or not self.outbox.is_empty:
-            return
-        if self.memory.transfers.running:
-            return
-        if self._owes_drained:
-            self._owes_drained = False
-            self.outbox.post(frames.DRAINED)
-        elif self.peer_has_drained and not self.callee.running.calls and not self.callee.running.oneways:
-            self._flush_oneways()
-
-    def _flush_oneways(self) -> None:
-        """Stops one-way messages in both directions. The answer to a ping then shows that none is still on its way."""
-        arriving = self.callee.running.oneway_window
-        if not self.caller.has_sent_oneways and (self.peer_has_drained or not arriving.was_used):
-            self._finish()
-            return
-        self.caller.stop_oneways()
-        arriving.is_open = False
-        self._has_pinged_last = False
-        if self._grace is not None:
-            self._grace.cancel()
-        self._grace = self.loop.call_later(LINGER_SECONDS, self._finish)
-        self._check_drain()
-
-    def _finish(self) -> None:
-        error = RpcError("CANCELLED", f"The connection to {self.peer.address} was closed by this end.")
-        self.abort(error, unavailable("It is shutting down."))
-
     def _end(self, error: RpcError, is_our_choice: bool) -> None:
         if self.closed_by is not None:
             return
         self.closed_by = error
-        self._is_winding_down = False
-        for timer in filter(None, (self._grace, self._keepalive)):
-            timer.cancel()
+        self.is_winding_down = False
+        self._drain.stop()
+        if self._keepalive is not None:
+            self._keepalive.cancel()
         self.inbox.close()
         self.outbox.close(flushes=is_our_choice)
         self.link.close(lingers=is_our_choice)

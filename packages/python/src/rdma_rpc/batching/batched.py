@@ -10,8 +10,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast, overload
 import numpy as np
 
 from ..calls.call import Call
-from ..calls.incoming_call import CAPTURED, IncomingCall
-from ..calls.invocation import invoke
+from ..calls.incoming_call import IncomingCall
+from ..calls.invocation import CAPTURED, invoke
 from ..errors import Data, RpcError, invalid
 from ..options import check_integer, check_seconds
 from .batcher import Batcher, BatchOptions

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Hashable
 
-from ..calls.incoming_call import CAPTURED, IncomingCall
+from ..calls.incoming_call import IncomingCall
+from ..calls.invocation import CAPTURED
 from ..encoding.snapshot import snapshot
 from ..errors import Data, RpcError
 from ..load.call_queue import QueuedCall

@@ -16,7 +16,7 @@ class Call(ABC):
     metadata: dict[str, str | bytes]
     reply_metadata: dict[str, str | bytes]
     """To fill. It leaves before the next item, the result or the error."""
-    cancelled: bool = False
+    cancelled: bool
     """Whether the call was cancelled, ran out of time or lost its connection. A handler in a thread may check it."""
 
     @property

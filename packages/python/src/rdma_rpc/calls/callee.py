@@ -7,8 +7,9 @@ from ..errors import RpcError, exhausted, log, protocol_error, unavailable
 from ..wire import frames
 from ..wire.fields import Fields, as_prefix, encode_fields, error_fields
 from .host import Host
-from .incoming_call import IncomingCall, RunningCalls
+from .incoming_call import IncomingCall
 from .registry import Registry, Served
+from .running_calls import RunningCalls
 
 _MAX_NAME_LENGTH = 513
 _MAX_BINDING_BYTES = 16 * 2**20
@@ -57,28 +58,27 @@ class Callee:
 
     def on_call(self, flags: int, method_id: int, call_id: int, body: Body) -> None:
         """A call, or with id 0 a one-way message."""
+        host, running = self._host, self.running
         if method_id >= len(self._bindings):
             raise protocol_error(f"it called the method id {method_id} without binding it")
-        running = self.running
-        binding = self._bindings[method_id]
-        served = binding.resolved
-        if isinstance(served, RpcError) and binding.bind and binding.methods != len(self._registry.methods):
-            served = binding.resolved = self._resolve(method_id, Fields(binding.bind))
-            binding.methods = len(self._registry.methods)
-        self._host.endpoint.counts.calls += 1
-        cost = running.oneway_window.arrive(body) if call_id == 0 else 0
         if call_id in running.calls:
             raise protocol_error(f"it used the call id {call_id} twice")
-        if isinstance(served, RpcError):
-            self._refuse(binding, served, call_id, cost)
+        host.endpoint.counts.calls += 1
+        served = self._bindings[method_id].resolved
+        if type(served) is not Served:
+            served = self._resolve_again(method_id)
+        size = len(body) if type(body) is bytes else size_of(body)
+        credit = running.oneway_window.arrive(body) if call_id == 0 else 0
+        if not isinstance(served, Served):
+            self._refuse(method_id, served, call_id, credit)
         elif served.is_oneway != (call_id == 0):
             raise protocol_error(f"it mistook the kind of {served.name}")
-        elif call_id != 0 and (objection := self._objection(size_of(body))):
-            self._refuse(binding, objection, call_id, cost)
+        elif call_id != 0 and (objection := self._objection(size)):
+            self._refuse(method_id, objection, call_id, credit)
         else:
-            self._host.endpoint.dispatcher.add(IncomingCall(running, served, flags, call_id, body, cost))
+            host.endpoint.dispatcher.add(IncomingCall(running, served, flags, call_id, body, size, credit))
             if call_id == 0:
-                self._host.account.budget.make_room(self._host.account)
+                host.account.budget.make_room(host.account)
 
     def on_frame(self, kind: int, flags: int, call_id: int, body: Body) -> None:
         """Frames of a call that has ended here may still be on their way, so an unknown id is no fault."""
@@ -103,12 +103,19 @@ class Callee:
             self._host.outbox.post(frames.DESCRIBED, 0, fields, 0, method_id)
         return served
 
+    def _resolve_again(self, method_id: int) -> Served | RpcError:
+        binding = self._bindings[method_id]
+        if binding.bind and binding.methods != len(self._registry.methods):
+            binding.resolved = self._resolve(method_id, Fields(binding.bind))
+            binding.methods = len(self._registry.methods)
+        return binding.resolved
+
     def _objection(self, input_bytes: int) -> RpcError | None:
         host = self._host
         limit = host.limits.max_calls_per_connection
         if host.peer_has_drained:
             return unavailable("The peer is closing, and takes no new calls.")
-        if host.outbox.excess_bytes > 0:
+        if host.outbox.queued_bytes > host.outbox.max_queued_bytes:
             return host.outbox.over_limit()
         if len(self.running.calls) >= limit:
             remedy = "Make fewer at once, or raise its max_calls_per_connection."
@@ -119,11 +126,12 @@ class Callee:
             return exhausted("The peer still runs too many handlers of calls that were cancelled.")
         return None
 
-    def _refuse(self, binding: _Binding, error: RpcError, call_id: int, cost: int) -> None:
+    def _refuse(self, method_id: int, error: RpcError, call_id: int, credit: int) -> None:
         """Nobody waits for a one-way message, so its refusal is logged on both ends, once for each method."""
         self._host.endpoint.counts.failed_calls += 1
         if call_id == 0:
-            self.running.oneway_window.consume(cost)
+            self.running.oneway_window.consume(credit)
+            binding = self._bindings[method_id]
             if binding.was_reported:
                 return
             binding.was_reported = True

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, inf
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from ..encoding.binary import Body, WithSpans, with_attachments_of
 from ..encoding.codecs import Codec
@@ -24,7 +24,8 @@ _MAX_CALL_ID = 2**30
 _MAX_TIMEOUT_MS = 2**53 - 1
 
 
-class Options(NamedTuple):
+@dataclass(slots=True)
+class Options:
     deadline: float = inf
     """By the loop's clock."""
     metadata: Metadata | None = None
@@ -107,8 +108,10 @@ class Caller:
     def with_options(self, name: str, options: Options, body: bytes) -> tuple[bytes, int]:
         """The body of a call, and its flags."""
         host = self.host
-        if host.outbox.excess_bytes > 0:
+        if host.outbox.queued_bytes > host.outbox.max_queued_bytes:
             raise host.outbox.over_limit()
+        if options.metadata is None and options.deadline == inf:
+            return body, 0
         fields: dict[str, object] = {}
         if options.metadata is not None:
             fields["metadata"] = copy_metadata(options.metadata, f"The metadata of {name}")
@@ -117,8 +120,6 @@ class Caller:
             if remaining <= 0:
                 raise timed_out(name)
             fields["timeoutMs"] = ceil(min(remaining * 1000, _MAX_TIMEOUT_MS))
-        if not fields:
-            return body, 0
         encoded = within_metadata_limit(encode_fields(fields), host.terms.max_metadata_bytes, f"The metadata of {name}")
         return with_attachments_of(body, as_prefix(encoded) + body), frames.HAS_OPTIONS
 
@@ -130,7 +131,7 @@ class Caller:
             async with self._oneway_turn:
                 await self._oneways.room()
                 # The timeout limits only the wait to send, so the handler gets no deadline.
-                body, flags = self.with_options(binding.name, options._replace(deadline=inf), body)
+                body, flags = self.with_options(binding.name, replace(options, deadline=inf), body)
                 if type(body) is WithSpans:
                     await host.offer(0, body, "input", binding.name)
                 if self._oneways.is_closed:

@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextvars import copy_context
+from dataclasses import replace
 
 from ..encoding.payloads import NOTHING
 from ..errors import Data, RpcError, is_cancellation
@@ -111,8 +112,10 @@ class CallerSide(MiddlewareCall):
 
     def _final_options(self) -> Options:
         context = copy_context()
-        return self._options._replace(
-            metadata=self.metadata or None, on_metadata=lambda metadata: context.run(self._on_metadata, metadata)
+        return replace(
+            self._options,
+            metadata=self.metadata or None,
+            on_metadata=lambda metadata: context.run(self._on_metadata, metadata),
         )
 
     def _on_metadata(self, metadata: Metadata) -> None:

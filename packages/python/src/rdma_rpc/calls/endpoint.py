@@ -52,7 +52,7 @@ class Endpoint:
     """What the calls of a server, or of a client, share across its connections."""
 
     def __init__(
-        self, load: LoadOptions, max_message_bytes: int, serve: Callable[[IncomingCall], Awaitable[None]]
+        self, load: LoadOptions, max_message_bytes: int, serve: Callable[[IncomingCall], Awaitable[object]]
     ) -> None:
         self.sheds = load.shed_load
         self.budget = Budget(load.max_memory_bytes, max_message_bytes)

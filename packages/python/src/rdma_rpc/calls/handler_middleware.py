@@ -5,14 +5,15 @@ import asyncio
 from ..encoding.snapshot import snapshot_error
 from ..errors import Data, RpcError
 from .incoming_call import IncomingCall
-from .invocation import invoke
+from .invocation import CAPTURED, invoke
 from .middleware import Middleware, MiddlewareCall, run_chain
 
 
-async def serve_through(chain: tuple[Middleware, ...], call: IncomingCall) -> None:
+async def serve_through(chain: tuple[Middleware, ...], call: IncomingCall) -> object:
+    call.allow_copies()
     view = _HandlerSide(call)
     await run_chain(chain, view, view.invoke)
-    view.finish()
+    return view.finish()
 
 
 class _HandlerSide(MiddlewareCall):
@@ -38,8 +39,8 @@ class _HandlerSide(MiddlewareCall):
         call = self._call
         call.metadata, call.reply_metadata = self.metadata, self.reply_metadata
         try:
-            if call.ended_by is None:
-                await invoke(call)
+            if call.ended_by is None and (result := await invoke(call)) is not CAPTURED:
+                call.capture(result)
         except asyncio.CancelledError:
             if call.ended_by is None:
                 raise
@@ -52,10 +53,9 @@ class _HandlerSide(MiddlewareCall):
             raise RpcError(call.ended_by.code, call.ended_by.message)
         self._has_run, self._is_answered = True, False
 
-    def finish(self) -> None:
+    def finish(self) -> object:
         self._call.reply_metadata = self.reply_metadata
-        if self._is_answered:
-            self._call.capture(self._output)
+        return self._output if self._is_answered else CAPTURED
 
     def _read_output(self) -> Data:
         """The middleware may change its copy, which is therefore encoded in the result's place."""

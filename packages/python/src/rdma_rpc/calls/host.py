@@ -45,6 +45,9 @@ class Terms:
 class Host(ABC):
     """What calls use of their connection."""
 
+    # Python reads the attributes of an object more slowly once about 30 of them are in its dictionary.
+    __slots__ = ("loop", "limits", "terms", "endpoint", "account", "outbox", "memory", "outgoing_spans", "peer")
+
     loop: asyncio.AbstractEventLoop
     limits: Limits
     terms: Terms
@@ -57,6 +60,8 @@ class Host(ABC):
     buffered_bytes: int
     """The windows of the streams that this end receives."""
     peer_has_drained: bool
+    is_winding_down: bool
+    """Whether either end has begun a graceful close. Until then `note_progress` does nothing."""
     closed_by: RpcError | None
 
     @abstractmethod
@@ -72,7 +77,7 @@ class Host(ABC):
         payloads.home = self.memory.weak
         try:
             body = payload.encode(value, terms.max_depth)
-            if size_of(body) > terms.max_message_bytes:
+            if (len(body) if type(body) is bytes else size_of(body)) > terms.max_message_bytes:
                 problem = f"it takes {size_of(body):,} bytes, over the limit of {terms.max_message_bytes:,}"
                 raise PayloadError(f"{problem}. Raise max_message_bytes on both ends, or stream it", is_limit=True)
         except PayloadError as error:
@@ -89,14 +94,14 @@ class Host(ABC):
     def decode(self, payload: Payload, body: Body, code: Code, what: str, method: str) -> Data:
         payloads.home = self.memory.weak
         try:
-            if size_of(body) > self.limits.max_message_bytes:
+            if (len(body) if type(body) is bytes else size_of(body)) > self.limits.max_message_bytes:
                 raise PayloadError("it is over max_message_bytes", is_limit=True)
             return payload.decode(body, self.limits.max_depth)
         except PayloadError as error:
             raise error.as_rpc_error(code, f"The {what} of {method} cannot be read") from None
         finally:
             # A block is released with the program's last view, whatever still refers to its message.
-            if isinstance(body, WithAttachments):
+            if type(body) is not bytes and isinstance(body, WithAttachments):
                 body.attachments.clear()
-            if type(body) is WithSpans:
-                body.spans.clear()
+                if type(body) is WithSpans:
+                    body.spans.clear()

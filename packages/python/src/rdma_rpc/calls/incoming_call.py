@@ -14,79 +14,66 @@ from ..wire import frames
 from ..wire.fields import Fields, as_prefix, copy_metadata, encode_fields, error_fields, within_metadata_limit
 from .call import Call
 from .failures import encode_error, public_error, timed_out
-from .host import Host
-from .invocation import check_no_stream
+from .invocation import CAPTURED, check_no_stream
 from .registry import Served
-from .windows import ItemQueue, OnewayWindow, SendWindow
+from .running_calls import RunningCalls
+from .windows import ItemQueue, SendWindow
 
 # Roughly the heap that a call takes beside its input.
 _CALL_OVERHEAD_BYTES = 2048
 # The budget learns of a shorter reply or item with the next batch that arrives.
 _COUNTED_AT_ONCE_BYTES = 1024
+# The last open call flushes its reply at once. So do some before it, so that the caller works while we do.
+_REPLIES_IN_A_FLUSH = 32
 _NO_INPUT = object()
-CAPTURED = object()
-"""A handler's result which says that `capture` has been called for it."""
 
 
 class Cancellable(Protocol):
     def cancel(self) -> object: ...
 
 
-class RunningCalls:
-    """The calls that one connection serves. The event loop holds their tasks only weakly."""
-
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self.calls: dict[int, IncomingCall] = {}
-        self.oneways: set[IncomingCall] = set()
-        self.abandoned: set[IncomingCall] = set()
-        """These calls are over, but their handlers run on."""
-        self.oneway_window = OnewayWindow(host)
-
-
 class IncomingCall(Call):
     """A call of any kind on its handler's side, from its frame to its reply. A one-way message has id 0."""
 
-    deadline = inf
-    started_at = 0.0
-    ended_by: RpcError | None = None
-    task: asyncio.Task[None] | None = None
-    window: SendWindow | None = None
-    """For a streamed output."""
-    output = b""
-    _input: Data = _NO_INPUT
-    _deferred: Cancellable | None = None
-    _output_copies: tuple[object, ...] = ()
-    _timer: asyncio.TimerHandle | None = None
-    _items: ItemQueue | None = None
-    _held_until: asyncio.Future[None] | None = None
-    _sent_metadata: object = None
-    _is_over = False
-
+    # Python reads an attribute far faster if its class has no default for it.
     def __init__(
-        self, running: RunningCalls, served: Served, flags: int, call_id: int, body: Body, credit: int
+        self, running: RunningCalls, served: Served, flags: int, call_id: int, body: Body, size: int, credit: int
     ) -> None:
         """Raises a protocol error, having started nothing, if the options are malformed."""
         self._running = running
         self.host = host = running.host
         self.served = served
-        self._id = call_id
-        self._credit = credit
-        self._body = body
         self.method = served.name
         self.cost = served.cost
         self.peer = host.peer
         self.metadata = {}
         self.reply_metadata = {}
+        self.cancelled = self._is_over = False
         self.arrived_at = monotonic()
+        self.deadline = inf
+        self.started_at = 0.0
+        self.ended_by: RpcError | None = None
+        self.task: asyncio.Task[None] | None = None
+        self.window: SendWindow | None = None
+        self.output = b""
+        self._id = call_id
+        self._credit = credit
+        self._body = body
+        self._input: Data = _NO_INPUT
+        self._items: ItemQueue | None = None
+        self._deferred: Cancellable | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._held_until: asyncio.Future[None] | None = None
+        self._sent_metadata: object = None
+        self._output_copies: list[object] | None = None
         window_bytes = self._read_options() if flags & frames.HAS_OPTIONS else None
         if call_id == 0:
             running.oneways.add(self)
             host.endpoint.unattended.add(self)
         else:
             running.calls[call_id] = self
-        self._held_bytes = size_of(body) + _CALL_OVERHEAD_BYTES
-        host.account.add(self._held_bytes)
+        self._held_bytes = size = size + _CALL_OVERHEAD_BYTES
+        host.account.add(size)
         if served.streams_output:
             self.window = SendWindow(host, call_id, window_bytes or host.terms.peer_window_bytes)
         if served.streams_input:
@@ -121,10 +108,13 @@ class IncomingCall(Call):
 
     async def run(self) -> None:
         try:
-            await self.host.endpoint.serve(self)
-            if self._deferred is not None:
+            result = await self.host.endpoint.serve(self)
+            if result is not CAPTURED:
+                self.capture(result)
+            elif self._deferred is not None:
                 self.task = None
                 return
+            del result
             if type(self.output) is WithSpans:
                 await self._offer_output(self.output)
         except BaseException as error:
@@ -165,21 +155,22 @@ class IncomingCall(Call):
             self._body = b""
         return self._input
 
-    def begin(self) -> Data:
-        """Returns the input for the handler, which is about to start."""
-        self.started_at = monotonic()
-        return self.input()
-
     def capture(self, result: object) -> None:
         """Encodes the handler's result. It may run in the handler's thread."""
         if self._id == 0:
             check_no_stream(self, result)
-        elif result is not CAPTURED and not self._is_over:
+        elif self._output_copies is None:
+            self.output = b"" if self._is_over else self.encode_item(result)
+        elif not self._is_over:
             references = self.host.memory.references_sent
             self.output = self.encode_item(result)
-            # Middleware may ask for a copy, and these two cannot be decoded from a message of this end's own.
-            if type(self.output) is WithSpans or references != self.host.memory.references_sent:
-                self._output_copies = (snapshot(result),)
+            # Moved blocks and regions cannot be decoded from a message of this end's own.
+            is_decodable = type(self.output) is not WithSpans and references == self.host.memory.references_sent
+            self._output_copies = [] if is_decodable else [snapshot(result)]
+
+    def allow_copies(self) -> None:
+        """Must precede `capture` if `copy_output` may follow."""
+        self._output_copies = []
 
     def copy_output(self) -> Data:
         """The captured result, as a caller in Python would get it."""
@@ -297,26 +288,19 @@ class IncomingCall(Call):
 
     async def _offer_output(self, body: WithSpans) -> None:
         # A block that goes back to its giver must be let go of before the reply arrives.
-        self._input, self._output_copies = None, ()
+        self._input = self._output_copies = None
         if not self._is_over:
             self._check_reply(body)
             await self.offer_item(body)
 
     def _check_reply(self, body: bytes) -> bool:
-        if self.host.outbox.excess_bytes > 0:
-            raise self.host.outbox.over_limit()
+        """Returns whether the budget must count the reply at once."""
+        outbox = self.host.outbox
+        if outbox.queued_bytes > outbox.max_queued_bytes:
+            raise outbox.over_limit()
         if self.reply_metadata or self._sent_metadata:
             self._send_metadata()
-        return self._check_room(body)
-
-    def _reply(self) -> None:
-        host, body, self._input = self.host, self.output, None
-        # After its spans have been taken, a reply must follow.
-        is_large = type(body) is WithSpans or self._check_reply(body)
-        host.outbox.add(frames.REPLY, self._id, body)
-        host.outbox.flush() if len(self._running.calls) == 1 else host.outbox.flush_soon()
-        if is_large:
-            host.count_transit()
+        return (type(body) is not bytes or len(body) > _COUNTED_AT_ONCE_BYTES) and self._check_room(body)
 
     def _finish(self, thrown: BaseException | None) -> None:
         """The handler has ended."""
@@ -324,7 +308,13 @@ class IncomingCall(Call):
             if thrown is not None:
                 self._fail(thrown)
             elif self._id != 0 and not self._is_over:
-                self._reply()
+                host, body, self._input = self.host, self.output, None
+                # After its spans have been taken, a reply must follow.
+                is_large = type(body) is WithSpans or self._check_reply(body)
+                host.outbox.add(frames.REPLY, self._id, body)
+                host.outbox.flush() if len(self._running.calls) % _REPLIES_IN_A_FLUSH == 1 else host.outbox.flush_soon()
+                if is_large:
+                    host.count_transit()
         except Exception as error:
             self._fail(error)
         if not self._is_over:
@@ -383,7 +373,8 @@ class IncomingCall(Call):
             self.cost.durations.append(monotonic() - self.started_at)
         if endpoint.observer is not None:
             endpoint.observer(self.method, None if error is None else error.code, monotonic() - self.arrived_at)
-        host.note_progress()
+        if host.is_winding_down:
+            host.note_progress()
 
     def _outlive(self) -> None:
         self._running.abandoned.add(self)
@@ -393,7 +384,8 @@ class IncomingCall(Call):
         """Runs once, when the call is over and its handler has finished."""
         host = self.host
         host.account.add(-self._held_bytes)
-        self._body, self.output, self._input, self._output_copies = b"", b"", None, ()
+        self._body = self.output = b""
+        self._input = self._output_copies = None
         if host.endpoint.unattended:
             host.endpoint.unattended.discard(self)
             self._running.abandoned.discard(self)

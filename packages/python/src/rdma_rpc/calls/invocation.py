@@ -8,7 +8,7 @@ from concurrent import futures
 from functools import partial
 from inspect import isawaitable
 from threading import current_thread
-from types import AsyncGeneratorType
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import Data, RpcError
@@ -18,25 +18,22 @@ from .sources import is_source, may_block, send_from_thread, send_on_loop
 if TYPE_CHECKING:
     from .incoming_call import IncomingCall
 
+CAPTURED = object()
+"""Stands for a result that the call has captured already, or whose items it has sent."""
 _END = object()
 
 
-async def invoke(call: IncomingCall) -> None:
-    """Afterwards the call holds its encoded output, or has sent all of its items."""
+def invoke(call: IncomingCall) -> Awaitable[object]:
+    """The awaitable gives the handler's result, which must be captured at once, or else CAPTURED."""
     served = call.served
     if served.is_plain:
-        await _invoke_in_thread(call)
-        return
-    result = served.handler(call.begin(), call)
-    if type(result) is not AsyncGeneratorType:
-        result = await result
-    if call.window is None:
-        call.capture(result)
-    else:
-        await _send_stream(call, result)
+        return _invoke_in_thread(call)
+    call.started_at = monotonic()
+    result: Awaitable[object] = served.handler(call.input(), call)
+    return _send_async_result(call, result) if served.streams_output else result
 
 
-async def _invoke_in_thread(call: IncomingCall) -> None:
+async def _invoke_in_thread(call: IncomingCall) -> object:
     thread = _thread_for(call)
     try:
         await thread.enter()
@@ -44,7 +41,7 @@ async def _invoke_in_thread(call: IncomingCall) -> None:
         if not isawaitable(result) and not isinstance(result, AsyncIterable):
             if call.window is not None:
                 await send_from_thread(call, call.window, _checked_source(call, result), thread)
-            return
+            return CAPTURED
     except asyncio.CancelledError:
         call.cancelled = True
         raise
@@ -54,12 +51,7 @@ async def _invoke_in_thread(call: IncomingCall) -> None:
     # A plain decorator has returned the work of the async function that it wraps.
     for variable, value in thread.context.items():
         variable.set(value)
-    if isawaitable(result):
-        result = await result
-    if call.window is None:
-        call.capture(result)
-    else:
-        await _send_stream(call, result)
+    return await (result if call.window is None else _send_async_result(call, result))
 
 
 def _thread_for(call: IncomingCall) -> HandlerThread:
@@ -67,7 +59,8 @@ def _thread_for(call: IncomingCall) -> HandlerThread:
 
 
 def _plain_input(call: IncomingCall, thread: HandlerThread) -> Data:
-    input = call.begin()
+    call.started_at = monotonic()
+    input = call.input()
     return _PlainItems(call, input, thread) if call.served.streams_input else input
 
 
@@ -80,11 +73,12 @@ def _run_plain(call: IncomingCall, input: Data) -> Data:
     return None
 
 
-async def _send_stream(call: IncomingCall, source: Data) -> None:
+async def _send_async_result(call: IncomingCall, result: Data) -> object:
     assert call.window is not None
+    source = await result if isawaitable(result) else result
     if not may_block(_checked_source(call, source)):
         await send_on_loop(call, call.window, source)
-        return
+        return CAPTURED
     thread = _thread_for(call)
     try:
         await thread.enter()
@@ -92,6 +86,7 @@ async def _send_stream(call: IncomingCall, source: Data) -> None:
     finally:
         thread.leave()
         call.hold_until(thread.left)
+    return CAPTURED
 
 
 def _checked_source(call: IncomingCall, result: Data) -> Data:

@@ -22,19 +22,18 @@ from .windows import ItemQueue, SendWindow
 class OutgoingCall:
     """A call with an answer, from its first frame to its last. Whoever starts one must `abort` it in the end."""
 
-    items: ItemQueue | None = None
-    _window: SendWindow | None = None
-    _source: asyncio.Task[None] | None = None
-    _timer: asyncio.TimerHandle | None = None
-    _item: Body | None = None
-    _unsendable: RpcError | None = None
-    _is_over = False
-
     def __init__(self, caller: Caller, binding: Binding, input: object, options: Options) -> None:
         self._caller = caller
         self._host = host = caller.host
         self._on_metadata = options.on_metadata
         self.binding = binding
+        self.items: ItemQueue | None = None
+        self._item: Body | None = None
+        self._window: SendWindow | None = None
+        self._source: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._unsendable: RpcError | None = None
+        self._is_over = False
         streams_input = binding.shape in STREAMED_INPUT
         if isinstance(input, CapturedInput) and not streams_input:
             body = input.body_for(host, binding.input)
@@ -92,8 +91,9 @@ class OutgoingCall:
     async def result(self) -> Data:
         try:
             answer = await self.answer
-        finally:
+        except BaseException:
             self.abort()
+            raise
         if isinstance(answer, RpcError):
             raise answer
         return self._decode(answer)
@@ -131,7 +131,8 @@ class OutgoingCall:
         self._host.outbox.withdraw(self._id)
         if self._timer is not None:
             self._timer.cancel()
-        self._stop_source()
+        if self._source is not None:
+            self._stop_source()
         if self.items is not None:
             self.items.end(answer if isinstance(answer, RpcError) else None)
         elif not self.answer.done():

@@ -41,8 +41,7 @@ class _Value(Payload):
         head = b"" if value is NOTHING else write_value(value, max_depth, attachments)
         return outgoing(head, attachments) if attachments else head
 
-    def decode(self, body: Body, max_depth: int) -> Data:
-        return read_value(body, max_depth)
+    decode = staticmethod(read_value)
 
 
 class _Bytes(Payload):

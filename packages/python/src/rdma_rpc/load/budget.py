@@ -60,7 +60,7 @@ class Budget:
 
     def watch(self) -> None:
         """Refusals only stop the growth. What a stalled peer holds is freed by dropping that peer."""
-        if not self._is_watching:
+        if self.used_bytes > self.max_bytes and not self._is_watching:
             self._is_watching = True
             asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._check, monotonic())
 
@@ -90,11 +90,8 @@ class Account:
 
     def add(self, size: int) -> None:
         """A negative size gives bytes back."""
-        budget = self.budget
         self.held_bytes += size
-        budget.used_bytes += size
-        if size > 0 and budget.used_bytes > budget.max_bytes:
-            budget.watch()
+        self.budget.used_bytes += size
 
     def set_transit_bytes(self, size: int) -> None:
         growth, self.transit_bytes = size - self.transit_bytes, size

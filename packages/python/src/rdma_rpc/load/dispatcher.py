@@ -61,30 +61,50 @@ class Dispatcher:
         if self._seconds_left is None:
             # Other work on the loop must not crowd new calls out, so a turn grows with it.
             self._seconds_left = max(_TURN_SECONDS, (now - self._planned_at) / 2)
-        ends_at = now + self._seconds_left
-        references = getrefcount(task) + getweakrefcount(task)
+        turn = _Turn(now + self._seconds_left)
+        steps = turn.run_calls(self.queue, task, context, now)
         suspended: Any = None
-        while now < ends_at and (call := self.queue.take(now)) is not None:
-            call.task = task
-            steps = call.run()
-            try:
-                suspended = _resume(call, steps, steps.send(None))
-            except StopIteration:
-                now = monotonic()
-                if not (context or task.cancelling()) and getrefcount(task) + getweakrefcount(task) == references:
-                    continue
-            else:
-                call.watch_deadline()
-                now = monotonic() + call.cost.resumed_seconds
-            self._tasks_used += 1
-            break
-        self._seconds_left = ends_at - now
+        try:
+            awaited = steps.send(None)
+        except StopIteration:
+            pass
+        else:
+            call, turn.call = turn.call, None
+            assert call is not None
+            call.watch_deadline()
+            turn.ends_at -= call.cost.resumed_seconds
+            suspended = _resume(call, steps, awaited)
+        self._seconds_left = turn.ends_at - monotonic()
+        self._tasks_used += turn.is_task_used
         if self._next_task is task:
             self._next_task = None
             if self.queue.length:
                 self._plan_turn(min(self.queue.length, max(1, 4 * self._tasks_used)))
         if suspended is not None:
             await suspended
+
+
+class _Turn:
+    """One task's part of a turn of the event loop."""
+
+    def __init__(self, ends_at: float) -> None:
+        self.ends_at = ends_at
+        self.call: RunnableCall | None = None
+        """The one that runs. The dispatcher clears it if that call awaits something."""
+        self.is_task_used = False
+
+    async def run_calls(
+        self, queue: CallQueue[RunnableCall], task: asyncio.Task[None], context: Context, now: float
+    ) -> None:
+        references = getrefcount(task) + getweakrefcount(task)
+        while now < self.ends_at and (call := queue.take(now)) is not None:
+            self.call, call.task, self.is_task_used = call, task, True
+            await call.run()
+            has_trace = context or task.cancelling() or getrefcount(task) + getweakrefcount(task) != references
+            if has_trace or self.call is None:
+                return
+            self.is_task_used = False
+            now = monotonic()
 
 
 @coroutine

@@ -16,6 +16,7 @@ from .frames import U32
 
 MAX_FIELDS_BYTES = 2**20
 _MAX_DEPTH = 16
+_NUMBERS = (int, float)
 
 Metadata: TypeAlias = Mapping[str, str | bytes]
 
@@ -84,7 +85,7 @@ class Fields:
 
     def integer(self, key: str, least: int = 0, most: int = 2**53) -> int:
         found = self._map.get(key)
-        if type(found) not in (int, float) or not least <= found <= most or found % 1:
+        if type(found) not in _NUMBERS or not least <= found <= most or found % 1:
             raise _bad(key)
         return int(found)
 
@@ -93,6 +94,8 @@ class Fields:
         if not isinstance(found, dict):
             raise _bad(key)
         for name, value in found.items():
+            if type(value) is str and type(name) is str:
+                continue
             if isinstance(value, np.ndarray) and value.dtype == np.uint8:
                 found[name] = value = value.tobytes()
             if not isinstance(name, str) or not isinstance(value, str | bytes):

@@ -33,11 +33,12 @@ class Inbox:
 
     def read(self, batch: memoryview) -> None:
         end, size = 0, len(batch)
+        unpack_header = HEADER.unpack_from
         while end < size and self._is_open:
             start = end + HEADER_BYTES
             if start > size:
                 raise protocol_error("a batch ends within the header of a frame")
-            length, kind, flags, method_id, call_id = HEADER.unpack_from(batch, end)
+            length, kind, flags, method_id, call_id = unpack_header(batch, end)
             end = start + length
             if end > size:
                 raise protocol_error("a frame is longer than its batch")

@@ -9,12 +9,13 @@ from ..errors import RpcError, exhausted
 from ..links.link import Link
 from .frames import ABORT, BEGIN, HAS_SPANS, HEADER, HEADER_BYTES, ONEWAY, SEGMENT, SLOTS, U32, WITHDRAW
 
-# Roughly the heap that a waiting frame takes beside its bytes.
+# Roughly the heap that a frame in a lane takes beside its bytes.
 _FRAME_OVERHEAD_BYTES = 64
 # Past this much in small frames, streams stop pulling their sources.
 _HIGH_WATER_BYTES = 256 * 1024
 # A link that always has room must not keep the event loop from its other work.
 _BATCHES_IN_A_TURN = 16
+_pack_header = HEADER.pack
 
 
 class _Lane:
@@ -34,16 +35,20 @@ class Outbox:
     def __init__(self, link: Link, max_queued_bytes: int, on_empty: Callable[[], None]) -> None:
         self._link = link
         self._max_batch_bytes = link.max_batch_bytes
-        self._max_queued_bytes = max_queued_bytes
+        self._max_body_bytes = link.max_batch_bytes - HEADER_BYTES
+        self.max_queued_bytes = max_queued_bytes
+        self.queued_bytes = 0
+        """Above `max_queued_bytes`, new calls and replies fail."""
         self._on_empty = on_empty
-        self._frames: deque[bytes] = deque()
-        self._frame_bytes = 0
+        self._batches: deque[bytes] = deque()
+        # The batch that is being filled.
+        self._parts: list[bytes | memoryview] = []
+        self._room = link.max_batch_bytes
         # By call id, in the order of their turns.
         self._lanes: dict[int, _Lane] = {}
         self._lane_bytes = 0
-        self._frames_until_segment = 0
+        self._batches_until_segment = 0
         self._free_slots = list(range(SLOTS))
-        self._refused_batch = b""
         self._is_blocked = False
         self._is_scheduled = False
         self._is_open = True
@@ -54,19 +59,10 @@ class Outbox:
 
     @property
     def is_empty(self) -> bool:
-        return not (self._frames or self._lanes or self._refused_batch)
-
-    @property
-    def queued_bytes(self) -> int:
-        return self._frame_bytes + self._lane_bytes
-
-    @property
-    def excess_bytes(self) -> int:
-        """Above zero, new calls and replies fail."""
-        return self._frame_bytes + self._lane_bytes - self._max_queued_bytes
+        return not (self._parts or self._batches or self._lanes)
 
     def over_limit(self) -> RpcError:
-        limit = f"{self._max_queued_bytes:,} bytes (max_queued_bytes)"
+        limit = f"{self.max_queued_bytes:,} bytes (max_queued_bytes)"
         return exhausted(f"What waits to be sent to {self._link.address} is over {limit}. The peer is slow or stalled.")
 
     def post(self, kind: int, call_id: int = 0, body: bytes = b"", flags: int = 0, method_id: int = 0) -> None:
@@ -76,25 +72,20 @@ class Outbox:
 
     def add(self, kind: int, call_id: int, body: bytes, flags: int = 0, method_id: int = 0) -> None:
         """A flush must follow."""
-        if not self._is_open:
-            return
-        if type(body) is WithSpans:
-            flags |= HAS_SPANS
-        header = HEADER.pack(len(body), kind, flags, method_id, call_id)
-        is_segmented = isinstance(body, WithAttachments) or HEADER_BYTES + len(body) > self._max_batch_bytes
+        length = len(body)
         # The types above `oneway`, such as credit and pings, belong to no call's order.
-        if is_segmented or (self._lanes and kind <= ONEWAY and call_id in self._lanes):
-            self._lanes.setdefault(call_id, _Lane(call_id)).frames.append((header, body))
-            self._lane_bytes += size_of(body) + _FRAME_OVERHEAD_BYTES
-        else:
-            self._push(header + body)
+        must_follow = self._lanes and kind <= ONEWAY and call_id in self._lanes
+        if must_follow or type(body) is not bytes or length > self._max_body_bytes:
+            self._add_to_lane(kind, call_id, body, flags | HAS_SPANS * (type(body) is WithSpans), method_id)
+        elif self._is_open:
+            self._push(_pack_header(length, kind, flags, method_id, call_id), body, HEADER_BYTES + length)
 
     def withdraw(self, call_id: int) -> None:
         """Gives up the large frame of a call that is over, with all behind it."""
         lane = self._lanes.pop(call_id, None)
         if lane is None:
             return
-        self._lane_bytes -= sum(size_of(body) + _FRAME_OVERHEAD_BYTES for _, body in lane.frames)
+        self._count_lanes(-sum(size_of(body) + _FRAME_OVERHEAD_BYTES for _, body in lane.frames))
         if lane.slot is not None:
             self.post(ABORT, method_id=lane.slot)
             self._free_slots.append(lane.slot)
@@ -102,7 +93,7 @@ class Outbox:
             self.post(WITHDRAW, call_id)
 
     def is_behind(self, call_id: int) -> bool:
-        return call_id in self._lanes or self._frame_bytes > _HIGH_WATER_BYTES
+        return call_id in self._lanes or self.queued_bytes - self._lane_bytes > _HIGH_WATER_BYTES
 
     async def progress(self) -> None:
         self._progress.clear()
@@ -117,15 +108,20 @@ class Outbox:
         if self._is_blocked:
             return
         for _ in range(_BATCHES_IN_A_TURN):
-            batch = self._refused_batch or self._next_batch()
-            if not batch:
+            if not self._prepare_batch():
                 self._on_empty()
                 break
-            self._is_blocked = not self._link.send(batch)
-            self._refused_batch = batch if self._is_blocked else b""
-            if self._is_blocked:
+            batch = self._batches[0]
+            if not self._link.send(batch):
+                self._is_blocked = True
                 self.stalls += 1
                 break
+            # A link that fails in `send` closes the outbox.
+            if not self._is_open:
+                return
+            self._batches.popleft()
+            self._batches_until_segment -= 1
+            self.queued_bytes -= len(batch)
             self.sent_bytes += len(batch)
             self.sends += 1
         else:
@@ -143,44 +139,58 @@ class Outbox:
             self.flush()
         self._is_open = False
         self._is_blocked = True
-        self._frames.clear()
-        self._frame_bytes = self._lane_bytes = 0
+        self._batches.clear()
+        self._parts.clear()
+        self.queued_bytes = self._lane_bytes = 0
         self._progress.set()
 
     def _on_turn(self) -> None:
         self._is_scheduled = False
         self.flush()
 
-    def _push(self, frame: bytes) -> None:
-        self._frames.append(frame)
-        self._frame_bytes += len(frame) + _FRAME_OVERHEAD_BYTES
+    def _add_to_lane(self, kind: int, call_id: int, body: bytes, flags: int, method_id: int) -> None:
+        if not self._is_open:
+            return
+        header = _pack_header(len(body), kind, flags, method_id, call_id)
+        self._lanes.setdefault(call_id, _Lane(call_id)).frames.append((header, body))
+        self._count_lanes(size_of(body) + _FRAME_OVERHEAD_BYTES)
 
-    def _next_batch(self) -> bytes:
-        frames = self._frames
+    def _count_lanes(self, size: int) -> None:
+        self._lane_bytes += size
+        self.queued_bytes += size
+
+    def _push(self, header: bytes, body: bytes | memoryview, size: int) -> None:
+        if size > self._room:
+            self._seal()
+        self._parts += header, body
+        self._room -= size
+        self.queued_bytes += size
+
+    def _seal(self) -> None:
+        self._batches.append(b"".join(self._parts))
+        self._parts.clear()
+        self._room = self._max_batch_bytes
+
+    def _prepare_batch(self) -> bool:
+        """Returns whether there is one to send."""
         # One segment at a time waits in line like any frame, so neither kind starves the other.
-        if self._lanes and self._frames_until_segment <= 0:
+        if self._lanes and self._batches_until_segment <= 0:
             self._cut_segment()
-            self._frames_until_segment = len(frames)
-        taken = []
-        room = self._max_batch_bytes
-        while frames and len(frames[0]) <= room:
-            room -= len(frames[0])
-            taken.append(frames.popleft())
-        batch = b"".join(taken)
-        self._frames_until_segment -= len(taken)
-        self._frame_bytes -= len(batch) + len(taken) * _FRAME_OVERHEAD_BYTES
-        return batch
+            self._batches_until_segment = len(self._batches) + 1
+        if self._parts and not self._batches:
+            self._seal()
+        return bool(self._batches)
 
     def _cut_segment(self) -> None:
         lane = next(lane for lane in self._lanes.values() if lane.slot is not None or self._free_slots)
         header, body = lane.frames[0]
-        if not isinstance(body, WithAttachments) and HEADER_BYTES + len(body) <= self._max_batch_bytes:
-            self._push(header + body)
+        if not isinstance(body, WithAttachments) and len(body) <= self._max_body_bytes:
+            self._push(header, body, HEADER_BYTES + len(body))
         else:
             slot = self._begin(lane, header, body) if lane.slot is None else lane.slot
             part = lane.parts.popleft()
-            segment = part[: self._max_batch_bytes - HEADER_BYTES]
-            self._push(HEADER.pack(len(segment), SEGMENT, 0, slot, 0) + segment)
+            segment = part[: self._max_body_bytes]
+            self._push(_pack_header(len(segment), SEGMENT, 0, slot, 0), segment, HEADER_BYTES + len(segment))
             if len(segment) < len(part):
                 lane.parts.appendleft(part[len(segment) :])
             if lane.parts:
@@ -189,7 +199,7 @@ class Outbox:
             self._free_slots.append(slot)
             lane.slot = None
         lane.frames.popleft()
-        self._lane_bytes -= size_of(body) + _FRAME_OVERHEAD_BYTES
+        self._count_lanes(-size_of(body) - _FRAME_OVERHEAD_BYTES)
         if not lane.frames:
             del self._lanes[lane.call_id]
 
@@ -200,5 +210,6 @@ class Outbox:
         lane.parts.extend(map(memoryview, parts))
         lane.slot = self._free_slots.pop()
         announcement = header + U32.pack(len(attachments)) + U32.pack(size_of(body) - len(body))
-        self._push(HEADER.pack(len(announcement), BEGIN, 0, lane.slot, 0) + announcement)
+        begin = _pack_header(len(announcement), BEGIN, 0, lane.slot, 0)
+        self._push(begin, announcement, HEADER_BYTES + len(announcement))
         return lane.slot
