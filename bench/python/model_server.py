@@ -4,9 +4,9 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
-import network
+import perceptron
 import numpy as np
-from network import Floats
+from perceptron import Floats
 from serving import run, start_grpc
 
 from rdma_rpc import Server, batched
@@ -16,17 +16,17 @@ async def serve_rdma_rpc(address: str) -> tuple[object, str]:
     server = Server()
 
     @server.method("model/infer")
-    @batched(max_size=network.BATCH_SIZE)
+    @batched(max_size=perceptron.BATCH_SIZE)
     def infer(inputs: list[Floats], _: object) -> list[Floats]:
-        return network.run_batch(inputs)
+        return perceptron.run_batch(inputs)
 
     @server.method("model/inferAlone")
     def infer_alone(values: Floats, _: object) -> Floats:
-        return network.run_batch([values])[0]
+        return perceptron.run_batch([values])[0]
 
     @server.method("model/ownRate")
     def own_rate(seconds: float, _: object) -> float:
-        return network.own_rate(seconds)
+        return perceptron.own_rate(seconds)
 
     return server, await server.listen(address)
 
@@ -47,9 +47,9 @@ class Batcher:
         loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1)
         while True:
             batch = [await self.queue.get()]
-            while len(batch) < network.BATCH_SIZE and not self.queue.empty():
+            while len(batch) < perceptron.BATCH_SIZE and not self.queue.empty():
                 batch.append(self.queue.get_nowait())
-            outputs = await loop.run_in_executor(thread, network.run_batch, [values for values, _ in batch])
+            outputs = await loop.run_in_executor(thread, perceptron.run_batch, [values for values, _ in batch])
             for (_, result), output in zip(batch, outputs, strict=True):
                 if not result.done():
                     result.set_result(output)
@@ -59,7 +59,7 @@ async def serve_grpc(place: str) -> tuple[object, str]:
     import grpc
 
     async def own_rate(seconds: float, _: object) -> float:
-        return network.own_rate(seconds)
+        return perceptron.own_rate(seconds)
 
     unary = grpc.unary_unary_rpc_method_handler
     methods = {

@@ -1,6 +1,6 @@
 import type { Workload } from './workload.js'
 
-// As in python/network.py.
+// As in python/perceptron.py.
 const INPUTS = 256
 const OUTPUTS = 64
 /** Every whole number below this is exact as a float32. */
