@@ -51,7 +51,9 @@ async def _invoke_in_thread(call: IncomingCall) -> object:
     # A plain decorator has returned the work of the async function that it wraps.
     for variable, value in thread.context.items():
         variable.set(value)
-    return await (result if call.window is None else _send_async_result(call, result))
+    if call.window is None and isawaitable(result):
+        return await result
+    return await _send_async_result(call, result)
 
 
 def _thread_for(call: IncomingCall) -> HandlerThread:
