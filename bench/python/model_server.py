@@ -4,8 +4,8 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import msgpack
-import perceptron
 import numpy as np
+import perceptron
 from perceptron import Floats
 from serving import run, start_grpc
 

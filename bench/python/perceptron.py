@@ -1,13 +1,9 @@
 """A network of three layers, whose batch of 32 takes about 2 ms on one core."""
 
-import os
 import time
 from collections.abc import Sequence
 from functools import partial
 from timeit import repeat
-
-# Before numpy loads its BLAS, whose threads would take the client's core.
-os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import numpy as np
 from numpy.typing import NDArray

@@ -9,6 +9,8 @@ export function startPython(program: string, ...args: string[]) {
   const path = fileURLToPath(new URL(`../../python/${program}`, import.meta.url))
   const python = spawn(process.env.RDMA_RPC_PYTHON ?? 'python3', [path, ...args], {
     stdio: ['pipe', 'pipe', 'inherit'],
+    // The threads of numpy's BLAS would take the other end's core.
+    env: { ...process.env, OPENBLAS_NUM_THREADS: '1', OMP_NUM_THREADS: '1' },
   })
   const lines = createInterface(python.stdout)[Symbol.asyncIterator]()
   async function nextLine(): Promise<string> {
