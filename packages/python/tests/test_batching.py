@@ -144,6 +144,18 @@ async def test_a_handler_may_put_many_inputs_of_its_own_into_a_batch(dial):
     assert await (await dial(serving(total=total))).call("a/total", [1, 2, 3, 4, 5]) == [2, 4, 6, 8, 10]
 
 
+async def test_inputs_of_a_handler_that_has_failed_still_settle(dial):
+    identity, tasks = batched(max_size=1)(lambda inputs, calls: inputs), []
+
+    async def leave(_, call):
+        tasks.extend(asyncio.create_task(identity(number, call)) for number in range(3))
+        raise RpcError("ABORTED", "On purpose.")
+
+    with fails("ABORTED"):
+        await (await dial(serving(leave=leave))).call("a/leave")
+    assert await asyncio.gather(*tasks) == [0, 1, 2]
+
+
 async def test_a_cancelled_call_s_block_stays_valid_while_its_batch_runs_and_results_may_move(dial):
     pool, gate = Pool(128), Gate()
     server = serving(run=batched(max_size=2, max_wait=3600)(lambda blocks, calls: map(move, gate(blocks, calls))))

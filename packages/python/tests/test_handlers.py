@@ -339,3 +339,18 @@ async def test_a_thread_s_input_is_freed_without_the_collector(dial):
         assert [array() is None for array in seen] == [True, True]
     finally:
         gc.enable()
+
+
+async def test_a_program_may_make_its_tasks_eager(dial):
+    """Before Python 3.12 this runs with ordinary tasks."""
+
+    async def total(numbers, call):
+        return sum(await collect(numbers))
+
+    asyncio.get_running_loop().set_task_factory(getattr(asyncio, "eager_task_factory", None))
+    server = serving()
+    server.method("a/total", input=stream(value()))(total)
+    connection = await dial(server)
+    waiting = asyncio.create_task(connection.call("a/total", waits_after(1)))
+    assert [await connection.call("a/total", [1, number]) for number in range(3)] == [1, 2, 3]
+    waiting.cancel()

@@ -13,7 +13,7 @@ from .entries import Entry
 
 def run_batch(function: Callable[..., Data], batch: list[Entry]) -> None:
     # Calls may have ended while the batch waited for its thread.
-    if wanted := [entry for entry in batch if entry.call.ended_by is None]:
+    if wanted := [entry for entry in batch if entry.queued.ended_by is None]:
         try:
             _capture(wanted, function([entry.input for entry in wanted], [entry.call for entry in wanted]))
         except BaseException as thrown:

@@ -222,7 +222,7 @@ class Batcher:
         if not (batch := self._take()):
             return
         try:
-            worker = runner.thread.worker = runner.thread.worker or self._endpoint.threads.take_worker(runner.thread)
+            worker = runner.thread.own_worker()
         except RpcError as error:
             fail_batch(batch, error)
             self._loop.call_soon(self._finish, batch)

@@ -53,7 +53,7 @@ class AwaitedEntry(Entry):
         self._left: asyncio.Future[None] | None = None
         self._has_settled = False
         if not is_served:
-            self.queued = _Part(call)
+            self.queued = _Part(self)
 
     def capture(self, result: Data) -> None:
         if self._is_served:
@@ -77,18 +77,25 @@ class AwaitedEntry(Entry):
 
 
 class _Part:
-    """Stands for a call whose handler has started, and may have many inputs in the queue."""
+    """Stands for one input of a handler that has started, and may have many in the queue or outlive its call."""
 
-    def __init__(self, call: IncomingCall) -> None:
-        self._call = call
+    def __init__(self, entry: AwaitedEntry) -> None:
+        self._settled = entry.settled
+        self._call = call = entry.call
         self.host = call.host
         self.arrived_at = call.arrived_at
         self.deadline = call.deadline
         self.started_at = 0.0
         self.cost = call.cost
-        self.expire = call.expire
-        self.shed = call.shed
 
     @property
     def ended_by(self) -> RpcError | None:
-        return self._call.ended_by
+        return self._call.ended_by if self._settled.done() else None
+
+    def expire(self) -> None:
+        self._call.expire()
+        self._settled.cancel()
+
+    def shed(self) -> None:
+        self._call.shed()
+        self._settled.cancel()

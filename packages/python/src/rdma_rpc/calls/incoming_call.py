@@ -200,8 +200,7 @@ class IncomingCall(Call):
         if self._is_over or self.window is None:
             return
         try:
-            is_large = self._check_room(body)
-            self._send_metadata()
+            is_large = self._check_message(body)
         except RpcError as error:
             self.abort(error)
         else:
@@ -277,9 +276,11 @@ class IncomingCall(Call):
         self.reply_metadata, self._sent_metadata = given, metadata
         self.host.outbox.post(frames.METADATA, self._id, body)
 
-    def _check_room(self, body: bytes) -> bool:
-        """Returns whether the message is large enough for the budget to count it at once."""
-        size = size_of(body)
+    def _check_message(self, body: bytes) -> bool:
+        """Precedes a reply or an item. Returns whether that is large enough for the budget to count it at once."""
+        if self.reply_metadata or self._sent_metadata:
+            self._send_metadata()
+        size = len(body) if type(body) is bytes else size_of(body)
         if size <= _COUNTED_AT_ONCE_BYTES:
             return False
         if not self.host.account.accepts(size):
@@ -290,17 +291,8 @@ class IncomingCall(Call):
         # A block that goes back to its giver must be let go of before the reply arrives.
         self._input = self._output_copies = None
         if not self._is_over:
-            self._check_reply(body)
+            self._check_message(body)
             await self.offer_item(body)
-
-    def _check_reply(self, body: bytes) -> bool:
-        """Returns whether the budget must count the reply at once."""
-        outbox = self.host.outbox
-        if outbox.queued_bytes > outbox.max_queued_bytes:
-            raise outbox.over_limit()
-        if self.reply_metadata or self._sent_metadata:
-            self._send_metadata()
-        return (type(body) is not bytes or len(body) > _COUNTED_AT_ONCE_BYTES) and self._check_room(body)
 
     def _finish(self, thrown: BaseException | None) -> None:
         """The handler has ended."""
@@ -310,7 +302,10 @@ class IncomingCall(Call):
             elif self._id != 0 and not self._is_over:
                 host, body, self._input = self.host, self.output, None
                 # After its spans have been taken, a reply must follow.
-                is_large = type(body) is WithSpans or self._check_reply(body)
+                has_spans = type(body) is WithSpans
+                if host.outbox.queued_bytes > host.outbox.max_queued_bytes and not has_spans:
+                    raise host.outbox.over_limit()
+                is_large = has_spans or self._check_message(body)
                 host.outbox.add(frames.REPLY, self._id, body)
                 host.outbox.flush() if len(self._running.calls) % _REPLIES_IN_A_FLUSH == 1 else host.outbox.flush_soon()
                 if is_large:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Coroutine, Generator
-from concurrent import futures
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
 from functools import partial
 from inspect import isawaitable
 from threading import current_thread
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 CAPTURED = object()
 """Stands for a result that the call has captured already, or whose items it has sent."""
-_END = object()
+# A thread takes up to this many of the items that have arrived, since each trip to the event loop is costly.
+_ITEMS_IN_A_TRIP = 64
 
 
 def invoke(call: IncomingCall) -> Awaitable[object]:
@@ -36,11 +38,12 @@ def invoke(call: IncomingCall) -> Awaitable[object]:
 async def _invoke_in_thread(call: IncomingCall) -> object:
     thread = _thread_for(call)
     try:
-        await thread.enter()
-        result = await thread.run(partial(_run_plain, call, _plain_input(call, thread)))
+        result = await thread.run(partial(_prepare_plain, call, thread))
+        if result is CAPTURED:
+            return result
         if not isawaitable(result) and not isinstance(result, AsyncIterable):
-            if call.window is not None:
-                await send_from_thread(call, call.window, _checked_source(call, result), thread)
+            assert call.window is not None
+            await send_from_thread(call, call.window, _checked_source(call, result), thread)
             return CAPTURED
     except asyncio.CancelledError:
         call.cancelled = True
@@ -60,19 +63,18 @@ def _thread_for(call: IncomingCall) -> HandlerThread:
     return HandlerThread(call.host.endpoint.threads, call, call.method, call.served.streams)
 
 
-def _plain_input(call: IncomingCall, thread: HandlerThread) -> Data:
+def _prepare_plain(call: IncomingCall, thread: HandlerThread) -> Callable[[], Data]:
     call.started_at = monotonic()
     input = call.input()
-    return _PlainItems(call, input, thread) if call.served.streams_input else input
+    return partial(_run_plain, call, _PlainItems(call, input, thread) if call.served.streams_input else input)
 
 
 def _run_plain(call: IncomingCall, input: Data) -> Data:
-    """Returns the result only if the event loop has more to do with it."""
     result = call.served.handler(input, call)
     if call.window is not None or isawaitable(result):
         return result
     call.capture(result)
-    return None
+    return CAPTURED
 
 
 async def _send_async_result(call: IncomingCall, result: Data) -> object:
@@ -83,7 +85,6 @@ async def _send_async_result(call: IncomingCall, result: Data) -> object:
         return CAPTURED
     thread = _thread_for(call)
     try:
-        await thread.enter()
         await send_from_thread(call, call.window, source, thread)
     finally:
         thread.leave()
@@ -115,6 +116,7 @@ class _PlainItems:
         self._items = items
         self._thread = thread
         self._loop_thread = current_thread()
+        self._taken: deque[Data] = deque()
 
     def __iter__(self) -> Self:
         return self
@@ -122,40 +124,45 @@ class _PlainItems:
     def __next__(self) -> Data:
         if current_thread() is self._loop_thread:
             raise RuntimeError("On the event loop, read the input with `async for`.")
-        worker = self._thread.worker
-        item = self._wait(self._take(frees_slot=worker is not None and current_thread() is worker.thread))
-        if item is _END:
+        if not self._taken:
+            worker = self._thread.worker
+            self._wait(self._take(frees_slot=worker is not None and current_thread() is worker.thread))
+        if not self._taken:
             raise StopIteration
-        return item
+        return self._taken.popleft()
 
     def close(self) -> None:
-        self._wait(self._close())
+        self._wait(self.aclose())
 
     def __aiter__(self) -> Self:
         return self
 
-    def __anext__(self) -> Awaitable[Data]:
-        return anext(self._items)
+    async def __anext__(self) -> Data:
+        return self._taken.popleft() if self._taken else await anext(self._items)
 
-    def aclose(self) -> Awaitable[None]:
-        return self._items.aclose()
+    async def aclose(self) -> None:
+        self._taken.clear()
+        await self._items.aclose()
 
-    def _wait(self, work: Coroutine[Any, Any, Data]) -> Data:
+    def _wait(self, work: Coroutine[Any, Any, None]) -> None:
         loop = self._call.host.loop
         done = asyncio.run_coroutine_threadsafe(work, loop)
-        while not futures.wait([done], timeout=1).done:
+        while not done.done():
+            with suppress(TimeoutError):
+                done.exception(timeout=1)
             if loop.is_closed():
                 raise RpcError("CANCELLED", "The server's event loop has ended.")
-        return done.result()
+        done.result()
 
-    async def _take(self, frees_slot: bool) -> Data:
-        if not frees_slot or self._call.has_item:
-            return await anext(self._items, _END)
-        self._thread.pause()
+    async def _take(self, frees_slot: bool) -> None:
+        pauses = frees_slot and not self._call.has_item
+        if pauses:
+            self._thread.pause()
         try:
-            return await anext(self._items, _END)
+            async for item in self._items:
+                self._taken.append(item)
+                if len(self._taken) >= _ITEMS_IN_A_TRIP or not self._call.has_item:
+                    break
         finally:
-            await self._thread.resume()
-
-    async def _close(self) -> None:
-        await self._items.aclose()
+            if pauses:
+                await self._thread.resume()

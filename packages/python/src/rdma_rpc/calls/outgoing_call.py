@@ -7,7 +7,7 @@ from traceback import format_exception_only
 from ..encoding.binary import Body, WithSpans
 from ..encoding.payloads import BY_ID
 from ..errors import Data, RpcError, invalid, is_cancellation, log, protocol_error
-from ..load.worker import CallThread, Worker
+from ..load.worker import CallThread
 from ..wire import frames
 from ..wire.fields import Fields, Metadata
 from .caller import Binding, Caller, Options
@@ -52,13 +52,14 @@ class OutgoingCall:
         caller.calls[call_id] = self
         if options.deadline != inf:
             self._timer = host.loop.call_at(options.deadline, self._expire)
-        if streams_input:
-            self._window = SendWindow(host, call_id, host.terms.peer_window_bytes)
-            self._source = host.loop.create_task(self._send_items(self._window, input))
         if type(body) is WithSpans:
             self._source = host.loop.create_task(self._send_after_spans(body, flags))
         else:
             self._send(body, flags)
+        # An eager task sends its first items at once, and those must follow the call.
+        if streams_input and not self._is_over:
+            self._window = SendWindow(host, call_id, host.terms.peer_window_bytes)
+            self._source = host.loop.create_task(self._send_items(self._window, input))
 
     @property
     def peer(self) -> Peer:
@@ -207,8 +208,7 @@ class OutgoingCall:
     async def _send_items(self, window: SendWindow, source: Data) -> None:
         try:
             if may_block(source):
-                # A source may block for good, as a microphone's does, and must not keep the process from ending.
-                thread = CallThread(Worker(delays_exit=False))
+                thread = CallThread()
                 try:
                     await send_from_thread(self, window, source, thread)
                 finally:

@@ -47,10 +47,9 @@ async def send_on_loop(sink: ItemSink, window: SendWindow, source: Data) -> None
     items = aiter(source) if isinstance(source, AsyncIterable) else _each(source)
     turn_at = monotonic() + _LOOP_SLICE_SECONDS
     try:
-        while True:
-            if not window.has_room:
-                await window.room()
-            if window.is_closed or (item := await anext(items, _END)) is _END or window.is_closed:
+        await window.room()
+        async for item in items:
+            if window.is_closed:
                 return
             body = sink.encode_item(item)
             del item
@@ -60,6 +59,10 @@ async def send_on_loop(sink: ItemSink, window: SendWindow, source: Data) -> None
             if monotonic() > turn_at:
                 await asyncio.sleep(0)
                 turn_at = monotonic() + _LOOP_SLICE_SECONDS
+            if not window.has_room:
+                await window.room()
+            if window.is_closed:
+                return
     finally:
         if hasattr(items, "aclose"):
             await items.aclose()
@@ -78,15 +81,13 @@ async def send_from_thread(sink: ItemSink, window: SendWindow, source: Iterable[
         if not window.has_room:
             thread.pause()
             await window.room()
-            await thread.resume()
-        body = await thread.run(partial(reader.read, window.credit))
+        body = await thread.run(lambda: partial(reader.read, window.credit))
         if reader.has_ended:
             return
         if body is not None:
             thread.pause()
             await sink.offer_item(body)
             sink.send_item(body)
-            await thread.resume()
 
 
 class _PlainReader:

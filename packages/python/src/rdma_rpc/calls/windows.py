@@ -15,6 +15,8 @@ _MAX_SPAN_COST = 2**26
 
 
 def cost_of(body: Body) -> int:
+    if type(body) is bytes:
+        return len(body) + _ITEM_OVERHEAD_BYTES
     spans: int = min(sum(span.nbytes for span in body.spans), _MAX_SPAN_COST) if type(body) is WithSpans else 0
     return size_of(body) + _ITEM_OVERHEAD_BYTES + spans
 
@@ -44,7 +46,8 @@ class SendWindow:
 
     def send(self, kind: int, body: bytes, flags: int = 0, method_id: int = 0) -> None:
         self.credit -= cost_of(body)
-        self._outbox.post(kind, self._call_id, body, flags, method_id)
+        self._outbox.add(kind, self._call_id, body, flags, method_id)
+        self._outbox.flush_soon()
 
     def on_credit(self, body: Body) -> None:
         if len(body) < U32.size:

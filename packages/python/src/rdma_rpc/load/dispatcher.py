@@ -7,7 +7,7 @@ the first call that awaits something or leaves a trace on it. No handler can tel
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
 from sys import getrefcount
 from time import monotonic
@@ -15,10 +15,14 @@ from types import coroutine
 from typing import Any, Protocol
 from weakref import getweakrefcount
 
-from .call_queue import CallQueue, Overload, QueuedCall
+from .call_queue import CallQueue, Cost, Overload, QueuedCall
 
 # After this much work the loop reads its links and sends replies, so that deadlines run from a call's true arrival.
 _TURN_SECONDS = 0.001
+# A turn has this many tasks for each that the turn before it gave to a call.
+_TASK_GROWTH = 8
+# Unlike `create_task`, this never starts a task at once, whatever task factory the program has set.
+_lazy_task: Callable[..., asyncio.Task[None]] = asyncio.Task
 
 
 class RunnableCall(QueuedCall, Protocol):
@@ -38,6 +42,8 @@ class Dispatcher:
         self._planned_at = 0.0
         self._seconds_left: float | None = None
         self._tasks_used = 0
+        # The call that is being started. It is cleared when that call first awaits something.
+        self._call: RunnableCall | None = None
 
     def add(self, call: RunnableCall) -> None:
         self.queue.add(call, call)
@@ -52,7 +58,7 @@ class Dispatcher:
         self._tasks_used = 0
         for _ in range(tasks):
             context = Context()
-            self._next_task = loop.create_task(self._start_calls(context), context=context)
+            self._next_task = _lazy_task(self._start_calls(context), loop=loop, context=context)
 
     async def _start_calls(self, context: Context) -> None:
         task = asyncio.current_task()
@@ -61,54 +67,43 @@ class Dispatcher:
         if self._seconds_left is None:
             # Other work on the loop must not crowd new calls out, so a turn grows with it.
             self._seconds_left = max(_TURN_SECONDS, (now - self._planned_at) / 2)
-        turn = _Turn(now + self._seconds_left)
-        steps = turn.run_calls(self.queue, task, context, now)
+        ends_at = now + self._seconds_left
+        steps = self._run_calls(task, context, now, ends_at)
         suspended: Any = None
         try:
             awaited = steps.send(None)
         except StopIteration:
             pass
         else:
-            call, turn.call = turn.call, None
-            assert call is not None
-            call.watch_deadline()
-            turn.ends_at -= call.cost.resumed_seconds
-            suspended = _resume(call, steps, awaited)
-        self._seconds_left = turn.ends_at - monotonic()
-        self._tasks_used += turn.is_task_used
+            assert self._call is not None
+            self._tasks_used += 1
+            self._call.watch_deadline()
+            ends_at -= self._call.cost.resumed_seconds
+            suspended = _resume(self._call.cost, steps, awaited)
+        self._call = None
+        self._seconds_left = ends_at - monotonic()
         if self._next_task is task:
             self._next_task = None
             if self.queue.length:
-                self._plan_turn(min(self.queue.length, max(1, 4 * self._tasks_used)))
+                self._plan_turn(min(self.queue.length, max(1, _TASK_GROWTH * self._tasks_used)))
         if suspended is not None:
             await suspended
 
-
-class _Turn:
-    """One task's part of a turn of the event loop."""
-
-    def __init__(self, ends_at: float) -> None:
-        self.ends_at = ends_at
-        self.call: RunnableCall | None = None
-        """The one that runs. The dispatcher clears it if that call awaits something."""
-        self.is_task_used = False
-
-    async def run_calls(
-        self, queue: CallQueue[RunnableCall], task: asyncio.Task[None], context: Context, now: float
-    ) -> None:
+    async def _run_calls(self, task: asyncio.Task[None], context: Context, now: float, ends_at: float) -> None:
         references = getrefcount(task) + getweakrefcount(task)
-        while now < self.ends_at and (call := queue.take(now)) is not None:
-            self.call, call.task, self.is_task_used = call, task, True
+        while now < ends_at and (call := self.queue.take(now)) is not None:
+            self._call, call.task = call, task
             await call.run()
-            has_trace = context or task.cancelling() or getrefcount(task) + getweakrefcount(task) != references
-            if has_trace or self.call is None:
+            if self._call is not call:
                 return
-            self.is_task_used = False
+            if context or task.cancelling() or getrefcount(task) + getweakrefcount(task) != references:
+                self._tasks_used += 1
+                return
             now = monotonic()
 
 
 @coroutine
-def _resume(call: RunnableCall, steps: Coroutine[Any, None, None], awaited: object) -> Generator[Any, None, None]:
+def _resume(cost: Cost, steps: Coroutine[Any, None, None], awaited: object) -> Generator[Any, None, None]:
     """Awaits a coroutine that has started, and measures the loop's time that it takes."""
     seconds = 0.0
     while True:
@@ -121,7 +116,7 @@ def _resume(call: RunnableCall, steps: Coroutine[Any, None, None], awaited: obje
         try:
             awaited = steps.send(None) if thrown is None else steps.throw(thrown)
         except StopIteration:
-            call.cost.resumed_seconds = seconds + monotonic() - resumed_at
+            cost.resumed_seconds = seconds + monotonic() - resumed_at
             return
         finally:
             del thrown

@@ -94,7 +94,7 @@ class Threads:
 
 
 class HandlerThread(CallThread):
-    """Call `enter` first, and `leave` in the end, even if `enter` has failed."""
+    """Takes its thread with its first slot. `leave` must be called in the end."""
 
     def __init__(self, threads: Threads, call: QueuedCall, name: str, streams: bool) -> None:
         super().__init__()
@@ -108,15 +108,16 @@ class HandlerThread(CallThread):
         self._has_slot = False
         self._awaiting_slot: list[Callable[[], object]] = []
 
-    async def enter(self) -> None:
-        await self.resume()
-        self.worker = self._threads.take_worker(self)
+    def own_worker(self) -> Worker:
+        self.worker = self.worker or self._threads.take_worker(self)
+        return self.worker
 
     def pause(self) -> None:
         self._has_slot = False
         self._threads.free_slot(self)
 
     async def resume(self) -> None:
+        """Waits for a slot again, for a job that has paused."""
         granted = asyncio.Event()
         self.with_slot(granted.set)
         await granted.wait()
@@ -124,6 +125,8 @@ class HandlerThread(CallThread):
     def leave(self) -> None:
         if self.worker is None:
             self._threads.queue.remove(self.call)
+            self._awaiting_slot.clear()
+            self.cleanup = None
         if self._jobs or self.cleanup is not None:
             self.left = asyncio.get_running_loop().create_future()
             self.with_slot(partial(self._clean_up, self._free))

@@ -98,32 +98,49 @@ def _attempt(function: Callable[[], T]) -> Outcome[T]:
 class CallThread:
     """A thread and a context that one call has to itself."""
 
-    def __init__(self, worker: Worker | None = None) -> None:
-        self.worker = worker
+    def __init__(self) -> None:
+        self.worker: Worker | None = None
         self.context = copy_context()
         self.cleanup: Callable[[], None] | None = None
         """Runs in the thread when the call leaves it."""
         self._jobs = 0
 
-    async def run(self, function: Callable[[], T]) -> T:
-        """A thread cannot be stopped. After a cancellation, the function runs on and its outcome is dropped."""
-        assert self.worker is not None
+    async def run(self, prepare: Callable[[], Callable[[], T]]) -> T:
+        """`prepare` is called on the event loop once the thread may run, and returns the function for it.
+
+        A thread cannot be stopped. After a cancellation, the function runs on and its outcome is dropped.
+        """
         done: asyncio.Future[Outcome[T]] = asyncio.get_running_loop().create_future()
-        self._jobs += 1
-        self.worker.submit(partial(self.context.run, function), partial(self._on_outcome, done))
-        del function
+        self.with_slot(partial(self._submit, prepare, done))
         return (await done).take()
+
+    def with_slot(self, then: Callable[[], object]) -> None:
+        """Calls `then` once the thread may run."""
+        then()
 
     def pause(self) -> None:
         """The call is about to wait for its peer."""
 
-    async def resume(self) -> None:
-        """Must follow `pause` before the thread runs more of the program's code."""
+    def own_worker(self) -> Worker:
+        # A caller's source may block for good, as a microphone's does, and must not keep the process from ending.
+        self.worker = self.worker or Worker(delays_exit=False)
+        return self.worker
 
     def leave(self) -> None:
         """Ends the thread once its job and the clean-up have run."""
-        self._clean_up(lambda: None)
+        if self.worker is not None:
+            self._clean_up(lambda: None)
         self.worker = None
+
+    def _submit(self, prepare: Callable[[], Callable[[], object]], done: asyncio.Future[Outcome[Data]]) -> None:
+        if done.cancelled():
+            return
+        try:
+            self.own_worker().submit(partial(self.context.run, prepare()), partial(self._on_outcome, done))
+        except BaseException as error:
+            done.set_result(Outcome(error=error))
+        else:
+            self._jobs += 1
 
     def _clean_up(self, then: Callable[[], None]) -> None:
         def on_outcome(outcome: Outcome[None]) -> None:
