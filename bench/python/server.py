@@ -1,6 +1,7 @@
-"""The Python servers. Every library gets coroutines as handlers, and MessagePack for small calls."""
+"""The Python servers. Every library gets coroutines as handlers, and MessagePack for small calls.
 
-import time
+With `--release` this also runs on the last release, so it uses nothing newer.
+"""
 
 import asyncio_peer
 import msgpack
@@ -8,12 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from serving import run, start_grpc
 
-from rdma_rpc import Server, batched
-
-# As in load/jobs.ts.
-JOB_SECONDS = 1 / 250
-JOBS_IN_BATCH = 4
-THREADS = 4
+from rdma_rpc import Server
 
 
 async def echo(entry: object, _: object) -> object:
@@ -30,35 +26,13 @@ async def take(block: NDArray[np.uint8], call: object) -> float:
     return await upload(block.view(np.float32), call)
 
 
-async def compute(*_: object) -> None:
-    """The two kinds of load/jobs.ts. This one fills the event loop."""
-    end = time.perf_counter() + JOB_SECONDS
-    while time.perf_counter() < end:
-        pass
-
-
-def wait(*_: object) -> None:
-    """This one fills the threads."""
-    time.sleep(THREADS * JOB_SECONDS)
-
-
-@batched(max_size=JOBS_IN_BATCH)
-def batch_of_jobs(jobs: list[None], _: object) -> list[None]:
-    time.sleep(JOBS_IN_BATCH * JOB_SECONDS)
-    return jobs
-
-
 async def serve_rdma_rpc(address: str) -> tuple[object, str]:
-    server = Server(threads=THREADS)
+    server = Server()
     server.method("bench/echo")(echo)
     server.method("rows/echoPage")(echo)
     server.method("bench/entries")(asyncio_peer.entries)
     server.method("bench/upload")(upload)
     server.method("tensors/take")(take)
-    server.method("jobs/echo")(echo)
-    server.method("jobs/compute")(compute)
-    server.method("jobs/await")(wait)
-    server.method("jobs/batch")(batch_of_jobs)
     return server, await server.listen(address)
 
 

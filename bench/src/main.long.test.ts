@@ -33,6 +33,15 @@ test('every contender answers correctly, and the targets find their figures', { 
   expect(targets.filter(({ holds }) => holds === null)).toEqual([])
 })
 
+test('every kind of payload and every feature arrives right, beside its peer', { timeout: 300_000 }, async () => {
+  const only = ['shapes-shm', 'shapes-tcp', 'shapes-threads', 'integrations', 'connecting']
+  const report = await briefly(`--only=${only}`, '--sizes=usual')
+
+  expect(report.failures).toEqual([])
+  expect(report.tables.map(({ scenario }) => scenario)).toEqual(only)
+  expect(report.targets.filter(({ holds, figure }) => holds === null && figure.includes('usual'))).toEqual([])
+})
+
 test('--connect measures the servers of --serve, on the link that it names', async () => {
   const host = spawn(process.execPath, [MAIN, '--serve', 'tcp://127.0.0.1:0'], { stdio: ['ignore', 'pipe', 'inherit'] })
   onTestFinished(() => void host.kill())

@@ -87,11 +87,18 @@ const betweenThreads: readonly Listing[] = [
   },
 ]
 
-const inPython = (id: string, name: string, link: Link, scheme: 'shm' | 'tcp' | 'grpc' | 'unix', client: string) => ({
+const inPython = (
+  id: string,
+  name: string,
+  link: Link,
+  scheme: 'shm' | 'tcp' | 'grpc' | 'unix',
+  client: string,
+  program?: string,
+) => ({
   id: `python-${id}`,
   name,
   link,
-  load: async () => (await import('./python.js')).pythonServer(scheme, await findContender(client).load()),
+  load: async () => (await import('./python.js')).pythonServer(scheme, await findContender(client).load(), program),
 })
 
 const fromPython = (id: string, name: string, link: Link, server: string) => ({
@@ -108,7 +115,7 @@ const withPython: readonly Listing[] = [
   inPython('asyncio', 'plain socket and asyncio', 'unix', 'unix', 'unix-socket'),
   inPython('struct', 'rdma-rpc struct()', 'shm', 'shm', 'shm-struct'),
   inPython('rows', 'rdma-rpc list(struct())', 'shm', 'shm', 'rows-struct'),
-  inPython('jobs', 'rdma-rpc in Python', 'shm', 'shm', 'shm-jobs'),
+  inPython('jobs', 'rdma-rpc in Python', 'shm', 'shm', 'shm-jobs', 'jobs_server.py'),
   fromPython('client', 'rdma-rpc', 'shm', 'shm-value'),
   fromPython('client-by-hand', 'asyncio and plain socket', 'unix', 'unix-socket'),
 ]
@@ -227,7 +234,7 @@ export const catalogue: readonly Listing[] = [
 
 export const everyFeatureSet = featureNames.map((name) => `shm-${name}`)
 export const everySpanTaker = spanTakers.map(({ id }) => id)
-export const everyPython = ['python-shm', 'python-tcp', 'python-grpc', 'python-asyncio']
+export const everyPython = ['python-shm', 'python-tcp', 'python-grpc']
 export const everyValue = transports.map((link) => `${link}-value`)
 /** The field for small calls. */
 export const everyRpc = libraries.map(({ id }) => id).filter((id) => id !== 'tcp-struct' && id !== 'zeromq-ipc')

@@ -1,5 +1,6 @@
 import { crc32 } from 'node:zlib'
 import { expect, test } from 'vitest'
+import { kinds } from '../shapes/kinds.js'
 import { digest, entry, fillPattern } from './payloads.js'
 import { BURST_ITEMS, createWorkload } from './workloads.js'
 
@@ -12,6 +13,14 @@ test('an echo must be the entry of its own call', async () => {
   const echoing = (change) => passes({ echo: async (sent) => ({ ...sent, ...change }) }, { kind: 'echo' })
   expect(await echoing({})).toBe(true)
   for (const change of [entry(8), { key: 'user:1234568' }, { score: 0 }]) expect(await echoing(change)).toBe(false)
+})
+
+test('one changed byte or member of a payload shows', async () => {
+  const echoing = (shape, change) =>
+    passes({ echo: async (sent) => change(structuredClone(sent)) }, { kind: 'shape', shape, size: 'small' })
+  for (const shape of Object.keys(kinds)) expect(await echoing(shape, (same) => same)).toBe(true)
+  expect(await echoing('vectors', (rows) => rows.with(3, { id: 3, vector: rows[3].vector.with(9, 1) }))).toBe(false)
+  expect(await echoing('tokens', ({ tokens }) => ({ tokens: tokens.slice(1) }))).toBe(false)
 })
 
 test('a stream must be whole and in order', async () => {
