@@ -52,6 +52,7 @@ function answerFailure(error: unknown, response: ServerResponse): void {
   if (!(error instanceof RpcError)) console.error(error)
   const { code, message } = error instanceof RpcError ? error : new RpcError('INTERNAL', 'The front end failed.')
   if (!response.headersSent) response.statusCode = httpStatus(code)
+  // Both methods share this declaration.
   const isUnknown = isError(error, Model.methods.predict, 'unknownToken')
   response.end(
     line({ error: code, message: isUnknown ? `The model has never seen the byte ${error.data.token}.` : message }),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf import descriptor_pb2, symbol_database
 from google.protobuf.message import Message
@@ -38,25 +38,29 @@ def protobuf_service(module: ModuleType, name: str | None = None) -> Service[Any
     return service(matches[0].full_name, {each.name: _method_of(each) for each in described.method})
 
 
-@cache
 def protobuf_message(message_class: type[Any]) -> Payload:
     """One message as a payload. A sender passes a message or a dict of its fields, and its receiver gets a message."""
     if not (isinstance(message_class, type) and issubclass(message_class, Message)):
         raise invalid("protobuf_message() takes the class of a message, such as store_pb2.Item.")
-    message_type: Any = message_class
-    full_name = message_type.DESCRIPTOR.full_name
+    return _codec_of(cast(Any, message_class))
+
+
+@cache
+def _codec_of(message_class: Any) -> Payload:
+    """A connection binds a method once for each codec, so each class has only one."""
+    full_name = message_class.DESCRIPTOR.full_name
 
     def encode(value: Data) -> bytes:
         if value is NOTHING:
             value = {}
         if isinstance(value, Mapping):
-            value = message_type(**value)
+            value = message_class(**value)
         if not isinstance(value, message_class):
             raise TypeError(f"Expected a {full_name} or a dict of its fields, but got {type(value).__name__}")
         return bytes(value.SerializeToString())
 
-    payload = codec(f"protobuf:{full_name}", encode, message_type.FromString)
-    payload.protobuf_files = list(_with_imports(message_type.DESCRIPTOR.file, {}).values())
+    payload = codec(f"protobuf:{full_name}", encode, message_class.FromString)
+    payload.protobuf_files = list(_with_imports(message_class.DESCRIPTOR.file, {}).values())
     return payload
 
 

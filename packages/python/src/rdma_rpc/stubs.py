@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Coroutine, Generator, Iterable
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 from .encoding.tensors import Tensor
+from .errors import RpcError
 from .memory.move import Moved
 from .wire.fields import Metadata
 
@@ -15,8 +16,21 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 T_contra = TypeVar("T_contra", contravariant=True)
 
-# What a handler returns, whether it is a `def` or an `async def`.
-Result: TypeAlias = T | Awaitable[T]
+
+class BatchedResult(Protocol[T_co]):
+    """What a `@batched` handler returns. Its type argument is one item of a batch's results, RpcError included.
+
+    mypy turns a union into `object` when it has to take RpcError out, so that is left until the result is awaited.
+    """
+
+    @property
+    def _item(self) -> T_co: ...
+
+    def __await__(self: BatchedResult[T | RpcError]) -> Generator[Any, None, T]: ...
+
+
+# What a handler returns, whether it is a `def`, an `async def` or `@batched`.
+Result: TypeAlias = T | Awaitable[T] | BatchedResult[T | RpcError]
 # The items that a caller or a handler sends.
 Items: TypeAlias = Iterable[T] | AsyncIterable[T]
 # What a client's method returns.

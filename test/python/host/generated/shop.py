@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -10,7 +10,7 @@ import shop_rpc as types
 from numpy.typing import NDArray
 from shop_rpc import Shop, ShopClient, ShopHandlers
 
-from rdma_rpc import Call, Connection, Server, Tensor, connect
+from rdma_rpc import Call, Connection, Server, Tensor, batched, connect
 
 
 class Store(ShopHandlers):
@@ -47,8 +47,11 @@ class Store(ShopHandlers):
     def plan(self, plan: types.ShopPlanInput, call: Call) -> types.ShopPlanOutput:
         return {"at": plan["step"]["at"], "next": [{"at": None}]}
 
-    def classify(self, request: types.ShopClassifyInput, call: Call) -> types.ShopClassifyOutputInit:
-        return Tensor(request["image"])
+    @batched()
+    def classify(
+        self, requests: Sequence[types.ShopClassifyInput], calls: Sequence[Call]
+    ) -> Sequence[types.ShopClassifyOutputInit]:
+        return [Tensor(request["image"]) for request in requests]
 
     def reverse(self, data: bytes, call: Call) -> bytes:
         return data[::-1]
@@ -108,6 +111,12 @@ class Misspelt:
 class Contradicts(Store):
     def reverse(self, data: bytes, call: Call) -> str:  # wrong
         return ""
+
+
+class WrongBatch(ShopHandlers):
+    @batched()
+    def shout(self, texts: list[bytes], calls: list[Call]) -> list[int]:  # wrong
+        return [len(text) for text in texts]
 
 
 async def mistakes(connection: Connection, item: types.ShopPutInputInit, plan: types.ShopPlanInput) -> None:

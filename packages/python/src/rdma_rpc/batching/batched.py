@@ -14,6 +14,7 @@ from ..calls.incoming_call import IncomingCall
 from ..calls.invocation import CAPTURED, invoke
 from ..errors import Data, RpcError, invalid
 from ..options import check_integer, check_seconds
+from ..stubs import BatchedResult
 from .batcher import Batcher, BatchOptions
 from .entries import AwaitedEntry, Entry
 
@@ -21,19 +22,19 @@ SelfT = TypeVar("SelfT")
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
 
-_Results: TypeAlias = Iterable[OutputT | RpcError] | Awaitable[Iterable[OutputT | RpcError]]
+_Results: TypeAlias = Iterable[OutputT] | Awaitable[Iterable[OutputT]]
 
 
 class _Decorator(Protocol):
     @overload
     def __call__(
         self, function: Callable[[list[InputT], list[Call]], _Results[OutputT] | None], /
-    ) -> Callable[[InputT, Call], Awaitable[OutputT]]: ...
+    ) -> Callable[[InputT, Call], BatchedResult[OutputT]]: ...
 
     @overload
     def __call__(
         self, function: Callable[[SelfT, list[InputT], list[Call]], _Results[OutputT] | None], /
-    ) -> Callable[[SelfT, InputT, Call], Awaitable[OutputT]]: ...
+    ) -> Callable[[SelfT, InputT, Call], BatchedResult[OutputT]]: ...
 
 
 def batched(
