@@ -50,7 +50,7 @@ test('list', async () => {
       shape: 'unary',
       idempotent: true,
       input: { ...plain, vendor: 'zod', jsonSchema: expect.objectContaining({ type: 'string' }) },
-      output: { encoding: aString, fields: [{ name: 'id', type: 'u64' }] },
+      output: { encoding: aString, schema: ['struct', 1, 'id', 'u64'] },
       errors: [{ reason: 'MISSING', data: plain }],
     },
     { name: 'note', shape: 'oneway', idempotent: false, input: plain, errors: [] },
