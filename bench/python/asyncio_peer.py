@@ -6,6 +6,7 @@ The frames are those of contenders/plain-socket.ts.
 import asyncio
 import struct
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -94,12 +95,13 @@ class Client:
             yield item
 
     async def _read(self) -> None:
-        while True:
-            call_id, method, value = await self._socket.receive()
-            if method == ECHO:
-                self._pending.pop(call_id).set_result(value)
-            else:
-                self._items.put_nowait(value if method == ITEM else None)
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                call_id, method, value = await self._socket.receive()
+                if method == ECHO:
+                    self._pending.pop(call_id).set_result(value)
+                else:
+                    self._items.put_nowait(value if method == ITEM else None)
 
 
 async def connect(path: str) -> Client:
