@@ -25,6 +25,7 @@ _CALL_OVERHEAD_BYTES = 2048
 _COUNTED_AT_ONCE_BYTES = 1024
 # The last open call flushes its reply at once. So do some before it, so that the caller works while we do.
 _REPLIES_IN_A_FLUSH = 32
+_BYTES_IN_A_FLUSH = 10_000
 _NO_INPUT = object()
 
 
@@ -307,7 +308,10 @@ class IncomingCall(Call):
                     raise host.outbox.over_limit()
                 is_large = has_spans or self._check_message(body)
                 host.outbox.add(frames.REPLY, self._id, body)
-                host.outbox.flush() if len(self._running.calls) % _REPLIES_IN_A_FLUSH == 1 else host.outbox.flush_soon()
+                if len(self._running.calls) % _REPLIES_IN_A_FLUSH == 1 or host.outbox.queued_bytes > _BYTES_IN_A_FLUSH:
+                    host.outbox.flush()
+                else:
+                    host.outbox.flush_soon()
                 if is_large:
                     host.count_transit()
         except Exception as error:

@@ -1,16 +1,33 @@
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from ..encoding.binary import LEAST_ATTACHMENT_BYTES, Array, Body, attach
 from ..errors import protocol_error
 from .frames import U32
 
+# glibc maps and unmaps each block from this size on, until it has seen a larger one freed.
+_GLIBC_LEAST_MAPPED_BYTES = 128 * 1024
+# Just under the largest block by which glibc still adapts.
+_GLIBC_BLOCK_BYTES = 31 * 2**20
+
+
+@cache
+def _prepare_for_bulk() -> None:
+    """glibc returns freed arrays to the kernel, and the next ones fault every page in again, which costs more than
+    their copy. It keeps twice the largest block that it has seen freed, so it is shown one, which is never touched.
+    """
+    np.empty(_GLIBC_BLOCK_BYTES, np.uint8)
+
 
 class Reassembly:
     """A segmented message that is being joined: its head with the table of attachments, then each attachment."""
 
     def __init__(self, header: tuple[int, int, int, int], head_bytes: int, count: int, attached_bytes: int) -> None:
+        if head_bytes + attached_bytes >= _GLIBC_LEAST_MAPPED_BYTES:
+            _prepare_for_bulk()
         self.header = header
         self.received_bytes = 0
         self._head_bytes = head_bytes
