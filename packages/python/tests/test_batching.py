@@ -4,6 +4,7 @@ import random
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,6 +59,19 @@ async def test_a_lone_call_runs_at_once_and_those_of_all_connections_share_the_n
     assert [await first, await rest, sorted(gate.batches[1])] == ["first", [0, 1, 2], [0, 1, 2]]
     stats = server.stats()
     assert (stats.batches, stats.batched_calls, stats.batch_wait > 0, stats.memory_bytes) == (2, 4, True, 0)
+
+
+async def test_full_batches_follow_each_other_and_leave_no_descriptor_open(dial):
+    def eventfds():
+        return sum("eventfd" in str(path.resolve()) for path in Path("/proc/self/fd").iterdir())
+
+    gate = Gate()
+    connection = await dial(serving(run=batched(max_size=2)(gate)))
+    before = eventfds()
+    calls = outcomes(connection.call("a/run", number) for number in range(21))
+    await until(lambda: eventfds() == before + 1)
+    gate.opened.set()
+    assert [await calls, eventfds()] == [list(range(21)), before]
 
 
 async def test_max_wait_ends_when_the_batch_is_full_and_spares_a_deadline(dial):

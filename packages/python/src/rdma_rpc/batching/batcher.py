@@ -19,6 +19,7 @@ from ..load.threads import HandlerThread, Threads
 from ..load.worker import Outcome
 from .batch import fail_batch, run_async_batch, run_batch
 from .entries import Entry
+from .mailbox import Mailbox
 
 # Calls that arrived together start over a few turns of the event loop, and belong in one batch.
 _GATHERING_TURNS = 4
@@ -49,6 +50,7 @@ class _Runner:
     def __init__(self, batcher: Batcher, threads: Threads, method: str) -> None:
         self.host = batcher
         self.thread = HandlerThread(threads, self, method, streams=False)
+        self.mailbox = Mailbox(asyncio.get_running_loop())
         self.batches = 0
 
     def expire(self) -> None: ...
@@ -149,6 +151,7 @@ class Batcher:
         for runner in self._runners:
             may_go_on = runner.batches == 1 and not self._endpoint.threads.queue.length
             if may_go_on and self._groups and next(iter(self._groups.values())).queue.length >= self._options.max_size:
+                runner.mailbox.open()
                 self._submit(runner)
 
     def _find_ready(self, now: float) -> bool:
@@ -228,10 +231,11 @@ class Batcher:
             self._loop.call_soon(self._finish, batch)
         else:
             runner.batches += 1
-            worker.submit(partial(Context().run, run_batch, self._function, batch), on_done)
+            worker.submit(partial(Context().run, run_batch, self._function, batch), on_done, runner.mailbox.post)
 
     def _retire(self, runner: _Runner) -> None:
         self._runners.remove(runner)
+        runner.mailbox.close()
         runner.thread.leave()
 
     def _finish(self, batch: list[Entry]) -> None:

@@ -37,7 +37,9 @@ class Outcome(Generic[T]):
             self._value = self.error = None
 
 
-_Job: TypeAlias = tuple[Callable[[], object], asyncio.AbstractEventLoop, Callable[[Outcome[Data]], None]]
+_Then: TypeAlias = Callable[[Outcome[Data]], None]
+_Post: TypeAlias = Callable[[_Then, Outcome[Data]], object]
+_Job: TypeAlias = tuple[Callable[[], object], _Post, _Then]
 
 
 class Worker:
@@ -54,9 +56,9 @@ class Worker:
         if delays_exit:
             _delaying_exit.add(self)
 
-    def submit(self, function: Callable[[], object], then: Callable[[Outcome[Data]], None]) -> None:
-        """`then` runs on the event loop."""
-        self._jobs.put((function, asyncio.get_running_loop(), then))
+    def submit(self, function: Callable[[], object], then: _Then, post: _Post | None = None) -> None:
+        """`then` runs on the event loop, to which `post` hands it from the thread."""
+        self._jobs.put((function, post or asyncio.get_running_loop().call_soon_threadsafe, then))
 
     @property
     def cpu_seconds(self) -> float:
@@ -78,14 +80,14 @@ def _finish_jobs() -> None:
 
 def _work(jobs: SimpleQueue[_Job | None]) -> None:
     while (job := jobs.get()) is not None:
-        function, loop, then = job
+        function, post, then = job
         outcome = _attempt(function)
         # The function holds the call's input, whose blocks must be released before the reply leaves.
         del job, function
         # A loop that is closed has no use for the outcome.
         with suppress(RuntimeError):
-            loop.call_soon_threadsafe(then, outcome)
-        del loop, then, outcome
+            post(then, outcome)
+        del post, then, outcome
 
 
 def _attempt(function: Callable[[], T]) -> Outcome[T]:
