@@ -20,7 +20,7 @@ export interface RecordSource {
 }
 
 /**
- * Writes only while the socket has passed all earlier bytes to the kernel, so a peer that stops reading costs three
+ * Writes only while the socket has passed all earlier bytes to the kernel, so a peer that stops reading costs four
  * buffers at most, and a frame waits here behind at most one chunk of a transfer.
  */
 export class RecordWriter {
@@ -30,6 +30,8 @@ export class RecordWriter {
   private frames = 0
   private flushWanted = false
   private stalled = false
+  /** Lets one segment queue behind unsent bytes, since a long transfer never leaves the socket empty. */
+  private isSegmentsTurn = false
   private stopped = false
   /** Buffers that the socket still reads. */
   private readonly unsent: ByteView[] = []
@@ -67,10 +69,11 @@ export class RecordWriter {
   /** One system call takes the open batch too. Only what the kernel has no room for is copied. */
   sendSegment(slot: number, bytes: Uint8Array): number {
     if (this.stopped) return 0
-    if (this.unsent.length > 0) {
+    if (this.unsent.length > 0 && !this.isSegmentsTurn) {
       this.stall()
       return 0
     }
+    this.isSegmentsTurn = false
     const body = bytes.subarray(0, equalSegmentBytes(bytes.length, maxSegmentBytes))
     segmentHeader.writeInt32LE(headerOf(RecordType.segment + slot, body.length))
     const { memory: batch, end } = this
@@ -148,11 +151,12 @@ export class RecordWriter {
     if (this.unsent.length === 0 || error || this.socket.writableLength > 0) return
     for (const memory of this.unsent) returnScratch(memory)
     this.unsent.length = 0
-    // One of each, whatever the socket says, so that neither frames nor transfers can starve the other.
+    // One of each, whatever the socket says, so that frames, transfers and segments cannot starve one another.
     if (this.flushWanted) this.sendBatch()
     if (this.sendFromSources()) this.pump()
     if (!this.stalled) return
     this.stalled = false
+    this.isSegmentsTurn = true
     this.onWritable()
   }
 }

@@ -85,6 +85,6 @@ function checkWelcome(packet: Packet, address: string): void {
   if (packet.kind !== 'welcome') throw protocolError('it did not begin with a welcome')
   if (packet.version !== protocolVersion) {
     const why = `it speaks version ${packet.version} of the protocol, and this end version ${protocolVersion}`
-    throw new RpcError('FAILED_PRECONDITION', `Cannot connect to ${address}: ${why}. Upgrade the older, or use tcp://.`)
+    throw new RpcError('FAILED_PRECONDITION', `Cannot connect to ${address}: ${why}. Upgrade rdma-rpc on the older end.`)
   }
 }

@@ -112,8 +112,9 @@ export class Backlog {
       if (budget <= 0) return 'later'
       const isSmallsTurn = this.hasArrivals && (this.smallShareBytes > 0 || !this.lanesCanRun)
       const bytes = isSmallsTurn ? this.advanceArrivals() : this.advanceLanes()
-      if (bytes === 0 && isSmallsTurn) return 'full'
-      if (bytes === 0) this.areLanesBlocked = true
+      if (bytes === 0 && !isSmallsTurn) this.areLanesBlocked = true
+      // Small messages that have had their share wait too. Otherwise they would take all room before a segment fits.
+      if (bytes === 0 && this.hasArrivals) return 'full'
       this.smallShareBytes = isSmallsTurn ? this.smallShareBytes - bytes : this.link.maxFrameBytes
       budget -= Math.max(bytes, leastStepBytes)
     }
