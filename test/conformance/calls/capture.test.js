@@ -50,6 +50,20 @@ describe.each([
     await expect.poll(() => seen).toEqual([original, original])
   })
 
+  test('a call with retries is not sent if a getter in its argument cancels it', async () => {
+    const { client, seen } = await setUp()
+    const controller = new AbortController()
+    const argument = {
+      get field() {
+        return controller.abort()
+      },
+    }
+    const call = client.value(argument, { signal: controller.signal, retries: 1 })
+    await expect(call).rejects.toMatchObject({ code: 'CANCELLED' })
+    await client.value('next')
+    expect(seen).toEqual(['next'])
+  })
+
   test('an array is captured even if the link is backed up, and may then be detached', async () => {
     const { client, seen } = await setUp()
     const data = new Uint8Array(200_000)

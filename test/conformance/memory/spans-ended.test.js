@@ -19,6 +19,21 @@ test('a moved block is freed however early its call fails', async () => {
   expect(near.pool.stats().usedBytes).toBe(0)
 })
 
+test('a moved block behind a released span is freed, in an input and in a result', async () => {
+  // The test keeps them, so that the garbage collector cannot free them instead.
+  const payloads = []
+  async function spoiled(memory) {
+    const released = await memory.alloc(64)
+    released.release()
+    payloads.push([released, move(await memory.alloc(64))])
+    return payloads.at(-1)
+  }
+  const { client, near, far } = await spanPair({ call: () => spoiled(far) })
+  await expect(client.call(await spoiled(near))).rejects.toEqual(failure('FAILED_PRECONDITION', /released/))
+  await expect(client.call()).rejects.toEqual(failure('INTERNAL', /released/))
+  expect([near, far].map(({ pool }) => pool.stats().usedBytes)).toEqual([0, 0])
+})
+
 test('a cancelled call keeps its input until the handler ends, and frees the result that nobody gets', async () => {
   const [started, resume] = [deferred(), deferred()]
   let wasIntact

@@ -240,6 +240,8 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     const { router } = this
     try {
       if (this.body === undefined && (router.needsEncoded || this.options?.retries)) this.captureArgument()
+      // A getter in the argument may have cancelled the call.
+      if (this.outcome === undefined) return
       const caller = chosen ?? router.pick(this.spec, this.body?.home)
       if (caller === undefined) this.waitForServer()
       else this.send(caller)

@@ -3,7 +3,7 @@ import { noBody } from '../messages/encoded.js'
 import { Fields, readError } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
 import { originOf } from './incoming-spans.js'
-import { Move } from './move.js'
+import { claimMoves, Move } from './move.js'
 import { encodeOffer, Shortcut } from './offer-frames.js'
 import type { OpenGrant, OwnGrants } from './own-grants.js'
 
@@ -69,7 +69,9 @@ class Offer {
         if (isMoved && !span.grant?.isMoved) span.shortcut = Shortcut.none
       }
     } catch (thrown) {
-      // Still within `offer`, if a span could not be held.
+      // The blocks behind a span that could not be held have no other owner.
+      claimMoves(spans)?.discard()
+      // This may still run within `offer`, which must not settle the message.
       await undefined
       this.fail(toRpcError(thrown, 'INTERNAL', 'Cannot send a span'))
     }
