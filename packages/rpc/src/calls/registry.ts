@@ -18,6 +18,8 @@ export interface Served {
 /** The services that an endpoint serves. */
 export class Registry {
   readonly services = new Map<string, Service>()
+  /** Told of each service that is added. */
+  readonly watchers = new Set<() => void>()
   private readonly methods = new Map<string, Served>()
 
   /** Adds all of a service's methods, or none. `handlers` may be an instance of a class. */
@@ -28,6 +30,7 @@ export class Registry {
     }
     this.services.set(service.name, service)
     for (const method of served) this.methods.set(method.spec.name, method)
+    for (const watcher of this.watchers) watcher()
   }
 
   /**

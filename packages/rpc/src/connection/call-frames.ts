@@ -1,19 +1,19 @@
 import { type Frame, FrameFlag, FrameType, protocolError, type RpcError } from '@rdma-rpc/core'
 import type { Callee } from '../calls/callee.js'
 import type { Caller } from '../calls/caller.js'
-import type { PeerBindings } from '../calls/method-bindings.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import type { ReceivedFailure, ReceivedSchemas, StreamReceiver } from '../messages/received.js'
 import { readCallPrefix } from '../wire/call-prefix.js'
 import { Fields, readError, readMetadata } from '../wire/fields.js'
+import { EarlyOneways, type EarlyOnewaysHost } from './early-oneways.js'
 
-export interface CallFramesHost {
+export interface CallFramesHost extends EarlyOnewaysHost {
   readonly caller: Caller
   readonly callee: Callee
-  readonly bindings: PeerBindings
   readonly outbox: { readonly maxMetadataBytes: number }
   /** The lowest bit of the ids of this end's calls. */
   readonly sideBit: 0 | 1
+  earlyOneways: EarlyOneways | undefined
 }
 
 /** Whether `readCallFrame` takes frames of this type. */
@@ -69,10 +69,16 @@ function readCall({ bindings, callee, outbox }: CallFramesHost, frame: Frame): v
 /** One-way messages, and what their receiver says about them, have no call id. */
 function readOnewayFrame(host: CallFramesHost, frame: Frame): void {
   const { type } = frame
-  if (type === FrameType.oneway) readCall(host, frame)
+  if (type === FrameType.oneway) readOneway(host, frame)
   else if (type === FrameType.credit) host.caller.oneways.onCredit(creditIn(frame))
   else if (type === FrameType.error) host.caller.onOnewaysDropped(readError(Fields.takePrefix(frame)))
   else throw protocolError(`a frame of type ${type} has no call id`)
+}
+
+/** A client can add its services only once it is connected, and a server has them before it listens. */
+function readOneway(host: CallFramesHost, frame: Frame): void {
+  if (host.sideBit === 0) host.earlyOneways ??= new EarlyOneways(host, readCall.bind(undefined, host))
+  if (host.earlyOneways?.hold(frame) !== true) readCall(host, frame)
 }
 
 function readHandlersFrame(caller: Caller, frame: Frame): void {

@@ -28,6 +28,7 @@ import { belongsToCall, type Message } from '../wire/message.js'
 import type { OutboxOwner } from '../wire/outbox.js'
 import { isCallFrame, readBinding, readCallFrame, readDescription } from './call-frames.js'
 import { Drain } from './drain.js'
+import type { EarlyOneways } from './early-oneways.js'
 import { HandshakeInbox } from './handshake-inbox.js'
 import { type Health, healthy, readHealth } from './health.js'
 import { SessionPeer } from './peer.js'
@@ -90,6 +91,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   wasHeard = true
   onPong: ((id: number) => void) | undefined = undefined
   closedBy: RpcError | undefined = undefined
+  earlyOneways: EarlyOneways | undefined = undefined
   private drain: Drain | undefined = undefined
   private readonly spans: SpanFrames = new SpanFrames(this)
   private resolveClosed!: (done: Promise<void>) => void
@@ -327,6 +329,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.grants.close()
     this.spans.close()
     this.caller.close(error)
+    this.earlyOneways?.close()
     this.bindings.close()
     this.callee.close(error)
     this.endpoint.onSessionEnded(this)
