@@ -1,6 +1,6 @@
 import { method, move, oneway, service, value } from 'rdma-rpc'
 import { expect, test } from 'vitest'
-import { localPair, range } from '../../support/index.js'
+import { deferred, localPair, range } from '../../support/index.js'
 import { openPool } from '../memory/pair.fixture.js'
 
 const hello = service('hello', { meet: method(value(), value()) })
@@ -8,13 +8,13 @@ const [news, alerts] = ['news', 'alerts'].map((name) => service(name, { tell: on
 
 /** `settle` resolves once the client has read all that the server has sent. */
 async function meet(connect) {
-  let peer
-  const pair = await localPair(hello, { meet: (_, call) => void (peer = call.peer) }, { connect })
+  const met = deferred()
+  const pair = await localPair(hello, { meet: (_, call) => met.resolve(call.peer) }, { connect })
   const settle = () => pair.client.meet()
   await settle()
   const seen = []
   const add = (service) => pair.connection.add(service, { tell: (item) => void seen.push(item) })
-  return { ...pair, peer, settle, seen, add }
+  return { ...pair, peer: await met.promise, settle, seen, add }
 }
 
 test('one-way messages wait for services that the client adds late, and their window holds the rest back', async () => {

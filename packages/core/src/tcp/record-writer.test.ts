@@ -14,7 +14,7 @@ test('a transfer that keeps the socket full leaves segments their turns', async 
       return start + 1000
     },
   }
-  let wake
+  let wake = () => {}
   const writer = new RecordWriter(socket, [transfer], { sends: 0, bytesSent: 0, creditStalls: 0 }, () => wake())
   writer.pump()
   for (let sent = 0; sent < 10; ) {

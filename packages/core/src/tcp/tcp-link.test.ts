@@ -1,4 +1,4 @@
-import { describe, expect, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
 import { connectPair, frameOf, openMemory, pattern, read, until, write } from '../link-contract/harness.fixture.js'
 import { failure } from '../memory/pool-contract.fixture.js'
 import { rawPeer, record, tcpSubject, u32, u64 } from './tcp.fixture.js'
@@ -183,4 +183,17 @@ test('both ends read into one shared buffer, so that an idle link holds none', a
   await until(() => memories.length === 2)
   expect(memories[0] === memories[1]).toBe(true)
   expect(client.link.sendMemory.bytes).toHaveLength(0)
+})
+
+test('segments and frames cross a plain socket by the public API alone, as outside Node.js', async () => {
+  Object.defineProperty(process.versions, 'deno', { value: '2', configurable: true })
+  onTestFinished(() => void delete process.versions.deno)
+  const { client, server } = await connectPair(subject)
+  expect(server.link.input.socket.server).not.toBeNull()
+  const length = 9_000_001
+  await Promise.all([client, server].map((end) => end.sendSegments(1, pattern(length)).then(() => end.send('last'))))
+  for (const end of [client, server]) {
+    expect(await end.texts(1)).toEqual(['last'])
+    expect(Buffer.concat(end.segments[1]).equals(pattern(length))).toBe(true)
+  }
 })

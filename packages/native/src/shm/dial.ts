@@ -85,6 +85,9 @@ function checkWelcome(packet: Packet, address: string): void {
   if (packet.kind !== 'welcome') throw protocolError('it did not begin with a welcome')
   if (packet.version !== protocolVersion) {
     const why = `it speaks version ${packet.version} of the protocol, and this end version ${protocolVersion}`
-    throw new RpcError('FAILED_PRECONDITION', `Cannot connect to ${address}: ${why}. Upgrade rdma-rpc on the older end.`)
+    throw new RpcError(
+      'FAILED_PRECONDITION',
+      `Cannot connect to ${address}: ${why}. Upgrade rdma-rpc on the older end.`,
+    )
   }
 }
