@@ -1,9 +1,12 @@
 """The server's memory budget, and what it means for one-way messages."""
 
 import asyncio
+import gc
 import time
+import tracemalloc
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from conftest import fails, serving, until
 
@@ -88,6 +91,33 @@ async def test_clients_that_read_no_replies_stay_within_the_budget_and_are_dropp
     for call in calls:
         call.cancel()
     await asyncio.gather(*calls, return_exceptions=True)
+
+
+@pytest.mark.parametrize("fate", ["sent", "refused"])
+async def test_an_item_is_freed_without_the_collector_when_it_leaves_the_budget(dial, fate):
+    async def items(_, call):
+        while True:
+            yield array
+
+    array, server = np.ones(4 * MIB, np.uint8), serving(items=items)
+    connection = await dial(server)
+    await connection.call("a/echo")
+    (session,) = server._sessions
+    session.account.accepts = lambda _: fate == "sent"
+    connection.declare("a/items")
+    gc.disable()
+    tracemalloc.start()
+    try:
+        # The reader takes nothing, so the stream gets no credit for a second item.
+        input, _, options = connection._capture("a/items", None, None, None, None, False, None)
+        call = await connection._start("a/items", input, True, options)
+        await until(lambda: call.items.is_ready)
+        call.items.discard()
+        await until(lambda: budget_of(server).used_bytes < MIB)
+        assert tracemalloc.get_traced_memory()[0] < MIB
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 async def test_one_way_messages_outlast_their_timeout_and_a_full_budget(dial):

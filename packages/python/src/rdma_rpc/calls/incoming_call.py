@@ -335,8 +335,7 @@ class IncomingCall(Call):
                 log.warning("A one-way message of %s failed: %s", self.method, error)
         if not self._is_over:
             self._send_error(error)
-            # A copy has no traceback, which would keep the input alive in a cycle.
-            self._end(RpcError(error.code, error.message))
+            self._end(error)
 
     def _send_error(self, error: RpcError) -> None:
         if self._id == 0:
@@ -360,7 +359,8 @@ class IncomingCall(Call):
         else:
             del self._running.calls[self._id]
         if error is not None:
-            self.ended_by = error
+            # A copy has no traceback, which would keep the call's payloads alive in a cycle.
+            self.ended_by = error = RpcError(error.code, error.message)
             endpoint.counts.failed_calls += 1
         if self._timer is not None:
             self._timer.cancel()

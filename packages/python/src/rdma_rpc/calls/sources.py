@@ -56,6 +56,7 @@ async def send_on_loop(sink: ItemSink, window: SendWindow, source: Data) -> None
             if type(body) is WithSpans:
                 await sink.offer_item(body)
             sink.send_item(body)
+            del body
             if monotonic() > turn_at:
                 await asyncio.sleep(0)
                 turn_at = monotonic() + _LOOP_SLICE_SECONDS
