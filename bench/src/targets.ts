@@ -168,6 +168,18 @@ const softRoce = [
   absolute('Soft-RoCE transfer with a correct checksum', 'large-transfer', ['rdma-value', 'verified'], ['at least', 256 * MiB], 'B'),
 ].map((target) => ({ ...target, softRoce: true }))
 
+// biome-ignore format: a table, one target a line
+const cards = [
+  ...['read', 'write', 'span'].flatMap((kind) => [
+    versus(`Lab ${kind} on two equal paths ÷ on one`, 'cards', kind, 'paths-2', 'paths-1', ['at least', 1.8]),
+    versus(`Lab ${kind} on four equal paths ÷ on one`, 'cards', kind, 'paths-4', 'paths-1', ['at least', 3.4]),
+    versus(`Lab ${kind} on paths of 3 : 1 ÷ on one of half their sum`, 'cards', kind, 'paths-3-1', 'paths-1', ['at least', 2 * 0.85]),
+  ]),
+  absolute('Lab stall when a further path goes silent', 'cards', ['paths-2', 'stall'], ['under', 2e6], 'µs'),
+  versus('Lab small call with two cards ÷ with one', 'cards', 'small call', 'paths-2', 'paths-1', ['at most', 1.05]),
+  versus('Lab pinned memory without bulk, two cards ÷ one', 'cards', 'pinned', 'paths-2', 'paths-1', ['at most', 1.05]),
+]
+
 export const targets: readonly Target[] = [
   ...calls,
   ...rows,
@@ -180,4 +192,5 @@ export const targets: readonly Target[] = [
   ...python,
   ...pythonMemory,
   ...softRoce,
+  ...cards,
 ]

@@ -9,6 +9,8 @@ const UNLIMITED = {
   /** 'roce', 'iwarp', or 'other', which the connection manager does not serve. */
   transport: 'roce',
   vendorId: 0x02c9,
+  /** The one device that has the limits on windows and messages, so that the cards of a host can differ. */
+  limitedDevice: 'all',
   rc: true,
   /** Whether the kernel copies pinned pages in a fork, as Linux does from 5.12 on. */
   copiesOnFork: true,

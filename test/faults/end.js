@@ -7,6 +7,7 @@ const PROGRAM = fileURLToPath(new URL('./end.fixture.js', import.meta.url))
 /** The host's handle on end.fixture.js, which runs in a guest. */
 export class End {
   #name
+  #program
   #process
   #requests
   #nextRequest = 0
@@ -14,16 +15,18 @@ export class End {
   /** What it was last told to listen on or connect to. */
   #opening
 
-  constructor(guest, name) {
+  /** `program` takes commands as end.fixture.js does. */
+  constructor(guest, name, program = PROGRAM) {
+    this.#program = program
     this.guest = guest
     this.#name = name
   }
 
-  launch() {
+  launch(options) {
     const requests = new Map()
     this.#requests = requests
-    const command = [process.execPath, ...quickStart, PROGRAM, `/dev/shm/${this.#name}.ledger`]
-    this.#process = this.guest.start(command, { ipc: true })
+    const command = [process.execPath, ...quickStart, this.#program, `/dev/shm/${this.#name}.ledger`]
+    this.#process = this.guest.start(command, { ...options, ipc: true })
     this.#process.on('message', ({ request, result, error }) => {
       requests.get(request)(error === undefined ? result : Promise.reject(new Error(`The ${this.#name}: ${error}`)))
     })

@@ -1,4 +1,5 @@
 import { batching } from './batching.js'
+import { cards } from './cards.js'
 import { channels } from './channels.js'
 import { connecting, integrations, pythonPaths } from './comparisons.js'
 import { connections } from './connections.js'
@@ -50,6 +51,7 @@ export const scenarios: readonly Scenario[] = [
   tensorsInHeap,
   tensorDelays,
   largeTransfer,
+  cards,
   integrations,
   connecting,
   grpcClients,

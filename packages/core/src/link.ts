@@ -126,11 +126,28 @@ export interface LinkStats {
   creditStalls: number
   /** What this link alone has pinned; pools are not counted. */
   pinnedBytes: number
+  /** Only for an RDMA link between hosts with several cards. Its first path comes first. */
+  paths?: PathStats[]
+}
+
+/** One pair of cards that a connection uses. */
+export interface PathStats {
+  /** This end's. */
+  device: string
+  localAddress: string
+  remoteAddress: string
+  /** A path is idle while no large transfer needs it, and down from a failure until it has returned. */
+  state: 'up' | 'idle' | 'down'
+  /** Of the messages, and of the transfers that this end started. */
+  bytesSent: number
+  bytesReceived: number
 }
 
 export interface LinkListener {
   /** With its scheme and the port that was bound. */
   readonly address: string
+  /** The IP addresses at which an RDMA listener on a wildcard host can be reached. */
+  readonly hosts?: readonly string[] | undefined
   /** Links already handed over stay open. */
   close(): Promise<void>
 }
@@ -140,7 +157,9 @@ export type PollMode = 'adaptive' | 'busy' | 'event'
 
 /** Settings of the RDMA link. */
 export interface RdmaOptions {
-  /** The local IP address, and so the device, to connect from. Default: chosen by the routing table. */
+  /** The cards to use, by name, as in `['mlx5_0', 'mlx5_1']`. Default: all. */
+  devices?: readonly string[]
+  /** The local IP address to connect from, which keeps a client to one path. Default: chosen by the routing table. */
   sourceAddress?: string
   /** The IP type of service, 0 to 255, that selects a lossless class on RoCE. Default: the system's. */
   trafficClass?: number
@@ -165,6 +184,8 @@ export interface LinkOptions {
 }
 
 export interface DialOptions extends LinkOptions {
+  /** The `hosts` of the RDMA listener, if its server has named them. */
+  readonly hosts?: readonly string[] | undefined
   /** Carries the caller's deadline too. On abort the dial frees everything and rejects with the signal's reason. */
   readonly signal: AbortSignal
 }

@@ -8,6 +8,7 @@ export const maxBufferBytes = 16 * 1024 * 1024
 export const maxQueueDepth = 4096
 
 const names: OptionNames<RdmaOptions> = {
+  devices: true,
   sourceAddress: true,
   trafficClass: true,
   ackTimeoutMs: true,
@@ -20,6 +21,7 @@ const names: OptionNames<RdmaOptions> = {
 
 /** `RdmaOptions`, checked and with their defaults. */
 export interface RdmaSettings {
+  readonly devices: readonly string[] | undefined
   readonly sourceAddress: string | undefined
   readonly trafficClass: number | undefined
   /** As the card takes it: the timeout is 4.096 µs times two to this power. */
@@ -41,6 +43,7 @@ export function checkRdmaOptions(options: RdmaOptions = {}): RdmaSettings {
     throw invalid('rdma.sourceAddress must be an IP address of this host, without a port.')
   }
   return {
+    devices: options.devices === undefined ? undefined : checkDevices(options.devices),
     sourceAddress,
     trafficClass: trafficClass === undefined ? undefined : checkInteger('rdma.trafficClass', trafficClass, 0, 255),
     ackTimeoutExponent: ackTimeoutMs === undefined ? undefined : ackTimeoutExponent(ackTimeoutMs),
@@ -51,6 +54,12 @@ export function checkRdmaOptions(options: RdmaOptions = {}): RdmaSettings {
       sharedReceiveQueue === undefined ? undefined : checkFlag('rdma.sharedReceiveQueue', sharedReceiveQueue),
     relaxedOrdering: checkFlag('rdma.relaxedOrdering', relaxedOrdering),
   }
+}
+
+function checkDevices(devices: unknown): string[] {
+  const names: unknown[] = Array.isArray(devices) ? [...devices] : []
+  if (names.length > 0 && names.every((name) => typeof name === 'string')) return names
+  throw invalid("rdma.devices must be a list of one or more device names, as in ['mlx5_0'].")
 }
 
 function ackTimeoutExponent(ms: number): number {

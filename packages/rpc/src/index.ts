@@ -1,4 +1,4 @@
-export type { Access, Block, Code, Span, Transport } from '@rdma-rpc/core'
+export type { Access, Block, Code, PathStats, Span, Transport } from '@rdma-rpc/core'
 export { isSpan, RpcError } from '@rdma-rpc/core'
 // The inferred type of a contract mentions it, and under pnpm a user's declarations cannot reach its own package.
 export type { StandardSchemaV1 } from '@standard-schema/spec'

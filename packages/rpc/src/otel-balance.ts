@@ -41,7 +41,8 @@ export class BalanceMetrics {
       (result) => {
         for (const { attributes, connections, ejectionsOfClosed } of this.targets.values()) {
           const all = [...connections].map((stats) => stats())
-          const sum = (key: keyof ConnectionStats): number => all.reduce((total, stats) => total + stats[key], 0)
+          const sum = (key: Exclude<keyof ConnectionStats, 'paths'>): number =>
+            all.reduce((total, stats) => total + stats[key], 0)
           result.observe(queued, sum('queuedCalls'), attributes)
           result.observe(ejected, sum('ejectedServers'), attributes)
           result.observe(ejections, ejectionsOfClosed + sum('ejections'), attributes)

@@ -47,7 +47,8 @@ export class LoadMetrics {
     meter.addBatchObservableCallback(
       (result) => {
         const all = [...this.servers].map((stats) => stats())
-        const sum = (key: keyof ServerStats): number => all.reduce((total, stats) => total + stats[key], 0)
+        const sum = (key: Exclude<keyof ServerStats, 'paths'>): number =>
+          all.reduce((total, stats) => total + stats[key], 0)
         if (all.length === 0 && this.shedByClosed === 0) return
         result.observe(shed, this.shedByClosed + sum('shedCalls'))
         result.observe(delay, Math.max(0, ...all.map(({ queueDelayMs }) => queueDelayMs)) / 1000)

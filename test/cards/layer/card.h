@@ -35,12 +35,14 @@ struct Profile {
   ibv_transport_type transport;
   bool has_rc, advertises_windows, has_windows, has_atomics, discards_completions, reports_message_bytes;
   bool binds_windows, has_shared_receives, clamps_inline, reuses_keys, is_port_up, ignores_inline, copies_on_fork;
-  std::string post_errors;
+  std::string post_errors, limited_device;
   uint64_t vendor_id, inline_bytes, reads, queue_depth, completions, region_bytes, message_bytes, locked_bytes;
 
   bool is_iwarp() const { return transport == IBV_TRANSPORT_IWARP; }
 };
 const Profile& profile();
+// The same, except that `limited_device` keeps the limits on windows and messages to the device of that name.
+const Profile& profile(const ibv_context* context);
 
 // Returns `is_broken`, having reported the rule if it is.
 bool Breaks(bool is_broken, const char* rule, const char* detail);

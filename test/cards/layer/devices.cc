@@ -47,7 +47,7 @@ EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   const Call call("ibv_query_device");
   if (call.fails()) return ENOMEM;
   if (const int result = REAL(ibv_query_device)(context, attributes)) return result;
-  const Profile& card = profile();
+  const Profile& card = profile(context);
   Lower(attributes->max_qp_wr, card.queue_depth);
   Lower(attributes->max_cqe, card.completions);
   Lower(attributes->max_mr_size, card.region_bytes);
@@ -70,7 +70,7 @@ EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_a
   const Call call("ibv_query_port");
   if (call.fails()) return ENOMEM;
   if (const int result = REAL(ibv_query_port)(context, port, attributes)) return result;
-  const uint64_t message_bytes = profile().reports_message_bytes ? profile().message_bytes : 0;
+  const uint64_t message_bytes = profile().reports_message_bytes ? profile(context).message_bytes : 0;
   Lower(reinterpret_cast<ibv_port_attr*>(attributes)->max_msg_sz, message_bytes);
   if (!profile().is_port_up) reinterpret_cast<ibv_port_attr*>(attributes)->state = IBV_PORT_DOWN;
   return 0;

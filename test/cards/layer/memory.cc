@@ -38,7 +38,7 @@ EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) 
   const Call call("ibv_reg_mr");
   if (call.fails()) return nullptr;
   if (Breaks(length > profile().region_bytes, "region-size", "a region is larger than max_mr_size") ||
-      Breaks((access & IBV_ACCESS_MW_BIND) && !profile().has_windows, "no-windows", "a region asks for MW_BIND")) {
+      Breaks((access & IBV_ACCESS_MW_BIND) && !profile(pd->context).has_windows, "no-windows", "a region asks for MW_BIND")) {
     return Refuse<ibv_mr>(EINVAL);
   }
   // In full, however much of it is registered already.
@@ -73,7 +73,7 @@ ibv_mw* card::AllocateWindow(ibv_pd* pd, ibv_mw_type type) {
   const Call call("ibv_alloc_mw");
   if (call.fails()) return nullptr;
   // No violation: trying is the only way to know.
-  if (!profile().has_windows) return Refuse<ibv_mw>(EOPNOTSUPP);
+  if (!profile(pd->context).has_windows) return Refuse<ibv_mw>(EOPNOTSUPP);
   ibv_mw* window = state().provider.alloc_mw(pd, type);
   const std::lock_guard lock(state().mutex);
   if (window != nullptr && freed_window_key != 0) window->rkey = std::exchange(freed_window_key, 0);

@@ -41,6 +41,7 @@ Profile Read() {
       .ignores_inline = Text("ignoresInline") == "true",
       .copies_on_fork = Text("copiesOnFork") == "true",
       .post_errors = Text("postErrors"),
+      .limited_device = Text("limitedDevice"),
       .vendor_id = Limit("vendorId"),
       .inline_bytes = Limit("inlineBytes"),
       .reads = Limit("reads"),
@@ -57,6 +58,17 @@ Profile Read() {
 const Profile& profile() {
   static const auto& profile = *new Profile(Read());
   return profile;
+}
+
+const Profile& profile(const ibv_context* context) {
+  static const auto& others = *new Profile([] {
+    Profile lifted = profile();
+    lifted.advertises_windows = lifted.has_windows = lifted.binds_windows = true;
+    lifted.message_bytes = UINT64_MAX;
+    return lifted;
+  }());
+  const std::string& limited = profile().limited_device;
+  return limited == "all" || limited == context->device->name ? profile() : others;
 }
 
 }  // namespace card

@@ -44,13 +44,13 @@ bool BreaksOpcodeRule(const ibv_context* context, const ibv_send_wr& request) {
   }
 }
 
-bool BreaksLengthRule(const QueuePair& queue_pair, const ibv_send_wr& request) {
+bool BreaksLengthRule(const ibv_context* context, const QueuePair& queue_pair, const ibv_send_wr& request) {
   uint64_t length = 0;
   for (int index = 0; index < request.num_sge; index++) length += request.sg_list[index].length;
   const bool can_inline = (request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_RDMA_WRITE) &&
                           length <= queue_pair.capacity.max_inline_data;
   return Breaks((request.send_flags & IBV_SEND_INLINE) && !can_inline, "inline-size", "a request cannot be inline") ||
-         Breaks(length > profile().message_bytes, "message-size", "a request is longer than max_msg_sz");
+         Breaks(length > profile(context).message_bytes, "message-size", "a request is longer than max_msg_sz");
 }
 
 // Each of these returns 0 or an errno.
@@ -59,7 +59,7 @@ int PostOne(ibv_qp* qp, QueuePair& queue_pair, ibv_send_wr request) {
                                               "the send queue is full of requests whose completions were not polled")) {
     return ENOMEM;
   }
-  if (BreaksOpcodeRule(qp->context, request) || BreaksLengthRule(queue_pair, request) ||
+  if (BreaksOpcodeRule(qp->context, request) || BreaksLengthRule(qp->context, queue_pair, request) ||
       Breaks(queue_pair.awaits_first_message && !IsLocal(request), "client-first",
              "on iWARP the accepting end sends before it has received")) {
     return EINVAL;
@@ -72,7 +72,7 @@ int PostOne(ibv_qp* qp, QueuePair& queue_pair, ibv_send_wr request) {
   if (slot.has_digest) slot.digest = Digest(slot.memory);
 
   if (request.opcode == IBV_WR_BIND_MW && profile().reuses_keys) state().bound_windows.insert(request.bind_mw.mw);
-  slot.fails = request.opcode == IBV_WR_BIND_MW && !profile().binds_windows;
+  slot.fails = request.opcode == IBV_WR_BIND_MW && !profile(qp->context).binds_windows;
   request.next = nullptr;
   ibv_send_wr* refused;
   if (const int result = state().provider.post_send(qp, &request, &refused)) return result < 0 ? EINVAL : result;

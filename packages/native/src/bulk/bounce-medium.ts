@@ -20,6 +20,8 @@ export interface BounceMedium {
   createBuffer(): MemfdSlab
   /** Rejects if this end lacks the memory that it needs. */
   borrow(key: RemoteKey, byteLength: number): Promise<BorrowedBuffer>
+  /** Told why a buffer could not be lent or borrowed. */
+  onNoBuffer?(cause: unknown): void
 }
 
 /** What bulk uses of its link. */

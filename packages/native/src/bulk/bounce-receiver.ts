@@ -106,8 +106,9 @@ export class BounceReceiver {
       slab = this.slab = this.medium.createBuffer()
       lentBytes += slab.byteLength
       grant = await this.link.grant(slab.extent(), 'w')
-    } catch {
+    } catch (thrown) {
       // The buffer only makes things faster, and the link goes on without it.
+      this.medium.onNoBuffer?.(thrown)
       return this.free()
     }
     if (this.slab !== slab) return grant.withdraw(true)

@@ -73,7 +73,10 @@ export class BounceSender {
     this.position = this.usedBytes = 0
     this.medium.borrow(key, byteLength).then(
       (buffer) => this.onBorrowed(buffer),
-      () => this.giveUp(),
+      (thrown) => {
+        this.medium.onNoBuffer?.(thrown)
+        this.giveUp()
+      },
     )
   }
 

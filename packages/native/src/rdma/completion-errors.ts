@@ -1,4 +1,4 @@
-import { statusName } from '../verbs/base/bindings.js'
+import { type NativeCmEvent, statusName } from '../verbs/base/bindings.js'
 
 const completionCauses: Record<string, string> = {
   RETRY_EXC_ERR:
@@ -22,4 +22,12 @@ export function describeCompletion(status: number, vendorError: number): string 
   const name = statusName(status)
   const vendor = vendorError === 0 || name === 'WR_FLUSH_ERR' ? '' : `, vendor error 0x${vendorError.toString(16)}`
   return `${completionCauses[name] ?? 'the device reported an error'} (${name}${vendor})`
+}
+
+/** Why a connection ends on that event of the connection manager. */
+export function describeCmEvent({ type, status }: NativeCmEvent, device: string): string {
+  if (type === 'DISCONNECTED') return 'the peer disconnected without a goodbye, as when its process ends'
+  if (type === 'DEVICE_REMOVAL') return `the device ${device} was removed`
+  if (type === 'ADDR_CHANGE') return 'its local address moved to another device'
+  return `the connection manager reported ${type} with status ${status}`
 }

@@ -38,6 +38,28 @@ describe('a client that is not ours', () => {
     expect(seen.admitted).toBe(0)
   })
 
+  test("cannot attach a path without a connection's token", async () => {
+    const { listener, seen } = await listen(subject)
+    const join = Buffer.concat([
+      greeting({ firstCredits: 2 }),
+      Buffer.of(3, 0),
+      Buffer.alloc(16, 7),
+      Buffer.of(1, 0, 0, 0),
+    ])
+    const answer = await new RawPeer().connect(listener.address, join)
+    expect(Buffer.from(answer.privateData).toString('latin1')).toMatch(/no such connection/)
+    expect(seen.admitted).toBe(0)
+  })
+
+  test('cannot attach a path with its token either, before anything is granted to it', async () => {
+    const { listener } = await listen(subject)
+    const withTerms = (...terms) => Buffer.concat([greeting({ firstCredits: 2 }), ...terms])
+    const { privateData } = await new RawPeer().connect(listener.address, withTerms(Buffer.of(1, 2)))
+    const join = withTerms(Buffer.of(3, 0), privateData.subarray(20, 36), Buffer.of(1, 0, 0, 0))
+    const answer = await new RawPeer().connect(listener.address, join)
+    expect(Buffer.from(answer.privateData).toString('latin1')).toMatch(/no use for a further path yet/)
+  })
+
   test('loses its place if it never says hello', async () => {
     const { listener, seen } = await listen(subject, { setupTimeoutMs: 200 })
     await new RawPeer().connect(listener.address, greeting())
@@ -48,6 +70,7 @@ describe('a client that is not ours', () => {
   test.each([
     ['a batch shorter than its header', Buffer.of(data), /shorter than its header/],
     ['a batch of an unknown kind', batch(9), /unknown kind 9/],
+    ['a notice that the greetings did not agree on', batch(4, 0, Buffer.alloc(16)), /unknown kind 4/],
     ['credit that was never spent', batch(credit, 1), /more credit than was spent/],
     ['a credit batch without credit', batch(credit), /returned no credit/],
     ['a flag that it never announced', Buffer.of(data, 1, 0, 0), /unknown kind 257/],

@@ -7,12 +7,13 @@ import {
   formatAddress,
   type Link,
   type LinkGrant,
+  type LinkOptions,
   type LinkReceiver,
   type LinkStats,
+  type Logger,
   longestTimerMs,
   type MaybePromise,
   messageOf,
-  type PollMode,
   protocolError,
   type RdmaSettings,
   type RemoteKey,
@@ -24,32 +25,40 @@ import {
 import { Bulk } from '../bulk/bulk.js'
 import { type NativeCmEvent, Operation, statusName, verbs } from '../verbs/base/bindings.js'
 import { RdmaBounceMedium } from './bounce-medium.js'
-import { describeBindFailure, describeCompletion } from './completion-errors.js'
+import { describeBindFailure, describeCmEvent, describeCompletion } from './completion-errors.js'
 import { BatchFlow } from './flow/batch-flow.js'
-import { elasticSpareReceives } from './flow/batch-format.js'
+import { elasticSpareReceives, type Notice } from './flow/batch-format.js'
 import type { BatchSender } from './flow/batch-sender.js'
 import { DeviceMemory } from './memory/device-memory.js'
-import { withLockedMemory } from './optional-pins.js'
+import { HeldFrames } from './paths/held-frames.js'
+import { leastSpreadBytes, type PathSet } from './paths/path-set.js'
+import type { Route } from './paths/routes.js'
 import type { CompletionTarget } from './queues/completion-dispatcher.js'
 import { LinkQueues } from './queues/link-queues.js'
 import type { CmId } from './setup/cm-id.js'
 import type { Greeting } from './setup/private-data.js'
 
-/** A link over one RC queue pair. The dialler and the listener make it before they connect or accept. */
+/** A link over one RC queue pair: a connection's first path, or a further one. It is made before it connects. */
 export class RdmaLink implements Link, CompletionTarget {
   readonly transport = 'rdma'
   readonly certificate = undefined
   readonly address: string
+  readonly route: Route
+  readonly memory: DeviceMemory
   receiver: LinkReceiver | undefined = undefined
+  /** Set before `open` on a first path, if either host has several cards. */
+  paths: PathSet | undefined = undefined
+  onNotice: ((notice: Notice) => void) | undefined = undefined
   hasCompletions = false
   /** Told once, of the first batch that arrives or of the link's end before that. */
-  onFirstSign: ((error?: RpcError) => void) | undefined = undefined
+  onFirstReceive: ((error?: RpcError) => void) | undefined = undefined
 
   private readonly flow: BatchFlow
   private readonly sender: BatchSender
-  private readonly memory: DeviceMemory
   private readonly bulk: Bulk
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
+  /** Takes the frames in place of the sender, while segments are spread over several paths. */
+  private held: HeldFrames | undefined = undefined
   private isOpen = false
   /** Until then, batches wait in their buffers, and the end of the link with them. */
   private isDelivering = false
@@ -59,20 +68,21 @@ export class RdmaLink implements Link, CompletionTarget {
   private failure: { why: string; isFlush: boolean } | undefined = undefined
   /** The peer has misused a bounce buffer, so none of its later batches is delivered. */
   private isGarbled = false
-  private hasDisconnected = false
   private hasCmEnded = false
   private ending: RpcError | undefined = undefined
   private closed: Promise<void> | undefined = undefined
   private onClosed: (() => void) | undefined = undefined
 
   /** Takes the id over, unless it rejects, as it does if the id is closed meanwhile. */
-  static async create(id: CmId, settings: RdmaSettings, poll: PollMode): Promise<RdmaLink> {
-    // A card pins a new group's queues too.
-    const queues = await withLockedMemory(() => new LinkQueues(id.handle, settings, poll))
+  static async create(
+    id: CmId,
+    settings: RdmaSettings,
+    { poll, logger }: LinkOptions,
+    isFurtherPath: boolean,
+  ): Promise<RdmaLink> {
+    const queues = await LinkQueues.create(id.handle, settings, poll, isFurtherPath)
     try {
-      await queues.reserve(queues.plan.guaranteedSendBuffers, queues.plan.guaranteedCredits + elasticSpareReceives)
-      await queues.createQueuePair()
-      return new RdmaLink(id, queues, settings)
+      return new RdmaLink(id, queues, settings, logger)
     } catch (thrown) {
       queues.free()
       throw thrown
@@ -83,8 +93,10 @@ export class RdmaLink implements Link, CompletionTarget {
     private readonly id: CmId,
     readonly queues: LinkQueues,
     settings: RdmaSettings,
+    logger: Logger,
   ) {
-    const { host = '', port = 0 } = verbs().queryId(id.handle).destination ?? {}
+    const { source, destination: { host = '', port = 0 } = {} } = verbs().queryId(id.handle)
+    this.route = { device: queues.device.attributes.name, localAddress: source?.host ?? '', remoteAddress: host }
     this.address = formatAddress({ scheme: 'rdma', host, port })
     this.memory = new DeviceMemory(queues, settings.relaxedOrdering, this.counters, (why) => this.lose(why))
     this.flow = new BatchFlow(queues.forFlow, this.counters, {
@@ -92,15 +104,14 @@ export class RdmaLink implements Link, CompletionTarget {
       onSendFailure: (thrown) => setImmediate(() => this.lose(`a batch could not be sent (${messageOf(thrown)})`)),
     })
     this.sender = this.flow.sender
-    this.bulk = new Bulk(this, new RdmaBounceMedium(this.memory, () => this.bulk.giveWay()), this.counters)
+    const medium = new RdmaBounceMedium(this.memory, {
+      logger,
+      giveWay: () => this.bulk.giveWay(),
+      spreadWrite: (range) => this.spreadWrite(range),
+    })
+    this.bulk = new Bulk(this, medium, this.counters)
     this.memory.work.onFreeSlot = () => this.bulk.onRoom()
     queues.reportTo(this)
-  }
-
-  get greeting(): Greeting {
-    const { plan, device, responderResources } = this.queues
-    const atomicDepth = device.attributes.atomics ? responderResources : 0
-    return { queueDepth: plan.depth, firstCredits: plan.guaranteedCredits, bufferBytes: plan.bufferBytes, atomicDepth }
   }
 
   /** Comes before `open` for a peer without elastic credits, which starts with all its credits. */
@@ -116,6 +127,7 @@ export class RdmaLink implements Link, CompletionTarget {
   open(peer: Greeting, side: 'dialler' | 'listener'): void {
     if (this.ending !== undefined) throw this.ending
     this.flow.open(peer)
+    this.flow.takesNotices = this.paths !== undefined || this.queues.isOptional
     this.queues.poster.postReceives()
     if (side === 'dialler') this.flow.sayHello()
     this.memory.peerHasAtomics = peer.atomicDepth > 0
@@ -139,22 +151,29 @@ export class RdmaLink implements Link, CompletionTarget {
   }
 
   get sendMemory(): ByteView {
-    return this.sender.memory
+    return (this.held ?? this.sender).memory
   }
 
   reserve(bytes: number): number {
-    return this.sender.reserve(bytes)
+    return (this.held ?? this.sender).reserve(bytes)
   }
 
   commit(end: number): void {
-    this.sender.commit(end)
+    ;(this.held ?? this.sender).commit(end)
   }
 
   flush(): void {
-    this.sender.flush()
+    ;(this.held ?? this.sender).flush()
+  }
+
+  sendNotice(notice: Notice): void {
+    this.flow.sendNotice(notice)
   }
 
   sendSegment(slot: number, bytes: Uint8Array): number {
+    if (this.paths?.hasFurtherPaths && bytes.length >= leastSpreadBytes && this.closed === undefined) {
+      this.held ??= new HeldFrames(this.sender, this.maxFrameBytes)
+    }
     return this.bulk.sender.send(slot, bytes)
   }
 
@@ -179,11 +198,12 @@ export class RdmaLink implements Link, CompletionTarget {
   }
 
   get chunksInFlight(): number {
-    return this.memory.chunksInFlight
+    return (this.paths ?? this.memory).chunksInFlight
   }
 
   async grant(extent: Extent, access: Access): Promise<LinkGrant> {
-    const { addr, rkey, withdraw } = await this.memory.grant(extent, access)
+    const grant = await this.memory.grant(extent, access)
+    const { addr, rkey, withdraw } = this.paths?.share(grant, extent, access) ?? grant
     // A closing link is about to end all access. Force before that would fail the queue pair under its last batches.
     const withdrawInTurn = (peerStopped: boolean): MaybePromise =>
       peerStopped || this.closed === undefined ? withdraw(peerStopped) : this.closed.then(() => withdraw(false))
@@ -194,20 +214,27 @@ export class RdmaLink implements Link, CompletionTarget {
 
   mapMoved(): undefined {}
 
-  transfer(direction: Direction, ranges: readonly TransferRange[]): Promise<void> {
-    return this.memory.transfer(direction, ranges)
+  transfer(direction: Direction, ranges: readonly TransferRange[], transferBytes: number): Promise<void> {
+    return this.paths?.transfer(direction, ranges, transferBytes) ?? this.memory.transfer(direction, ranges)
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
-    return this.memory.fetchAdd(at, add)
+    const addTo = (): Promise<bigint> => this.memory.fetchAdd(at, add)
+    return this.paths?.atomic(at, addTo) ?? addTo()
   }
 
   compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint> {
-    return this.memory.compareSwap(at, expected, next)
+    const swap = (): Promise<bigint> => this.memory.compareSwap(at, expected, next)
+    return this.paths?.atomic(at, swap) ?? swap()
   }
 
   stats(): LinkStats {
-    return { ...this.counters, pinnedBytes: this.queues.pinnedBytes + this.memory.pinnedBytes }
+    const own = { ...this.counters, pinnedBytes: this.queues.pinnedBytes + this.memory.pinnedBytes }
+    return this.paths?.addStats(own) ?? own
+  }
+
+  get isEnding(): boolean {
+    return this.closed !== undefined || this.ending !== undefined
   }
 
   close(lingerMs: number): Promise<void> {
@@ -221,7 +248,8 @@ export class RdmaLink implements Link, CompletionTarget {
         clearTimeout(timer)
         resolve()
       }
-      this.flow.leave()
+      this.held?.close()
+      if (!this.passHeldFrames()) this.flow.leave()
     })
     return this.closed
   }
@@ -229,7 +257,7 @@ export class RdmaLink implements Link, CompletionTarget {
   /** Frees everything now, without a goodbye. */
   abandon(): void {
     this.receiver = undefined
-    this.onFirstSign = undefined
+    this.onFirstReceive = undefined
     this.isDelivering = true
     this.end('it was closed')
     this.advance()
@@ -263,14 +291,34 @@ export class RdmaLink implements Link, CompletionTarget {
     this.failure = { why: (isRefusedBind ? describeBindFailure : describeCompletion)(status, vendorError), isFlush }
   }
 
+  private spreadWrite(range: TransferRange): Promise<void> | undefined {
+    const { paths, held } = this
+    paths?.want()
+    if (paths === undefined || held === undefined) return undefined
+    const release = held.hold()
+    const fail = (thrown: unknown): void => this.lose(`a write failed (${messageOf(thrown)})`)
+    return paths.spread('write', [range]).then(() => {
+      release()
+      this.advance()
+    }, fail)
+  }
+
+  /** Returns whether frames are still held. */
+  private passHeldFrames(): boolean {
+    this.held?.flush()
+    if (this.held?.isEmpty) this.held = undefined
+    return this.held !== undefined
+  }
+
   /** Does all that the completions so far allow. It is the only caller of the receiver. */
   private advance(): void {
-    const { flow, onFirstSign } = this
+    const { flow, onFirstReceive } = this
     if (flow.violation !== undefined) this.end('it broke the protocol')
-    if (onFirstSign !== undefined && (flow.hasHeardPeer || this.ending !== undefined)) {
-      this.onFirstSign = undefined
-      onFirstSign(flow.hasHeardPeer ? undefined : this.ending)
+    if (onFirstReceive !== undefined && (flow.hasHeardPeer || this.ending !== undefined)) {
+      this.onFirstReceive = undefined
+      onFirstReceive(flow.hasHeardPeer ? undefined : this.ending)
     }
+    if (flow.takesNotices) this.exchangeNotices()
     if (!this.isDelivering) return
     if (!this.awaitsTurn && flow.receiver.deliverTurn(this)) this.deliverNextTurn()
     // On iWARP a completion does not mean that the peer has the data, so there it is the peer that disconnects.
@@ -280,11 +328,25 @@ export class RdmaLink implements Link, CompletionTarget {
       return
     }
     flow.sendOverdueBatch()
-    if (this.sender.takeWritable()) {
+    const hadRoom = this.sender.takeWritable()
+    if ((this.held !== undefined && this.advanceHeld(this.held)) || hadRoom) {
       this.bulk.onRoom()
       this.receiver?.onWritable()
     }
     flow.sendWhatIsDue()
+  }
+
+  /** Notices go before frames, since the frames may be waiting for the end of a path. */
+  private exchangeNotices(): void {
+    const { flow, onNotice } = this
+    if (onNotice !== undefined) for (const notice of flow.arrivedNotices.takeAll()) onNotice(notice)
+    flow.sendDueNotices()
+  }
+
+  /** Returns whether a writer that found no room among the held frames has some now. */
+  private advanceHeld(held: HeldFrames): boolean {
+    if (!this.passHeldFrames() && this.closed !== undefined) this.flow.leave()
+    return held.takeWritable()
   }
 
   private deliverNextTurn(): void {
@@ -295,28 +357,16 @@ export class RdmaLink implements Link, CompletionTarget {
     })
   }
 
-  private onCmEvent({ type, status }: NativeCmEvent): void {
-    if (type === 'ESTABLISHED' || type === 'TIMEWAIT_EXIT') return
-    this.hasCmEnded = type !== 'ADDR_CHANGE'
-    if (type === 'DISCONNECTED') this.lose('the peer disconnected without a goodbye, as when its process ends')
-    else if (type === 'DEVICE_REMOVAL') this.lose(`the device ${this.queues.device.attributes.name} was removed`)
-    else if (type === 'ADDR_CHANGE') this.lose('its local address moved to another device')
-    else this.lose(`the connection manager reported ${type} with status ${status}`)
+  private onCmEvent(event: NativeCmEvent): void {
+    if (event.type === 'ESTABLISHED' || event.type === 'TIMEWAIT_EXIT') return
+    this.hasCmEnded = event.type !== 'ADDR_CHANGE'
+    this.lose(describeCmEvent(event, this.route.device))
   }
 
   private lose(why: string): void {
     if (this.ending !== undefined) return
     this.end(why)
     this.advance()
-  }
-
-  private disconnect(): void {
-    try {
-      verbs().disconnect(this.id.handle)
-      this.hasDisconnected = true
-    } catch {
-      // It never connected, has disconnected already, or its device is gone.
-    }
   }
 
   /**
@@ -326,21 +376,18 @@ export class RdmaLink implements Link, CompletionTarget {
   private end(why: string): void {
     if (this.ending !== undefined) return
     const { flow } = this
-    this.disconnect()
+    const hasDisconnected = this.id.disconnect()
     this.queues.destroyQueuePair()
     this.ending = this.explainEnd(why)
-    const { peerMayNotKnow } = this
+    const saidGoodbye = flow.hasPeerLeft || flow.hasGoodbyeCompleted
     flow.stop()
+    this.held = undefined
+    this.paths?.end(saidGoodbye)
     this.queues.refillSharedReceives()
     this.memory.end(this.ending)
-    if (peerMayNotKnow) this.id.retire()
+    // Only the connection manager's request, which the network can lose, may be left to tell the peer.
+    if (hasDisconnected && !saidGoodbye && !this.hasCmEnded && !this.queues.device.isIwarp) this.id.retire()
     else this.id.close()
-  }
-
-  /** Whether only the connection manager's request, which the network can lose, tells the peer of the end. */
-  private get peerMayNotKnow(): boolean {
-    if (this.hasCmEnded || this.flow.hasPeerLeft || this.flow.hasGoodbyeCompleted) return false
-    return this.hasDisconnected && !this.queues.device.isIwarp
   }
 
   private finish(error: RpcError): void {

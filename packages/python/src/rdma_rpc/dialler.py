@@ -68,7 +68,10 @@ def _offered(offer: Fields, ip: str) -> list[Address]:
     if "shm" in offer and _OFFERED_NAME.fullmatch(offer.text("shm")):
         offered.append(Address("shm", offer.text("shm")))
     if "rdmaPort" in offer:
-        offered.append(Address("rdma", ip, offer.integer("rdmaPort", 1, 65_535)))
+        # The server's cards can be on another network than TCP.
+        hosts = offer.names("rdmaHosts") if "rdmaHosts" in offer else []
+        host = ip if ip in hosts or not hosts else hosts[0]
+        offered.append(Address("rdma", host, offer.integer("rdmaPort", 1, 65_535)))
     return offered
 
 

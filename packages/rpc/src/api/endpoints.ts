@@ -1,5 +1,5 @@
 import type { ConnectionOptions, TlsOptions } from 'node:tls'
-import type { Access, Logger, PollMode, RdmaOptions, Span } from '@rdma-rpc/core'
+import type { Access, Logger, PathStats, PollMode, RdmaOptions, Span } from '@rdma-rpc/core'
 import type { Service } from '../contract/contract.js'
 import type { Awaitable, Cancellable, Client, Handlers, Metadata, Middleware, MiddlewareCall } from './calls.js'
 import type { CloseOptions, Peer } from './peer.js'
@@ -22,6 +22,8 @@ export interface Stats {
   creditStalls: number
   /** By this endpoint's RDMA connections, and by the thread's registered pools while it has such a connection. */
   pinnedBytes: number
+  /** The paths of the open RDMA connections between hosts with several cards. Missing if there are none. */
+  paths?: PathStats[]
 }
 
 /** `shedCalls` and the figures of batches count from the server's creation; the rest are current. */

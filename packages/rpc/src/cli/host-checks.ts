@@ -1,5 +1,6 @@
+import { readFileSync } from 'node:fs'
 import { formatBytes } from '@rdma-rpc/core'
-import { addonProblem, type DeviceReport, type RdmaReport } from '@rdma-rpc/native'
+import { addonProblem, type DeviceReport, isInSubnet, type RdmaReport } from '@rdma-rpc/native'
 import { mayLockAnything } from '../support/locked-memory.js'
 
 export interface Finding {
@@ -33,7 +34,35 @@ function checkRdma({ problem: cause, hasLibraries, devices, addresses }: RdmaRep
     libraries,
     ...devices.flatMap(checkDevice),
     usable ? ok('addresses', usable) : problem('addresses', noAddress),
+    ...checkPaths(addresses),
   ]
+}
+
+/** By default Linux answers ARP for any of its addresses on every interface, which sends RDMA to the wrong card. */
+function checkPaths(addresses: RdmaReport['addresses']): Finding[] {
+  const cards = [...new Set(addresses.map(({ device }) => device))]
+  if (cards.length < 2) return []
+  const confused = addresses.filter(
+    (one) =>
+      addresses.some((other) => other.device !== one.device && isInSubnet(one, other.address)) &&
+      !one.address.includes(':') &&
+      !answersOnlyForItself(one.interfaceName),
+  )
+  if (confused.length === 0)
+    return [ok('paths', `large transfers can use ${cards.join(', ')}, if the server listens on a wildcard host`)]
+  const detail =
+    `${confused.map(({ interfaceName }) => interfaceName).join(', ')}: several cards share a subnet and answer ARP for each other. Set ` +
+    'net.ipv4.conf.all.arp_ignore=1, and give each card a routing table of its own, as docs/deployment.md shows.'
+  return [{ check: 'paths', status: 'warning', detail }]
+}
+
+function answersOnlyForItself(interfaceName: string): boolean {
+  const settings = ['all', interfaceName].flatMap((name) => [`${name}/arp_ignore`, `${name}/arp_filter`])
+  try {
+    return settings.some((setting) => Number(readFileSync(`/proc/sys/net/ipv4/conf/${setting}`, 'utf8')) > 0)
+  } catch {
+    return false
+  }
 }
 
 function checkDevice({ name, attributes, ports, numaNode: node, problem: cause }: DeviceReport): Finding[] {

@@ -66,7 +66,6 @@ function perSecond(count: number, { intervalMs }: Pick<Sample, 'intervalMs'>): n
 
 function format(report: Report): string[] {
   const { address, pid, connections, activeCalls, memory, methods } = report
-  const [received, sent] = [report.bytesReceived, report.bytesSent].map((bytes) => size(perSecond(bytes, report)))
   const rows = methods.map(({ name, callsPerSecond, errorsPerSecond, latencyUs, errors }) => [
     name,
     ...[callsPerSecond, errorsPerSecond].map((rate) => rate.toFixed(rate < 100 ? 1 : 0)),
@@ -76,12 +75,20 @@ function format(report: Report): string[] {
       .join(', '),
   ])
   return [
-    `${address}  pid ${pid}  connections ${connections}  running calls ${activeCalls}  in ${received}/s  out ${sent}/s`,
+    `${address}  pid ${pid}  connections ${connections}  running calls ${activeCalls}  ${traffic(report, report)}`,
     `Memory: resident ${size(memory.rssBytes)}  heap ${size(memory.heapUsedBytes)}  ` +
       `external ${size(memory.externalBytes)}  pinned ${size(memory.pinnedBytes)}`,
+    ...(report.cards ?? []).map(
+      (card) =>
+        `Card ${card.device}: paths up ${card.up}  idle ${card.idle}  down ${card.down}  ${traffic(card, report)}`,
+    ),
     '',
     ...tabulate([['METHOD', 'CALLS/S', 'ERRORS/S', 'MEDIAN', 'P99', 'MAX', 'CODES'], ...rows]),
   ]
+}
+
+function traffic({ bytesReceived, bytesSent }: Pick<Sample, 'bytesReceived' | 'bytesSent'>, report: Report): string {
+  return `in ${size(perSecond(bytesReceived, report))}/s  out ${size(perSecond(bytesSent, report))}/s`
 }
 
 /** The first and the last column hold text, and those between them numbers. */
@@ -116,4 +123,5 @@ const isSample = recordOf({
   ...numbers('pid', 'intervalMs', 'connections', 'activeCalls', 'bytesReceived', 'bytesSent'),
   memory: recordOf(numbers('rssBytes', 'heapUsedBytes', 'externalBytes', 'pinnedBytes')),
   methods: listOf(isMethod),
+  cards: optional(listOf(recordOf({ device: isText, ...numbers('up', 'idle', 'down', 'bytesReceived', 'bytesSent') }))),
 })

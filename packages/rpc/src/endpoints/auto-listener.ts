@@ -23,6 +23,8 @@ export async function listenAuto(
   const listen = async (at: Address): Promise<Address> => {
     const listener = await listenLink(at, options, tls)
     listeners.push(listener)
+    const { hosts = [] } = listener
+    if (hosts.length > 0) offer.rdmaHosts = hosts
     return parseAddress(listener.address)
   }
   const listenIfPossible = (at: Address): Promise<Address | undefined> =>

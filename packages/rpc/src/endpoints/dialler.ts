@@ -100,7 +100,7 @@ export class Dialler {
     for (const scheme of ['shm', 'rdma'] as const) {
       const offered = offeredAddress(offer, scheme, host)
       try {
-        if (offered !== undefined) return { faster: await this.dialOffered(offered, signal), reasons }
+        if (offered !== undefined) return { faster: await this.dialOffered(offered, signal, offer.rdmaHosts), reasons }
         reasons[scheme] = 'The server does not offer it.'
       } catch (error) {
         signal.throwIfAborted()
@@ -111,9 +111,12 @@ export class Dialler {
   }
 
   /** A fabric that drops our packets must leave time for the fallback. */
-  private dialOffered(address: Address, signal: AbortSignal): Promise<Link> {
+  private dialOffered(address: Address, signal: AbortSignal, hosts?: readonly string[]): Promise<Link> {
     const limitMs = Math.min(this.timeoutMs / 2, 10_000)
-    return within(limitMs, signal, address, (limited) => this.dialLink(address, limited))
+    const { logger, poll, rdma } = this.endpoint.settings
+    return within(limitMs, signal, address, (limited) =>
+      dialLink(address, { logger, poll, rdma, hosts, signal: limited }),
+    )
   }
 
   private dialLink(address: Address, signal: AbortSignal, tls?: ConnectionOptions): Promise<Link> {

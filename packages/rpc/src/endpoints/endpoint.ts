@@ -1,5 +1,5 @@
 import { channel } from 'node:diagnostics_channel'
-import { invalid, type LinkStats, refuseSurplus } from '@rdma-rpc/core'
+import { invalid, type LinkStats, type PathStats, refuseSurplus } from '@rdma-rpc/core'
 import { EventEmitter } from 'eventemitter3'
 import type { Stats } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
@@ -27,7 +27,7 @@ const connectionClose = channel('rdma-rpc:connection:close')
 const reservedPrefix = 'rdma-rpc.'
 
 type Listener = (peer: Peer<never>) => void
-type Traffic = Omit<LinkStats, 'pinnedBytes'>
+type Traffic = Omit<LinkStats, 'pinnedBytes' | 'paths'>
 
 /** A connection of another protocol, such as gRPC. It is counted and kept alive, but raises no events. */
 export interface ForeignConnection extends Watched {
@@ -123,16 +123,26 @@ export class Endpoint implements SessionOwner {
   stats(): Stats {
     const { calls, endedCalls, failedCalls } = this.counts
     const traffic = { ...this.endedTraffic }
+    const paths: PathStats[] = []
     let pinnedBytes = 0
     for (const { link } of this.sessions) {
       const stats = link.stats()
       addTraffic(traffic, stats)
       pinnedBytes += stats.pinnedBytes
+      paths.push(...(stats.paths ?? []))
     }
     if (pinnedBytes > 0) pinnedBytes += pinnedPoolBytes()
     for (const connection of this.foreign) addTraffic(traffic, connection.traffic())
     const connections = this.connectionCount
-    return { connections, activeCalls: calls - endedCalls, calls, failedCalls, ...traffic, pinnedBytes }
+    return {
+      connections,
+      activeCalls: calls - endedCalls,
+      calls,
+      failedCalls,
+      ...traffic,
+      pinnedBytes,
+      ...(paths.length > 0 && { paths }),
+    }
   }
 
   private checkListener(event: string, listener: Listener): void {

@@ -1,5 +1,13 @@
 import { createHistogram } from 'node:perf_hooks'
-import { type Code, checkInteger, clearTimeout, performance, RpcError, setTimeout } from '@rdma-rpc/core'
+import {
+  type Code,
+  checkInteger,
+  clearTimeout,
+  type PathStats,
+  performance,
+  RpcError,
+  setTimeout,
+} from '@rdma-rpc/core'
 import type { Call } from '../api/calls.js'
 import type { Stats } from '../api/endpoints.js'
 import type { CallObserver } from '../calls/host.js'
@@ -16,6 +24,13 @@ export interface MethodSample {
   latencyUs?: { median: number; p99: number; max: number }
 }
 
+/** The paths of one of the server's cards. */
+export interface CardSample extends Record<PathStats['state'], number> {
+  device: string
+  bytesReceived: number
+  bytesSent: number
+}
+
 /** One interval of one server. The counts are of that interval, and the rest is as at its end. */
 export interface Sample {
   pid: number
@@ -26,6 +41,8 @@ export interface Sample {
   bytesSent: number
   memory: { rssBytes: number; heapUsedBytes: number; externalBytes: number; pinnedBytes: number }
   methods: MethodSample[]
+  /** Only while a connection has several cards. */
+  cards?: CardSample[]
 }
 
 export const minIntervalMs = 100
@@ -127,8 +144,28 @@ class Watcher {
       bytesSent: now.bytesSent - before.bytesSent,
       memory: { rssBytes: rss, heapUsedBytes: heapUsed, externalBytes: external, pinnedBytes: now.pinnedBytes },
       methods: [...this.tallies].map(([name, tally]) => ({ name, ...tally.take() })),
+      ...(now.paths && { cards: sampleCards(now.paths, before.paths ?? []) }),
     }
   }
+}
+
+function sampleCards(now: PathStats[], before: PathStats[]): CardSample[] {
+  const cards = new Map<string, CardSample>()
+  for (const { device, state, bytesReceived, bytesSent } of now) {
+    const card = cards.get(device) ?? { device, up: 0, idle: 0, down: 0, bytesReceived: 0, bytesSent: 0 }
+    cards.set(device, card)
+    card[state]++
+    card.bytesReceived += bytesReceived
+    card.bytesSent += bytesSent
+  }
+  for (const { device, bytesReceived, bytesSent } of before) {
+    const card = cards.get(device)
+    if (card === undefined) continue
+    // A connection that has ended takes its bytes with it.
+    card.bytesReceived = Math.max(0, card.bytesReceived - bytesReceived)
+    card.bytesSent = Math.max(0, card.bytesSent - bytesSent)
+  }
+  return [...cards.values()]
 }
 
 class Tally {

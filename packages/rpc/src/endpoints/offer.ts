@@ -1,3 +1,4 @@
+import { isIP } from 'node:net'
 import { type Address, builtins, type ListenOptions } from '@rdma-rpc/core'
 import type { Fields } from '../wire/fields.js'
 
@@ -5,6 +6,8 @@ import type { Fields } from '../wire/fields.js'
 export interface Offer {
   shm?: string
   rdmaPort?: number
+  /** The addresses of a wildcard listener's cards, which can be on another network than TCP. */
+  rdmaHosts?: readonly string[]
 }
 
 /** What one listener of a server does with a client before the handshake. */
@@ -20,6 +23,8 @@ export type ListenOptionsFor = (entrance: Entrance) => ListenOptions
 /** A server can point a client only at a socket of this form, not at any other on the client's host. */
 const offeredName = /^auto-[0-9a-f]{32}$/
 
+const mostHosts = 32
+
 /** An address of this process alone, on a link that can be offered. */
 export function privateAddress(scheme: 'shm' | 'rdma', host: string): Address {
   return scheme === 'shm'
@@ -34,6 +39,7 @@ export function offerOf(bound: Address): Offer {
 export function readOffer(fields: Fields): Offer {
   const offer: Offer = {}
   if (fields.has('rdmaPort')) offer.rdmaPort = fields.integer('rdmaPort', 1, 65_535)
+  if (fields.has('rdmaHosts')) offer.rdmaHosts = fields.names('rdmaHosts').slice(0, mostHosts).filter(isIP)
   // A later release may name its sockets otherwise, and its other links still serve.
   if (fields.has('shm') && offeredName.test(fields.text('shm'))) offer.shm = fields.text('shm')
   return offer

@@ -1,10 +1,19 @@
-import type { LinkStats } from '@rdma-rpc/core'
+import { type LinkStats, Queue } from '@rdma-rpc/core'
 import { type OptionalPins, sweepLater } from '../optional-pins.js'
 import type { Allowance } from '../queues/allowance.js'
 import type { MessageBuffer } from '../queues/buffer-pool.js'
 import type { ReceiveQueue } from '../queues/receive-queue.js'
 import type { Greeting } from '../setup/private-data.js'
-import { batchHeaderBytes, elasticSpareReceives, Flag, fixedSpareReceives, Kind } from './batch-format.js'
+import {
+  batchHeaderBytes,
+  elasticSpareReceives,
+  Flag,
+  fixedSpareReceives,
+  Kind,
+  type Notice,
+  noticeBatchBytes,
+  readNotice,
+} from './batch-format.js'
 import { BatchReceiver } from './batch-receiver.js'
 import { BatchSender, type SenderOwner, type SendQueue } from './batch-sender.js'
 
@@ -21,6 +30,9 @@ export interface FlowOwner {
   onSendFailure(thrown: unknown): void
 }
 
+/** Far more than a peer that keeps the protocol leaves unanswered. */
+const mostDueNotices = 1024
+
 /**
  * The link's protocol: batches in both directions, and their credits. A data batch needs a credit, which stands for a
  * posted receive. An end whose peer was starved of credit borrows buffers, and recalls them once the peer is idle.
@@ -34,6 +46,11 @@ export class BatchFlow implements SenderOwner, OptionalPins {
   /** How the peer broke the protocol. Batches before that can still be delivered. */
   violation: string | undefined = undefined
 
+  /** Whether the greetings allow notices. */
+  takesNotices = false
+  readonly arrivedNotices = new Queue<Notice>()
+
+  private readonly dueNotices = new Queue<Notice>()
   private state: 'new' | 'open' | 'leaving' | 'left' | 'stopped' = 'new'
   /** The most credits that the peer can give. */
   private peerDepth = 0
@@ -69,6 +86,21 @@ export class BatchFlow implements SenderOwner, OptionalPins {
   /** An empty data batch. On iWARP the accepting end may not send until it has received. */
   sayHello(): void {
     this.sender.sendHeader(Kind.data)
+  }
+
+  sendNotice(notice: Notice): void {
+    if (this.dueNotices.length === mostDueNotices)
+      this.violation ??= 'it gives no credit for the notices that it asks for'
+    else this.dueNotices.push(notice)
+    this.sendDueNotices()
+  }
+
+  sendDueNotices(): void {
+    const { dueNotices, sender } = this
+    while (dueNotices.length > 0 && sender.credits > 0 && (this.state === 'open' || this.state === 'leaving')) {
+      if (!sender.sendHeader(Kind.notice, dueNotices.peek())) return
+      dueNotices.shift()
+    }
   }
 
   /** Sends what is committed, and then the goodbye, which `hasGoodbyeCompleted` follows. */
@@ -172,11 +204,13 @@ export class BatchFlow implements SenderOwner, OptionalPins {
     const flags = header & sender.knownFlags
     const kind = (header & 0xffff) - flags
     const credits = header >>> 16
-    if (kind < Kind.data || kind > Kind.goodbye) return `a batch is of the unknown kind ${kind}`
+    const isNotice = kind === Kind.notice && this.takesNotices && length >= noticeBatchBytes
+    if (!isNotice && (kind < Kind.data || kind > Kind.goodbye)) return `a batch is of the unknown kind ${kind}`
     if (kind === Kind.credit && credits === 0) return 'a credit batch returned no credit'
     if (sender.credits + credits > this.peerDepth) return 'it returned more credit than was spent'
     if (!this.receiver.accept(buffer, kind, length)) return 'it sent a batch without credit'
     sender.credits += credits
+    if (isNotice) this.arrivedNotices.push(readNotice(buffer.memory.view, buffer.offset))
     if (kind === Kind.goodbye) {
       this.hasPeerLeft = true
       this.mayHaveLostReceive = false

@@ -3,7 +3,17 @@
 /** A byte of kind, a byte of flags, and two of returned credits. */
 export const batchHeaderBytes = 4
 
-export const Kind = { data: 1, credit: 2, goodbye: 3 } as const
+export const Kind = { data: 1, credit: 2, goodbye: 3, notice: 4 } as const
+
+/** A message from one link to the other about their paths. It needs a credit, and may pass frames that wait. */
+export interface Notice {
+  readonly type: number
+  readonly id: number
+  readonly value: bigint
+}
+
+/** The header, and a notice's three fields. */
+export const noticeBatchBytes = batchHeaderBytes + 16
 
 /** Only between peers that both have elastic credits. In place within the header's first 32 bits. */
 export const Flag = {
@@ -17,3 +27,18 @@ export const Flag = {
 export const elasticSpareReceives = 2
 /** A peer without elastic credits may have two credit batches under way. */
 export const fixedSpareReceives = 3
+
+/** `at` is the start of the batch. */
+export function writeNotice(view: DataView, at: number, { type, id, value }: Notice): void {
+  view.setUint32(at + 4, type, true)
+  view.setUint32(at + 8, id, true)
+  view.setBigUint64(at + 12, value, true)
+}
+
+export function readNotice(view: DataView, at: number): Notice {
+  return {
+    type: view.getUint32(at + 4, true),
+    id: view.getUint32(at + 8, true),
+    value: view.getBigUint64(at + 12, true),
+  }
+}

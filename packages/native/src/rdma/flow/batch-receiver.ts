@@ -42,7 +42,7 @@ export class BatchReceiver {
 
   /** Returns false for a batch for which no receive was promised, whose buffer the caller keeps. */
   accept(buffer: MessageBuffer, kind: number, length: number): boolean {
-    if (kind === Kind.data) {
+    if (kind === Kind.data || kind === Kind.notice) {
       if (this.peerCredits === 0) return false
       this.peerCredits--
       if (this.untilCreditBatchSeen > 0) this.untilCreditBatchSeen--
@@ -53,7 +53,7 @@ export class BatchReceiver {
       return false
     }
     // The promise of a credit batch's spare stands, so the next SEND posts a buffer for it.
-    if (length === batchHeaderBytes || kind === Kind.credit) {
+    if (length === batchHeaderBytes || kind === Kind.credit || kind === Kind.notice) {
       this.queue.pool.give(buffer)
       return true
     }

@@ -2,7 +2,7 @@ import { type ByteView, type LinkStats, noMemory } from '@rdma-rpc/core'
 import type { Allowance } from '../queues/allowance.js'
 import type { BufferPool, MessageBuffer } from '../queues/buffer-pool.js'
 import type { Poster } from '../queues/poster.js'
-import { batchHeaderBytes, Flag, Kind } from './batch-format.js'
+import { batchHeaderBytes, Flag, Kind, type Notice, noticeBatchBytes, writeNotice } from './batch-format.js'
 import type { BatchReceiver } from './batch-receiver.js'
 import { SendBuffers } from './send-buffers.js'
 
@@ -95,14 +95,17 @@ export class BatchSender {
     return true
   }
 
-  /** Sends a batch without a body. Returns false if it has to wait for a completion. */
-  sendHeader(kind: number): boolean {
+  /** Sends a batch without frames. Returns false if it has to wait for a completion. */
+  sendHeader(kind: number, notice?: Notice): boolean {
     const { buffers } = this
     if (this.freeSlots === 0 || this.isTrailerInUse) return false
     if (buffers.current === undefined && !buffers.takeFresh()) return false
     const buffer = buffers.current as MessageBuffer
-    this.isTrailerInUse = batchHeaderBytes > this.queue.inlineBytes
-    this.send(kind, buffer, buffers.trailerOf(buffer), batchHeaderBytes, this.isTrailerInUse ? holdsTrailer : 0)
+    const at = buffers.trailerOf(buffer)
+    const length = notice === undefined ? batchHeaderBytes : noticeBatchBytes
+    if (notice !== undefined) writeNotice(buffer.memory.view, at, notice)
+    this.isTrailerInUse = length > this.queue.inlineBytes
+    this.send(kind, buffer, at, length, this.isTrailerInUse ? holdsTrailer : 0)
     return true
   }
 
@@ -179,7 +182,7 @@ export class BatchSender {
     const header = kind | (this.flags & this.knownFlags) | (this.receiver.takeCredits(kind) << 16)
     buffer.memory.view.setUint32(offset, header, true)
     this.flags = 0
-    if (kind === Kind.data) this.credits--
+    if (kind === Kind.data || kind === Kind.notice) this.credits--
     // A buffer is wanted back soon, so its SEND is signalled. So is one SEND in each half of the queue, which gives a
     // full queue a completion to wait for.
     const isInline = length <= queue.inlineBytes

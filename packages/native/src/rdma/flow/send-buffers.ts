@@ -1,11 +1,11 @@
 import { Queue } from '@rdma-rpc/core'
 import type { Allowance } from '../queues/allowance.js'
 import type { BufferPool, MessageBuffer } from '../queues/buffer-pool.js'
-import { batchHeaderBytes } from './batch-format.js'
+import { noticeBatchBytes } from './batch-format.js'
 
 /**
  * The send buffers that a connection has taken from its pool. It holds one only while a batch is written into it or
- * the card may read it, so an idle connection holds none. The last bytes of each are for a batch without a body, which
+ * the card may read it, so an idle connection holds none. The last bytes of each are for a batch without frames, which
  * can thus leave while the batch before them waits for credit.
  */
 export class SendBuffers {
@@ -22,9 +22,9 @@ export class SendBuffers {
     private readonly allowance: Allowance,
   ) {}
 
-  /** The offset of the room for a batch without a body, and so the end of the room for others. */
+  /** The offset of the room for a batch without frames, and so the end of the room for others. */
   trailerOf(buffer: MessageBuffer): number {
-    return buffer.offset + this.pool.slotBytes - batchHeaderBytes
+    return buffer.offset + this.pool.slotBytes - noticeBatchBytes
   }
 
   get canTake(): boolean {

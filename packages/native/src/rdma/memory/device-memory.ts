@@ -10,6 +10,7 @@ import {
   messageOf,
   type RemoteKey,
   RpcError,
+  type Slab,
   setImmediate,
   type TransferRange,
 } from '@rdma-rpc/core'
@@ -19,7 +20,7 @@ import { expectAtomicAnswer, isSoftRoce, keepsWindowBounds, readUntilAnswered } 
 import type { MessageBuffer } from '../queues/buffer-pool.js'
 import type { LinkQueues } from '../queues/link-queues.js'
 import { MemoryWindows, maxWindowBytes } from './memory-windows.js'
-import { PoolRegions } from './pool-regions.js'
+import { fitsOneRegion, PoolRegions } from './pool-regions.js'
 import { PrivateDomain } from './private-domain.js'
 import type { Registered } from './registration.js'
 import { WorkSlots } from './work-slots.js'
@@ -45,6 +46,8 @@ export class DeviceMemory {
   private readonly isSoftRoce: boolean
   /** Those in use, which the end of the link releases. */
   private readonly ranges = new Set<Registered>()
+  /** The pools that a further path holds, each with the removal of its close listener. */
+  private readonly pools = new Map<Slab, { held: Promise<Registered>; stopListening: () => void }>()
   /** Eight bytes for each work slot, from the first atomic on. */
   private reservingResults: Promise<void> | undefined = undefined
   private results: MessageBuffer | undefined = undefined
@@ -66,7 +69,7 @@ export class DeviceMemory {
           regions: PoolRegions.of(device, orderingFlag),
           windows: new MemoryWindows(queues.queuePair.handle, this.work),
         }
-      : new PrivateDomain(device, queues.domain, orderingFlag, endConnection)
+      : new PrivateDomain(device, queues.domain, orderingFlag, queues.isOptional, endConnection)
   }
 
   get pinnedBytes(): number {
@@ -85,7 +88,9 @@ export class DeviceMemory {
       const remedy = 'Grant it in smaller spans, or set rdma: { windows: false }'
       throw new RpcError('OUT_OF_RANGE', `${doing()}: a memory window holds at most 2 GiB. ${remedy}.`)
     }
-    const registered = await this.hold(() => domain.regions.acquire(extent, !keepsWindowBounds(attributes)))
+    const registered = await this.hold(() =>
+      domain.regions.acquire(extent, !keepsWindowBounds(attributes), this.queues.isOptional),
+    )
     try {
       return await domain.windows.grant(registered, byteLength, rights)
     } catch (thrown) {
@@ -102,8 +107,28 @@ export class DeviceMemory {
   pin(extent: Extent, isReadTarget: boolean): Promise<Registered> {
     const { domain } = this
     return this.hold(() =>
-      domain instanceof PrivateDomain ? domain.acquire(extent, isReadTarget) : domain.regions.acquire(extent, false),
+      domain instanceof PrivateDomain
+        ? domain.acquire(extent, isReadTarget)
+        : domain.regions.acquire(extent, false, this.queues.isOptional),
     )
+  }
+
+  /** For a further path: keeps the pool pinned until it closes or the link ends, where pools are registered whole. */
+  async holdPool(slab: Slab): Promise<void> {
+    const { domain, pools } = this
+    this.work.checkOpen()
+    if (domain instanceof PrivateDomain || !fitsOneRegion(slab, this.queues.device)) return
+    if (!pools.has(slab)) {
+      const held = this.hold(() =>
+        domain.regions.acquire({ slab, offset: 0, byteLength: slab.byteLength }, false, true),
+      )
+      const stopListening = slab.onClose(async () => {
+        pools.delete(slab)
+        await (await held.catch(() => undefined))?.release()
+      })
+      pools.set(slab, { held, stopListening })
+    }
+    await pools.get(slab)?.held
   }
 
   /**
@@ -146,6 +171,8 @@ export class DeviceMemory {
     this.work.end(error)
     if (this.domain instanceof PrivateDomain) this.domain.close()
     for (const range of this.ranges) void range.release()
+    for (const { stopListening } of this.pools.values()) stopListening()
+    this.pools.clear()
     if (this.results !== undefined) this.queues.sendPool.give(this.results)
   }
 

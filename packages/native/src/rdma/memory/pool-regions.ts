@@ -18,7 +18,7 @@ export function pinnedPoolBytes(): number {
 }
 
 /** A pool that is larger than one region may be is registered range by range, as it is used. */
-function fitsOneRegion(slab: Slab, device: OpenDevice): boolean {
+export function fitsOneRegion(slab: Slab, device: OpenDevice): boolean {
   return slab.byteLength <= device.attributes.maxRegionBytes
 }
 
@@ -47,6 +47,7 @@ function hasActivePort({ context, attributes }: OpenDevice): boolean {
 export class PoolRegions {
   private readonly wholePools = new WeakMap<Slab, Promise<NativeRegion>>()
   private readonly ranges: RegionCache
+  private readonly optionalRanges: RegionCache
 
   /** `orderingFlag` is 0, or that of relaxed ordering. */
   static of(device: OpenDevice, orderingFlag: number): PoolRegions {
@@ -60,18 +61,25 @@ export class PoolRegions {
     private readonly device: OpenDevice,
     private readonly access: number,
   ) {
-    this.ranges = new RegionCache(device, device.sharedDomain, access, (bytes) => {
+    const count = (bytes: number): void => {
       pinnedBytes += bytes
-    })
+    }
+    this.ranges = new RegionCache(device, device.sharedDomain, access, false, count)
+    this.optionalRanges = new RegionCache(device, device.sharedDomain, access, true, count)
   }
 
-  /** With `isExact` the region holds no more than the range. One that is granted to many peers is pinned once. */
-  async acquire(range: Range, isExact: boolean): Promise<Registered> {
+  /**
+   * With `isExact` the region holds no more than the range. A range that is granted to many peers is pinned once. A pool
+   * that only optional users need stays pinned no longer than they hold it.
+   */
+  async acquire(range: Range, isExact: boolean, isOptional: boolean): Promise<Registered> {
     const { slab, offset, byteLength } = range
-    if (fitsOneRegion(slab, this.device) && (!isExact || byteLength === slab.byteLength)) {
-      return { region: await this.whole(slab), offset, release: keepRegistered }
+    if (!fitsOneRegion(slab, this.device) || (isExact && byteLength < slab.byteLength)) {
+      return (isOptional ? this.optionalRanges : this.ranges).acquireExact(range)
     }
-    return this.ranges.acquireExact(range)
+    if (!isOptional || this.wholePools.has(slab))
+      return { region: await this.whole(slab), offset, release: keepRegistered }
+    return { ...(await this.optionalRanges.acquireExact({ slab, offset: 0, byteLength: slab.byteLength })), offset }
   }
 
   /** From its first use until the pool or the device goes. */

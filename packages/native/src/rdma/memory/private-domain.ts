@@ -19,9 +19,10 @@ export class PrivateDomain {
     private readonly device: OpenDevice,
     private readonly domain: DomainHandle,
     private readonly orderingFlag: number,
+    private readonly isOptional: boolean,
     private readonly endConnection: (why: string) => void,
   ) {
-    this.cache = new RegionCache(device, domain, AccessFlag.localWrite | orderingFlag, (bytes) => {
+    this.cache = new RegionCache(device, domain, AccessFlag.localWrite | orderingFlag, isOptional, (bytes) => {
       this.pinnedBytes += bytes
     })
   }
@@ -37,7 +38,7 @@ export class PrivateDomain {
   async expose(extent: Extent, rights: number): Promise<Registered> {
     const { byteLength } = extent
     const access = rights | this.orderingFlag | (rights === AccessFlag.remoteRead ? 0 : AccessFlag.localWrite)
-    const region = await register(this.device, this.domain, extent, access)
+    const region = await register(this.device, this.domain, extent, access, this.isOptional)
     // mlx5 hands a deregistered region's whole key out again, and no verb asks for another.
     if (this.forcedKeys.has(region.rkey)) {
       this.endConnection('the device reused the key of a grant that was revoked by force, which the peer may still try')

@@ -25,6 +25,7 @@ export class RegionCache {
     private readonly device: OpenDevice,
     private readonly domain: DomainHandle,
     private readonly access: number,
+    private readonly isOptional: boolean,
     private readonly count: (bytes: number) => void,
   ) {}
 
@@ -78,7 +79,9 @@ export class RegionCache {
     const entry: Entry = {
       byteLength,
       users: 0,
-      region: register(this.device, this.domain, range, this.access).then((region) => (registered = region)),
+      region: register(this.device, this.domain, range, this.access, this.isOptional).then(
+        (region) => (registered = region),
+      ),
       deregister: async () => {
         stopWatching()
         entries.delete(name)

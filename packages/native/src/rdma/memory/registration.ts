@@ -31,11 +31,13 @@ export function createOptionalSlab(byteLength: number): MemfdSlab {
   return slab
 }
 
+/** An optional registration fails at the locked-memory limit. Any other makes the optional ones give way. */
 export async function register(
   device: OpenDevice,
   domain: DomainHandle,
   range: Range,
   access: number,
+  isOptional = false,
 ): Promise<NativeRegion> {
   const { slab, offset, byteLength } = range
   const { name, maxRegionBytes } = device.attributes
@@ -51,7 +53,7 @@ export async function register(
     const step = byteLength <= blockingLimitBytes ? 'registerNow' : 'registerInBackground'
     const pin = (): NativeRegion | Promise<NativeRegion> =>
       verbs()[step](domain, slab.mapping, offset, byteLength, access)
-    return await (optionalSlabs.has(slab) ? pin() : withLockedMemory(pin, byteLength))
+    return await (isOptional || optionalSlabs.has(slab) ? pin() : withLockedMemory(pin, byteLength))
   } catch (thrown) {
     throw explain(thrown, doing())
   }

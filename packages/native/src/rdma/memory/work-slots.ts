@@ -11,6 +11,8 @@ interface Waiter<T> {
 export class WorkSlots {
   /** Called when `hasFreeSlot` may have turned true. */
   onFreeSlot: (() => void) | undefined = undefined
+  /** Counts the requests that have succeeded. */
+  completions = 0
   private readonly free: number[]
   private readonly waiting = new Queue<Waiter<number>>()
   private readonly posted: (Waiter<void> | undefined)[]
@@ -25,6 +27,10 @@ export class WorkSlots {
   /** Whether `withSlot` would run its function at once. */
   get hasFreeSlot(): boolean {
     return this.free.length > 0 && this.ending === undefined
+  }
+
+  get hasPosted(): boolean {
+    return this.posted.some((request) => request !== undefined)
   }
 
   /** Runs `use` once a slot is free, in the order of the calls. The slot's number is the id of its request. */
@@ -63,6 +69,7 @@ export class WorkSlots {
   }
 
   onCompleted(slot: number): void {
+    this.completions++
     this.posted[slot]?.resolve()
     this.posted[slot] = undefined
   }

@@ -2,8 +2,10 @@ import { messageOf, type PollMode, type RdmaSettings, RpcError, setImmediate } f
 import { type DomainHandle, type IdHandle, type NativeQueuePair, verbs } from '../../verbs/base/bindings.js'
 import { OpenDevice } from '../../verbs/base/open-device.js'
 import type { FlowQueues } from '../flow/batch-flow.js'
+import { elasticSpareReceives } from '../flow/batch-format.js'
 import { createBufferPool } from '../memory/registration.js'
 import { withLockedMemory } from '../optional-pins.js'
+import type { Greeting } from '../setup/private-data.js'
 import { Allowance } from './allowance.js'
 import type { BufferPool } from './buffer-pool.js'
 import type { CompletionTarget } from './completion-dispatcher.js'
@@ -43,14 +45,33 @@ export class LinkQueues implements GroupMember {
   private stopListening: (() => void) | undefined = undefined
   private isFreed = false
 
-  /** Call `free` in the end, also after a failure of a later step. */
-  constructor(
+  /** The locked memory of a further path is optional. Call `free` in the end. */
+  static async create(id: IdHandle, settings: RdmaSettings, poll: PollMode, isOptional: boolean): Promise<LinkQueues> {
+    // A card pins a new group's queues too.
+    const queues = await pin(isOptional, () => new LinkQueues(id, settings, poll, isOptional))
+    try {
+      await queues.reserve(queues.plan.guaranteedSendBuffers, queues.plan.guaranteedCredits + elasticSpareReceives)
+      await queues.createQueuePair()
+      return queues
+    } catch (thrown) {
+      queues.free()
+      throw thrown
+    }
+  }
+
+  private constructor(
     private readonly id: IdHandle,
     private readonly settings: RdmaSettings,
     poll: PollMode,
+    readonly isOptional: boolean,
   ) {
     const device = OpenDevice.of(id)
-    const plan = planQueues(settings, device.attributes, device.canShareDomain)
+    // A further path sends only notices, and so has no use for the buffers that `queueDepth` guarantees.
+    const plan = planQueues(
+      isOptional ? { ...settings, queueDepth: undefined } : settings,
+      device.attributes,
+      device.canShareDomain,
+    )
     const shared = DeviceQueues.of(device)
     this.device = device
     this.plan = plan
@@ -82,6 +103,12 @@ export class LinkQueues implements GroupMember {
     return this.receives.isShared ? 7 : 0
   }
 
+  get greeting(): Greeting {
+    const { plan, device, responderResources } = this
+    const atomicDepth = device.attributes.atomics ? responderResources : 0
+    return { queueDepth: plan.depth, firstCredits: plan.guaranteedCredits, bufferBytes: plan.bufferBytes, atomicDepth }
+  }
+
   get forFlow(): FlowQueues {
     const { plan, poster, receives, receiveAllowance } = this
     const { inlineBytes } = this.queuePair
@@ -102,11 +129,11 @@ export class LinkQueues implements GroupMember {
     await this.reserveIn(this.receives.pool, receiveBuffers)
   }
 
-  async createQueuePair(): Promise<void> {
+  private async createQueuePair(): Promise<void> {
     const { id, domain, plan, group } = this
     const { handle: completions } = group.completions
     const receives = group.shared?.handle ?? plan.receiveSlots
-    this.queuePair = await withLockedMemory(() =>
+    this.queuePair = await pin(this.isOptional, () =>
       verbs().createQueuePairInBackground(
         id,
         domain,
@@ -177,9 +204,13 @@ export class LinkQueues implements GroupMember {
   }
 
   private async reserveIn(pool: BufferPool, count: number): Promise<void> {
-    await withLockedMemory(() => pool.reserve(count))
+    await pin(this.isOptional, () => pool.reserve(count))
     if (!this.isFreed) return void this.reservations.push([pool, count])
     pool.release(count)
     throw new RpcError('UNAVAILABLE', 'The connection was closed.')
   }
+}
+
+function pin<T>(isOptional: boolean, step: () => T | Promise<T>): T | Promise<T> {
+  return isOptional ? step() : withLockedMemory(step)
 }

@@ -1,7 +1,7 @@
 import { formatBytes, type RdmaSettings, RpcError } from '@rdma-rpc/core'
 import type { DeviceAttributes } from '../../verbs/base/bindings.js'
 import { sharesReceivesAcrossDomains } from '../../verbs/base/soft-roce.js'
-import { batchHeaderBytes, fixedSpareReceives } from '../flow/batch-format.js'
+import { batchHeaderBytes, fixedSpareReceives, noticeBatchBytes } from '../flow/batch-format.js'
 
 /** The most buffers that a busy connection has in each direction, unless `queueDepth` is given. */
 const defaultDepth = 24
@@ -32,8 +32,8 @@ export interface Plan {
 /** What the settings ask for, cut down to what the device allows. */
 export function planQueues(settings: RdmaSettings, device: DeviceAttributes, canShareDomain: boolean): Plan {
   const { queueDepth, bufferBytes } = settings
-  // The second header is that of a batch without a body: see `SendBuffers`.
-  const slotBytes = Math.ceil((2 * batchHeaderBytes + bufferBytes) / 64) * 64
+  // A buffer ends with room for a batch without frames: see `SendBuffers`.
+  const slotBytes = Math.ceil((batchHeaderBytes + bufferBytes + noticeBatchBytes) / 64) * 64
   const workSlots = Math.min(wantedWorkSlots, device.maxQueueDepth >> 1, device.maxCompletions >> 2)
   const slotsInRegion = Math.floor(Math.min(device.maxRegionBytes, 2 ** 31) / slotBytes)
   const depth = Math.min(

@@ -51,6 +51,16 @@ export class CmId {
     updateChannel()
   }
 
+  /** Returns false if it never connected, has disconnected already, or its device is gone. */
+  disconnect(): boolean {
+    try {
+      verbs().disconnect(this.handle)
+      return true
+    } catch {
+      return false
+    }
+  }
+
   /**
    * Closes the id once the peer has answered its disconnect. The kernel repeats a lost request only while the id
    * lives, and a peer that misses it keeps a dead connection until its keepalive runs out.

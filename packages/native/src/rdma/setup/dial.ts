@@ -1,25 +1,14 @@
 import { constants } from 'node:os'
-import {
-  type Code,
-  checkRdmaOptions,
-  type DialOptions,
-  formatAddress,
-  type HostPort,
-  isLoopback,
-  type Link,
-  type RdmaSettings,
-  RpcError,
-} from '@rdma-rpc/core'
+import { type Code, type HostPort, type LinkOptions, type RdmaSettings, RpcError } from '@rdma-rpc/core'
 import { isSystemError } from '../../addon.js'
 import { suggestAddresses } from '../../verbs/base/addresses.js'
 import { type NativeCmEvent, verbs } from '../../verbs/base/bindings.js'
 import { explain } from '../../verbs/base/failures.js'
-import { OpenDevice } from '../../verbs/base/open-device.js'
-import { rdmaProblem } from '../diagnosis.js'
+import { excludedDevice } from '../paths/own-cards.js'
 import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
+import type { PathTerms } from './path-terms.js'
 import { decodeGreeting, decodeRefusal, encodeGreeting, type Greeting, hasMagic, Refusal } from './private-data.js'
-import { canonical, isWildcard, loopbackError, resolveHost, wildcardError } from './resolve-host.js'
 
 const resolveTimeoutMs = 5000
 /** The most that the field holds. */
@@ -32,12 +21,22 @@ const refusalCodes: Record<number, Code> = {
   [Refusal.exhausted]: 'RESOURCE_EXHAUSTED',
 }
 
-export async function dialRdma(to: HostPort, options: DialOptions): Promise<Link> {
-  const settings = checkRdmaOptions(options.rdma)
-  const { signal } = options
+/** One attempt to reach a listener. */
+export interface DialPlan {
+  /** With an IP address. */
+  readonly to: HostPort
+  readonly settings: RdmaSettings
+  readonly options: LinkOptions
+  readonly terms: PathTerms | undefined
+  /** Begins each error. */
+  readonly doing: string
+  /** Runs before the link opens, and may throw to refuse the listener. */
+  onAccepted?(link: RdmaLink, peer: Greeting): void
+}
+
+export async function dialOnce(plan: DialPlan, signal: AbortSignal): Promise<RdmaLink> {
   signal.throwIfAborted()
-  const doing = `Cannot connect to ${formatAddress({ scheme: 'rdma', ...to })}`
-  const dial = new Dial(to, settings, options, doing)
+  const dial = new Dial(plan)
   const abort = (): void => dial.fail(signal.reason)
   signal.addEventListener('abort', abort)
   try {
@@ -47,19 +46,17 @@ export async function dialRdma(to: HostPort, options: DialOptions): Promise<Link
   }
 }
 
-/** Resolves the name, the address and the route, and connects: each step begins on the event that ends the last. */
+/** Resolves the address and the route, and connects: each step begins on the event that ends the last. */
 class Dial {
-  readonly outcome: Promise<Link>
-  private settle: { resolve(link: Link): void; reject(reason: unknown): void } | undefined = undefined
+  readonly outcome: Promise<RdmaLink>
+  private settle: { resolve(link: RdmaLink): void; reject(reason: unknown): void } | undefined = undefined
   private id: CmId | undefined = undefined
   private link: RdmaLink | undefined = undefined
 
-  constructor(
-    private readonly to: HostPort,
-    private readonly settings: RdmaSettings,
-    private readonly options: DialOptions,
-    private readonly doing: string,
-  ) {
+  private readonly doing: string
+
+  constructor(private readonly plan: DialPlan) {
+    this.doing = plan.doing
     this.outcome = new Promise((resolve, reject) => {
       this.settle = { resolve, reject }
     })
@@ -80,15 +77,8 @@ class Dial {
   }
 
   private async begin(): Promise<void> {
-    const { sourceAddress, trafficClass } = this.settings
-    const ip = await resolveHost(this.to.host, this.doing)
-    if (this.settle === undefined) return
-    if (isWildcard(ip)) throw wildcardError(this.doing)
-    if (sourceAddress !== undefined && isLoopback(canonical(sourceAddress))) throw loopbackError(this.doing)
-    const problem = rdmaProblem(this.doing)
-    if (problem !== undefined) throw problem
-    await OpenDevice.openAll()
-    if (this.settle === undefined) return
+    const { to, settings } = this.plan
+    const { sourceAddress, trafficClass } = settings
     const id = CmId.create()
     this.id = id
     id.onEvent = (event) => {
@@ -99,7 +89,7 @@ class Dial {
       }
     }
     if (trafficClass !== undefined) verbs().setTrafficClass(id.handle, trafficClass)
-    verbs().resolveAddress(id.handle, ip, this.to.port, sourceAddress, resolveTimeoutMs)
+    verbs().resolveAddress(id.handle, to.host, to.port, sourceAddress, resolveTimeoutMs)
   }
 
   private step(id: CmId, event: NativeCmEvent): void {
@@ -117,16 +107,20 @@ class Dial {
   }
 
   private async connect(id: CmId): Promise<void> {
-    this.link = await RdmaLink.create(id, this.settings, this.options.poll)
+    const { settings, options, terms } = this.plan
+    const excluded = excludedDevice(id, settings)
+    if (excluded !== undefined) throw this.unavailable(`its route uses ${excluded}, which rdma.devices leaves out`)
+    this.link = await RdmaLink.create(id, settings, options, terms?.kind === 'join')
     if (this.settle === undefined) return this.link.abandon()
     this.link.queues.onFailure = (why) => this.fail(this.unavailable(why))
     const { initiatorDepth, responderResources, rnrRetryCount } = this.link.queues
-    const greeting = encodeGreeting(this.link.greeting)
+    const greeting = encodeGreeting({ ...this.link.queues.greeting, paths: terms })
     verbs().connect(id.handle, greeting, initiatorDepth, responderResources, retryCount, rnrRetryCount)
   }
 
   private async open(link: RdmaLink, peer: Greeting): Promise<void> {
     if (peer.firstCredits === 0) await link.reserveFixedCredits()
+    this.plan.onAccepted?.(link, peer)
     link.open(peer, 'dialler')
     this.settle?.resolve(link)
     this.settle = undefined
@@ -164,7 +158,7 @@ class Dial {
   }
 
   private noRoute(detail: string): RpcError {
-    const { sourceAddress } = this.settings
+    const { sourceAddress } = this.plan.settings
     const from = sourceAddress === undefined ? '' : ` from rdma.sourceAddress ${sourceAddress}`
     return this.unavailable(`no RDMA device reaches that host${from} (${detail}). ${suggestAddresses()}`)
   }

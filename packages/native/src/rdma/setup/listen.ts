@@ -1,5 +1,5 @@
 import {
-  type Admission,
+  builtins,
   checkRdmaOptions,
   clearInterval,
   clearTimeout,
@@ -19,9 +19,12 @@ import { type NativeCmEvent, verbs } from '../../verbs/base/bindings.js'
 import { explain } from '../../verbs/base/failures.js'
 import { OpenDevice } from '../../verbs/base/open-device.js'
 import { rdmaProblem } from '../diagnosis.js'
+import { checkDevices, excludedDevice, offeredAddresses } from '../paths/own-cards.js'
+import { PathSet } from '../paths/path-set.js'
 import { RdmaLink } from '../rdma-link.js'
 import { CmId } from './cm-id.js'
 import { retryCount } from './dial.js'
+import { type PathTerms, tokenBytes } from './path-terms.js'
 import { decodeGreeting, encodeGreeting, encodeRefusal, type Greeting, Refusal } from './private-data.js'
 import { isWildcard, resolveHost } from './resolve-host.js'
 
@@ -35,12 +38,16 @@ export async function listenRdma(at: HostPort, options: ListenOptions): Promise<
   const problem = rdmaProblem(doing)
   if (problem !== undefined) throw problem
   await OpenDevice.openAll()
+  checkDevices(settings, doing)
   try {
     return new RdmaListener({ host: ip, port: at.port }, settings, options)
   } catch (thrown) {
     throw explainBind(thrown, doing)
   }
 }
+
+/** Takes the link of a request that was admitted, or nothing if its set-up has failed. Called once. */
+type HandOver = (link?: RdmaLink) => void
 
 /** On a wildcard address it has no device: each request brings its own, and the kernel adds those that appear. */
 class RdmaListener implements LinkListener {
@@ -50,6 +57,8 @@ class RdmaListener implements LinkListener {
   private relistenTimer: NodeJS.Timeout | undefined = undefined
   /** Gives up each request that is admitted but not yet handed over. */
   private readonly setups = new Set<() => void>()
+  /** The connections that further paths can join, by their tokens. */
+  private readonly joinable = new Map<string, PathSet>()
 
   constructor(
     at: HostPort,
@@ -59,6 +68,11 @@ class RdmaListener implements LinkListener {
     this.id = this.listen(at)
     this.at = { host: at.host, port: verbs().queryId(this.id.handle).source?.port ?? at.port }
     this.address = formatAddress({ scheme: 'rdma', ...this.at })
+  }
+
+  get hosts(): string[] | undefined {
+    const { host } = this.at
+    return isWildcard(host) ? offeredAddresses(host, this.settings).map(({ address }) => address) : undefined
   }
 
   async close(): Promise<void> {
@@ -75,6 +89,14 @@ class RdmaListener implements LinkListener {
       verbs().bind(id.handle, host, port)
       // Binding has opened the device, and only a `OpenDevice` closes it again when it is removed.
       if (!isWildcard(host)) OpenDevice.of(id.handle)
+      const excluded = excludedDevice(id, this.settings)
+      if (excluded !== undefined) {
+        const why = `that address is on ${excluded}, which rdma.devices leaves out`
+        throw new RpcError(
+          'INVALID_ARGUMENT',
+          `Cannot listen on ${formatAddress({ scheme: 'rdma', host, port })}: ${why}.`,
+        )
+      }
       verbs().listen(id.handle, backlog)
     } catch (thrown) {
       id.close()
@@ -112,16 +134,38 @@ class RdmaListener implements LinkListener {
       logger.debug({ address: this.address, from }, `Refused a client that ${peer}.`)
       return
     }
-    const admission = this.options.admit()
-    if (typeof admission === 'string') {
-      refuse(id, Refusal.exhausted, admission)
+    const excluded = excludedDevice(id, this.settings)
+    if (excluded !== undefined) {
+      refuse(id, Refusal.failed, `that address is on ${excluded}, which its rdma.devices leaves out.`)
       return
     }
-    void this.accept(id, request, peer, admission)
+    const handOver = this.admit(peer.paths)
+    if (typeof handOver === 'string') refuse(id, Refusal.exhausted, handOver)
+    else void this.accept(id, request, peer, handOver)
+  }
+
+  /** Returns the reason for a refusal, if there is one. A further path takes no place among the connections. */
+  private admit(terms: PathTerms | undefined): HandOver | string {
+    if (terms?.kind === 'join') return this.joinable.get(terms.token)?.admit(terms.id) ?? 'it has no such connection.'
+    const admission = this.options.admit()
+    if (typeof admission === 'string') return admission
+    return (link) => (link === undefined ? admission.giveUp() : admission.fill(link))
+  }
+
+  /** Gives the link further paths, if its client can use them and either host has several cards. */
+  private offerPaths(link: RdmaLink, terms: PathTerms | undefined): PathTerms | undefined {
+    if (terms?.kind !== 'ask') return undefined
+    const addresses = offeredAddresses(this.at.host, this.settings)
+    const cards = Math.max(terms.cards, new Set(addresses.map(({ card }) => card)).size)
+    if (cards < 2) return undefined
+    const token = builtins.crypto.randomBytes(tokenBytes).toString('hex')
+    link.paths = new PathSet(link, { cards, logger: this.options.logger, onEnded: () => this.joinable.delete(token) })
+    this.joinable.set(token, link.paths)
+    return { kind: 'offer', token, addresses }
   }
 
   /** The link is handed over when the client's hello arrives, which may be before ESTABLISHED. Never rejects. */
-  private async accept(id: CmId, request: NativeCmEvent, peer: Greeting, admission: Admission): Promise<void> {
+  private async accept(id: CmId, request: NativeCmEvent, peer: Greeting, handOver: HandOver): Promise<void> {
     let link: RdmaLink | undefined
     const endSetup = (): boolean => {
       clearTimeout(timer)
@@ -130,38 +174,40 @@ class RdmaListener implements LinkListener {
     const giveUp = (): void => {
       link?.abandon()
       id.close()
-      if (endSetup()) admission.giveUp()
+      if (endSetup()) handOver()
     }
     const timer = setTimeout(giveUp, Math.min(this.options.setupTimeoutMs, longestTimerMs))
     this.setups.add(giveUp)
     // Before the accept, any event means that the client or the device has gone.
     id.onEvent = giveUp
     try {
-      link = await RdmaLink.create(id, this.settings, this.options.poll)
+      link = await RdmaLink.create(id, this.settings, this.options, peer.paths?.kind === 'join')
       if (peer.firstCredits === 0) await link.reserveFixedCredits()
+      const paths = this.offerPaths(link, peer.paths)
       link.open(peer, 'listener')
       const initiatorDepth = Math.min(link.queues.initiatorDepth, request.initiatorDepth)
       const responderResources = Math.min(link.queues.responderResources, request.responderResources)
-      const greeting = encodeGreeting(link.greeting)
+      const greeting = encodeGreeting({ ...link.queues.greeting, paths })
       verbs().accept(id.handle, greeting, initiatorDepth, responderResources, retryCount, link.queues.rnrRetryCount)
     } catch (thrown) {
-      if (this.setups.has(giveUp)) this.reportFailure(id, thrown)
+      if (this.setups.has(giveUp)) this.reportFailure(id, thrown, peer.paths?.kind === 'join')
       return giveUp()
     }
     const accepted = link
-    accepted.onFirstSign = (error) => {
+    accepted.onFirstReceive = (error) => {
       if (error !== undefined) return giveUp()
       endSetup()
-      admission.fill(accepted)
+      handOver(accepted)
     }
   }
 
-  private reportFailure(id: CmId, thrown: unknown): void {
+  private reportFailure(id: CmId, thrown: unknown, isFurtherPath: boolean): void {
     const err = explain(thrown, 'Cannot set its queues up')
     const isMemory = err.code === 'RESOURCE_EXHAUSTED'
     const why = isMemory ? 'it is at a limit, such as that of locked memory' : 'it could not set the connection up'
     refuse(id, isMemory ? Refusal.exhausted : Refusal.failed, `${why}. Its log has the cause and the remedy.`)
-    this.options.logger.error({ err }, `Refused a client of ${this.address}. ${err.message}`)
+    if (isFurtherPath) this.options.logger.debug({ err }, `Refused a further path to ${this.address}. ${err.message}`)
+    else this.options.logger.error({ err }, `Refused a client of ${this.address}. ${err.message}`)
   }
 }
 

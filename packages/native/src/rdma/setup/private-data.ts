@@ -1,4 +1,5 @@
 import { maxBufferBytes, maxQueueDepth, minBufferBytes, protocolVersion } from '@rdma-rpc/core'
+import { decodePathTerms, encodePathTerms, type PathTerms } from './path-terms.js'
 
 // The layouts are in docs/protocol/rdma.md. Magic and version keep their places in every version.
 const magic = 0x43505252
@@ -15,15 +16,17 @@ export interface Greeting {
   readonly bufferBytes: number
   /** Atomic operations that it can serve at once; 0 if its device has none. */
   readonly atomicDepth: number
+  /** Missing from an end that uses one path. */
+  readonly paths?: PathTerms | undefined
 }
 
-export function encodeGreeting({ queueDepth, firstCredits, bufferBytes, atomicDepth }: Greeting): Uint8Array {
+export function encodeGreeting({ queueDepth, firstCredits, bufferBytes, atomicDepth, paths }: Greeting): Uint8Array {
   const data = withPrefix(elasticGreetingBytes)
   data.writeUInt16LE(queueDepth, 8)
   data.writeUInt16LE(atomicDepth, 10)
   data.writeUInt32LE(bufferBytes, 12)
   data.writeUInt16LE(firstCredits, 16)
-  return data
+  return paths === undefined ? data : Buffer.concat([data, encodePathTerms(paths)])
 }
 
 /** Returns what is wrong with the peer, as in `it ...`, if this is no greeting of our version. */
@@ -38,7 +41,8 @@ export function decodeGreeting(privateData: Uint8Array): Greeting | string {
     return `announced ${queueDepth} buffers of ${bufferBytes} bytes, which is out of range`
   }
   const firstCredits = data.length < elasticGreetingBytes ? 0 : Math.min(data.readUInt16LE(16), queueDepth)
-  return { queueDepth, firstCredits, bufferBytes, atomicDepth: data.readUInt16LE(10) }
+  const paths = decodePathTerms(data.subarray(elasticGreetingBytes))
+  return { queueDepth, firstCredits, bufferBytes, atomicDepth: data.readUInt16LE(10), paths }
 }
 
 export const Refusal = { incompatible: 1, exhausted: 2, failed: 3 } as const

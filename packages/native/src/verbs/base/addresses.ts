@@ -5,19 +5,23 @@ import { OpenDevice } from './open-device.js'
 export interface RdmaAddress {
   /** An IP address of this host. */
   readonly address: string
+  readonly prefixLength: number
+  readonly interfaceName: string
   readonly device: string
 }
 
 /** The addresses of this host that rdma:// can listen on and be reached at, IPv4 first. Never throws. */
 export function rdmaAddresses(): RdmaAddress[] {
   try {
-    const candidates = Object.values(networkInterfaces())
-      .flatMap((addresses) => addresses ?? [])
+    const candidates = Object.entries(networkInterfaces())
+      .flatMap(([interfaceName, addresses = []]) => addresses.map((entry) => ({ ...entry, interfaceName })))
       .filter(({ internal, scopeid }) => !internal && !scopeid)
       .sort((one, other) => one.family.localeCompare(other.family))
-    return candidates.flatMap(({ address }) => {
+    return candidates.flatMap(({ address, cidr, interfaceName }) => {
       const device = deviceOf(address)
-      return device === undefined ? [] : [{ address, device }]
+      return device === undefined
+        ? []
+        : [{ address, prefixLength: Number(cidr?.split('/')[1] ?? 0), interfaceName, device }]
     })
   } catch {
     return []

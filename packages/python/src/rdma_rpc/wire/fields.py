@@ -83,6 +83,12 @@ class Fields:
             raise _bad(key)
         return found
 
+    def names(self, key: str) -> list[str]:
+        found = self._map.get(key)
+        if not isinstance(found, list) or not all(isinstance(name, str) for name in found):
+            raise _bad(key)
+        return found
+
     def integer(self, key: str, least: int = 0, most: int = 2**53) -> int:
         found = self._map.get(key)
         if type(found) not in _NUMBERS or not least <= found <= most or found % 1:

@@ -2,7 +2,7 @@ import { fileURLToPath } from 'node:url'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { startGuest } from '../../tools/lab/index.js'
 
-const program = [process.execPath, fileURLToPath(new URL('./staging.fixture.js', import.meta.url))]
+const program = [process.execPath, fileURLToPath(new URL('./bounce.fixture.js', import.meta.url))]
 const warning = expect.stringContaining('Locked memory is short')
 
 let guest
@@ -17,14 +17,14 @@ async function run(memlockKiB, ...args) {
   return JSON.parse(stdout)
 }
 
-test('staging is pinned while large values flow, and given back afterwards', async () => {
-  expect(await run(64 * 1024)).toEqual({ isIntact: true, stagingMiB: 4, logs: [] })
+test('bounce buffers are pinned while large values flow, and given back afterwards', async () => {
+  expect(await run(64 * 1024)).toEqual({ isIntact: true, bounceMiB: 4, logs: [] })
 })
 
 test('with a low limit on locked memory large values take SENDs, and the log says so once', async () => {
-  expect(await run(3 * 1024)).toEqual({ isIntact: true, stagingMiB: 0, logs: [warning] })
+  expect(await run(1024)).toEqual({ isIntact: true, bounceMiB: 0, logs: [warning] })
 })
 
-test.each([0, 1])('so they do where a pool has left room for %i areas of the staging', async (areas) => {
-  expect(await run(16 * 1024, String(areas))).toMatchObject({ isIntact: true, logs: [warning] })
+test.each([0, 1])('so they do where a pool has left room for %i bounce buffers', async (buffers) => {
+  expect(await run(16 * 1024, String(buffers))).toMatchObject({ isIntact: true, logs: [warning] })
 })

@@ -37,9 +37,9 @@ for (let seed = 0; seed < 5; seed++) {
   mostKiB = Math.max(mostKiB, pinnedKiB() - before)
 }
 for (let waits = 0; pinnedKiB() - before >= 1024; waits++) {
-  if (waits === 600) throw new Error('The staging stays pinned.')
+  if (waits === 600) throw new Error('The bounce buffers stay pinned.')
   await sleep(100)
 }
-console.log(JSON.stringify({ isIntact, stagingMiB: Math.floor(mostKiB / 1024), logs }))
+console.log(JSON.stringify({ isIntact, bounceMiB: Math.floor(mostKiB / 1024), logs }))
 await connection.close()
 await Promise.all([server.close(), ...pools.map((pool) => pool.close())])

@@ -1,0 +1,74 @@
+import type { Direction, RemoteKey, Slab, TransferRange } from '@rdma-rpc/core'
+
+/** Bounds around the memory that an operation touches at one end. */
+class Bounds {
+  private start = Infinity
+  private end = -Infinity
+
+  constructor(private readonly isWritten: boolean) {}
+
+  cover(start: number, byteLength: number): void {
+    this.start = Math.min(this.start, start)
+    this.end = Math.max(this.end, start + byteLength)
+  }
+
+  clashesWith(other: Bounds): boolean {
+    return (this.isWritten || other.isWritten) && this.start < other.end && other.start < this.end
+  }
+}
+
+export interface Footprint {
+  readonly remote: Bounds
+  readonly local: ReadonlyMap<Slab, Bounds>
+}
+
+export function footprintOf(direction: Direction, ranges: readonly TransferRange[]): Footprint {
+  const remote = new Bounds(direction === 'write')
+  const local = new Map<Slab, Bounds>()
+  for (const { key, offset, extent } of ranges) {
+    const bounds = local.get(extent.slab) ?? new Bounds(direction === 'read')
+    local.set(extent.slab, bounds)
+    bounds.cover(extent.offset, extent.byteLength)
+    remote.cover(Number(key.addr) + offset, extent.byteLength)
+  }
+  return { remote, local }
+}
+
+export function footprintOfAtomic({ addr }: RemoteKey): Footprint {
+  const remote = new Bounds(true)
+  remote.cover(Number(addr), 8)
+  return { remote, local: new Map() }
+}
+
+interface Operation extends Footprint {
+  /** Whether it is in the first path's send queue, which keeps the order by itself. */
+  readonly isInOrder: boolean
+  readonly outcome: Promise<unknown>
+}
+
+/**
+ * Starts operations on the same memory in the order in which they came, as one queue pair does. Without it a slice of a
+ * cancelled transfer, on a slow or failed path, could land on top of the transfer that has reused its memory.
+ */
+export class OverlapOrder {
+  private readonly unfinished = new Set<Operation>()
+
+  run<T>(footprint: Footprint, isSpread: boolean, start: () => Promise<T>): Promise<T> {
+    const earlier: Promise<unknown>[] = []
+    for (const other of this.unfinished) {
+      if ((isSpread || !other.isInOrder) && clash(footprint, other)) earlier.push(other.outcome)
+    }
+    const outcome = earlier.length === 0 ? start() : Promise.allSettled(earlier).then(start)
+    const operation = { ...footprint, isInOrder: !isSpread && earlier.length === 0, outcome }
+    const forget = (): void => void this.unfinished.delete(operation)
+    this.unfinished.add(operation)
+    outcome.then(forget, forget)
+    return outcome
+  }
+}
+
+function clash(one: Footprint, other: Footprint): boolean {
+  if (one.remote.clashesWith(other.remote)) return true
+  for (const [slab, bounds] of one.local) if (other.local.get(slab)?.clashesWith(bounds)) return true
+  return false
+}
