@@ -38,7 +38,8 @@ EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) 
   const Call call("ibv_reg_mr");
   if (call.fails()) return nullptr;
   if (Breaks(length > profile().region_bytes, "region-size", "a region is larger than max_mr_size") ||
-      Breaks((access & IBV_ACCESS_MW_BIND) && !profile(pd->context).has_windows, "no-windows", "a region asks for MW_BIND")) {
+      Breaks((access & IBV_ACCESS_MW_BIND) && !profile(pd->context).has_windows, "no-windows",
+             "a region asks for MW_BIND")) {
     return Refuse<ibv_mr>(EINVAL);
   }
   // In full, however much of it is registered already.
