@@ -29,6 +29,7 @@ describe('a client that is not ours', () => {
     ['no private data', Buffer.alloc(0), /does not speak rdma-rpc/],
     ['an earlier version', greeting({ version: 1 }), /speaks version 1 of the protocol, and this end version 2/],
     ['no buffers', greeting({ queueDepth: 0 }), /out of range/],
+    ['no first credit', greeting({ firstCredits: 0 }), /out of range/],
     ['tiny buffers', greeting({ bufferBytes: 8 }), /out of range/],
   ])('is rejected for %s, before it is admitted', async (_, privateData, reason) => {
     const { listener, seen } = await listen(subject)
@@ -40,12 +41,7 @@ describe('a client that is not ours', () => {
 
   test("cannot attach a path without a connection's token", async () => {
     const { listener, seen } = await listen(subject)
-    const join = Buffer.concat([
-      greeting({ firstCredits: 2 }),
-      Buffer.of(3, 0),
-      Buffer.alloc(16, 7),
-      Buffer.of(1, 0, 0, 0),
-    ])
+    const join = Buffer.concat([greeting(), Buffer.of(3, 0), Buffer.alloc(16, 7), Buffer.of(1, 0, 0, 0)])
     const answer = await new RawPeer().connect(listener.address, join)
     expect(Buffer.from(answer.privateData).toString('latin1')).toMatch(/no such connection/)
     expect(seen.admitted).toBe(0)
@@ -53,7 +49,7 @@ describe('a client that is not ours', () => {
 
   test('cannot attach a path with its token either, before anything is granted to it', async () => {
     const { listener } = await listen(subject)
-    const withTerms = (...terms) => Buffer.concat([greeting({ firstCredits: 2 }), ...terms])
+    const withTerms = (...terms) => Buffer.concat([greeting(), ...terms])
     const { privateData } = await new RawPeer().connect(listener.address, withTerms(Buffer.of(1, 2)))
     const join = withTerms(Buffer.of(3, 0), privateData.subarray(20, 36), Buffer.of(1, 0, 0, 0))
     const answer = await new RawPeer().connect(listener.address, join)
@@ -73,7 +69,7 @@ describe('a client that is not ours', () => {
     ['a notice that the greetings did not agree on', batch(4, 0, Buffer.alloc(16)), /unknown kind 4/],
     ['credit that was never spent', batch(credit, 1), /more credit than was spent/],
     ['a credit batch without credit', batch(credit), /returned no credit/],
-    ['a flag that it never announced', Buffer.of(data, 1, 0, 0), /unknown kind 257/],
+    ['an unknown flag', Buffer.of(data, 4, 0, 0), /unknown kind 1025/],
     ['a batch longer than a buffer', batch(data, 0, Buffer.alloc(12_000)), /longer than agreed/],
   ])('loses only its own connection for %s', async (_, bytes, reason) => {
     const bystanders = await connectPair(subject)

@@ -7,14 +7,14 @@ const slots = 32
 const slotBytes = 16384
 
 /** Written from docs/protocol/rdma.md, not with the link's own encoder. */
-export function greeting({ version = 2, queueDepth = 4, atomicDepth = 0, bufferBytes = 1024, firstCredits = 0 } = {}) {
-  const data = Buffer.alloc(firstCredits > 0 ? 18 : 16)
+export function greeting({ version = 2, queueDepth = 4, atomicDepth = 0, bufferBytes = 1024, firstCredits = 4 } = {}) {
+  const data = Buffer.alloc(18)
   data.write('RRPC')
   data.writeUInt16LE(version, 4)
   data.writeUInt16LE(queueDepth, 8)
   data.writeUInt16LE(atomicDepth, 10)
   data.writeUInt32LE(bufferBytes, 12)
-  if (firstCredits > 0) data.writeUInt16LE(firstCredits, 16)
+  data.writeUInt16LE(firstCredits, 16)
   return data
 }
 

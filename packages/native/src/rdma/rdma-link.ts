@@ -27,7 +27,7 @@ import { type NativeCmEvent, Operation, statusName, verbs } from '../verbs/base/
 import { RdmaBounceMedium } from './bounce-medium.js'
 import { describeBindFailure, describeCmEvent, describeCompletion } from './completion-errors.js'
 import { BatchFlow } from './flow/batch-flow.js'
-import { elasticSpareReceives, type Notice } from './flow/batch-format.js'
+import type { Notice } from './flow/batch-format.js'
 import type { BatchSender } from './flow/batch-sender.js'
 import { DeviceMemory } from './memory/device-memory.js'
 import { HeldFrames } from './paths/held-frames.js'
@@ -112,12 +112,6 @@ export class RdmaLink implements Link, CompletionTarget {
     this.bulk = new Bulk(this, medium, this.counters)
     this.memory.work.onFreeSlot = () => this.bulk.onRoom()
     queues.reportTo(this)
-  }
-
-  /** Comes before `open` for a peer without elastic credits, which starts with all its credits. */
-  async reserveFixedCredits(): Promise<void> {
-    const { receiveSlots, guaranteedCredits } = this.queues.plan
-    await this.queues.reserve(0, receiveSlots - guaranteedCredits - elasticSpareReceives)
   }
 
   /**
@@ -249,7 +243,8 @@ export class RdmaLink implements Link, CompletionTarget {
         resolve()
       }
       this.held?.close()
-      if (!this.passHeldFrames()) this.flow.leave()
+      if (this.held === undefined) this.flow.leave()
+      else this.advanceHeld(this.held)
     })
     return this.closed
   }
@@ -303,13 +298,6 @@ export class RdmaLink implements Link, CompletionTarget {
     }, fail)
   }
 
-  /** Returns whether frames are still held. */
-  private passHeldFrames(): boolean {
-    this.held?.flush()
-    if (this.held?.isEmpty) this.held = undefined
-    return this.held !== undefined
-  }
-
   /** Does all that the completions so far allow. It is the only caller of the receiver. */
   private advance(): void {
     const { flow, onFirstReceive } = this
@@ -318,7 +306,8 @@ export class RdmaLink implements Link, CompletionTarget {
       this.onFirstReceive = undefined
       onFirstReceive(flow.hasHeardPeer ? undefined : this.ending)
     }
-    if (flow.takesNotices) this.exchangeNotices()
+    // Notices go before frames, since the frames may be waiting for the end of a path.
+    if (flow.takesNotices) flow.exchangeNotices(this.onNotice)
     if (!this.isDelivering) return
     if (!this.awaitsTurn && flow.receiver.deliverTurn(this)) this.deliverNextTurn()
     // On iWARP a completion does not mean that the peer has the data, so there it is the peer that disconnects.
@@ -336,16 +325,11 @@ export class RdmaLink implements Link, CompletionTarget {
     flow.sendWhatIsDue()
   }
 
-  /** Notices go before frames, since the frames may be waiting for the end of a path. */
-  private exchangeNotices(): void {
-    const { flow, onNotice } = this
-    if (onNotice !== undefined) for (const notice of flow.arrivedNotices.takeAll()) onNotice(notice)
-    flow.sendDueNotices()
-  }
-
-  /** Returns whether a writer that found no room among the held frames has some now. */
+  /** Sends what no write holds back any more. Returns whether a writer that found no room has some now. */
   private advanceHeld(held: HeldFrames): boolean {
-    if (!this.passHeldFrames() && this.closed !== undefined) this.flow.leave()
+    held.flush()
+    if (held.isEmpty) this.held = undefined
+    if (held.isEmpty && this.closed !== undefined) this.flow.leave()
     return held.takeWritable()
   }
 

@@ -19,7 +19,7 @@ async function sweep(ends, times) {
 }
 
 test('batches have their recorded bytes', async () => {
-  const [dialler, listener] = await End.pair({ queueDepth: 4 }, { queueDepth: 4 }, { isElastic: false })
+  const [dialler, listener] = await End.pair({ queueDepth: 4 }, { queueDepth: 4 })
   dialler.flow.sayHello()
   expect(latest(dialler)).toBe('01000000')
   const at = dialler.flow.sender.reserve(4)
@@ -31,11 +31,13 @@ test('batches have their recorded bytes', async () => {
   listener.receiver = { onBatch() {} }
   listener.poll(2)
   expect(latest(listener)).toBe('02000200')
+  listener.flow.sendNotice({ type: 5, id: 7, value: 9n })
+  expect(latest(listener)).toBe('0400000005000000070000000900000000000000')
   listener.flow.leave()
   expect(latest(listener)).toBe('03000000')
 })
 
-test('so do those of elastic credits', async () => {
+test('so do those with flags, and a goodbye with a body', async () => {
   const ends = await End.pair()
   const [sender, receiver] = ends
   for (let count = 0; count < 3; count++) sender.put()
@@ -71,10 +73,10 @@ test('in any order of events no receive is missing, nothing is lost and nobody s
     'turn',
   )
   const step = fc.tuple(fc.nat(3), action, fc.integer({ min: 1, max: 12 }))
-  const check = async (first, second, isElastic, isShared, steps) => {
+  const check = async (first, second, isShared, steps) => {
     // With a shared queue, two connections end on one host.
     const host = isShared ? new Host(true) : undefined
-    const ends = [...(await End.pair(first, { ...second, host }, { isElastic })), ...(await End.pair({}, { host }))]
+    const ends = [...(await End.pair(first, { ...second, host })), ...(await End.pair({}, { host }))]
     for (const [index, name, times] of steps) {
       if (name === 'turn') await turn()
       else for (let count = 0; count < times; count++) ends[index][name]()
@@ -89,7 +91,7 @@ test('in any order of events no receive is missing, nothing is lost and nobody s
   }
   const numRuns = 500 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1)
   const steps = fc.array(step, { maxLength: 200, size: 'max' })
-  await fc.assert(fc.asyncProperty(end, end, fc.boolean(), fc.boolean(), steps, check), { seed: 1, numRuns })
+  await fc.assert(fc.asyncProperty(end, end, fc.boolean(), steps, check), { seed: 1, numRuns })
 })
 
 test('a conversation borrows nothing, and sends nothing for credit alone', async () => {

@@ -6,13 +6,12 @@ import type { ReceiveQueue } from '../queues/receive-queue.js'
 import type { Greeting } from '../setup/private-data.js'
 import {
   batchHeaderBytes,
-  elasticSpareReceives,
   Flag,
-  fixedSpareReceives,
   Kind,
   type Notice,
   noticeBatchBytes,
   readNotice,
+  spareReceives,
 } from './batch-format.js'
 import { BatchReceiver } from './batch-receiver.js'
 import { BatchSender, type SenderOwner, type SendQueue } from './batch-sender.js'
@@ -25,7 +24,7 @@ export interface FlowQueues {
 }
 
 export interface FlowOwner {
-  /** A loan has been granted, so that something may be due. Never from within a method of the flow. */
+  /** Extra buffers have been pinned, so that something may be due. Never from within a method of the flow. */
   onRoom(): void
   onSendFailure(thrown: unknown): void
 }
@@ -48,8 +47,8 @@ export class BatchFlow implements SenderOwner, OptionalPins {
 
   /** Whether the greetings allow notices. */
   takesNotices = false
-  readonly arrivedNotices = new Queue<Notice>()
 
+  private readonly arrivedNotices = new Queue<Notice>()
   private readonly dueNotices = new Queue<Notice>()
   private state: 'new' | 'open' | 'leaving' | 'left' | 'stopped' = 'new'
   /** The most credits that the peer can give. */
@@ -69,15 +68,11 @@ export class BatchFlow implements SenderOwner, OptionalPins {
     this.sender = new BatchSender(queues.sends, this.receiver, stats, this)
   }
 
-  /** For a peer without elastic credits, the caller has reserved the whole depth and its spares. */
   open(peer: Greeting): void {
     const { sender, queues } = this
-    const isElastic = peer.firstCredits > 0
-    if (isElastic) sender.knownFlags = Flag.starved | Flag.recall
-    else queues.receiveAllowance.fix()
-    this.receiver.promise(queues.receiveAllowance.size, isElastic ? elasticSpareReceives : fixedSpareReceives)
+    this.receiver.promise(queues.receiveAllowance.size, spareReceives)
     sender.maxFrameBytes = Math.min(queues.bufferBytes, peer.bufferBytes)
-    sender.credits = peer.firstCredits || peer.queueDepth
+    sender.credits = peer.firstCredits
     this.peerDepth = peer.queueDepth
     this.state = 'open'
     this.mayHaveLostReceive = true
@@ -95,7 +90,13 @@ export class BatchFlow implements SenderOwner, OptionalPins {
     this.sendDueNotices()
   }
 
-  sendDueNotices(): void {
+  /** Without a listener, the notices that have arrived wait for one. */
+  exchangeNotices(listener: ((notice: Notice) => void) | undefined): void {
+    if (listener !== undefined) for (const notice of this.arrivedNotices.takeAll()) listener(notice)
+    this.sendDueNotices()
+  }
+
+  private sendDueNotices(): void {
     const { dueNotices, sender } = this
     while (dueNotices.length > 0 && sender.credits > 0 && (this.state === 'open' || this.state === 'leaving')) {
       if (!sender.sendHeader(Kind.notice, dueNotices.peek())) return
@@ -172,11 +173,10 @@ export class BatchFlow implements SenderOwner, OptionalPins {
     }
     const wantsBuffers =
       receiver.peerCredits > receiveAllowance.size || (!receives.isShared && receives.holdsRetiredMemory)
-    const canRecall = wantsBuffers && sender.knownFlags !== 0
-    if (canRecall && (isPeerIdle || isShort)) this.recall()
+    if (wantsBuffers && (isPeerIdle || isShort)) this.recall()
     else this.sendWhatIsDue()
     this.sendsAtLastSweep = stats.sends
-    return canRecall || receiveAllowance.isBorrowing || sends.allowance.isBorrowing
+    return wantsBuffers || receiveAllowance.isBorrowing || sends.allowance.isBorrowing
   }
 
   /** Asks the peer to spend its credits. A posted receive cannot be taken back: only a message frees its buffer. */
@@ -201,7 +201,7 @@ export class BatchFlow implements SenderOwner, OptionalPins {
     const { sender } = this
     if (length < batchHeaderBytes) return 'a batch is shorter than its header'
     const header = buffer.memory.view.getUint32(buffer.offset, true)
-    const flags = header & sender.knownFlags
+    const flags = header & (Flag.starved | Flag.recall)
     const kind = (header & 0xffff) - flags
     const credits = header >>> 16
     const isNotice = kind === Kind.notice && this.takesNotices && length >= noticeBatchBytes
@@ -231,12 +231,10 @@ export class BatchFlow implements SenderOwner, OptionalPins {
     while (this.emptyBatchesDue > 0 && this.state === 'open' && sender.sendHeader(Kind.data)) this.emptyBatchesDue--
   }
 
-  /** Frames that have no credit travel in the goodbye, if the peer takes them there. Otherwise it waits for them. */
+  /** Frames that have no credit travel in the goodbye. */
   private sendGoodbye(): void {
     const { sender } = this
-    const isSent = sender.hasFrames
-      ? sender.knownFlags !== 0 && sender.sendFramesAsGoodbye()
-      : sender.sendHeader(Kind.goodbye)
+    const isSent = sender.hasFrames ? sender.sendFramesAsGoodbye() : sender.sendHeader(Kind.goodbye)
     if (isSent && this.state === 'leaving') this.state = 'left'
   }
 }

@@ -15,7 +15,7 @@ export interface Notice {
 /** The header, and a notice's three fields. */
 export const noticeBatchBytes = batchHeaderBytes + 16
 
-/** Only between peers that both have elastic credits. In place within the header's first 32 bits. */
+/** In place within the header's first 32 bits. */
 export const Flag = {
   /** This batch had to wait for its credit. */
   starved: 1 << 8,
@@ -24,9 +24,7 @@ export const Flag = {
 } as const
 
 /** Receives that no credit stands for: one for the goodbye, and one for a credit batch. */
-export const elasticSpareReceives = 2
-/** A peer without elastic credits may have two credit batches under way. */
-export const fixedSpareReceives = 3
+export const spareReceives = 2
 
 /** `at` is the start of the batch. */
 export function writeNotice(view: DataView, at: number, { type, id, value }: Notice): void {

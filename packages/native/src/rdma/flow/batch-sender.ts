@@ -37,8 +37,6 @@ export class BatchSender {
   credits = 0
   /** For the next batch. */
   flags = 0
-  /** The flags that the peer knows. */
-  knownFlags = 0
   /** Whether the open batch should have left already. */
   isOverdue = false
   readonly buffers: SendBuffers
@@ -179,7 +177,7 @@ export class BatchSender {
 
   private send(kind: number, buffer: MessageBuffer, offset: number, length: number, idFlags: number): void {
     const { queue, buffers, stats } = this
-    const header = kind | (this.flags & this.knownFlags) | (this.receiver.takeCredits(kind) << 16)
+    const header = kind | this.flags | (this.receiver.takeCredits(kind) << 16)
     buffer.memory.view.setUint32(offset, header, true)
     this.flags = 0
     if (kind === Kind.data || kind === Kind.notice) this.credits--

@@ -57,10 +57,10 @@ export class End {
   }
 
   /** Each of the two is `{ host, queueDepth, inlineBytes }`, all optional. */
-  static async pair(first = {}, second = {}, { isElastic = true } = {}) {
+  static async pair(first = {}, second = {}) {
     const ends = [new End(first), new End(second)]
-    await ends[0].#meet(ends[1], isElastic)
-    await ends[1].#meet(ends[0], isElastic)
+    await ends[0].#meet(ends[1])
+    await ends[1].#meet(ends[0])
     return ends
   }
 
@@ -129,14 +129,14 @@ export class End {
     for (const pool of new Set([this.host.sendPool, this.host.receives.pool])) pool.sweep(isShort)
   }
 
-  async #meet(peer, isElastic) {
+  async #meet(peer) {
     const { host, plan } = this
     this.peer = peer
     await host.sendPool.reserve(plan.guaranteedSendBuffers)
-    await host.receives.pool.reserve(isElastic ? plan.guaranteedCredits + 2 : plan.receiveSlots)
+    await host.receives.pool.reserve(plan.guaranteedCredits + 2)
     this.flow.open({
       queueDepth: peer.plan.depth,
-      firstCredits: isElastic ? peer.plan.guaranteedCredits : 0,
+      firstCredits: peer.plan.guaranteedCredits,
       bufferBytes: 1024,
     })
     this.poster.postReceives()

@@ -29,7 +29,7 @@ export class Allowance {
   constructor(
     private readonly pool: BufferPool,
     private readonly lender: Lender,
-    private guarantee: number,
+    private readonly guarantee: number,
     private readonly most: number,
   ) {
     this.size = guarantee
@@ -37,12 +37,6 @@ export class Allowance {
 
   get isBorrowing(): boolean {
     return this.state === 'borrower'
-  }
-
-  /** Makes all of it guaranteed. The caller has reserved the difference. */
-  fix(): void {
-    this.guarantee = this.most
-    this.size = this.most
   }
 
   /** For when it has proved too small. If it grows, `onGrown` follows in a later microtask. */

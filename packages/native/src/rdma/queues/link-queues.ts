@@ -2,7 +2,7 @@ import { messageOf, type PollMode, type RdmaSettings, RpcError, setImmediate } f
 import { type DomainHandle, type IdHandle, type NativeQueuePair, verbs } from '../../verbs/base/bindings.js'
 import { OpenDevice } from '../../verbs/base/open-device.js'
 import type { FlowQueues } from '../flow/batch-flow.js'
-import { elasticSpareReceives } from '../flow/batch-format.js'
+import { spareReceives } from '../flow/batch-format.js'
 import { createBufferPool } from '../memory/registration.js'
 import { withLockedMemory } from '../optional-pins.js'
 import type { Greeting } from '../setup/private-data.js'
@@ -50,7 +50,7 @@ export class LinkQueues implements GroupMember {
     // A card pins a new group's queues too.
     const queues = await pin(isOptional, () => new LinkQueues(id, settings, poll, isOptional))
     try {
-      await queues.reserve(queues.plan.guaranteedSendBuffers, queues.plan.guaranteedCredits + elasticSpareReceives)
+      await queues.reserve(queues.plan.guaranteedSendBuffers, queues.plan.guaranteedCredits + spareReceives)
       await queues.createQueuePair()
       return queues
     } catch (thrown) {

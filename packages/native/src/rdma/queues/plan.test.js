@@ -43,8 +43,8 @@ test.each([
 )
 
 test.each([
-  [{}, [24, 98, 394, 394]],
-  [{ maxSharedReceives: 4096 }, [24, 98, 151, 151]],
+  [{}, [24, 99, 399, 399]],
+  [{ maxSharedReceives: 4096 }, [24, 99, 157, 157]],
 ])(
   'completion queues grow to a limit, and to no more connections than can join them, with %j',
   (limits, connections) => {

@@ -1,7 +1,7 @@
 import { formatBytes, type RdmaSettings, RpcError } from '@rdma-rpc/core'
 import type { DeviceAttributes } from '../../verbs/base/bindings.js'
 import { sharesReceivesAcrossDomains } from '../../verbs/base/soft-roce.js'
-import { batchHeaderBytes, fixedSpareReceives, noticeBatchBytes } from '../flow/batch-format.js'
+import { batchHeaderBytes, noticeBatchBytes, spareReceives } from '../flow/batch-format.js'
 
 /** The most buffers that a busy connection has in each direction, unless `queueDepth` is given. */
 const defaultDepth = 24
@@ -38,15 +38,15 @@ export function planQueues(settings: RdmaSettings, device: DeviceAttributes, can
   const slotsInRegion = Math.floor(Math.min(device.maxRegionBytes, 2 ** 31) / slotBytes)
   const depth = Math.min(
     queueDepth ?? defaultDepth,
-    device.maxQueueDepth - Math.max(workSlots, fixedSpareReceives),
-    (device.maxCompletions - workSlots - fixedSpareReceives) >> 1,
-    (slotsInRegion - fixedSpareReceives) >> 1,
+    device.maxQueueDepth - Math.max(workSlots, spareReceives),
+    (device.maxCompletions - workSlots - spareReceives) >> 1,
+    (slotsInRegion - spareReceives) >> 1,
   )
   if (depth < 1) {
     const message = `${device.name} has no room for buffers of ${formatBytes(bufferBytes)}. Lower rdma.bufferBytes.`
     throw new RpcError('RESOURCE_EXHAUSTED', message)
   }
-  const receiveSlots = depth + fixedSpareReceives
+  const receiveSlots = depth + spareReceives
   const sharesDomain = settings.windows && canShareDomain
   // In the shared domain, so never on iWARP: there a peer that ignores its credits would end the others' connections.
   const wantsToShare = settings.sharedReceiveQueue ?? (sharesDomain && queueDepth === undefined)

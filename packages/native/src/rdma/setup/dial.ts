@@ -100,7 +100,7 @@ class Dial {
     } else if (event.type === 'ESTABLISHED' && this.link !== undefined) {
       const peer = decodeGreeting(event.privateData)
       if (typeof peer === 'string') throw this.incompatible(peer)
-      this.follow(this.open(this.link, peer))
+      this.open(this.link, peer)
     } else {
       throw this.describe(event)
     }
@@ -118,8 +118,7 @@ class Dial {
     verbs().connect(id.handle, greeting, initiatorDepth, responderResources, retryCount, rnrRetryCount)
   }
 
-  private async open(link: RdmaLink, peer: Greeting): Promise<void> {
-    if (peer.firstCredits === 0) await link.reserveFixedCredits()
+  private open(link: RdmaLink, peer: Greeting): void {
     this.plan.onAccepted?.(link, peer)
     link.open(peer, 'dialler')
     this.settle?.resolve(link)

@@ -182,7 +182,6 @@ class RdmaListener implements LinkListener {
     id.onEvent = giveUp
     try {
       link = await RdmaLink.create(id, this.settings, this.options, peer.paths?.kind === 'join')
-      if (peer.firstCredits === 0) await link.reserveFixedCredits()
       const paths = this.offerPaths(link, peer.paths)
       link.open(peer, 'listener')
       const initiatorDepth = Math.min(link.queues.initiatorDepth, request.initiatorDepth)

@@ -6,20 +6,12 @@ const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex')
 const padded = (bytes, length) => Buffer.concat([bytes], length)
 
 test('a greeting has its recorded bytes, and is read through padding and later additions', () => {
-  const greeting = { queueDepth: 24, atomicDepth: 16, bufferBytes: 8192, firstCredits: 0 }
-  const recorded = hex('52525043 0200 0000 1800 1000 00200000')
-  expect(encodeGreeting(greeting)).toEqual(padded(recorded, 18))
-  expect(decodeGreeting(recorded)).toEqual(greeting)
-  expect(decodeGreeting(padded(recorded, 56))).toEqual(greeting)
-  expect(decodeGreeting(Buffer.concat([recorded, hex('0000 ffff')]))).toEqual(greeting)
-  expect(decodeGreeting(recorded.subarray(0, 15))).toMatch(/cut short/)
-})
-
-test('so has one with elastic credits', () => {
   const greeting = { queueDepth: 24, atomicDepth: 16, bufferBytes: 8192, firstCredits: 2 }
   const recorded = hex('52525043 0200 0000 1800 1000 00200000 0200')
   expect(encodeGreeting(greeting)).toEqual(recorded)
   expect(decodeGreeting(padded(recorded, 56))).toEqual(greeting)
+  expect(decodeGreeting(Buffer.concat([recorded, hex('ffff')]))).toEqual(greeting)
+  expect(decodeGreeting(recorded.subarray(0, 17))).toMatch(/cut short/)
 })
 
 test('a refusal has its recorded bytes', () => {

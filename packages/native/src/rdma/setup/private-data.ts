@@ -4,14 +4,13 @@ import { decodePathTerms, encodePathTerms, type PathTerms } from './path-terms.j
 // The layouts are in docs/protocol/rdma.md. Magic and version keep their places in every version.
 const magic = 0x43505252
 const prefixBytes = 8
-const greetingBytes = 16
-const elasticGreetingBytes = 18
+const greetingBytes = 18
 const maxRefusalBytes = 148
 
 /** What each end tells the other of its receiving side. */
 export interface Greeting {
   readonly queueDepth: number
-  /** The credits that the peer starts with, if both ends have elastic credits; 0 from an end without. */
+  /** The credits that the peer starts with. */
   readonly firstCredits: number
   readonly bufferBytes: number
   /** Atomic operations that it can serve at once; 0 if its device has none. */
@@ -21,7 +20,7 @@ export interface Greeting {
 }
 
 export function encodeGreeting({ queueDepth, firstCredits, bufferBytes, atomicDepth, paths }: Greeting): Uint8Array {
-  const data = withPrefix(elasticGreetingBytes)
+  const data = withPrefix(greetingBytes)
   data.writeUInt16LE(queueDepth, 8)
   data.writeUInt16LE(atomicDepth, 10)
   data.writeUInt32LE(bufferBytes, 12)
@@ -40,8 +39,10 @@ export function decodeGreeting(privateData: Uint8Array): Greeting | string {
   if (queueDepth < 1 || queueDepth > maxQueueDepth || bufferBytes < minBufferBytes || bufferBytes > maxBufferBytes) {
     return `announced ${queueDepth} buffers of ${bufferBytes} bytes, which is out of range`
   }
-  const firstCredits = data.length < elasticGreetingBytes ? 0 : Math.min(data.readUInt16LE(16), queueDepth)
-  const paths = decodePathTerms(data.subarray(elasticGreetingBytes))
+  const firstCredits = data.readUInt16LE(16)
+  if (firstCredits < 1 || firstCredits > queueDepth)
+    return `announced ${firstCredits} first credits, which is out of range`
+  const paths = decodePathTerms(data.subarray(greetingBytes))
   return { queueDepth, firstCredits, bufferBytes, atomicDepth: data.readUInt16LE(10), paths }
 }
 
