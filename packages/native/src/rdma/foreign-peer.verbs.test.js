@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest'
-import { connectPair, dialOptions, End, listen, openMemory, rdmaSubject, until } from './links.fixture.js'
+import { connectPair, dialOptions, End, frameOf, listen, openMemory, rdmaSubject, until } from './links.fixture.js'
 import { batch, greeting, RawPeer } from './raw-peer.fixture.js'
 
 const subject = rdmaSubject()
@@ -18,7 +18,7 @@ describe('a client that is not ours', () => {
   test('is served if it follows the documented protocol', async () => {
     const { peer, server } = await acceptRawPeer()
     expect(server.link.maxFrameBytes).toBe(1024)
-    peer.send(batch(data, 0, '\x02\0\0\0hi'))
+    peer.send(batch(data, 0, frameOf('hi')))
     peer.send(batch(goodbye))
     await until(() => server.errors.length > 0)
     expect(server.frames.map(String)).toEqual(['hi'])
@@ -87,7 +87,7 @@ describe('a client that is not ours', () => {
     const { peer, server } = await acceptRawPeer(greeting({ firstCredits: 2 }))
     const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200)
     // While nothing is reposted it takes every receive, so that the bystander's SEND finds none.
-    for (let count = 0; count < 30; count++) peer.send(batch(data, 0, '\x04\0\0\0more'))
+    for (let count = 0; count < 30; count++) peer.send(batch(data, 0, frameOf('more')))
     block()
     void bystanders.client.send('delayed')
     block()
@@ -100,7 +100,7 @@ describe('a client that is not ours', () => {
 
   test('ends the link when it vanishes, after its last batch', async () => {
     const { peer, server } = await acceptRawPeer()
-    peer.send(batch(data, 0, '\x04\0\0\0last'))
+    peer.send(batch(data, 0, frameOf('last')))
     await server.texts(1)
     peer.close()
     await until(() => server.errors.length > 0)

@@ -62,8 +62,8 @@ describe('options', () => {
     const sizes = [{ rdma: { bufferBytes: 65536, queueDepth: 4 } }, { rdma: { bufferBytes: 3000 } }]
     const { client, server } = await connectPair(rdmaSubject(...sizes))
     expect([client.link.maxFrameBytes, server.link.maxFrameBytes]).toEqual([3000, 3000])
-    await server.send('x'.repeat(2996))
-    expect(await client.texts(1)).toEqual(['x'.repeat(2996)])
+    await server.send('x'.repeat(2988))
+    expect(await client.texts(1)).toEqual(['x'.repeat(2988)])
   })
 
   test('large buffers, which are pinned in the background, work and are returned also by a set-up that is given up', async () => {
