@@ -114,7 +114,7 @@ export const PROJECTS = [
   { name: 'cards', include: CARD_TESTS, exclude: [LONG], ...asCard(CARDS.mlx5) },
   { name: 'lab', include: LAB, needs: 'lab' },
   { name: 'long', include: LONG, exclude: [LONG_VERBS, CARD_TESTS], needs: 'lab', long: true },
-  { name: 'long-verbs', include: LONG_VERBS, needs: 'device', long: true },
+  { name: 'long-verbs', include: LONG_VERBS, exclude: [PYTHON], needs: 'device', long: true },
   { name: 'conformance-rdma-slow', ...conformanceOn('rdma'), include: SLOW_IN_A_GUEST, needs: 'device', long: true },
   {
     name: 'conformance-no-windows',
@@ -143,6 +143,7 @@ export const PROJECTS = [
     long: true,
   },
   { name: 'python-rdma-slow', ...pythonOn('rdma'), include: PYTHON_SLOW_IN_A_GUEST, needs: 'device', long: true },
+  { name: 'python-package-rdma', include: `test/python/${LONG_VERBS}`, needs: 'device', usesPython: true, long: true },
   { name: 'python-siw', ...pythonOn('rdma', SOFT_IWARP), needs: 'siw', long: true },
   ...PYTHON_CARDS.map((name) => {
     const card = asCard(CARDS[name])

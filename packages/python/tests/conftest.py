@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import os
 from contextlib import AsyncExitStack, contextmanager
 from uuid import uuid4
 
@@ -7,10 +8,14 @@ import pytest
 
 from rdma_rpc import RpcError, Server, connect
 
+# Where there is a device, test/python/package.verbs.long.test.js names its address.
+RDMA_ADDRESS = os.environ.get("RDMA_RPC_TEST_ADDRESS")
+collect_ignore = [] if RDMA_ADDRESS else ["test_rdma.py"]
 
-@pytest.fixture(params=["tcp", "shm"])
+
+@pytest.fixture(params=["rdma"] if RDMA_ADDRESS else ["tcp", "shm"])
 def address(request):
-    return "tcp://127.0.0.1:0" if request.param == "tcp" else f"shm://test-{uuid4()}"
+    return {"tcp": "tcp://127.0.0.1:0", "shm": f"shm://test-{uuid4()}", "rdma": RDMA_ADDRESS}[request.param]
 
 
 @pytest.fixture

@@ -85,14 +85,19 @@ EXITS_THROUGH_THE_LOOP = """
 import asyncio, os, sys, time
 from rdma_rpc import Server, connect
 
+def fork():
+    if (child := os.fork()) == 0:
+        sys.exit(3)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), end=" ")
+
 async def main():
     server = Server()
     server.method("a/in_thread")(lambda seconds, call: time.sleep(seconds))
     async with server, await connect(await server.listen(sys.argv[1]), reconnect=False, keepalive=None) as connection:
         await connection.call("a/in_thread", 0)
-        if (child := os.fork()) == 0:
-            sys.exit(3)
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), await connection.call("a/in_thread", 0.05))
+        # From Python 3.12 on, a child cannot leave the task that forked it.
+        asyncio.get_running_loop().call_soon(fork)
+        print(await connection.call("a/in_thread", 0.05))
 
 asyncio.run(main())
 """

@@ -1,12 +1,13 @@
 """What is Python's own about one-sided memory. The conformance suite has the scenarios that both languages share."""
 
 import asyncio
+import gc
 
 import numpy as np
 import pytest
 from conftest import fails, until
 
-from rdma_rpc import Pool, Server, connect, move, struct
+from rdma_rpc import Pool, RpcError, Server, connect, move, struct
 from rdma_rpc.wire import frames
 
 MIB = 2**20
@@ -26,6 +27,14 @@ async def test_pages_of_any_shape_and_type_move_as_their_bytes(dial):
     await connection.read([kv[-32:], kv[np.int64(32) : 96]], into=into)
     await connection.write(kv[:32], into[0])
     assert (into[:, 0, 0].tolist(), pages[:, 1, 7].tolist()) == ([3, 1, 2], [3, 1, 2, 3])
+
+
+async def test_an_array_whose_type_has_no_buffer_format_moves_too(dial):
+    pool = Pool(MIB)
+    moment = filled(pool, (), "2024-02-29", np.dtype("datetime64[D]"))
+    connection = await dial(Server(expose={"moment": (moment, "r")}))
+    await connection.read(connection.region("moment", "r"), into := pool.empty((), moment.dtype))
+    assert into == moment
 
 
 async def test_a_bad_slice_or_array_is_refused(dial):
@@ -112,6 +121,25 @@ async def test_a_cancelled_read_stops_early_and_sends_no_late_byte_to_the_next_a
     following = await near.alloc(size, timeout=60)
     await connection.call("a/ping")
     assert not following.any()
+
+
+async def test_a_read_that_loses_its_connection_frees_its_arrays_without_the_collector(dial):
+    size = 32 * MIB
+    near = Pool(size)
+    connection = await dial(Server(expose={"ones": (filled(Pool(size), size, 1), "r")}))
+
+    async def failed_read():
+        try:
+            await connection.read(connection.region("ones", "r"), list(near.empty((256, size // 256), np.uint8)))
+        except RpcError as error:
+            return error.code
+
+    gc.disable()
+    try:
+        assert (await asyncio.gather(failed_read(), connection.close(0)))[0] == "UNAVAILABLE"
+        await until(lambda: near.free_bytes == size)
+    finally:
+        gc.enable()
 
 
 async def test_a_short_transfer_overtakes_a_long_one_and_a_graceful_close_waits_for_both(dial):

@@ -1,8 +1,15 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
 import { get } from 'node:http'
 import { createInterface } from 'node:readline'
 import { expect, onTestFinished } from 'vitest'
+
+export const manual = readFileSync(new URL('../../../docs/python.md', import.meta.url), 'utf8')
+/** With an address of this process's own. */
+export const firstProgram = /^```python\n(.*?)^```/ms
+  .exec(manual)[1]
+  .replace('shm://model', `shm://model-${process.pid}`)
 
 /**
  * Runs Node.js with `args`, which must start the gateway of examples/python, until the end of the test.

@@ -4,8 +4,8 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { ROOT, runQuietly } from '../../../tools/setup/programs.js'
-import { pythonProgram } from '../../../tools/setup/python.js'
-import { expectPrediction, startGateway } from './example.fixture.js'
+import { PACKAGE, pythonProgram } from '../../../tools/setup/python.js'
+import { expectPrediction, firstProgram, startGateway } from './example.fixture.js'
 
 const SOURCE = `git+file://${ROOT}#subdirectory=packages/python`
 // The libraries are the system's, so that no index is needed.
@@ -42,12 +42,22 @@ test('a wheel runs the example, and has every link and its types', async () => {
   )
   expect(files.split(' ')).toEqual(expect.arrayContaining(['rdma_rpc/py.typed', 'rdma_rpc/_native.pyi']))
   expect(await project.runExample()).toBe('shm')
+  expect(project.run(firstProgram).trim()).toBe('(768,)')
+})
+
+test("an sdist holds the shared C++, and runs the manual's first program", () => {
+  const project = createProject()
+  const build = `from setuptools import build_meta; build_meta.build_sdist(${JSON.stringify(project.cwd)})`
+  runQuietly([pythonProgram(), '-c', build], { cwd: PACKAGE })
+  project.pip(['install', readdirSync(project.cwd).find((name) => name.endsWith('.tar.gz'))])
+  expect(project.run(firstProgram).trim()).toBe('(768,)')
 })
 
 test('an install from a git URL runs the example', async () => {
   const project = createProject()
   project.pip(['install', SOURCE])
   expect(await project.runExample()).toBe('shm')
+  expect(project.run(firstProgram).trim()).toBe('(768,)')
 })
 
 test('without a compiler it installs, runs over TCP and says what shm:// needs', async () => {

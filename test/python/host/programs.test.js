@@ -1,12 +1,8 @@
 import { execFile } from 'node:child_process'
-import { readFileSync } from 'node:fs'
-import { join } from 'node:path'
 import { promisify } from 'node:util'
 import { expect, test } from 'vitest'
-import { ROOT } from '../../../tools/setup/programs.js'
 import { PACKAGE, pythonEnvironment, pythonProgram } from '../../../tools/setup/python.js'
-
-const manual = readFileSync(join(ROOT, 'docs/python.md'), 'utf8')
+import { firstProgram, manual } from './example.fixture.js'
 
 function python(...args) {
   const options = { cwd: PACKAGE, env: { ...process.env, ...pythonEnvironment() } }
@@ -19,9 +15,7 @@ test("the package's own tests pass", { timeout: 180_000 }, async () => {
 })
 
 test("the manual's first program runs, and the manual names every export", async () => {
-  const [, program] = /^```python\n(.*?)^```/ms.exec(manual)
-  const ownName = program.replace('shm://model', `shm://model-${process.pid}`)
-  const { stdout, stderr } = await python('-c', `${ownName}\nimport rdma_rpc\nprint(*rdma_rpc.__all__)`)
+  const { stdout, stderr } = await python('-c', `${firstProgram}\nimport rdma_rpc\nprint(*rdma_rpc.__all__)`)
   const [printed, exported] = stdout.split('\n')
   expect([printed, stderr]).toEqual(['(768,)', ''])
   expect(exported.split(' ').filter((name) => !new RegExp(`\`[^\`]*\\b${name}\\b`).test(manual))).toEqual([])

@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import struct
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
+from traceback import clear_frames
 from typing import NamedTuple, cast
 
 from ..encoding.binary import Attachment, Body, attach, attachments_of, size_of
@@ -40,8 +42,13 @@ class OutgoingSpans:
     async def offer(self, call_id: int, attachments: Sequence[Attachment]) -> None:
         """Once this returns, the message must follow at once, with the flag for spans."""
         if self._closed_by is not None:
-            raise self._closed_by
-        entries = await self._grant([cast(Moved, moved).take() for moved in attachments])
+            raise copy(self._closed_by)
+        try:
+            entries = await self._grant([cast(Moved, moved).take() for moved in attachments])
+        except BaseException as error:
+            # Otherwise the blocks would stay taken for as long as anything holds the error.
+            clear_frames(error.__traceback__)
+            raise
         serial = self._serial = (self._serial + 1) & 0xFFFF
         answer: asyncio.Future[RpcError | None] = self._link.loop.create_future()
         self._offers[call_id] = serial, answer
@@ -55,7 +62,7 @@ class OutgoingSpans:
         finally:
             self._offers.pop(call_id, None)
         if refusal is not None:
-            raise refusal
+            raise copy(refusal)
 
     def on_answer(self, kind: int, serial: int, call_id: int, body: Body) -> None:
         """It can cross the withdrawal of its offer."""

@@ -111,6 +111,8 @@ class Transfers:
 
 def hide_connection(error: RpcError) -> RpcError:
     """A handler's caller may learn what is wrong with the region that it sent, but not about other connections."""
+    # The error's chunk and the frames that hold the arrays would form a cycle, and keep those out of their pool.
+    error.__traceback__ = None
     return (FailedCallError if error.code == "UNAVAILABLE" else RpcError)(error.code, error.message)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import errno
 from collections.abc import Awaitable, Callable
-from typing import Final, NamedTuple, TypeVar
+from typing import Final, NamedTuple, Protocol, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
 from ... import _native
@@ -26,7 +26,6 @@ RELAXED_ORDERING: Final = 1 << 20
 _SOFT_ROCE_VENDOR = 0xFFFFFF
 # Up to here, pinning takes about as long as a visit to another thread.
 _QUICK_BYTES = 256 * 1024
-_MAX_IDLE_REGIONS = 1024
 
 
 class Attributes(NamedTuple):
@@ -56,6 +55,10 @@ class MemoryRegion(NamedTuple):
     size: int
 
 
+class Droppable(Protocol):
+    def drop(self) -> None: ...
+
+
 class Device:
     """Shared by the links of an event loop. It closes with the last of them, so that it can be removed."""
 
@@ -65,8 +68,9 @@ class Device:
         self.can_bind = self.attributes.has_windows and not self.attributes.is_iwarp
         self.too_large: WeakSet[Memory] = WeakSet()
         """The pools that locked memory has no room for."""
-        self.idle: dict[object, Callable[[], None]] = {}
-        """For each region that is only kept for reuse, oldest first: the function that deregisters it."""
+        # The regions that are only kept for reuse, oldest first.
+        self.idle_ranges: dict[Droppable, None] = {}
+        self.idle_pools: dict[Droppable, None] = {}
         self.loop = asyncio.get_running_loop()
         self._key = key
         self._users = 0
@@ -86,22 +90,18 @@ class Device:
             del _devices[self._key]
             _native.close(self.context)
 
-    def keep_idle(self, region: object, evict: Callable[[], None]) -> None:
-        self.idle[region] = evict
-        if len(self.idle) > _MAX_IDLE_REGIONS:
-            next(iter(self.idle.values()))()
-
     async def with_locked_memory(self, pin: Callable[[], Awaitable[T]]) -> T:
-        """Idle regions give way if locked memory runs out."""
-        try:
-            return await pin()
-        except OSError as error:
-            if error.errno != errno.ENOMEM or not (self.idle or self._deregistrations):
-                raise
-        for evict in list(self.idle.values()):
-            evict()
-        if self._deregistrations:
-            await asyncio.wait(self._deregistrations)
+        """If locked memory runs out, idle ranges give way, and then idle pools."""
+        for idle in self.idle_ranges, self.idle_pools:
+            try:
+                return await pin()
+            except OSError as error:
+                if error.errno != errno.ENOMEM:
+                    raise
+            for region in list(idle):
+                region.drop()
+            if self._deregistrations:
+                await asyncio.wait(self._deregistrations)
         return await pin()
 
     async def register(self, domain: _native.Handle, memory: Memory, at: int, size: int, access: int) -> MemoryRegion:

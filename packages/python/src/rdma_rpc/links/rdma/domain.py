@@ -13,6 +13,7 @@ from .device import BIND_WINDOWS, LOCAL_WRITE, Device, MemoryRegion
 # A region around a range covers whole cells, so that small transfers near each other share it.
 _CELL_BYTES = 64 * 1024
 _IDLE_SECONDS = 3
+_MAX_IDLE_RANGES = 1024
 
 
 class Pin:
@@ -28,7 +29,8 @@ class Pin:
         self._is_registered = False
         self._domain = domain
         self._device = device = domain.device
-        self._pool = weakref.ref(memory) if is_whole_pool else None
+        self._is_whole_pool = is_whole_pool
+        self._idle = device.idle_pools if is_whole_pool else device.idle_ranges
         self._expiry: asyncio.TimerHandle | None = None
         self._on_collection = weakref.finalize(memory, from_any_thread(device.loop), partial(_drop, weakref.ref(self)))
         self._on_collection.atexit = False
@@ -36,7 +38,7 @@ class Pin:
 
     def use(self) -> None:
         self._users += 1
-        self._device.idle.pop(self, None)
+        self._idle.pop(self, None)
         if self._expiry is not None:
             self._expiry.cancel()
 
@@ -47,16 +49,18 @@ class Pin:
         if self._is_dropped or not self._is_registered:
             self.drop()
             return
-        if self._pool is None:
+        self._idle[self] = None
+        if not self._is_whole_pool:
             self._expiry = self._device.loop.call_later(_IDLE_SECONDS, self.drop)
-        self._device.keep_idle(self, self._give_way)
+            if len(self._idle) > _MAX_IDLE_RANGES:
+                next(iter(self._idle)).drop()
 
     def drop(self) -> None:
         """Leaves the cache. The last user deregisters the region."""
         if not self._is_dropped:
             self._is_dropped = True
             del self._domain.pins[self.key]
-        self._device.idle.pop(self, None)
+        self._idle.pop(self, None)
         self._on_collection.detach()
         if self._expiry is not None:
             self._expiry.cancel()
@@ -64,15 +68,10 @@ class Pin:
             self._is_registered = False
             self._device.deregister(self.region)
 
-    def _give_way(self) -> None:
-        if self._pool is not None and (pool := self._pool()) is not None:
-            self._device.too_large.add(pool)
-        self.drop()
-
     async def _register(self, memory: Memory, start: int, size: int) -> None:
         register = partial(self._device.register, self._domain.handle, memory, start, size, self._domain.access)
         # A whole pool is optional itself, so nothing gives way to it.
-        self.region = await (self._device.with_locked_memory(register) if self._pool is None else register())
+        self.region = await (register() if self._is_whole_pool else self._device.with_locked_memory(register))
         self._is_registered = True
 
 

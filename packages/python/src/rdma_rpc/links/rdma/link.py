@@ -73,6 +73,8 @@ class RdmaLink(PolledLink):
         self._activate()
 
     def send(self, batch: bytes) -> bool:
+        if self.released.is_set():
+            return False
         self._poller.activate(self)
         if len(self._waiting) + len(batch) > self.max_batch_bytes:
             self._is_blocked = True

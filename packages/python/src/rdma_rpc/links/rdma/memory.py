@@ -6,7 +6,9 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
+from copy import copy
 from functools import partial
+from traceback import clear_frames
 from typing import Any, TypeVar
 
 from ... import _native
@@ -126,9 +128,11 @@ class DeviceMemory(RemoteMemory):
         async def run() -> T:
             try:
                 return await operation
-            except OSError as error:
-                self._check_open()
-                raise explain(error, what) from error
+            except (OSError, RpcError) as error:
+                # The failed frames hold arrays, which must return to their pool without waiting for the collector.
+                clear_frames(error.__traceback__)
+                failure = self._closed_by or (explain(error, what) if isinstance(error, OSError) else error)
+            raise copy(failure)
 
         task = self._device.loop.create_task(run())
         self._tasks.add(task)
@@ -142,7 +146,7 @@ class DeviceMemory(RemoteMemory):
 
     def _check_open(self) -> None:
         if self._closed_by is not None:
-            raise RpcError(self._closed_by.code, self._closed_by.message)
+            raise copy(self._closed_by)
 
     @asynccontextmanager
     async def _slot(self) -> AsyncIterator[int]:
@@ -264,9 +268,9 @@ def _withdraw_unwanted(granting: asyncio.Task[LinkGrant]) -> None:
 
 async def _all_of(moves: list[asyncio.Task[None]]) -> None:
     """Fails only once all have ended."""
-    for outcome in await asyncio.gather(*moves, return_exceptions=True):
-        if outcome is not None:
-            raise outcome
+    await asyncio.wait(moves)
+    if errors := [error for move in moves if (error := move.exception())]:
+        raise errors[0]
 
 
 async def _read_until_answered(sink: memoryview, read: Callable[[], Awaitable[None]]) -> None:
