@@ -34,6 +34,28 @@ test('a moved block behind a released span is freed, in an input and in a result
   expect([near, far].map(({ pool }) => pool.stats().usedBytes)).toEqual([0, 0])
 })
 
+test('a handler is not blamed if the refusal of its spans overtakes the cancellation', async () => {
+  const opened = deferred()
+  const talk = (messages, call) => {
+    opened.resolve(messages)
+    return new Promise((resolve) => call.onEnd(resolve))
+  }
+  const { client, server, near, far } = await spanPair({ talk, call: (block) => block })
+  // Both pools are passed, and the link has its bounce buffers.
+  for (const block of await client.call([await near.alloc(64), new Uint8Array(MiB)])) if (isSpan(block)) block.release()
+  const controller = new AbortController()
+  const messages = await client.talk({ signal: controller.signal })
+  const block = await far.alloc(64)
+  const sending = (await opened.promise).send(block)
+  for (const _ of range(20)) await undefined
+  // The cancellation waits behind this message, which fills the link.
+  messages.send(new Uint8Array(scaled(24, 2) * MiB))
+  controller.abort()
+  await sending.catch(() => {})
+  await expect.poll(() => server.stats().activeCalls).toBe(0)
+  expect(server.logs).toEqual([])
+})
+
 test('a cancelled call keeps its input until the handler ends, and frees the result that nobody gets', async () => {
   const [started, resume] = [deferred(), deferred()]
   let wasIntact

@@ -69,6 +69,19 @@ test('a moved block that is never sent makes no other call search its payload', 
   await client.call(unsent).then((block) => block.release())
 })
 
+test('what a one-way or channel handler returns is no payload, so a moved block in it is left to its owner', async () => {
+  const stored = new Map()
+  const handlers = { tell: (key) => stored.set(key, 0), talk: () => stored, call: () => stored.get('block') }
+  const { client, near, far } = await spanPair(handlers)
+  stored.set('block', move(await far.alloc(pattern(64, 3))))
+  await client.tell('key')
+  for await (const _ of await client.talk());
+  const block = await client.call()
+  expect(holds(block, 3)).toBe(true)
+  block.release()
+  await drained(near, far)
+})
+
 test('a moved block cannot be sent twice, and a subspan cannot be moved', async () => {
   const { client, near, far } = await spanPair({ call() {} })
   const [first, second] = [await near.alloc(64), await near.alloc(64)]

@@ -19,6 +19,8 @@ export function unsendable(what: string, cause: unknown): RpcError {
 
 /** The same for a handler's payload, which is no fault of the caller's argument. */
 export function unsendableOutput(spec: MethodSpec, cause: unknown, { logger }: CallHost): RpcError {
+  // A caller that has given the call up declines its spans, and that answer can overtake the cancellation.
+  if (cause instanceof RpcError && cause.code === 'CANCELLED') return cause
   const { code, message } = unsendable(`The output of ${spec.name}`, cause)
   logger.error({ method: spec.name, err: cause }, 'A handler gave a value that cannot be sent.')
   if (!(cause instanceof RpcError)) return bareInternal(spec)

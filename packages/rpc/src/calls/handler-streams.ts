@@ -1,6 +1,6 @@
 import { type RpcError, shortLived } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { discardMoves } from '../memory/move.js'
+import { discardIfMoved, discardMoves } from '../memory/move.js'
 import type { Checked, PayloadReader } from '../messages/payload-reader.js'
 import type { ReceivedPayload, StreamReceiver, StreamSignal } from '../messages/received.js'
 import { ChannelStream } from '../streams/channel-stream.js'
@@ -65,7 +65,7 @@ export class HandlerStreams implements StreamOwner, StreamReceiver {
       const returned = handler()
       if (isChannel) this.announceOrAbort()
       const result = isThenable(returned) ? await returned : returned
-      if (isChannel) discardMoves(result)
+      if (isChannel) discardIfMoved(result)
       else await this.stream(result, sender)
     } finally {
       // Messages that a channel's handler did not await still precede its outcome.

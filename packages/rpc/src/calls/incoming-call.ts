@@ -14,7 +14,7 @@ import type { Peer } from '../api/peer.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import type { ArrivedCall, QueuePlace } from '../load/call-queue.js'
 import type { HandlerStart } from '../load/handler-backlog.js'
-import { discardMoves, type Moves } from '../memory/move.js'
+import { discardIfMoved, discardMoves, type Moves } from '../memory/move.js'
 import { noBody } from '../messages/encoded.js'
 import { copyMetadata } from '../messages/metadata.js'
 import { type Checked, isPending } from '../messages/payload-reader.js'
@@ -327,7 +327,8 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   private onResult(result: unknown): void {
     this.onHandlerSettled()
     const outcome = this.takeOutcome()
-    if (outcome === undefined || this.id === 0) discardMoves(result)
+    if (this.id === 0) discardIfMoved(result)
+    else if (outcome === undefined) discardMoves(result)
     else if (outcome === this) this.output = result
     else if (!this.spec.streamsOutput && !this.tryCaptureOutput(result, outcome)) return
     outcome?.succeed()

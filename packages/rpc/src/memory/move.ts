@@ -93,6 +93,11 @@ export function discardMoves(payload: unknown): void {
   if (unclaimedCount > 0 && typeof payload === 'object') search(payload)
 }
 
+/** For a result that is ignored. It is not searched, as it may be any of the handler's state, such as a large map. */
+export function discardIfMoved(result: unknown): void {
+  if (moves.has(result as object)) discardMoves(result)
+}
+
 function search(payload: unknown): void {
   // A Set's iterator also visits what is added meanwhile.
   const objects = new Set<object>()
