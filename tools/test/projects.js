@@ -31,7 +31,7 @@ const SLOW_IN_A_GUEST = [
   'calls/{capture,deadlines,large-values,payloads,processes,sizes}',
   'load/*',
   'endpoints/{addresses,backoff,balancing,fairness,keepalive,reconnect,restarts,slow-servers}',
-  'memory/{spans-ended,transfers-delayed,transfers-ended}',
+  'memory/{mixed-traffic,spans-ended,transfers-delayed,transfers-ended}',
   'streams/{cancellation,flow-control,interleavings,topic}',
   'survival/{default-logger,descriptors,survival}',
 ].map((names) => `test/conformance/${names}.test.js`)

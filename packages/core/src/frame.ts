@@ -82,7 +82,7 @@ export function writeFrameHeader(
   view.setInt32(at + 8, callId, true)
 }
 
-/** A received frame. One object serves all frames of a connection: whoever keeps one must `copy` it. */
+/** A received frame. One object is reused for all frames of a connection, so `copy` a frame to keep it. */
 export class Frame {
   type = 0
   flags = 0

@@ -45,8 +45,8 @@ function collectReceived(): void {
 }
 
 function prepareForBulk(): () => void {
-  // glibc returns freed arrays to the kernel, and the next ones fault every page in again, at twice the cost of their
-  // copy. It keeps twice the largest block that it has seen freed, so it is shown one, which is never touched.
+  // glibc returns freed arrays to the kernel, so the next arrays fault every page in again, at twice the cost of their
+  // copy. But glibc keeps twice the size of the largest block ever freed. This untouched block raises that threshold.
   Buffer.allocUnsafeSlow(glibcBlockBytes)
   const collect = findCollector()
   return () => collect?.({ type: 'minor' })

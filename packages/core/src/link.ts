@@ -16,7 +16,7 @@ export interface Link extends LinkSender, RemoteMemory {
   /** The other end, with its scheme. */
   readonly address: string
   readonly certificate: PeerCertificate | undefined
-  /** Nothing is reported before this call, nor from within it. An open link keeps the process alive. */
+  /** The link calls its receiver only after this call has returned. An open link keeps the process alive. */
   start(receiver: LinkReceiver): void
   stats(): LinkStats
   /**
@@ -30,7 +30,7 @@ export interface Link extends LinkSender, RemoteMemory {
 export interface LinkSender {
   /** The most that one `reserve` may ask for, and at least 1 KiB. */
   readonly maxFrameBytes: number
-  /** Read it after each `reserve`: it may change. Never handed to user code. */
+  /** Each `reserve` may replace this memory. User code never sees it. */
   readonly sendMemory: ByteView
   /**
    * Returns the offset of `bytes` of room, or -1, after which the link has flushed and `onWritable` follows (unless it
@@ -54,7 +54,7 @@ export interface LinkReceiver {
   onBatch(memory: ByteView, start: number, end: number): void
   /** The next bytes of the message in `slot`. The peer can still change them, so the receiver only copies them. */
   onSegment(slot: number, bytes: Uint8Array): void
-  /** Where the slot's next bytes belong, if the link may put them there itself before it calls `onSegment`. */
+  /** The memory for the slot's next bytes. A link may read them straight into it, and then calls `onSegment`. */
   roomFor(slot: number): Uint8Array | undefined
   onWritable(): void
   /** The link ended other than by `close`, after the last batch that arrived. It has freed itself. Called once. */
@@ -81,8 +81,8 @@ export type MaybePromise = Promise<void> | undefined
 
 export interface LinkGrant extends RemoteKey {
   /**
-   * Is done once the peer cannot touch the memory, and never fails. With `peerStopped` the peer has promised to stay
-   * away. Without, the link uses force; one that has none waits for the peer's end. May be called again, and after close.
+   * Finishes once the peer cannot touch the memory, and never fails. With `peerStopped` the peer has promised to stay
+   * away. Otherwise the link invalidates the key, or waits for the peer's end if it cannot. Safe to repeat, and after close.
    */
   withdraw(peerStopped: boolean): MaybePromise
 }

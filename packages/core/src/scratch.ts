@@ -7,7 +7,7 @@ import { setTimeout } from './timers.js'
 const leastBytes = 64
 const mostFreeBytes = 64 * 1024 * 1024
 const mostFreeOfOneSize = 256
-/** A size that nobody has taken for this long is left to the garbage collector. */
+/** Free buffers of a size that was not taken for this long are left to the garbage collector. */
 const idleMs = 1000
 
 interface SizeClass {

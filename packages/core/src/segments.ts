@@ -4,15 +4,15 @@ import type { LinkSender } from './link.js'
 /** How many segmented messages can be under way at once in one direction. */
 export const segmentSlots = 5
 
-/** A shared-memory ring holds several of these, so that both ends copy at once. */
+/** A shared-memory ring holds several segments of this size, so that both ends copy at once. */
 const maxFrameSegmentBytes = 48 * 1024
 
-/** The length of the fewest equal segments of at most `mostBytes`. A short last one would cost as much as any. */
+/** Cuts `totalBytes` into equal segments of at most `mostBytes`, since a short last segment would cost a whole send. */
 export function equalSegmentBytes(totalBytes: number, mostBytes: number): number {
   return Math.ceil(totalBytes / Math.ceil(totalBytes / mostBytes))
 }
 
-/** `sendSegment` by a copy into the open batch, for the bytes for which a link has no cheaper way. */
+/** Implements `sendSegment` by copying the bytes into a frame. Links use it where they have no cheaper way. */
 export function sendSegmentFrame(link: LinkSender, slot: number, bytes: Uint8Array, flags = 0): number {
   const length = equalSegmentBytes(bytes.length, Math.min(link.maxFrameBytes - frameHeaderBytes, maxFrameSegmentBytes))
   const at = link.reserve(frameHeaderBytes + length)

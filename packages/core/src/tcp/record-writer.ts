@@ -130,7 +130,7 @@ export class RecordWriter {
     if (this.stopped || !sources.some(hasRecords)) return false
     const memory = takeScratch(maxRecordBytes)
     let end = 0
-    // They take turns to go first, as the first may fill the buffer.
+    // The sources take turns to go first, as the first may fill the buffer.
     this.firstSource = (this.firstSource + 1) % sources.length
     for (let index = 0; index < sources.length; index++) {
       end = (sources[(this.firstSource + index) % sources.length] as RecordSource).writeRecords(memory, end)
@@ -151,7 +151,7 @@ export class RecordWriter {
     if (this.unsent.length === 0 || error || this.socket.writableLength > 0) return
     for (const memory of this.unsent) returnScratch(memory)
     this.unsent.length = 0
-    // One of each, whatever the socket says, so that frames, transfers and segments cannot starve one another.
+    // Each kind gets one write even if the socket is full, so that frames, transfers and segments cannot starve one another.
     if (this.flushWanted) this.sendBatch()
     if (this.sendFromSources()) this.pump()
     if (!this.stalled) return

@@ -12,10 +12,10 @@ export interface SocketListener {
 
 /** Every plain socket of a thread reads into this: each read is dealt with before the next begins. */
 let readMemory: ByteView | undefined
-/** More than transfers keep under way: after a read that fills it, libuv reads up to 31 more times before any timer. */
+/** Transfers never fill this buffer. After a read that does, libuv reads up to 31 more times before any timer runs. */
 const readBytes = 3 * 1024 * 1024
 
-/** Reads a socket for one listener at a time. Between two it loses nothing, and pauses the socket once it holds bytes. */
+/** Reads a socket for one listener at a time. While there is no listener, it keeps what arrives and pauses the socket. */
 export class SocketReader {
   readonly socket: Socket
   /** Whether the bytes being reported are known to be the last of this turn: libuv reads on only after a full read. */
@@ -37,7 +37,7 @@ export class SocketReader {
       return true
     }
     let current: Uint8Array = memory.bytes
-    // Node.js asks when it sets a handle up, and after each read. Then nothing stands for no change, and costs least.
+    // Node.js calls this when it sets a handle up, and after each read. After a read, undefined keeps the same buffer cheaply.
     const nextBuffer = (): Uint8Array | undefined => {
       const wanted = (hasRead ? this.listener?.nextRead?.() : undefined) ?? memory.bytes
       const isUnchanged = hasRead && wanted === current
@@ -69,7 +69,7 @@ export class SocketReader {
   detach(unread: Uint8Array): void {
     this.listener = undefined
     if (unread.length === 0) return
-    this.kept.unshift(lasting(unread))
+    this.kept.unshift(copyIfShared(unread))
     this.socket.pause()
   }
 
@@ -77,7 +77,7 @@ export class SocketReader {
     if (this.listener !== undefined) {
       this.listener.onBytes(memory, 0, end)
     } else {
-      this.kept.push(lasting(memory.bytes.subarray(0, end)))
+      this.kept.push(copyIfShared(memory.bytes.subarray(0, end)))
       this.socket.pause()
     }
   }
@@ -90,7 +90,7 @@ export class SocketReader {
 }
 
 /** Copies only what the next read would overwrite. */
-function lasting(bytes: Uint8Array): Uint8Array {
+function copyIfShared(bytes: Uint8Array): Uint8Array {
   return bytes.buffer === readMemory?.bytes.buffer ? Buffer.from(bytes) : bytes
 }
 

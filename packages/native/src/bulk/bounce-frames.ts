@@ -4,7 +4,7 @@ import type { BulkLink } from './bounce-medium.js'
 /** A `lend` frame holds the buffer's u64 address and u32 rkey. Its call id is the buffer's length. */
 const lendBodyBytes = 12
 
-/** A buffer's space is returned by quarters, and no segment is longer than one. So a full buffer is owed a quarter. */
+/** The receiver frees space by quarters, and no segment is longer than a quarter. So a stalled sender always gets room. */
 export const partsOfBuffer = 4
 
 /** Sends a frame at once, with `count` as its call id. Returns false if the link has no room. */

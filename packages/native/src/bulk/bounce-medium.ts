@@ -14,7 +14,7 @@ export interface BorrowedBuffer {
 /** What differs between the links that have bounce buffers. */
 export interface BounceMedium {
   readonly bufferBytes: number
-  /** Fewer bytes than this cost less in frames. */
+  /** A shorter segment is cheaper to send in a frame. */
   readonly leastBytes: number
   /** Memory to lend to the peer. Throws if there is none to spare. */
   createBuffer(): MemfdSlab
@@ -24,7 +24,7 @@ export interface BounceMedium {
   onNoBuffer?(cause: unknown): void
 }
 
-/** What bulk uses of its link. */
+/** The part of a link that `Bulk` uses. */
 export interface BulkLink extends LinkSender, Pick<RemoteMemory, 'grant'> {
   readonly receiver: LinkReceiver | undefined
   /** Hands the receiver these frames, none of which is a segment or about a bounce buffer. */

@@ -13,10 +13,10 @@ import type { BounceMedium, BulkLink } from './bounce-medium.js'
 
 /** What one thread lends to all its peers together. */
 const mostLentBytes = 32 * 1024 * 1024
-/** A peer cannot send this much before it has authenticated, so strangers get no buffer. */
+/** A handshake is shorter than this, so it never costs a buffer. */
 const leastAskedBytes = 48 * 1024
 const idleCheckMs = 1000
-/** Without a buffer a burst begins in frames, so one is kept through a pause, unless other peers go without. */
+/** A burst without a buffer starts slowly, so a buffer outlasts a pause unless the thread has reached its cap. */
 const idleChecksWithoutShortage = 8
 const retryMs = 5000
 
@@ -26,11 +26,11 @@ let lentBytes = 0
 export class BounceReceiver {
   private slab: MemfdSlab | undefined = undefined
   private grant: LinkGrant | undefined = undefined
-  /** The frame that waits for room in the link, or 0. */
+  /** The type of the frame that waits for room in the link, or 0. */
   private dueNotice = 0
   private isLent = false
   private position = 0
-  /** Read, and not yet reported as free. */
+  /** The bytes that have been copied out, but not yet reported as free. */
   private readBytes = 0
   private askedBytes = 0
   private idleChecks = 0
@@ -47,7 +47,7 @@ export class BounceReceiver {
   onAsked(segmentBytes: number): void {
     this.askedBytes += segmentBytes
     if (this.slab !== undefined || this.askedBytes < leastAskedBytes || performance.now() < this.retryAt) return
-    if (!this.isShort) void this.lend()
+    if (!this.isAtCap) void this.lend()
   }
 
   onBounced(slot: number, length: number): void {
@@ -94,7 +94,7 @@ export class BounceReceiver {
     this.free()
   }
 
-  private get isShort(): boolean {
+  private get isAtCap(): boolean {
     return lentBytes + this.medium.bufferBytes > mostLentBytes
   }
 
@@ -121,7 +121,7 @@ export class BounceReceiver {
   }
 
   private checkIdle(): void {
-    if (this.idleChecks++ >= (this.isShort ? 1 : idleChecksWithoutShortage)) this.recall()
+    if (this.idleChecks++ >= (this.isAtCap ? 1 : idleChecksWithoutShortage)) this.recall()
   }
 
   private stopTimer(): void {

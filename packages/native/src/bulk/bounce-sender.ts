@@ -27,7 +27,7 @@ export class BounceSender {
   /** Written, and not yet freed by the peer. */
   private usedBytes = 0
   private isRecalled = false
-  /** Whether `send` has returned 0 for want of room in the buffer, so that the receiver waits to be told. */
+  /** Whether `send` has returned 0 because the buffer was full, so that `onWritable` is owed. */
   private isStalled = false
   private retryAt = 0
 
@@ -80,7 +80,7 @@ export class BounceSender {
     )
   }
 
-  /** The frame can cross the return of its buffer. */
+  /** A `freed` frame can cross this end's `returned`, and is then ignored. */
   onFreed(bytes: number): void {
     if (this.state !== 'open') return
     if (bytes <= 0 || bytes > this.usedBytes) throw protocolError('it freed more of a bounce buffer than was written')

@@ -31,7 +31,7 @@ import { SharedPools } from './shared-pools.js'
 export interface ShmLinkParts {
   readonly address: string
   readonly socket: ControlSocket
-  /** The link closes it. */
+  /** The link closes this memory. */
   readonly memory: MemfdSlab
   readonly isListener: boolean
   readonly poll: PollMode
@@ -47,7 +47,7 @@ const bytesPerBatch = 16 * 1024
 /** How long a closed link keeps the process alive for a peer that still holds grants. */
 const maxKeepAliveMs = 5000
 
-/** Each is read as soon as the addon has written it, so all links of a thread share them. */
+/** These two are read as soon as the addon has written them, so all links of a thread share them. */
 let sharedInbox: ByteView | undefined
 const window = new Uint32Array(2)
 
@@ -62,7 +62,7 @@ export class ShmLink implements Link, PacketReceiver {
   receiver: LinkReceiver | undefined = undefined
 
   private readonly native = bindings()
-  /** V8 keeps the addon's many functions in a hash table. */
+  /** Cached, because V8 looks the addon's many functions up in a hash table. */
   private readonly publish = this.native.channelPublish
   private readonly socket: ControlSocket
   private readonly memory: MemfdSlab
@@ -79,7 +79,7 @@ export class ShmLink implements Link, PacketReceiver {
   private frames = 0
   private maxFrames = framesInFirstBatch
   private readonly counters: LinkStats = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0, pinnedBytes: 0 }
-  /** A link has one from its first large message on. */
+  /** Created at the link's first large message. */
   private bulk: Bulk | undefined = undefined
   /** Why the link ended by itself. Nothing is sent after that, but the ring may hold batches to deliver. */
   private failure: RpcError | undefined = undefined

@@ -32,7 +32,7 @@ export class CapturedOutput {
     return this.copy.value
   }
 
-  /** The value or the body to send. A user's codec need not take what it has decoded, so it is spared that if it can be. */
+  /** The value or body to send. A user's codec may be unable to encode its own output, so it gets only a changed copy. */
   get latest(): unknown {
     const { copy, encoding, body } = this
     if (copy === undefined) return body
@@ -48,7 +48,7 @@ export class CapturedOutput {
 export function copyErrorData(thrown: unknown, { errors }: MethodSpec, sender: StreamSender): void {
   if (!(thrown instanceof RpcError) || thrown.reason === undefined) return
   const encoding = errors.get(thrown.reason)?.encoding
-  // A user's codec need not take what it has decoded.
+  // A user's codec may be unable to encode its own output.
   if (encoding === undefined || encoding.runsUserCode) return
   try {
     const body = withoutSpans(capture(encoding, thrown.data, sender.maxDepth))

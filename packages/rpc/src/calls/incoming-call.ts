@@ -344,7 +344,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     }
   }
 
-  /** Now, so that middleware sees a failure, and later changes to the value have no effect. */
+  /** Encodes the output now, so that middleware sees a failure, and later changes to the value have no effect. */
   private captureOutput(output: unknown): void {
     let captured: CapturedOutput
     try {
@@ -385,7 +385,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     })
   }
 
-  /** Only the first end of the core counts: a result can cross a cancellation. */
+  /** The outcome is notified only once, although a result can cross a cancellation. */
   private takeOutcome(): Outcome | undefined {
     const { outcome } = this
     this.outcome = undefined
@@ -401,10 +401,11 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     this.running.onEnded(this, error)
     if (this.handlerState === 'running') this.running.abandonedHandlers++
     else this.release(isCancelled)
-    if (isCancelled || this.streams !== undefined || this.endListeners !== undefined) this.tellOfEnd(error, isCancelled)
+    if (isCancelled || this.streams !== undefined || this.endListeners !== undefined)
+      this.notifyOfEnd(error, isCancelled)
   }
 
-  private tellOfEnd(error: RpcError | undefined, isCancelled: boolean): void {
+  private notifyOfEnd(error: RpcError | undefined, isCancelled: boolean): void {
     this.streams?.close(error ?? this.hasEnded())
     if (isCancelled) {
       // `next` does not wait for the handler of a call that has been cancelled.

@@ -26,9 +26,9 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   isOver = false
   isAnswered = false
   replyMetadata: Metadata | undefined = undefined
-  /** What came with a single output. */
+  /** The blocks that came with a single output. */
   private blocks: MessageBlocks | undefined = undefined
-  /** What was moved in a single input. */
+  /** The blocks that were moved in a single input. */
   private moves: Moves | undefined = undefined
   private output: unknown = undefined
   /** Notified when the answer arrives: the innermost middleware, or this call if there is none. */
@@ -44,7 +44,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
   private body: Encoded | undefined = undefined
   private wasEncoded = false
 
-  // Of the attempt under way.
+  // These belong to the current attempt.
   id = 0
   private caller: Caller | undefined = undefined
   private reader: PayloadReader | undefined = undefined
@@ -150,7 +150,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     else retryOrFail(error)
   }
 
-  /** By its signal, its deadline or its parent. */
+  /** Called when the call's signal, deadline or parent cancels it. */
   onCancelled(error: RpcError): void {
     if (error.code === 'CANCELLED') this.streams?.output?.fail(fromCall(error), true)
     this.abort(error)
@@ -314,7 +314,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.waiting = waiting
     if (waiting !== undefined) this.watchSending(waiting)
     // A getter in the argument has cancelled the call.
-    if (this.caller === undefined) this.recall(caller, false)
+    if (this.caller === undefined) this.cancelAtPeer(caller, false)
     streams?.startSource()
   }
 
@@ -391,11 +391,11 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     if (caller === undefined) return
     if (queuedOneway !== undefined) caller.oneways.withdraw(queuedOneway)
     this.endAttempt(error)
-    this.recall(caller, error.code === 'DEADLINE_EXCEEDED')
+    this.cancelAtPeer(caller, error.code === 'DEADLINE_EXCEEDED')
   }
 
   /** Tells the handler that the call is cancelled, unless it has not left yet. */
-  private recall(caller: Caller, isPastDeadline: boolean): void {
+  private cancelAtPeer(caller: Caller, isPastDeadline: boolean): void {
     if (this.isUnsent) this.waiting?.drop()
     else caller.host.sender.sendCancel(this.id, isPastDeadline)
   }
@@ -409,7 +409,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.streams?.detach(error)
   }
 
-  /** Only the first end of the core counts: a result can cross a cancellation. */
+  /** The outcome is notified only once, although a result can cross a cancellation. */
   private takeOutcome(): Outcome | undefined {
     const { outcome } = this
     this.outcome = undefined

@@ -2,7 +2,7 @@ import { type Block, type Hold, holdSpan, invalid, isBlock, refuseSurplus } from
 
 const moves = new WeakMap<object, Move>()
 const forgotten = new FinalizationRegistry<Move>((move) => move.discard())
-/** While it is 0, not even a payload that fails is searched for moves. */
+/** While no move is unclaimed, not even a payload that fails is searched. */
 let unclaimedCount = 0
 
 /**
@@ -15,7 +15,7 @@ export class Move {
   readonly hold: Hold
 
   constructor(block: Block) {
-    this.hold = holdSpan(block, 'The block to move', undefined, this.tellOfPoolClose.bind(this))
+    this.hold = holdSpan(block, 'The block to move', undefined, this.notifyOfPoolClose.bind(this))
     unclaimedCount++
   }
 
@@ -45,7 +45,7 @@ export class Move {
     return true
   }
 
-  private tellOfPoolClose(): void {
+  private notifyOfPoolClose(): void {
     this.onPoolClose()
   }
 }
@@ -82,7 +82,7 @@ export class Moves {
   }
 }
 
-/** For the spans that an encoding has found in a payload. */
+/** Claims the moved blocks among the spans that an encoding has found in a payload. */
 export function claimMoves(spans: readonly object[] | undefined): Moves | undefined {
   const claimed = spans?.flatMap((span) => moves.get(span) ?? []).filter((moved) => moved.claim())
   return claimed?.length ? new Moves(claimed) : undefined

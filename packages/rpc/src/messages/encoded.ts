@@ -15,7 +15,7 @@ import type { Attachment, Encoding, MessageSink } from '../encoding/encoding.js'
 
 export type Encoder = Pick<Encoding, 'encode'>
 
-/** A shorter array costs less as a part of the head, which the receiver copies it out of. */
+/** A shorter array is cheaper to copy into the head and out again. */
 export const leastAttachmentBytes = 16 * 1024
 /** The table behind a head has a u32 for each attachment: its length, or 0 for a span. */
 export const tableEntryBytes = 4
@@ -46,7 +46,7 @@ export class Encoded implements MessageSink {
   headBytes = 0
   attachmentCount = 0
   attachedBytes = 0
-  /** The attachments but for the spans. They are the user's memory until `captureArrays`. */
+  /** The attachments other than spans. They are the user's memory until `captureArrays`. */
   arrays = noArrays
   spans: Span[] | undefined = undefined
   /** The sender of the only connection on which it can travel, if it refers to a region. */
@@ -143,7 +143,7 @@ export class Encoded implements MessageSink {
 keepOutOfLogs(Encoded)
 keepShapeOf(Encoded)
 
-/** It has no memory, so it needs no counting. */
+/** The empty body has no memory, so `retain` and `release` ignore it. */
 export const noBody = new Encoded()
 
 /** Encodes a value now, to be sent later or more than once. The caller holds a reference to the result. */
@@ -155,13 +155,13 @@ export function capture(encoder: Encoder, value: unknown, maxDepth: number): Enc
   return captured
 }
 
-/** For senders that cannot tell the user when a span is free again. */
+/** Throws if the body has spans. Errors and topics cannot tell the user when a span is free again. */
 export function withoutSpans(encoded: Encoded): Encoded {
   if (encoded.spans === undefined) return encoded
   throw invalid("A span cannot travel in an error's data or a topic's message. Send a view of it.")
 }
 
-/** For the protocol's own bodies of one length. */
+/** An encoder for one of the protocol's own bodies, whose length is fixed. */
 export function fixedSize<Value>(
   byteLength: number,
   write: (view: DataView, at: number, value: Value) => void,

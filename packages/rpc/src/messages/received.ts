@@ -14,7 +14,7 @@ export interface ReceivedPayload {
   readonly blocks: MessageBlocks | undefined
   /** Without the blocks. */
   readonly byteLength: number
-  /** Returns one that stays valid. */
+  /** Returns a copy that stays valid. */
   copy(): ReceivedPayload
 }
 
@@ -27,7 +27,7 @@ export interface ReceivedOptions {
   readonly metadata: Metadata | undefined
   /** Only where the calls of one connection have different callers. */
   readonly peer?: Peer | undefined
-  /** What they took of the message. */
+  /** How many bytes of the message the options took. */
   readonly byteLength: number
 }
 
@@ -50,7 +50,7 @@ export interface DeclaredData {
 export interface ReceivedSchemas {
   readonly input: unknown
   readonly output: unknown
-  /** What the message took. */
+  /** The length of the message. */
   readonly byteLength: number
 }
 

@@ -5,11 +5,11 @@ import { belongsToCall, type Message } from './message.js'
 /** The last slot is for the messages that belong to no call. */
 const connectionSlot = segmentSlots - 1
 
-/** What one turn of the event loop copies at most, so that timers and other connections get theirs. */
+/** One turn of the event loop copies at most this much, so that timers and other connections can run. */
 const turnBytes = 1024 * 1024
-/** What a step counts as at least, so that a turn of empty messages ends too. */
+/** A step counts as at least this much, so that a turn of empty messages ends too. */
 const leastStepBytes = 256
-const likeSizeFactor = 2
+const similarSizeFactor = 2
 
 /** A segmented or held-back message, and the later messages of its call. */
 class Lane extends Queue<Message> {
@@ -65,8 +65,8 @@ export class Backlog {
   }
 
   /**
-   * Writes what the link takes now of a segmented message that would be the next to go, which spares those bytes a copy.
-   * Returns false, having done nothing, if it is not the next.
+   * Writes as much of a message as the link takes now, which spares those bytes a copy. Returns false, having done
+   * nothing, if other messages are ahead of it.
    */
   writeAtOnce(message: Message): boolean {
     const { type, callId } = message
@@ -172,8 +172,8 @@ export class Backlog {
   }
 
   /**
-   * Lanes take turns, but a message does not begin beside an older one of like size. Both would arrive later for it, and
-   * the receiver would hold both meanwhile.
+   * Lanes take turns, but a message does not begin while an older message of similar size is under way. Interleaving
+   * the two would delay both, and the receiver would hold both meanwhile.
    */
   private nextLane(): Lane {
     const lanes = this.runningLanes
@@ -182,7 +182,7 @@ export class Backlog {
       const lane = lanes[this.lastLane] as Lane
       const { byteLength, slot, state } = lane.peek() as Message
       if (slot >= 0 || byteLength <= this.link.maxFrameBytes || state === 'dropped') return lane
-      const isAlike = (older: Lane): boolean => (older.peek() as Message).byteLength <= likeSizeFactor * byteLength
+      const isAlike = (older: Lane): boolean => (older.peek() as Message).byteLength <= similarSizeFactor * byteLength
       if (lanes.findIndex(isAlike) === this.lastLane) return lane
     }
   }

@@ -14,7 +14,7 @@ import { EncodedPrefix, type Prefix } from './prefix.js'
 
 const creditEncoder = fixedSize<number>(4, (view, at, bytes) => view.setUint32(at, bytes, true))
 
-/** Each is encoded once, so that refusing a call costs far less than serving it. */
+/** Each refusal is encoded once, so that refusing a call costs far less than serving it. */
 const refusals = new WeakMap<RpcError, Prefix>()
 
 /** Turns the messages of calls into frames, and decides when each is flushed. */

@@ -62,7 +62,7 @@ export class Inbox {
     for (const slot of this.slots.keys()) this.vacate(slot)
   }
 
-  /** The next bytes of the slot's message, however they have come. */
+  /** Adds the next bytes to the slot's message, whether they came in a frame or as a link's own segment. */
   fill(slot: number, bytes: Uint8Array): void {
     if (!this.open) return
     const partial = this.slots[slot]

@@ -25,7 +25,7 @@ export function creditForSpans(spans: readonly Span[]): number {
 /** A message that could not be encoded straight into the link. It writes itself there, as one frame or in segments. */
 export class Message implements PendingMessage {
   onSettled: ((error: RpcError | undefined) => void) | undefined = undefined
-  /** Called once, when it is sent or given up, before `onSettled`. */
+  /** Called once, before `onSettled`, when the message is sent or dropped. */
   onRetired: (() => void) | undefined = undefined
   /** Set while its spans are on their way. Whoever clears it, or drops the message meanwhile, resumes the outbox. */
   isHeldBack = false
@@ -37,7 +37,7 @@ export class Message implements PendingMessage {
   readonly spans: readonly Span[] | undefined
   readonly isSegmented: boolean
   private body: Encoded
-  /** What is not in the link yet, the last part first. None is empty. */
+  /** The parts that are not in the link yet, in reverse order. No part is empty. */
   private parts: Uint8Array[]
 
   constructor(
@@ -64,7 +64,7 @@ export class Message implements PendingMessage {
     return this.byteLength + messageOverheadBytes
   }
 
-  /** Whether the link has all of it. Ask it after `writeNext`. */
+  /** Whether the link has the whole message. Valid only after `writeNext`. */
   get isWritten(): boolean {
     return this.parts.length === 0
   }

@@ -30,7 +30,7 @@ import { capturePrefix, type Prefix } from './prefix.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
 const maxExcessMessages = 1 << 18
-/** Each counts as this many while the server is out of memory. */
+/** While the memory budget is used up, each such answer counts as this many. */
 const excessWeightPastBudget = 64
 
 export interface OutboxOwner {
@@ -51,7 +51,7 @@ export class Outbox implements MessageSink {
   lastBytes = 0
   readonly leastAttachmentBytes = leastAttachmentBytes
 
-  /** What waits in send windows, and counts as unsent too. */
+  /** The bytes of items that wait for credit. They count as unsent too. */
   private parkedBytes = 0
   private hasWritten = true
   private readonly backlog: Backlog
@@ -70,7 +70,7 @@ export class Outbox implements MessageSink {
   private start = 0
   private end = 0
   private outside: Encoded | undefined = undefined
-  /** What goes before the value that is being encoded. */
+  /** The prefix of the value that is being encoded. */
   private prefix: Prefix | undefined = undefined
 
   constructor(
@@ -100,7 +100,7 @@ export class Outbox implements MessageSink {
     return unsentBytes > 0 && (unsentBytes >= this.maxQueuedBytes || this.isOverBudget)
   }
 
-  /** A peer that has taken all so far may be sent one more message, however full the budget is. */
+  /** False while nothing is unsent, so a peer that keeps up gets its next message however full the budget is. */
   get isOverBudget(): boolean {
     return this.unsentBytes > 0 && !this.account.accepts(0)
   }
@@ -113,7 +113,7 @@ export class Outbox implements MessageSink {
     return hasStalled
   }
 
-  /** Negative once an item has left its send window. */
+  /** `bytes` is negative once an item has stopped waiting for credit. */
   addParked(bytes: number): void {
     this.parkedBytes += bytes
     this.account.add(bytes)
@@ -152,7 +152,7 @@ export class Outbox implements MessageSink {
     this.flushSoon()
   }
 
-  /** The same for an empty frame that the peer waits for. */
+  /** Sends an empty frame at once, because the peer waits for it. */
   postNow(type: number, callId: number): void {
     this.send(type, 0, 0, callId, valueEncoding, noBody)
     this.flushNow()
@@ -163,7 +163,7 @@ export class Outbox implements MessageSink {
     if (body.byteLength > this.maxMessageBytes) throw tooLarge(body.byteLength, this.maxMessageBytes)
   }
 
-  /** For a frame that has nothing to wait for. */
+  /** Flushes, unless answers to more frames of the received batch will follow. */
   flushNow(): void {
     if (!this.awaitsMoreAnswers) this.link.flush()
   }
@@ -180,7 +180,7 @@ export class Outbox implements MessageSink {
     this.scheduleTick()
   }
 
-  /** The answers to one received batch leave as one. That to a lone frame need not wait for the batch's end. */
+  /** Gathers the answers to a received batch in one batch. The answer to a lone frame may leave at once. */
   cork(isLoneFrame: boolean): void {
     this.corked = true
     this.awaitsMoreAnswers = !isLoneFrame
@@ -207,9 +207,9 @@ export class Outbox implements MessageSink {
   }
 
   /** The goodbye frame skips the backlog, and is left out if the link has no room for it. */
-  close(error: RpcError, farewell: Encoded | undefined): void {
+  close(error: RpcError, goodbye: Encoded | undefined): void {
     this.direct = true
-    if (farewell !== undefined) this.post(FrameType.goodbye, 0, farewell)
+    if (goodbye !== undefined) this.post(FrameType.goodbye, 0, goodbye)
     this.state = 'closed'
     this.direct = false
     this.backlog.discard(error)

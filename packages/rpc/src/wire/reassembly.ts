@@ -11,7 +11,7 @@ import type { MemoryAccount } from '../load/memory-budget.js'
 import { leastAttachmentBytes, tableEntryBytes } from '../messages/encoded.js'
 
 /** A part is allocated once this share of it has arrived, so that merely announcing a length costs nothing. */
-const earnestShare = 1 / 256
+const shareBeforeAllocation = 1 / 256
 
 /**
  * A segmented message that is being joined: first its head with the table of attachments, then each attachment in a
@@ -46,12 +46,12 @@ export class Reassembly {
     return this.missingBytes === 0
   }
 
-  /** The rest of an attachment. The head's memory is reused, so a link is never left to write to that. */
+  /** The unfilled rest of an attachment. A link never gets the head's memory, which is reused after an abort. */
   get room(): Uint8Array | undefined {
     return this.part >= 0 && this.target.length === this.partBytes ? this.target.subarray(this.filledBytes) : undefined
   }
 
-  /** The bytes may lie in `room` already. */
+  /** The link may have read the bytes into `room` already, and then they are not copied. */
   add(bytes: Uint8Array): void {
     const { length } = bytes
     if (length > this.missingBytes) throw protocolError('a message is longer than announced')
@@ -110,7 +110,7 @@ export class Reassembly {
 
   private grow(keptBytes: number): void {
     const { target: early, filledBytes, partBytes } = this
-    if (filledBytes >= partBytes * earnestShare) {
+    if (filledBytes >= partBytes * shareBeforeAllocation) {
       if (this.part < 0) this.frame.memory = takeScratch(partBytes)
       this.target = this.part < 0 ? this.frame.memory.bytes : allocateReceived(partBytes)
     } else if (filledBytes > early.length) this.target = Buffer.allocUnsafeSlow(2 * filledBytes)
