@@ -1,11 +1,13 @@
 import asyncio
+import gc
 import os
 import random
 
 import numpy as np
-from conftest import fails, until
+import pytest
+from conftest import fails, serving, until
 
-from rdma_rpc import Limits, Pool, Server, move
+from rdma_rpc import Limits, Pool, RpcError, Server, connect, move
 
 
 def test_arrays_never_overlap_and_return_with_their_last_view():
@@ -102,3 +104,77 @@ async def test_a_pool_that_is_dropped_is_unmapped_by_its_peer(dial):
     for _ in range(20):
         await connection.call("a/size", move(Pool(64).empty(1, np.uint8)))
     await until(lambda: len(os.listdir("/proc/self/fd")) <= before)
+
+
+@pytest.fixture
+def no_collector():
+    """A process that waits for room allocates nothing, so its collector never runs."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+async def code_of(call):
+    """Unlike `fails`, it does not keep the error."""
+    try:
+        await call
+    except RpcError as error:
+        return error.code
+
+
+async def test_an_array_returns_at_once_from_whatever_fails(dial, no_collector):
+    pool, has_read = Pool(2**12), []
+
+    def new():
+        return pool.empty(64, np.uint8)
+
+    def upload(blocks, call):
+        for block in blocks:
+            has_read.append(len(block))
+
+    async def one_block():
+        yield move(new())
+        await asyncio.Event().wait()
+
+    connection = await dial(serving(upload=upload))
+    await connection.call("a/echo")
+    assert await code_of(connection.call("a/echo", [new(), object()])) == "INVALID_ARGUMENT"
+    assert await code_of(connection.call("a/upload", iter([[move(new()), object()]]))) == "INVALID_ARGUMENT"
+    call = asyncio.create_task(connection.call("a/upload", one_block()))
+    await until(lambda: has_read)
+    call.cancel()
+    await asyncio.wait([call])
+    await until(lambda: pool.free_bytes == pool.size)
+    await connection.close()
+    assert await code_of(connection.grant(new(), "r")) == "UNAVAILABLE"
+    await until(lambda: pool.free_bytes == pool.size)
+
+
+async def test_memory_and_sockets_return_after_the_clients_event_loop_has_ended(address):
+    pool, kept = Pool(2**12), []
+
+    def new():
+        return pool.empty(64, np.uint8)
+
+    async def swap(block, call):
+        kept.append(block)
+        return move(new())
+
+    async def visit(bound):
+        async with await connect(bound, expose={"table": (new(), "r")}) as connection:
+            return await connection.call("a/swap", move(new()))
+
+    def has_returned():
+        gc.collect()
+        return pool.free_bytes == pool.size and len(os.listdir("/proc/self/fd")) <= before
+
+    async with serving(swap=swap) as server:
+        bound = await server.listen(address)
+        # On TCP the server maps memory for the blocks that it receives.
+        before = len(os.listdir("/proc/self/fd")) + address.startswith("tcp")
+        results = [await asyncio.to_thread(asyncio.run, visit(bound)) for _ in range(3)]
+        for mark, block in enumerate([*results, *kept, *(new() for _ in range(6))]):
+            block[:] = mark
+        assert [block[0] for block in results + kept] == list(range(6))
+        del block, results[:], kept[:]
+        await until(has_returned)

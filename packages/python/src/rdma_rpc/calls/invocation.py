@@ -152,7 +152,11 @@ class _PlainItems:
                 done.exception(timeout=1)
             if loop.is_closed():
                 raise RpcError("CANCELLED", "The server's event loop has ended.")
-        done.result()
+        try:
+            done.result()
+        finally:
+            # An error's traceback refers to this frame, and that cycle would keep the handler's blocks.
+            del done
 
     async def _take(self, frees_slot: bool) -> None:
         pauses = frees_slot and not self._call.has_item

@@ -225,10 +225,12 @@ class OutgoingCall:
 
     def _fail_source(self, cause: BaseException) -> None:
         what = f"The source of the input of {self.binding.name} failed"
+        # The call must not keep this error, whose traceback holds the item and the call.
+        unsendable, self._unsendable = self._unsendable, None
         if self._is_over:
             log.error("%s after its call had ended.", what, exc_info=cause)
-        elif cause is self._unsendable:
-            self.abort(self._unsendable)
+        elif unsendable is not None and cause is unsendable:
+            self.abort(RpcError(unsendable.code, unsendable.message))
         else:
             failure = RpcError("CANCELLED", f"{what}: {format_exception_only(type(cause), cause)[0].strip()}")
             failure.__cause__ = cause

@@ -6,6 +6,7 @@ import asyncio
 from collections import deque
 
 from ..encoding.binary import Body, WithSpans, size_of
+from ..encoding.snapshot import copy_error
 from ..errors import RpcError, exhausted, protocol_error
 from ..wire.frames import CREDIT, U32
 from .host import Host
@@ -165,7 +166,8 @@ class ItemQueue:
     async def next(self) -> Body | None:
         while not self._items:
             if self._error is not None:
-                raise self._error
+                # A copy, because a stored error would keep its reader's frames, and their blocks, in a cycle.
+                raise copy_error(self._error)
             if self.has_ended:
                 return None
             self._changed.clear()

@@ -101,6 +101,8 @@ class _Writer:
             # msgpack's own limit on nesting is what ends a cycle.
             raise _find_too_deep(value, max_depth) or PayloadError(f"it cannot be packed ({fault})") from None
         finally:
+            # The error's traceback refers to this frame, and that cycle would keep the value's arrays from their pool.
+            del error
             self.attachments = self._culprit = None
             self.renew_packer()
 

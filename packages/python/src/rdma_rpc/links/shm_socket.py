@@ -7,7 +7,7 @@ import os
 import socket
 import struct
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -16,6 +16,7 @@ from typing import Protocol
 from .. import _native
 from ..errors import RpcError, exhausted, protocol_error
 from ..memory.blocks import ALIGNMENT, Block, Memory, Span, from_any_thread
+from .lingering import lingering
 from .remote_memory import Key, LinkGrant
 
 PACKET = struct.Struct("<B3xIQ")
@@ -23,9 +24,6 @@ MAX_PACKET_BYTES = 1024
 WELCOME, REFUSAL, _POOL, _POOL_CLOSED, _GIFT_POOL, _KEPT, _LEAVING, _RETURNED = range(1, 9)
 _DOORBELL = b"\0"
 _MAX_POOLS = 1024
-
-# Whatever becomes of their event loops, the memory that their peers still hold must not be reused.
-_lingering: set[ControlSocket] = set()
 
 
 class Owner(Protocol):
@@ -76,6 +74,8 @@ class ControlSocket:
         self._granted: dict[Key, set[_SharedGrant]] = {}
         self._kept_by_peer: Counter[Key] = Counter()
         self._kept: Counter[Key] = Counter()
+        # The kept blocks that the program has let go of, on any thread.
+        self._released: deque[tuple[Key, Callable[[], None]]] = deque()
 
     def start(self, owner: Owner) -> None:
         self._owner = owner
@@ -116,17 +116,31 @@ class ControlSocket:
         if key.addr % ALIGNMENT != 0 or key.addr + size > memory.size:
             raise RpcError("OUT_OF_RANGE", "Cannot keep a span that is no block of its pool.")
         self._kept[key] += 1
-        return Block(memory, key.addr, size, partial(self._schedule, partial(self._give_back, key, on_release)))
+        return Block(memory, key.addr, size, partial(self._release, key, on_release))
 
     def leave(self) -> None:
         """Shutting the socket down would give the peer back all its memory, so that waits for the last kept block."""
         self._owner = None
         self._peer_pools.clear()
-        _lingering.add(self)
         # If one of these is lost, the peer waits for the end of the socket.
         if self._kept and all(self._send(_KEPT, *key) for key in self._kept.elements()):
             self._send(_LEAVING)
-        self._continue_closing()
+        if self._kept or self._granted:
+            lingering.add(self)
+            self._continue_closing()
+        else:
+            self._close()
+
+    def continue_if_loop_is_closed(self) -> None:
+        if not self._loop.is_closed():
+            return
+        # The end of a grant cannot wake a task that the loop has left behind.
+        with suppress(RuntimeError):
+            self._give_back()
+            for _ in range(4 * _MAX_POOLS):
+                if self not in lingering or not self._receive():
+                    break
+            self._continue_closing()
 
     def _send(self, kind: int, number: int = 0, size: int = 0) -> bool:
         try:
@@ -134,30 +148,42 @@ class ControlSocket:
         except OSError:
             return False
 
-    def _give_back(self, key: Key, on_release: Callable[[], None]) -> None:
-        _count_down(self._kept, key)
-        on_release()
-        if self._owner is None:
-            self._send(_RETURNED, *key)
-            self._continue_closing()
+    def _release(self, key: Key, on_release: Callable[[], None]) -> None:
+        self._released.append((key, on_release))
+        self._schedule(self._give_back)
+        if self in lingering and self._loop.is_closed():
+            lingering.wake()
+
+    def _give_back(self) -> None:
+        while self._released:
+            key, on_release = self._released.popleft()
+            _count_down(self._kept, key)
+            if self._owner is not None:
+                on_release()
+            else:
+                self._send(_RETURNED, *key)
+                self._continue_closing()
 
     def _continue_closing(self) -> None:
-        if self._kept or self not in _lingering:
+        if self._kept or self not in lingering:
             return
         if self._granted:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)
         else:
-            _lingering.remove(self)
-            self._loop.remove_reader(self._socket)
-            self._socket.close()
+            self._close()
+
+    def _close(self) -> None:
+        lingering.discard(self)
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
 
     def _on_readable(self) -> None:
         self._receive()
         self._continue_closing()
 
     def _receive(self) -> bool:
-        """Returns whether there was a packet. The link hears of its end later, since this can run within a poll."""
+        """Returns whether there was a packet."""
         try:
             packet, fds, _, _ = socket.recv_fds(self._socket, MAX_PACKET_BYTES, 1)
         except BlockingIOError:
@@ -169,13 +195,20 @@ class ControlSocket:
                 self._handle(packet, fds)
             else:
                 self._loop.remove_reader(self._socket)
-                self._loop.call_soon(self._on_peer_end)
+                self._after_poll(self._on_peer_end)
         except RpcError as error:
-            self._loop.call_soon(self._tell_of_end, error)
+            self._after_poll(partial(self._tell_of_end, error))
         finally:
             for fd in fds:
                 os.close(fd)
         return bool(packet)
+
+    def _after_poll(self, step: Callable[[], None]) -> None:
+        """A packet can be read within a poll, which must not see its link end. A link that has left has no polls."""
+        if self._owner is None:
+            step()
+        else:
+            self._loop.call_soon(step)
 
     def _handle(self, packet: bytes, fds: list[int]) -> None:
         if self._owner is not None:
@@ -195,7 +228,7 @@ class ControlSocket:
         elif kind == _RETURNED and key in self._kept_by_peer and _count_down(self._kept_by_peer, key) == 0:
             self._end_grants(key)
         elif kind == _LEAVING:
-            self._loop.call_soon(self._on_peer_leaving)
+            self._after_poll(self._on_peer_leaving)
 
     def _map(self, pool_id: int, size: int, fds: list[int]) -> None:
         if pool_id in self._peer_pools or len(self._peer_pools) == _MAX_POOLS:

@@ -74,8 +74,7 @@ class OwnGrants:
 
     async def open(self, span: Span, rights: int, is_gift: bool = False) -> OwnGrant:
         """The peer can use the grant only after a message that names it, so its frame is not flushed."""
-        if self._closed_by is not None:
-            raise self._closed_by
+        self._check_open()
         if len(self._open) + self._opening >= MAX_GRANTS:
             limit = f"The connection has its limit of {MAX_GRANTS:,} grants, spans under way and moved blocks"
             raise exhausted(f"{limit}. Revoke some, or have the peer release some.")
@@ -86,7 +85,7 @@ class OwnGrants:
             self._opening -= 1
         if self._closed_by is not None:
             held.withdraw(peer_has_stopped=True)
-            raise self._closed_by
+        self._check_open()
         grant = OwnGrant(self, self._next_id(), held, span.size, rights, is_gift)
         self._open[grant.id] = grant
         self.outbox.add(frames.GRANT, grant.id, _GRANT.pack(grant.addr, grant.size, grant.rkey, rights))
@@ -104,6 +103,11 @@ class OwnGrants:
         self._closed_by = error
         while self._open:
             self._open.popitem()[1].withdraw(peer_has_stopped=False)
+
+    def _check_open(self) -> None:
+        # The error is a new one each time, because a stored one would keep its callers' arrays in its traceback.
+        if self._closed_by is not None:
+            raise RpcError(self._closed_by.code, self._closed_by.message)
 
     def _next_id(self) -> int:
         while True:
