@@ -267,3 +267,11 @@ async def test_each_caller_gets_its_own_result_under_random_cancellation_deadlin
 def test_a_mistake_is_named(mistake, words):
     with fails("INVALID_ARGUMENT", words):
         mistake()
+
+
+async def test_a_batched_handler_refuses_the_event_loop_of_a_thread(dial, caplog):
+    double = batched()(lambda inputs, calls: [2 * it for it in inputs])
+    connection = await dial(serving(run=lambda request, call: asyncio.run(double(request, call))))
+    with fails("INTERNAL"):
+        await connection.call("a/run", 1)
+    assert "Await it in an `async def` handler" in caplog.text

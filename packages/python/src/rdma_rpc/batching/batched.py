@@ -66,6 +66,8 @@ def _decorate(options: BatchOptions, key: Callable[[Any], object] | None, functi
         input, call = arguments[-2:]
         if type(call) is not IncomingCall:
             raise TypeError("A batched handler takes an input, and the Call that a server has given its handler.")
+        if asyncio.get_running_loop() is not call.host.loop:
+            raise RuntimeError("A batched handler runs on its server's event loop. Await it in an `async def` handler.")
         served = call.served
         is_served = served.handler is handler or getattr(served.handler, "__func__", None) is handler
         if is_served and served.streams:
