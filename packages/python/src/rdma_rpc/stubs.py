@@ -10,7 +10,19 @@ from .errors import RpcError
 from .memory.move import Moved
 from .wire.fields import Metadata
 
-__all__ = ["AnyInputStub", "IncomingItems", "Items", "Moved", "Reply", "Result", "Stream", "Stub", "TensorLike"]
+__all__ = [
+    "AnyInputOnewayStub",
+    "AnyInputStub",
+    "IncomingItems",
+    "Items",
+    "Moved",
+    "OnewayStub",
+    "Reply",
+    "Result",
+    "Stream",
+    "Stub",
+    "TensorLike",
+]
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -89,3 +101,29 @@ class AnyInputStub(Protocol[T_co]):
         on_metadata: Callable[[Metadata], None] | None = None,
         wait_for_ready: bool = False,
     ) -> T_co: ...
+
+
+class OnewayStub(Protocol[T_contra]):
+    """A client's one-way method. It has no reply, and so no `on_metadata`."""
+
+    def __call__(
+        self,
+        input: T_contra,
+        *,
+        timeout: float | None = None,
+        metadata: Metadata | None = None,
+        wait_for_ready: bool = False,
+    ) -> Reply[None]: ...
+
+
+class AnyInputOnewayStub(Protocol):
+    """A client's one-way method whose input is a `value()`."""
+
+    def __call__(
+        self,
+        input: object = ...,
+        *,
+        timeout: float | None = None,
+        metadata: Metadata | None = None,
+        wait_for_ready: bool = False,
+    ) -> Reply[None]: ...

@@ -128,6 +128,7 @@ async def mistakes(connection: Connection, item: types.ShopPutInputInit, plan: t
     shop.watch({"cuont": 1})  # wrong
     shop.watch({})  # wrong
     await shop.sum([{"count": "1"}])  # wrong
+    await shop.tell(None, on_metadata=print)  # wrong
     await shop.watch({"count": 1})  # wrong
     print((await shop.put(item))["naem"])  # wrong
     print((await shop.put(item))["name"] + 1)  # wrong

@@ -12,10 +12,12 @@ const importable: Record<string, string[]>[] = [
   {
     rdma_rpc: ['rpc'],
     'rdma_rpc.stubs': [
+      'AnyInputOnewayStub',
       'AnyInputStub',
       'IncomingItems',
       'Items',
       'Moved',
+      'OnewayStub',
       'Reply',
       'Result',
       'Stream',

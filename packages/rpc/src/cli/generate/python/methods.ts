@@ -37,6 +37,17 @@ interface PythonPayload extends Typing {
   readonly isAny: boolean
 }
 
+function stubType(
+  input: PythonPayload,
+  output: PythonPayload | undefined,
+  streams: ReturnType<typeof streamsOf>,
+): Code {
+  if (!output) return input.isAny ? atom('AnyInputOnewayStub') : generic('OnewayStub', input.sent)
+  const reply = generic(streams.output ? 'Stream' : 'Reply', output.received)
+  if (streams.input) return generic('Stub', generic('Items', input.sent), reply)
+  return input.isAny ? generic('AnyInputStub', reply) : generic('Stub', input.sent, reply)
+}
+
 /** Defines the method's types, whose names start with `prefix`. */
 export function defineMethod(
   method: MethodDescription,
@@ -54,11 +65,7 @@ export function defineMethod(
     'Result',
     streams.output && output ? generic('Items', output.sent) : (output?.sent ?? noneType),
   )
-  const reply = generic(streams.output ? 'Stream' : 'Reply', output?.received ?? noneType)
-  const stub =
-    input.isAny && !streams.input
-      ? generic('AnyInputStub', reply)
-      : generic('Stub', streams.input ? generic('Items', input.sent) : input.sent, reply)
+  const stub = stubType(input, output, streams)
 
   const side = ({ declaration }: PythonPayload, isStream: boolean) =>
     isStream ? called('rpc.stream', declaration) : declaration
