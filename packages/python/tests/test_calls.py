@@ -205,20 +205,24 @@ async def test_handlers_share_no_context_with_each_other_or_with_a_caller(dial):
     assert [await connection.call("a/swap", name) for name in "ab"] == [True, True]
 
 
-async def test_an_input_is_freed_when_its_call_ends_without_the_collector(dial):
+@pytest.mark.parametrize("name", ["a/on_loop", "a/in_thread"])
+async def test_an_input_is_freed_when_its_call_ends_without_the_collector(dial, name):
     seen = []
 
-    async def keep(array, call):
+    def keep(array, call):
         seen.append(weakref.ref(array))
         if len(seen) == 2:
             raise RpcError("ABORTED", "On purpose.")
 
-    connection = await dial(serving(keep=keep))
+    async def on_loop(array, call):
+        keep(array, call)
+
+    connection = await dial(serving(on_loop=on_loop, in_thread=keep))
     gc.disable()
     try:
-        await connection.call("a/keep", np.ones(100_000))
+        await connection.call(name, np.ones(100_000))
         with fails("ABORTED"):
-            await connection.call("a/keep", np.ones(100_000))
+            await connection.call(name, np.ones(100_000))
         assert [array() is None for array in seen] == [True, True]
     finally:
         gc.enable()

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import functools
-import gc
 import inspect
 import sqlite3
 import threading
@@ -320,25 +319,6 @@ async def test_a_handler_cannot_tell_that_its_task_started_other_calls(dial):
     connection = await dial(serving(meddle=meddle))
     ways = ["none", "strong", "weak", "variable", "cancel", "timeout"] * 5
     assert await asyncio.gather(*(connection.call("a/meddle", how) for how in ways)) == [True] * 30
-
-
-async def test_a_thread_s_input_is_freed_without_the_collector(dial):
-    seen = []
-
-    def keep(array, call):
-        seen.append(weakref.ref(array))
-        if len(seen) == 2:
-            raise RpcError("ABORTED", "On purpose.")
-
-    connection = await dial(serving(keep=keep))
-    gc.disable()
-    try:
-        await connection.call("a/keep", np.ones(100_000))
-        with fails("ABORTED"):
-            await connection.call("a/keep", np.ones(100_000))
-        assert [array() is None for array in seen] == [True, True]
-    finally:
-        gc.enable()
 
 
 async def test_a_program_may_make_its_tasks_eager(dial):

@@ -154,7 +154,8 @@ class Session(Host):
         size = self.outbox.queued_bytes + self.inbox.held_bytes
         if size != self.account.transit_bytes:
             self.account.set_transit_bytes(size)
-        self.account.budget.watch()
+        if (budget := self.account.budget).used_bytes > budget.max_bytes:
+            budget.watch()
 
     def has_stalled(self) -> bool:
         (sent, received), self._moved_before = self._moved_before, (self.outbox.sent_bytes, self.received_bytes)
@@ -281,7 +282,8 @@ class Session(Host):
     def _on_all_sent(self) -> None:
         if self.account.transit_bytes:
             self.count_transit()
-        self.note_progress()
+        if self.is_winding_down:
+            self.note_progress()
 
     def _end(self, error: RpcError, is_our_choice: bool) -> None:
         if self.closed_by is not None:

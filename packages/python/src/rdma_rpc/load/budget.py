@@ -60,7 +60,7 @@ class Budget:
 
     def watch(self) -> None:
         """Refusals only stop the growth. What a stalled peer holds is freed by dropping that peer."""
-        if self.used_bytes > self.max_bytes and not self._is_watching:
+        if not self._is_watching:
             self._is_watching = True
             asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._check, monotonic())
 

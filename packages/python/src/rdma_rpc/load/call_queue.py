@@ -117,7 +117,7 @@ class CallQueue(Generic[V]):
                 del lanes[host]
             elif len(lanes) > 1:
                 lanes.move_to_end(host)
-            if (call.deadline == inf and call.ended_by is None) or call.started_at or self._may_start(call, now, room):
+            if (call.deadline == inf and call.ended_by is None) or call.started_at or self.may_start(call, now, room):
                 return value
         return None
 
@@ -126,7 +126,8 @@ class CallQueue(Generic[V]):
         calls = [call for lane in list(self._lanes.values()) for call in list(lane)]
         return [call.arrived_at for call in calls if not call.started_at and call.ended_by is None]
 
-    def _may_start(self, call: QueuedCall, now: float, room: int) -> bool:
+    def may_start(self, call: QueuedCall, now: float, room: int = 1) -> bool:
+        """For a call whose turn has come. Ends it if it is too late."""
         if now >= call.deadline:
             call.expire()
         if call.ended_by is not None:

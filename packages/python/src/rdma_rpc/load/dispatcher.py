@@ -37,6 +37,8 @@ class RunnableCall(QueuedCall, Protocol):
 class Dispatcher:
     def __init__(self, sheds: bool) -> None:
         self.queue: CallQueue[RunnableCall] = CallQueue(Overload(sheds))
+        # The oldest call, if it found the queue empty. A lone call thus costs no place in the queue.
+        self._first: RunnableCall | None = None
         # The last task of the next turn, until it starts.
         self._next_task: asyncio.Task[None] | None = None
         self._planned_at = 0.0
@@ -46,9 +48,13 @@ class Dispatcher:
         self._call: RunnableCall | None = None
 
     def add(self, call: RunnableCall) -> None:
-        self.queue.add(call, call)
-        # A program that cancels all tasks may have cancelled this one before it could start.
-        if self._next_task is None or self._next_task.done():
+        # A program that cancels all tasks may have cancelled the next one before it could start.
+        is_planned = self._next_task is not None and not self._next_task.done()
+        if self._first is None and not self.queue.length:
+            self._first = call
+        else:
+            self.queue.add(call, call)
+        if not is_planned:
             self._plan_turn(1)
 
     def _plan_turn(self, tasks: int) -> None:
@@ -91,7 +97,10 @@ class Dispatcher:
 
     async def _run_calls(self, task: asyncio.Task[None], context: Context, now: float, ends_at: float) -> None:
         references = getrefcount(task) + getweakrefcount(task)
-        while now < ends_at and (call := self.queue.take(now)) is not None:
+        call, self._first = self._first, None
+        if call is not None and not self.queue.may_start(call, now):
+            call = None
+        while call is not None or (now < ends_at and (call := self.queue.take(now)) is not None):
             self._call, call.task = call, task
             await call.run()
             if self._call is not call:
@@ -99,7 +108,7 @@ class Dispatcher:
             if context or task.cancelling() or getrefcount(task) + getweakrefcount(task) != references:
                 self._tasks_used += 1
                 return
-            now = monotonic()
+            call, now = None, monotonic()
 
 
 @coroutine

@@ -108,10 +108,10 @@ class Outbox:
         if self._is_blocked:
             return
         for _ in range(_BATCHES_IN_A_TURN):
-            if not self._prepare_batch():
+            if not (self._parts or self._batches or self._lanes):
                 self._on_empty()
                 break
-            batch = self._batches[0]
+            batch = self._next_batch()
             if not self._link.send(batch):
                 self._is_blocked = True
                 self.stalls += 1
@@ -171,15 +171,15 @@ class Outbox:
         self._parts.clear()
         self._room = self._max_batch_bytes
 
-    def _prepare_batch(self) -> bool:
-        """Returns whether there is one to send."""
+    def _next_batch(self) -> bytes:
+        """The batch stays first in line until the link has taken it."""
         # One segment at a time waits in line like any frame, so neither kind starves the other.
         if self._lanes and self._batches_until_segment <= 0:
             self._cut_segment()
             self._batches_until_segment = len(self._batches) + 1
-        if self._parts and not self._batches:
+        if not self._batches:
             self._seal()
-        return bool(self._batches)
+        return self._batches[0]
 
     def _cut_segment(self) -> None:
         lane = next(lane for lane in self._lanes.values() if lane.slot is not None or self._free_slots)
