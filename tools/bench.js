@@ -8,7 +8,7 @@ import { startNode } from './setup/run-node.js'
 await runTool(() => {
   setUp(['build:bench'])
   if (!SKIPS_SET_UP && isDebian()) {
-    installIfPossible(['perftest', 'ucx-utils'], 'the C programs to compare RDMA with', 'their figures are left out')
+    installIfPossible(['perftest'], 'the C programs to compare RDMA with', 'their figures are left out')
   }
   const pythonProblem = findPythonProblem(['benchmarks'])
   if (pythonProblem) say(`${pythonProblem}\nUntil then, Python's figures are left out.`)

@@ -205,7 +205,9 @@ export function describeFaults({ strikes, successes, transferBytes, lossRates, l
       server.shell(`ip link add lab1 up type dummy && ip address add 198.51.100.1/24 dev lab1 &&
         rdma link add rxe1 type rxe netdev lab1`),
     ])
-    await neighbour.open('connect', `rdma://198.51.100.1:${PORT}`, TRUSTING, { transferBytes, word: 1 })
+    // With both devices it would fail over to the first.
+    const oneDevice = { ...TRUSTING, rdma: { sourceAddress: '198.51.100.1' } }
+    await neighbour.open('connect', `rdma://198.51.100.1:${PORT}`, oneDevice, { transferBytes, word: 1 })
     await neighbour.ask('start', 2)
     await Promise.all([neighbour.ask('advance', successes), askBoth('advance', successes)])
     const queuePairs = await server.shell('rdma resource show qp')

@@ -2,7 +2,6 @@
 import { performance } from 'node:perf_hooks'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { connect, createPool, type Peer, type RpcConnection } from 'rdma-rpc'
-import { isInstalled } from '../limits/tool.js'
 import { type Figure, figures, KiB, MiB } from '../scenarios/scenario.js'
 import { median } from '../statistics.js'
 import {
@@ -13,10 +12,8 @@ import {
   MOST_BYTES,
   PORTS,
   RATE_MBIT,
-  run,
   SERVER_HOST,
   shape,
-  ucxEnvironment,
 } from './contract.js'
 
 type Connection = RpcConnection & Peer
@@ -116,39 +113,6 @@ async function stall(): Promise<Figure[]> {
   return figures(subject('paths-2', 'two equal paths'), 'µs', { stall: 1000 * Math.max(...times) })
 }
 
-/** The time of one message is the fourth column of the last row of the CSV. */
-function microsecondsOf(csv: string): number {
-  const microseconds = Number(
-    csv
-      .match(/^\d+,.*$/gm)
-      ?.at(-1)
-      ?.split(',')[3],
-  )
-  if (!(microseconds > 0)) throw new Error(`Cannot read the output of ucx_perftest:\n${csv}`)
-  return microseconds
-}
-
-/** UCX moves a large tagged message by READs. A run that fails is left out, since some of UCX fails on Soft-RoCE. */
-async function ucx(cards: number): Promise<Figure[]> {
-  await using connection = await open(1)
-  await connection.client(cardsService).startUcx(cards)
-  await sleep(2000)
-  const args = [SERVER_HOST, '-t', 'tag_bw', '-s', `${cards * MiB}`, '-n', '1', '-w', '1', '-f', '-v']
-  try {
-    const { stdout } = await run('ucx_perftest', args, {
-      env: ucxEnvironment(cards),
-      timeout: 20_000,
-      killSignal: 'SIGKILL',
-    })
-    return figures(subject(`ucx-${cards}`, `ucx_perftest on ${cards}`), 'B/s', {
-      read: (1e6 * cards * MiB) / microsecondsOf(stdout),
-    })
-  } catch (error) {
-    console.error(`UCX failed on ${cards} cards: ${error}`)
-    return []
-  }
-}
-
 const all = [
   ...(await smallCalls()),
   ...(await equalPaths(1, 'one path')),
@@ -157,6 +121,5 @@ const all = [
   ...(await unequalPaths()),
   ...(await stall()),
 ]
-if (isInstalled('ucx_perftest')) for (const cards of [1, 2, CARDS]) all.push(...(await ucx(cards)))
 console.log(JSON.stringify(all))
 await pool.close()

@@ -19,8 +19,6 @@ export interface Cable {
 export const cardsService = service('bench.cards', {
   take: method(value<unknown>(), value<void>()),
   shape: method(value<Cable>(), value<void>()),
-  /** Starts the server of ucx_perftest, for one run on that many cards. */
-  startUcx: method(value<number>(), value<void>()),
 })
 
 export const run = promisify(execFile)
@@ -33,17 +31,4 @@ export async function shape({ card, rateMbit, lossPercent }: Cable): Promise<voi
 
 export function devicesOf(cards: number): string[] {
   return Array.from({ length: cards }, (_, card) => `rxe${card}`)
-}
-
-export function ucxEnvironment(cards: number): NodeJS.ProcessEnv {
-  return {
-    ...process.env,
-    UCX_TLS: 'rc_verbs,ud_verbs',
-    UCX_NET_DEVICES: devicesOf(cards)
-      .map((device) => `${device}:1`)
-      .join(','),
-    UCX_MAX_RNDV_RAILS: `${cards}`,
-    // Each cable is a subnet of its own.
-    UCX_IB_ROCE_LOCAL_SUBNET: 'y',
-  }
 }

@@ -1,6 +1,6 @@
 // The second guest's program in the `cards` scenario. The lab ends it.
 import { type Block, createPool, createServer, isSpan } from 'rdma-rpc'
-import { cardsService, MOST_BYTES, PORTS, run, SERVER_HOST, shape, ucxEnvironment } from './contract.js'
+import { cardsService, MOST_BYTES, PORTS, SERVER_HOST, shape } from './contract.js'
 
 const pool = await createPool({ bytes: 4 * MOST_BYTES })
 const span = await pool.alloc(MOST_BYTES)
@@ -9,8 +9,6 @@ const server = createServer({ pool, expose: { data: { span, access: 'rw' } }, ke
     if (isSpan(payload)) (payload as Block).release()
   },
   shape,
-  // The client reports a failure of either end.
-  startUcx: (cards) => void run('ucx_perftest', { env: ucxEnvironment(cards) }).catch(() => {}),
 })
 await server.listen(`rdma://${SERVER_HOST}:${PORTS.oneCard}`)
 await server.listen(`rdma://0.0.0.0:${PORTS.everyCard}`)

@@ -27,7 +27,7 @@ export const cards: Scenario = {
     const programs = ['--peer', '"$BENCH_NODE" "$BENCH_SERVER"', process.execPath, pathOf('../cards/client.js')]
     const env = { ...process.env, BENCH_NODE: process.execPath, BENCH_SERVER: pathOf('../cards/server.js') }
     const { stdout, stderr } = await run(process.execPath, [...lab, ...programs], { env })
-    process.stderr.write(stderr.replace(/^(?!UCX|.*path is down).*\n/gm, ''))
+    process.stderr.write(stderr.replace(/^(?!.*path is down).*\n/gm, ''))
     return JSON.parse(stdout.trim().split('\n').at(-1) ?? '')
   },
 }

@@ -63,12 +63,20 @@ async def test_the_pause_grows_while_connections_die_young(dial, monkeypatch):
     assert pauses == [0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 5, 5]
 
 
-async def test_auto_dials_rdma_at_the_ip_address_that_made_the_offer(monkeypatch):
+@pytest.mark.parametrize(
+    ("hosts", "chosen"),
+    [
+        ({}, "127.0.0.1"),
+        ({"rdmaHosts": ["192.0.2.1", "127.0.0.1"]}, "127.0.0.1"),
+        ({"rdmaHosts": ["192.0.2.1"]}, "192.0.2.1"),
+    ],
+)
+async def test_auto_dials_rdma_at_the_ip_address_that_made_the_offer_unless_no_card_has_it(monkeypatch, hosts, chosen):
     dialled, real_dial = [], schemes.dial
 
     async def offer_rdma(handshake):
         handshake.session.leave()
-        return Fields(encode_fields({"rdmaPort": 7}))
+        return Fields(encode_fields({"rdmaPort": 7, **hosts}))
 
     async def note(address, *rest, **options):
         dialled.append(address)
@@ -81,4 +89,4 @@ async def test_auto_dials_rdma_at_the_ip_address_that_made_the_offer(monkeypatch
     async with Server() as server:
         port = parse_address(await server.listen("tcp://127.0.0.1:0")).port
         await (await connect(f"auto://localhost:{port}")).close()
-    assert dialled[1] == Address("rdma", "127.0.0.1", 7)
+    assert dialled[1] == Address("rdma", chosen, 7)

@@ -53,7 +53,8 @@ export async function withLockedMemory<T>(pin: () => T | Promise<T>, bytes = 0):
       if (!isAtLimit(thrown) || !mayFitLater || bytes > lockedMemoryLimit()) throw thrown
     }
     shortUntil = performance.now() + shortageMs
-    if (round > 0) await new Promise<void>((resolve) => setTimeout(resolve, roundMs))
+    // Even the first round waits, since holders send frames and the caller may be in the middle of one.
+    await new Promise<void>((resolve) => (round === 0 ? resolve() : setTimeout(resolve, roundMs)))
     sweepAll(true)
     await Promise.all(unpinning)
   }
