@@ -64,7 +64,13 @@ const programs = {
     const grant = await server.grant(remote, 'r')
     const offsets = Array.from({ length: local.byteLength / chunk }, (_, index) => index * chunk)
     for (let at = 0; at < offsets.length; at += 4) {
-      await Promise.all(offsets.slice(at, at + 4).map((offset) => client.read(grant, local.slice(offset, chunk))))
+      await Promise.all(
+        offsets
+          .slice(at, at + 4)
+          .map((offset) =>
+            client.transfer('read', [{ key: grant, offset: 0, extent: local.slice(offset, chunk) }], chunk),
+          ),
+      )
     }
     const remoteFlags = readPanel().accessFlags & 0b1110
     return { remoteFlags, grant: await messageOf(client.grant(local.slice(0, limit * 0.75), 'r')) }
