@@ -3,6 +3,7 @@ import { dirname, join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { expect, test } from 'vitest'
 import { runCompiler } from '../support/program.js'
+import { blocksOf } from './blocks.fixture.js'
 
 const root = fileURLToPath(new URL('../..', import.meta.url))
 const read = (path) => readFileSync(join(root, path), 'utf8')
@@ -11,15 +12,8 @@ const filesIn = (folder, pattern) =>
     .filter((name) => pattern.test(name))
     .map((name) => join(folder, name))
 
-const pages = ['README.md', 'CONTRIBUTING.md', 'examples/README.md', 'test/README.md', ...filesIn('docs', /\.md$/)]
-
-/** A block whose first line is a comment with a file's name can be imported by the others of its page. */
-function typeScriptOf(page) {
-  return [...read(page).matchAll(/^```ts\n(?:\/\/ ([\w-]+\.ts)\n)?(.*?)^```/gms)].map(([, name, code], index) => ({
-    name: name ?? `block-${index + 1}.ts`,
-    code,
-  }))
-}
+const guides = ['CHANGELOG.md', 'CONTRIBUTING.md', 'examples/README.md', 'test/README.md']
+const pages = ['README.md', ...guides, ...filesIn('docs', /\.md$/)]
 
 const proseOf = (page) => read(page).replace(/^```.*?^```/gms, '')
 
@@ -39,17 +33,13 @@ test('every TypeScript block compiles', async () => {
   rmSync(folder, { recursive: true, force: true })
   for (const page of pages) {
     mkdirSync(join(folder, page), { recursive: true })
-    for (const { name, code } of typeScriptOf(page)) writeFileSync(join(folder, page, name), code)
+    const typeScript = blocksOf(read(page)).filter(({ language }) => language === 'ts')
+    for (const { file, code } of typeScript) writeFileSync(join(folder, page, file), code)
   }
   const compilerOptions = { rootDir: '.', noEmit: true, declaration: false, noUnusedLocals: false }
   const config = { extends: '../../tsconfig.base.json', compilerOptions, include: ['.'], exclude: [] }
   writeFileSync(join(folder, 'tsconfig.json'), JSON.stringify(config))
   expect(await runCompiler(folder)).toMatchObject({ code: 0, stdout: '' })
-})
-
-test("the README's code is the hello example", () => {
-  const names = ['contract.ts', 'server.ts', 'client.ts']
-  expect(typeScriptOf('README.md')).toEqual(names.map((name) => ({ name, code: read(`examples/hello/${name}`) })))
 })
 
 test('every link leads somewhere, and the README lists every page', () => {

@@ -30,6 +30,15 @@ export function run(program, args, cwd, env) {
   })
 }
 
+/** Starts a program that runs until the test ends. Resolves to its first line, or undefined if it exits without one. */
+export async function start(program, args, cwd, env) {
+  const child = spawn(program, args, { cwd, env: { ...USERS_ENV, ...env }, stdio: ['ignore', 'pipe', 2] })
+  onTestFinished(() => void child.kill())
+  const lines = createInterface({ input: child.stdout })
+  const [line] = await Promise.race([once(lines, 'line'), once(lines, 'close')])
+  return line
+}
+
 /** An empty project outside the checkout, with the programs of ./consumer, for the tests of one file. */
 export function useProject() {
   const scratch = mkdtempSync(join(tmpdir(), 'rdma-rpc package '))
@@ -66,16 +75,7 @@ export function useProject() {
     },
 
     /** Resolves to the address of a server that runs until the test ends. */
-    async serve(address, node = process.execPath, flags = []) {
-      const server = spawn(node, [...flags, 'serve.mjs', address], {
-        cwd: folder,
-        env: USERS_ENV,
-        stdio: ['ignore', 'pipe', 2],
-      })
-      onTestFinished(() => void server.kill())
-      const [bound] = await once(createInterface({ input: server.stdout }), 'line')
-      return bound
-    },
+    serve: (address, node = process.execPath, flags = []) => start(node, [...flags, 'serve.mjs', address], folder),
   }
   return project
 }
