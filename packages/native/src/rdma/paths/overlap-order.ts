@@ -41,8 +41,6 @@ export function footprintOfAtomic({ addr }: RemoteKey): Footprint {
 }
 
 interface Operation extends Footprint {
-  /** Whether it is in the first path's send queue, which keeps the order by itself. */
-  readonly isInOrder: boolean
   readonly outcome: Promise<unknown>
 }
 
@@ -51,20 +49,45 @@ interface Operation extends Footprint {
  * cancelled transfer, on a slow or failed path, could land on top of the transfer that has reused its memory.
  */
 export class OverlapOrder {
-  private readonly unfinished = new Set<Operation>()
+  private readonly spread = new Set<Operation>()
+  /** These can be very many, and are never compared with each other: the first path's send queue keeps their order. */
+  private readonly onFirstPath = new Set<Operation>()
+  /** While operations for the first path wait, it resolves once the last of them has started. */
+  private lastStart: Promise<void> | undefined = undefined
 
   run<T>(footprint: Footprint, isSpread: boolean, start: () => Promise<T>): Promise<T> {
-    const earlier: Promise<unknown>[] = []
-    for (const other of this.unfinished) {
-      if ((isSpread || !other.isInOrder) && clash(footprint, other)) earlier.push(other.outcome)
-    }
-    const outcome = earlier.length === 0 ? start() : Promise.allSettled(earlier).then(start)
-    const operation = { ...footprint, isInOrder: !isSpread && earlier.length === 0, outcome }
-    const forget = (): void => void this.unfinished.delete(operation)
-    this.unfinished.add(operation)
+    const earlier = outcomesOfClashes(footprint, this.spread)
+    const outcome = isSpread
+      ? startAfter(earlier.concat(outcomesOfClashes(footprint, this.onFirstPath)), start)
+      : this.startInTurn(earlier, start)
+    const unfinished = isSpread ? this.spread : this.onFirstPath
+    const operation = { ...footprint, outcome }
+    const forget = (): void => void unfinished.delete(operation)
+    unfinished.add(operation)
     outcome.then(forget, forget)
     return outcome
   }
+
+  private startInTurn<T>(earlier: Promise<unknown>[], start: () => Promise<T>): Promise<T> {
+    if (earlier.length === 0 && this.lastStart === undefined) return start()
+    const turn = Promise.allSettled([...earlier, this.lastStart])
+    const outcome = turn.then(start)
+    const started: Promise<void> = turn.then(() => {
+      if (this.lastStart === started) this.lastStart = undefined
+    })
+    this.lastStart = started
+    return outcome
+  }
+}
+
+function startAfter<T>(earlier: Promise<unknown>[], start: () => Promise<T>): Promise<T> {
+  return earlier.length === 0 ? start() : Promise.allSettled(earlier).then(start)
+}
+
+function outcomesOfClashes(footprint: Footprint, operations: Set<Operation>): Promise<unknown>[] {
+  const outcomes: Promise<unknown>[] = []
+  for (const other of operations) if (clash(footprint, other)) outcomes.push(other.outcome)
+  return outcomes
 }
 
 function clash(one: Footprint, other: Footprint): boolean {

@@ -106,3 +106,17 @@ test.each([
   await vi.runAllTimersAsync()
   expect(start).toHaveBeenCalledOnce()
 })
+
+test('many atomics behind a spread write start in order, and none waits for the end of another', async () => {
+  const order = new OverlapOrder()
+  const started = []
+  order.run(write(0, 100), true, () => new Promise((resolve) => setTimeout(resolve, 10)))
+  const indexes = Array.from({ length: 200 }, (_, index) => index)
+  for (const index of indexes)
+    order.run(footprintOfAtomic({ addr: 0n }), false, () => new Promise(() => started.push(index)))
+  expect(started).toEqual([])
+  await vi.runAllTimersAsync()
+  expect(started).toEqual(indexes)
+  order.run(footprintOfAtomic({ addr: 0n }), false, async () => started.push('at once'))
+  expect(started.at(-1)).toBe('at once')
+})
