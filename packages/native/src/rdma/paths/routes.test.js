@@ -31,3 +31,10 @@ test.each([
 ])('the further routes with %s', (_, locals, remotes, routes) => {
   expect(plan(locals, remotes)).toEqual(routes)
 })
+
+test.each(['127.0.0.1', '0.0.0.0', '224.0.0.1', '255.255.255.255', '::1', '::', 'ff02::1', '::ffff:127.0.0.1'])(
+  'an offer of %s gets no route',
+  (address) => {
+    expect(planRoutes(['10.0.0.2', 'fd00::2'].map(local), [{ address, card: 0 }])).toEqual([])
+  },
+)

@@ -25,6 +25,15 @@ interface Pair {
   readonly remote: OfferedAddress
 }
 
+/** No card of a server has such an address: unspecified, loopback, multicast or broadcast. It covers mapped IPv4 too. */
+const neverDialled = new BlockList()
+neverDialled.addSubnet('0.0.0.0', 8)
+neverDialled.addSubnet('127.0.0.0', 8)
+neverDialled.addSubnet('224.0.0.0', 4)
+neverDialled.addAddress('255.255.255.255')
+neverDialled.addSubnet('::', 127, 'ipv6')
+neverDialled.addSubnet('ff00::', 8, 'ipv6')
+
 /**
  * Pairs the cards of two hosts, so that every card has a path and as few as possible have two. Cards pair within a
  * subnet if they can, and otherwise through routers. The route that is `taken` counts, and is not returned.
@@ -34,8 +43,9 @@ export function planRoutes(
   remotes: readonly OfferedAddress[],
   taken?: Route,
 ): Route[] {
+  const usable = remotes.filter(({ address }) => !neverDialled.check(address, familyOf(address)))
   const pairs = locals.flatMap((local) =>
-    remotes.filter(({ address }) => isIP(address) === isIP(local.address)).map((remote) => ({ local, remote })),
+    usable.filter(({ address }) => isIP(address) === isIP(local.address)).map((remote) => ({ local, remote })),
   )
   const near = pairs.filter(({ local, remote }) => isInSubnet(local, remote.address))
   const hasNoNearPartner = ({ local, remote }: Pair): boolean =>
@@ -59,8 +69,12 @@ export function planRoutes(
 }
 
 export function isInSubnet({ address, prefixLength }: LocalAddress, other: string): boolean {
-  const family = isIP(address) === 6 ? 'ipv6' : 'ipv4'
+  const family = familyOf(address)
   const subnet = new BlockList()
   subnet.addSubnet(address, prefixLength, family)
   return subnet.check(other, family)
+}
+
+function familyOf(address: string): 'ipv4' | 'ipv6' {
+  return isIP(address) === 6 ? 'ipv6' : 'ipv4'
 }
