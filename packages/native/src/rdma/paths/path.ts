@@ -165,6 +165,8 @@ export class Path implements Lane {
 
   private checkProgress(): void {
     const { completions, hasPosted } = this.link.memory.work
+    // The peer may take seconds to pin a pool for a key. Its card answers a READ meanwhile, unless the cable is silent.
+    if (!hasPosted && this.asks.size > 0 && this.peerFlushWord !== undefined) this.closeUnless(this.flush())
     this.stalledChecks = hasPosted && completions === this.completionsSeen ? this.stalledChecks + 1 : 0
     this.completionsSeen = completions
     if (this.stalledChecks < checksWithoutProgress) return
