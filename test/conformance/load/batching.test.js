@@ -53,6 +53,27 @@ test('keys keep inputs apart and take turns, and one that throws fails its call 
   expect(seen).toEqual([[0], [1, 3], [2, 4], [5]])
 })
 
+test.each([
+  ['bigints', () => [1n, [2]], () => [1, [2]]],
+  ['numbers that JSON lacks', () => [Number.NaN], () => [Infinity]],
+  ['missing values', () => [undefined], () => [null]],
+  ['models', (models) => [models[0], 3], (models) => [models[1], 3]],
+  ['functions', () => [Math.min], () => [Math.max]],
+  ['an array and its spelling', () => [1], () => '[1]'],
+  ['texts with commas', () => ['a,b'], () => ['a', 'b']],
+  ['plain objects', () => ({ type: 'f', dims: [2] }), () => ({ type: 'f', dims: [3] })],
+  ['typed arrays', () => Uint32Array.of(2, 3), () => Uint32Array.of(3, 2)],
+])('keys tell %s apart, and equal ones share a batch', async (_, even, odd) => {
+  const [models, seen] = [[new Map(), new Map()], []]
+  const model = (inputs) => {
+    seen.push(inputs)
+    return inputs
+  }
+  const run = batched(model, { key: (input) => (input % 2 === 0 ? even : odd)(models) })
+  await Promise.all(range(4).map((input) => run(input, {})))
+  expect(seen.map(String)).toEqual(['0,2', '1,3'])
+})
+
 test('no more than `concurrency` batches run at once', async () => {
   const { client, seen, queued, release } = await busyModel({ maxSize: 1, concurrency: 3 })
   const calls = [1, 2, 3, 4].map((input) => client.run(input))

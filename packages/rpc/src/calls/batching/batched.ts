@@ -6,6 +6,7 @@ import { checkMs } from '../../support/checks.js'
 import { markLogged } from '../../support/nested-errors.js'
 import { servedCallOf } from '../call-view.js'
 import { BatchEntry } from './batch-entry.js'
+import { spellKey } from './batch-key.js'
 import { Batcher, markBatched } from './batcher.js'
 
 export interface BatchOptions<Input> {
@@ -15,7 +16,7 @@ export interface BatchOptions<Input> {
   maxWaitMs?: number
   /** How many batches run at once. Default 1. */
   concurrency?: number
-  /** Only inputs with equal keys share a batch. Arrays, such as a tensor's `dims`, are compared by their contents. */
+  /** Only inputs with equal keys share a batch. Plain data, such as a tensor's `dims`, is compared by its contents. */
   key?(input: Input): unknown
 }
 
@@ -51,7 +52,7 @@ export function batched<Input, Output, C = Call>(
   const handler = (input: Input, call: C): Promise<Output> => {
     const group = key?.(input)
     const entry = new BatchEntry(input, call, servedCallOf(call))
-    batcher.add(entry, Array.isArray(group) ? JSON.stringify(group) : group)
+    batcher.add(entry, typeof group === 'symbol' ? group : spellKey(group))
     return entry.promise as Promise<Output>
   }
   markBatched(handler, batcher)
