@@ -73,6 +73,22 @@ describe('authenticate', () => {
     expect(await Promise.all(others.map(codeOf))).toEqual(['UNAUTHENTICATED', 'UNAUTHENTICATED'])
   })
 
+  test('still counts a client as a stranger after a public health check', async () => {
+    const streamWindowBytes = 2 ** 20
+    const options = { authenticate: () => new Promise(() => {}), streamWindowBytes }
+    const { server, client } = await serveShop({ server: options, grpc: { publicHealth: true } })
+    await client.unary(check, Buffer.of())
+    client.getItem({}).catch(() => {})
+    await expect.poll(() => server.stats().memoryBytes).toBeGreaterThan(streamWindowBytes)
+  })
+
+  test.each([0, 2])('spares a public health check only a short message (compression %i)', async (algorithm) => {
+    const compression = { 'grpc.default_compression_algorithm': algorithm }
+    const { client } = await serveShop({ server: { authenticate }, grpc: { publicHealth: true }, client: compression })
+    const long = Buffer.concat(Array(1000).fill(textField(1, 'x'.repeat(100))))
+    expect(await codeOf(client.unary(check, long))).toBe('RESOURCE_EXHAUSTED')
+  })
+
   test('must admit a call within handshakeTimeoutMs, or the connection is closed', async () => {
     const { address } = await serveShop({ server: { authenticate, handshakeTimeoutMs: 50 } })
     const socket = connectTcp(Number(address.split(':')[1]), '127.0.0.1').resume()
@@ -177,6 +193,16 @@ describe('TLS', () => {
       grpcClient(address, how).getItem({}),
     )
     expect(await Promise.all(strangers.map(codeOf))).toEqual(Array(3).fill('UNAVAILABLE'))
+  })
+
+  test.each([
+    ['a pre-shared key', { pskCallback: () => Buffer.alloc(32) }],
+    ['the authorities of its SNICallback', { SNICallback() {}, requestCert: true }],
+    ['the authorities in its pfx', { pfx: Buffer.of(), requestCert: true }],
+  ])('with another certificate is refused where the server checks clients by %s', async (_, tls) => {
+    expect((await failureOf(serve(tls, { tls: other }))).message).toContain('must say how to check clients')
+    const address = await serve(tls, { tls: { ...other, ca: reader.cert, requestCert: true } })
+    expect((await grpcClient(address, secure(other, reader)).getItem({})).name).toBe('reader')
   })
 
   test('is left out only on request', async () => {

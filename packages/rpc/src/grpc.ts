@@ -61,5 +61,19 @@ function chooseTls(given: GrpcOptions['tls'], ofServer: TlsOptions | undefined):
   if (given === undefined) return ofServer
   const { requestCert, rejectUnauthorized, ca, crl } = ofServer ?? {}
   const own = Object.entries(checkObject('tls', given)).filter(([, value]) => value !== undefined)
-  return { requestCert, rejectUnauthorized, ca, crl, ...Object.fromEntries(own) }
+  const chosen: TlsOptions = Object.fromEntries(own)
+  if (ofServer !== undefined && dropsClientCheck(chosen, ofServer)) {
+    throw invalid(
+      'The tls of serveGrpc() must say how to check clients, because the server does so by its pskCallback, pfx or ' +
+        "SNICallback. Give it ca and requestCert, or requestCert: false, or leave tls out to use the server's.",
+    )
+  }
+  return { requestCert, rejectUnauthorized, ca, crl, ...chosen }
+}
+
+/** These checks are part of the server's own identity. Without a `ca`, Node.js would trust every public authority. */
+function dropsClientCheck(own: TlsOptions, { pskCallback, requestCert, ca, pfx, SNICallback }: TlsOptions): boolean {
+  if (own.requestCert === false) return false
+  if (pskCallback && !own.pskCallback && !own.requestCert) return true
+  return Boolean(requestCert && !ca && (pfx || SNICallback) && !(own.ca || own.pfx || own.SNICallback))
 }

@@ -185,7 +185,7 @@ export class GrpcCall implements Responder {
     const { connection, target } = this
     const { authenticator, account, settings, callee } = connection
     // A stranger can fill a window for each request while `authenticate` runs.
-    const bytes = requestHeapBytes + (connection.isOpen || !authenticator ? 0 : settings.streamWindowBytes)
+    const bytes = requestHeapBytes + (connection.hasAuthenticated || !authenticator ? 0 : settings.streamWindowBytes)
     if (!account.admits(requestHeapBytes)) throw account.budget.exhausted()
     this.hold(bytes)
     this.metadata = metadataFromHeaders(this.request.headers, settings.maxMetadataBytes)
@@ -193,6 +193,7 @@ export class GrpcCall implements Responder {
     if (this.isClosed) throw cancelled()
     this.hold(requestHeapBytes)
     this.peer = new GrpcPeer(connection, auth)
+    connection.hasAuthenticated ||= !target.isPublic
     connection.onCallAdmitted()
     if (!(target.method instanceof Refusal)) return
     callee.onCall(target.method, this.id, noInput)

@@ -54,6 +54,8 @@ export class GrpcConnection implements CalleeHost, AccountHolder, ForeignConnect
   readonly closed: Promise<void>
   certificate: PeerCertificate | undefined = undefined
   closedBy: RpcError | undefined = undefined
+  /** A public health check opens the connection too, but proves nothing about its client. */
+  hasAuthenticated = false
   /** Held until the first call has been admitted. */
   private admission: Admission | undefined
   private session: ServerHttp2Session | undefined = undefined

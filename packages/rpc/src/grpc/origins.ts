@@ -35,7 +35,7 @@ export function screenOrigin(
   if (request.method !== 'OPTIONS') return true
   const headers = request.headers['access-control-request-headers'] ?? ''
   response
-    .writeHead(204, { 'access-control-allow-methods': 'GET, POST', 'access-control-allow-headers': headers })
+    .writeHead(204, { 'access-control-allow-methods': 'POST', 'access-control-allow-headers': headers })
     .end()
   return false
 }

@@ -22,6 +22,9 @@ export interface Route extends Target {
   readonly handle: UniversalHandler
 }
 
+/** A health check holds only a service's name, and a stranger must not make the server read or inflate more. */
+const maxPublicBytes = 4096
+
 const unknownMethod = new Refusal(
   new RpcError(
     'UNIMPLEMENTED',
@@ -120,14 +123,14 @@ export class Routes {
     // Connect's defaults would drop a misspelt key, and replace bytes that are not UTF-8.
     const textDecoder = new TextDecoder('utf-8', { fatal: true })
     const jsonOptions = { registry: this.descriptors.registry, ignoreUnknownFields: false, textDecoder }
+    const isPublic = this.publicHealth && descriptor.parent.typeName === Health.typeName
     const { handlers } = createConnectRouter({
-      readMaxBytes: this.host.endpoint.settings.maxMessageBytes,
+      readMaxBytes: Math.min(this.host.endpoint.settings.maxMessageBytes, isPublic ? maxPublicBytes : Infinity),
       acceptCompression: [this.gzip],
       // Clients offer gzip whether or not they want it, and it would slow every larger reply.
       compressMinBytes: Infinity,
       jsonOptions,
     }).rpc(descriptor, implementation as never)
-    const isPublic = this.publicHealth && descriptor.parent.typeName === Health.typeName
     return { descriptor, handle: handlers[0] as UniversalHandler, method: undefined, isPublic }
   }
 }
