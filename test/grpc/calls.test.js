@@ -183,6 +183,7 @@ describe("a handler's signal fires", () => {
     const { ending } = await started
     await server.close({ graceMs: 20 })
     expect([await ending, (await failing).code, server.stats().connections]).toEqual(['CANCELLED', 'UNAVAILABLE', 0])
+    expect((await failing).details).toBe('The server is shutting down.')
   })
 })
 

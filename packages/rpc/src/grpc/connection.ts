@@ -28,6 +28,8 @@ const MiB = 2 ** 20
 const connectionWindowBytes = 16 * MiB
 /** How long a drained connection waits for its client to hang up. */
 const lingerMs = 2000
+/** How long the statuses of the calls that a close has cut off may take to be written. */
+const flushMs = 250
 
 type RequestListener = (request: Http2ServerRequest, response: Http2ServerResponse) => void
 
@@ -142,7 +144,7 @@ export class GrpcConnection implements CalleeHost, AccountHolder, ForeignConnect
       // Not `close`, after which Node.js would send no more pings.
       if (!this.isClosing && this.session?.destroyed === false) this.session.goaway()
       this.isClosing = true
-      this.abandonAfter(graceMs)
+      this.after(graceMs, () => this.cutOff())
       this.endIfDrained()
     }
     return this.closed
@@ -196,12 +198,17 @@ export class GrpcConnection implements CalleeHost, AccountHolder, ForeignConnect
     if (!this.isClosing || this.requests.size > 0) return
     if (this.session === undefined) this.socket.destroySoon()
     else this.session.close()
-    this.abandonAfter(lingerMs)
+    this.after(lingerMs, () => this.abandon(shuttingDown()))
   }
 
-  private abandonAfter(ms: number): void {
-    if (ms !== Infinity && this.closedBy === undefined)
-      this.timers.push(setTimeout(() => this.abandon(shuttingDown()), ms))
+  /** Each call gets a status, because grpc-js takes a reset connection for INTERNAL once it has seen a GOAWAY. */
+  private cutOff(): void {
+    for (const call of this.sender.calls.values()) call.onEnd(shuttingDown())
+    this.after(flushMs, () => this.abandon(shuttingDown()))
+  }
+
+  private after(ms: number, run: () => void): void {
+    if (ms !== Infinity && this.closedBy === undefined) this.timers.push(setTimeout(run, ms))
   }
 
   private end(): void {

@@ -34,8 +34,6 @@ export function screenOrigin(
   response.setHeader('vary', 'origin')
   if (request.method !== 'OPTIONS') return true
   const headers = request.headers['access-control-request-headers'] ?? ''
-  response
-    .writeHead(204, { 'access-control-allow-methods': 'POST', 'access-control-allow-headers': headers })
-    .end()
+  response.writeHead(204, { 'access-control-allow-methods': 'POST', 'access-control-allow-headers': headers }).end()
   return false
 }
