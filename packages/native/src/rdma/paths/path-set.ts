@@ -129,6 +129,8 @@ export class PathSet implements PathOwner, OptionalPins {
   /** For the listener. Returns the reason for a refusal, or what to call once: with the link, or without if set-up failed. */
   admit(id: number): string | ((link?: PathLink) => void) {
     if (!this.isInUse) return 'the connection has no use for a further path yet.'
+    // The segment that gets a stranger dropped can still earn it a bounce buffer, and so a grant.
+    if (this.first.isEnding) return 'the connection is closing.'
     if (isLockedMemoryShort()) return 'its locked memory is short.'
     if (this.open.size + this.joining + this.fences.size >= mostPaths) return 'the connection has too many paths.'
     this.joining++
