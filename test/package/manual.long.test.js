@@ -48,7 +48,8 @@ async function saveAndCompile(folder, blocks) {
 function commandOf({ language, file, code }) {
   if (language === 'sh setup') {
     // protoc-gen-es needs a later Node.js than the package does.
-    return { program: 'sh', args: ['-e', file], env: { PATH: `${dirname(prepareNode(22))}:${process.env.PATH}` } }
+    const env = code.includes('protoc') ? { PATH: `${dirname(prepareNode(22))}:${process.env.PATH}` } : {}
+    return { program: 'sh', args: ['-e', file], env }
   }
   if (language === 'python') {
     const program = /^import .*\btorch\b/m.test(code) ? prepareTorch() : pythonProgram()
