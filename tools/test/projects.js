@@ -109,7 +109,7 @@ export const PROJECTS = [
   { name: 'python', include: 'test/python/host/**/*.test.js', exclude: [LONG], usesPython: true },
   { name: 'python-tcp', ...pythonOn('tcp') },
   { name: 'python-shm', ...pythonOn('shm') },
-  { name: 'python-rdma', ...pythonOn('rdma'), exclude: PYTHON_SLOW_IN_A_GUEST, needs: 'device' },
+  { name: 'python-rdma', ...pythonOn('rdma'), exclude: [LONG, ...PYTHON_SLOW_IN_A_GUEST], needs: 'device' },
   { name: 'verbs', include: VERBS, needs: 'device' },
   { name: 'cards', include: CARD_TESTS, exclude: [LONG], ...asCard(CARDS.mlx5) },
   { name: 'lab', include: LAB, needs: 'lab' },

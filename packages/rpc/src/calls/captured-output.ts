@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util'
-import { RpcError } from '@rdma-rpc/core'
+import { keepShapeOf, RpcError } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
 import type { Encoding } from '../encoding/index.js'
 import { claimMoves, type Moves } from '../memory/move.js'
@@ -12,19 +12,19 @@ import type { StreamSender } from '../messages/sender.js'
  * so middleware that reads the output gets a copy, and it is changes to that copy that are sent.
  */
 export class CapturedOutput {
-  readonly moves: Moves | undefined
-  private readonly body: Encoded
   private copy: { readonly value: unknown } | undefined = undefined
 
-  /** Throws if the value cannot travel. */
   constructor(
     private readonly encoding: Encoding,
-    value: unknown,
-    sender: StreamSender,
-  ) {
-    this.body = capture(encoding, value, sender.maxDepth)
-    sender.check(this.body)
-    this.moves = claimMoves(this.body.spans)
+    private readonly body: Encoded,
+    readonly moves: Moves | undefined,
+  ) {}
+
+  /** Throws if the value cannot travel. */
+  static of(encoding: Encoding, value: unknown, sender: StreamSender): CapturedOutput {
+    const body = capture(encoding, value, sender.maxDepth)
+    sender.check(body)
+    return new CapturedOutput(encoding, body, claimMoves(body.spans))
   }
 
   read(): unknown {
@@ -43,6 +43,7 @@ export class CapturedOutput {
     this.body.release()
   }
 }
+keepShapeOf(CapturedOutput)
 
 /** Gives a declared error a copy of its data, which the handler may reuse while middleware has the error. */
 export function copyErrorData(thrown: unknown, { errors }: MethodSpec, sender: StreamSender): void {

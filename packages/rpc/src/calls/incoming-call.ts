@@ -348,7 +348,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
   private captureOutput(output: unknown): void {
     let captured: CapturedOutput
     try {
-      captured = new CapturedOutput(this.spec.output.encoding, output, this.host.sender)
+      captured = CapturedOutput.of(this.spec.output.encoding, output, this.host.sender)
     } catch (cause) {
       discardMoves(output)
       throw this.unsendable(cause)

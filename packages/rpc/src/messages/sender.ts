@@ -27,7 +27,8 @@ export interface PendingMessage {
 
 /** A call's options, as `encodeOptions` has prepared them for the same sender. */
 export interface EncodedOptions {
-  readonly maxBytes: number
+  /** Returns what they take of a message. */
+  measure(): number
 }
 
 export interface StreamSender {

@@ -1,14 +1,14 @@
-import { FrameFlag, FrameType } from '@rdma-rpc/core'
 import { expect, test } from 'vitest'
 import { valueEncoding } from '../encoding/index.js'
+import { encodeCallPrefix } from '../wire/call-prefix.js'
 import { SendWindow } from './send-window.js'
 
-test('a message that waits for credit counts its prefix by the bytes that it takes, not by its bound', () => {
+test('a message that waits for credit counts its options by the bytes that they take, not by their bound', () => {
   let parkedBytes = 0
-  const outbox = { maxDepth: 1, check() {}, addParked: (bytes) => (parkedBytes += bytes) }
-  const closedWindow = new SendWindow({ outbox }, FrameType.oneway, 0, 0)
-  const prefix = { maxBytes: 15_000, write: (_memory, start) => start + 5000 }
-  closedWindow.send(valueEncoding, 1, 0, FrameFlag.options, prefix)
+  const sender = { maxDepth: 1, check() {}, addParked: (bytes) => (parkedBytes += bytes) }
+  const closedWindow = new SendWindow({ sender }, 0, 0)
+  const options = encodeCallPrefix('The metadata', 32_768, Infinity, undefined, { note: 'x'.repeat(5000) })
+  closedWindow.send(valueEncoding, 1, 0, options)
   expect(parkedBytes).toBeGreaterThan(5000)
   expect(parkedBytes).toBeLessThan(5500)
 })

@@ -150,7 +150,7 @@ export class SendWindow {
       body.release()
       return waiting
     })
-    this.charge(item, body.byteLength + (options?.maxBytes ?? 0) + messageOverheadBytes)
+    this.charge(item, body.byteLength + (options?.measure() ?? 0) + messageOverheadBytes)
     this.parked.push(item)
     return item
   }

@@ -6,7 +6,7 @@ import { checkMetadataSize, isMetadata } from '../messages/metadata.js'
 import type { ReceivedOptions } from '../messages/received.js'
 import { maxWindowBytes } from '../messages/sender.js'
 import { checkInteger, encodeUserFields, takePrefixMap, writeFields, wrongField } from './fields.js'
-import { closePrefix, EncodedPrefix, mapOffset, type Prefix, paddingRoom } from './prefix.js'
+import { capturePrefix, closePrefix, EncodedPrefix, mapOffset, type Prefix, paddingRoom } from './prefix.js'
 
 /** Leaves the frame at the input. */
 export function readCallPrefix(frame: Frame, maxBytes: number): ReceivedOptions {
@@ -62,6 +62,10 @@ class DirectPrefix implements Prefix {
     readonly maxBytes: number,
     private readonly fields: object,
   ) {}
+
+  measure(): number {
+    return capturePrefix(this).length
+  }
 
   write(memory: ByteView, start: number): number {
     return closePrefix(memory, start, writeFields(this.fields, memory, start + mapOffset))

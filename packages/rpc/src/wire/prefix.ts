@@ -1,9 +1,10 @@
 import { ByteView } from '@rdma-rpc/core'
 import { copyRange } from '../encoding/binary.js'
 import type { Encoded } from '../messages/encoded.js'
+import type { EncodedOptions } from '../messages/sender.js'
 
 /** Fields before a user's payload: their length as a u32, their map, and zeros up to a multiple of 8. */
-export interface Prefix {
+export interface Prefix extends EncodedOptions {
   /** At least the room that `write` needs. */
   readonly maxBytes: number
   /** Returns where the payload begins. It runs no user's code, and writes the same each time. */
@@ -33,6 +34,10 @@ export class EncodedPrefix implements Prefix {
 
   constructor(private readonly map: Encoded) {
     this.maxBytes = mapOffset + map.headBytes + paddingRoom
+  }
+
+  measure(): number {
+    return prefixBytesFor(this.map.headBytes)
   }
 
   write(memory: ByteView, start: number): number {
