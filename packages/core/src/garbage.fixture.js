@@ -1,4 +1,4 @@
-// Receives 400 arrays, of as many KiB as its argument says, and prints what the collector did.
+// Receives 400 MiB in arrays of as many KiB as its argument says, and prints what the collector did.
 import { constants, PerformanceObserver } from 'node:perf_hooks'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import v8 from 'node:v8'
@@ -16,7 +16,7 @@ const observer = new PerformanceObserver((list) => kinds.push(...list.getEntries
 observer.observe({ entryTypes: ['gc'] })
 const bytes = Number(process.argv[2]) * 1024
 const kept = allocateReceived(bytes).fill(7)
-for (let count = 0; count < 400; count++) {
+for (let count = 0; count < (400 * 2 ** 20) / bytes; count++) {
   allocateReceived(bytes).fill(1)
   await nextTurn()
 }

@@ -6,15 +6,15 @@ const program = fileURLToPath(new URL('garbage.fixture.js', import.meta.url))
 const run = (kibibytes, ...flags) =>
   JSON.parse(execFileSync(process.execPath, [...flags, program, kibibytes], { encoding: 'utf8' }))
 
-test('received buffers are collected before V8 would do so, and the program is given no `gc`', () => {
-  const { youngCollections, ...rest } = run(1024)
+test.each([16, 1024])('buffers of %i KiB are collected before V8 would, and the program is given no `gc`', (size) => {
+  const { youngCollections, ...rest } = run(size)
   // V8 alone would run one for each 32 MiB.
   expect(youngCollections).toBeGreaterThan(400 / 32 + 4)
   expect(rest).toMatchObject({ isKeptIntact: true, exposed: ['undefined', 'undefined'], flagsSet: 2 })
 })
 
 test('small arrays set no flag', () => {
-  expect(run(63).flagsSet).toBe(0)
+  expect(run(15).flagsSet).toBe(0)
 })
 
 test('a process whose flags are frozen lives on', () => {

@@ -13,7 +13,7 @@ export function shortLived<Closure>(closure: Closure): Closure {
 }
 
 /** Smaller arrays are left to V8 altogether. */
-const leastCountedBytes = 64 * 1024
+const leastCountedBytes = 16 * 1024
 /** V8 starts a full collection once buffers have grown by 9 MiB or more, but frees young ones only at 32 MiB. */
 const leastStrideBytes = 6 * 1024 * 1024
 /** Where collections are slow they are further apart, so that they cost less than the copies between them. */
