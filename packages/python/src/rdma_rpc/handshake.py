@@ -32,7 +32,7 @@ class Handshake:
         self._settings = settings
         self._steps: Mapping[int, Callable[[Body], None]] = {}
         self._woken = asyncio.Event()
-        self.session.on_end = lambda _: self._woken.set()
+        self.session.on_end = self._woken.set
 
     async def expect(self, steps: Mapping[int, Callable[[Body], None]]) -> None:
         self._steps = steps

@@ -86,7 +86,7 @@ class Session(Host):
         self.has_opened = False
         self.stops_taking_calls = asyncio.Event()
         """Set once either end has begun to close."""
-        self.on_end: Callable[[Session], None] | None = None
+        self.on_end: Callable[[], None] = lambda: None
         self._settings = settings
         self._own_parity = 0 if has_dialled else 1
         self._on_handshake = on_handshake
@@ -224,18 +224,14 @@ class Session(Host):
             self.callee.on_bind(method_id, body)
         elif kind == frames.DESCRIBED:
             self.caller.on_described(method_id, body)
-        elif frames.SPANS <= kind <= frames.WITHDRAW:
-            self._on_span_frame(kind, method_id, call_id, body)
-        else:
-            self._on_control_frame(kind, call_id, body)
-
-    def _on_span_frame(self, kind: int, serial: int, call_id: int, body: Body) -> None:
-        if kind == frames.SPANS:
-            self._incoming_spans.on_offer(serial, call_id, body)
+        elif kind == frames.SPANS:
+            self._incoming_spans.on_offer(method_id, call_id, body)
+        elif kind in (frames.TAKEN, frames.DECLINED):
+            self.outgoing_spans.on_answer(kind, method_id, call_id, body)
         elif kind == frames.WITHDRAW:
             self._incoming_spans.on_withdraw(call_id)
         else:
-            self.outgoing_spans.on_answer(kind, serial, call_id, body)
+            self._on_control_frame(kind, call_id, body)
 
     def _on_control_frame(self, kind: int, call_id: int, body: Body) -> None:
         if kind == frames.PING:
@@ -310,5 +306,4 @@ class Session(Host):
         counts.bytes_received += self.received_bytes
         counts.sends += self.outbox.sends
         counts.credit_stalls += self.outbox.stalls
-        if self.on_end is not None:
-            self.on_end(self)
+        self.on_end()

@@ -52,7 +52,7 @@ class Worker:
             self.thread.start()
         except RuntimeError as error:
             raise exhausted(f"Cannot start a thread: {error}. Raise `ulimit -u`, or run fewer streams.") from None
-        self.stop = finalize(self, self._jobs.put, None)
+        finalize(self, self._jobs.put, None)
         if delays_exit:
             _delaying_exit.add(self)
 
