@@ -1,7 +1,7 @@
 import { types } from 'node:util'
-import { ByteView, noMemory, RpcError, toRpcError } from '@rdma-rpc/core'
+import { ByteView, invalid, noMemory, toRpcError } from '@rdma-rpc/core'
 import { detachedAdvice, isDetached } from './binary.js'
-import { type Encoding, type MessageSink, type MessageSource, noAttachment, noRegions } from './encoding.js'
+import { type Encoding, type MessageSink, noRegions, plainSource } from './encoding.js'
 import { describeValue } from './faults.js'
 import { readWhole, writeWhole } from './whole-bytes.js'
 
@@ -27,9 +27,7 @@ export function codecOf<T>(encoding: Encoding): Codec<T> {
       return sink.message
     },
     decode(bytes: Uint8Array): T {
-      if (!types.isUint8Array(bytes)) {
-        throw new RpcError('INVALID_ARGUMENT', `decode takes a Uint8Array, not ${describeValue(bytes)}.`)
-      }
+      if (!types.isUint8Array(bytes)) throw invalid(`decode takes a Uint8Array, not ${describeValue(bytes)}.`)
       return encoding.decode(new ByteView(bytes), 0, bytes.length, standaloneSource) as T
     },
   })
@@ -59,10 +57,10 @@ function userEncoding(codec: Codec<unknown>): Encoding {
         throw toRpcError(thrown, 'INVALID_ARGUMENT', `${name} could not encode the value`)
       }
       if (!types.isUint8Array(encoded)) {
-        throw new RpcError('INVALID_ARGUMENT', `${name} must encode to a Uint8Array, not ${describeValue(encoded)}.`)
+        throw invalid(`${name} must encode to a Uint8Array, not ${describeValue(encoded)}.`)
       }
       if (encoded.length === 0 && isDetached(encoded.buffer)) {
-        throw new RpcError('INVALID_ARGUMENT', `${name} returned an array that cannot be read: ${detachedAdvice}`)
+        throw invalid(`${name} returned an array that cannot be read: ${detachedAdvice}`)
       }
       writeWhole(encoded, sink)
     },
@@ -73,12 +71,7 @@ function userEncoding(codec: Codec<unknown>): Encoding {
 /** As an endpoint's by default. */
 const maxDepth = 128
 
-const standaloneSource: MessageSource = {
-  maxDepth,
-  regionAt: noRegions,
-  attachmentCount: 0,
-  takeAttachment: noAttachment,
-}
+const standaloneSource = plainSource(maxDepth)
 
 class StandaloneSink implements MessageSink {
   readonly maxDepth = maxDepth

@@ -68,5 +68,10 @@ export function noAttachment(): never {
   throw malformed('it names an attachment that did not come with it')
 }
 
+/** For bytes that come without regions or attachments. */
+export function plainSource(maxDepth: number): MessageSource {
+  return { maxDepth, regionAt: noRegions, attachmentCount: 0, takeAttachment: noAttachment }
+}
+
 /** Regions extend this class, so that an encoding can tell one without knowing the memory layer. */
 export abstract class TravelsByReference {}

@@ -1,12 +1,10 @@
-import { RpcError, refuseSurplus } from '@rdma-rpc/core'
+import { invalid, refuseSurplus } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import { type Codec, encodingOf } from './codec.js'
 import type { Description, Encoding } from './encoding.js'
 import { describeValue } from './faults.js'
 import { valueEncoding } from './msgpack/value-encoding.js'
 import type { Arrived, SpansIn, WithBlocks } from './span-types.js'
-
-export type { Codec }
 
 /**
  * A Standard Schema (zod, valibot, arktype) travels as MessagePack and is validated by the receiver.
@@ -69,8 +67,7 @@ export function resolvePayload(payload: unknown, what: string): ResolvedPayload 
     if (isCodec(payload)) return { encoding: encodingOf(payload), schema: undefined }
   }
   const hint = typeof payload === 'function' ? ' Did you forget to call it?' : ''
-  throw new RpcError(
-    'INVALID_ARGUMENT',
+  throw invalid(
     `${what} must be value(), bytes(), struct(), a Standard Schema, or a codec with an id, encode and decode, ` +
       `not ${describeValue(payload)}.${hint}`,
   )
@@ -88,7 +85,7 @@ export function describePayload(payload: Payload): PayloadDescription {
 function checkSchema(payload: object, what: string): StandardSchemaV1 {
   const standard = (payload as Partial<StandardSchemaV1>)['~standard']
   if (standard?.version === 1 && typeof standard.validate === 'function') return payload as StandardSchemaV1
-  throw new RpcError('INVALID_ARGUMENT', `${what} has a ~standard property, but is no Standard Schema of version 1.`)
+  throw invalid(`${what} has a ~standard property, but is no Standard Schema of version 1.`)
 }
 
 function isCodec(payload: object): payload is Codec<unknown> {

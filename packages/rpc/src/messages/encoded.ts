@@ -5,7 +5,7 @@ import {
   keepOutOfLogs,
   keepShapeOf,
   noMemory,
-  RpcError,
+  type RpcError,
   returnScratch,
   type Span,
   takeScratch,
@@ -28,8 +28,7 @@ export interface Referable {
 }
 
 export function foreignRegion(): RpcError {
-  return new RpcError(
-    'INVALID_ARGUMENT',
+  return invalid(
     'The region belongs to another connection, and is valid only there. Use `region.peer`, or get a new grant on this one.',
   )
 }

@@ -12,7 +12,7 @@ import {
 import { Packr } from 'msgpackr/index-no-eval'
 import type { Metadata } from '../api/calls.js'
 import { HeadReader } from '../encoding/head-reader.js'
-import { type MessageSink, type MessageSource, noAttachment, noRegions, valueEncoding } from '../encoding/index.js'
+import { type MessageSink, noRegions, plainSource, valueEncoding } from '../encoding/index.js'
 import { readWholeValue } from '../encoding/msgpack/value-encoding.js'
 import { Encoded } from '../messages/encoded.js'
 import { isMetadata } from '../messages/metadata.js'
@@ -26,7 +26,7 @@ const maxFieldsObjects = 2 ** 16 + 16
 const maxDepth = 16
 const maxErrorLength = 16 * 1024
 
-const source: MessageSource = { maxDepth, regionAt: noRegions, attachmentCount: 0, takeAttachment: noAttachment }
+const source = plainSource(maxDepth)
 const packr = new Packr({ useRecords: false, variableMapSize: true, structuredClone: false })
 
 /**
