@@ -57,8 +57,9 @@ def declare(name: str, input: Declared, output: Declared, errors: Mapping[str, P
 
 def describe(name: str, shape: str, contract: Contract, is_idempotent: bool, with_files: bool) -> dict[str, object]:
     def payload(declared: Payload | None) -> dict[str, object]:
-        files = list(declared.protobuf_files) if declared and with_files else []
-        return {**(declared or VALUE).describe(), **({"protobufFiles": files} if files else {})}
+        used = declared or VALUE
+        details = {"schema": used.description, "protobufFiles": list(used.protobuf_files) if with_files else None}
+        return {"encoding": used.id, **{key: detail for key, detail in details.items() if detail}}
 
     return {
         "name": name,

@@ -29,9 +29,6 @@ class Payload(ABC):
     @abstractmethod
     def decode(self, body: Body, max_depth: int) -> Data: ...
 
-    def describe(self) -> dict[str, object]:
-        return {"encoding": self.id}
-
 
 class _Value(Payload):
     id = "msgpack"

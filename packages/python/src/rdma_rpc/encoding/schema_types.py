@@ -56,21 +56,6 @@ class Type(NamedTuple):
     def members(self) -> dict[str, Type]:
         return dict(zip(self.names, self.parts, strict=False))
 
-    def tokens(self) -> Iterator[str | int]:
-        yield self.kind
-        if self.kind in WRAPPERS:
-            yield from self.parts[0].tokens()
-        elif self.kind == "tensor":
-            yield self.element or "any"
-            yield -1 if self.dims is None else len(self.dims)
-            yield from (-1 if length is None else length for length in self.dims or ())
-        elif self.kind in NAMED:
-            yield len(self.names)
-            for index, name in enumerate(self.names):
-                yield name
-                if self.parts:
-                    yield from self.parts[index].tokens()
-
 
 def parse_description(tokens: object) -> Type:
     if not isinstance(tokens, list):

@@ -14,7 +14,7 @@ from .faults import PayloadError
 from .payloads import BYTES, VALUE, Payload
 from .record_reader import Read, read_record, reader_of
 from .record_writer import RecordSink, Write, writer_of
-from .schema_types import ARRAYS, SCALARS, Type, check_compatible, parse_description
+from .schema_types import ARRAYS, SCALARS, check_compatible, parse_description
 from .tensors import ELEMENT_TYPES, MAX_LENGTH, MAX_RANK
 
 # A name such as "u32" or "f32[]", value(), bytes_(), or what any function below returns.
@@ -26,10 +26,12 @@ _NAMES = (*SCALARS, "string", "bytes", *ARRAYS, "span", "region")
 class Schema(Payload):
     """Its writer and reader are built on first use, since most schemas that reflection lists are never called."""
 
-    def __init__(self, tokens: object) -> None:
+    description: list[str | int]
+
+    def __init__(self, tokens: Data) -> None:
         """Raises PayloadError."""
         self.type = self._written_type = parse_description(tokens)
-        self.description = list(self.type.tokens())
+        self.description = tokens
         text = json.dumps(self.description, ensure_ascii=False, separators=(",", ":"))
         self.id = f"schema:{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:16]}"
 
@@ -49,9 +51,6 @@ class Schema(Payload):
     def decode(self, body: Body, max_depth: int) -> Data:
         return read_record(self._read, bytes(body), max_depth, attachments_of(body))
 
-    def describe(self) -> dict[str, object]:
-        return {"encoding": self.id, "schema": self.description}
-
 
 class Adapted(Schema):
     """Writes our schema, and reads the peer's as ours."""
@@ -69,17 +68,17 @@ def struct(fields: Mapping[str, Field]) -> Payload:
 
 
 def list_of(item: Field) -> Payload:
-    return _declare(Type("list", (), (_type_of(item),)))
+    return _declare("list", *_tokens_of(item))
 
 
 def dict_of(item: Field) -> Payload:
     """A dict with any keys of the type str."""
-    return _declare(Type("dict", (), (_type_of(item),)))
+    return _declare("dict", *_tokens_of(item))
 
 
 def optional(item: Field) -> Payload:
     """The item, or None. A sender may leave such a field out."""
-    return _declare(Type("optional", (), (_type_of(item),)))
+    return _declare("optional", *_tokens_of(item))
 
 
 def one_of(*cases: str | Mapping[str, Field]) -> Payload:
@@ -88,7 +87,7 @@ def one_of(*cases: str | Mapping[str, Field]) -> Payload:
         return _named("union", cases[0])
     if not cases or not all(isinstance(case, str) for case in cases):
         raise invalid("one_of() takes names, or one dict of a type for each name.")
-    return _declare(Type("enum", tuple(map(str, cases))))
+    return _declare("enum", len(cases), *map(str, cases))
 
 
 def tensor(type: str | None = None, dims: Sequence[int | None] | None = None) -> Payload:
@@ -102,7 +101,8 @@ def tensor(type: str | None = None, dims: Sequence[int | None] | None = None) ->
         raise invalid(
             f"The dims of a tensor are a list of up to {MAX_RANK} lengths, or None for any, but not {dims!r}."
         )
-    return _declare(Type("tensor", element=type, dims=None if dims is None else tuple(dims)))
+    shape = [-1] if dims is None else [len(dims), *(-1 if length is None else length for length in dims)]
+    return _declare("tensor", type or "any", *shape)
 
 
 def _is_dim(length: object) -> bool:
@@ -112,21 +112,22 @@ def _is_dim(length: object) -> bool:
 def _named(kind: str, members: Mapping[str, Field]) -> Payload:
     if not isinstance(members, Mapping):
         raise invalid(f"A {kind} takes a dict of a type for each name.")
-    return _declare(Type(kind, tuple(members), tuple(map(_type_of, members.values()))))
+    tokens = [token for name, field in members.items() for token in (name, *_tokens_of(field))]
+    return _declare(kind, len(members), *tokens)
 
 
-def _type_of(field: Field) -> Type:
+def _tokens_of(field: Field) -> list[str | int]:
     if isinstance(field, Schema):
-        return field.type
+        return field.description
     if field is VALUE or field is BYTES:
-        return Type("value" if field is VALUE else "bytes")
+        return ["value" if field is VALUE else "bytes"]
     if not isinstance(field, str) or field not in _NAMES:
         raise invalid(f"{field!r} is no type. Use value(), struct() and its kin, or one of {', '.join(_NAMES)}.")
-    return Type(field)
+    return [field]
 
 
-def _declare(type: Type) -> Payload:
+def _declare(*tokens: str | int) -> Payload:
     try:
-        return Schema(list(type.tokens()))
+        return Schema(list(tokens))
     except PayloadError as error:
         raise error.as_rpc_error("INVALID_ARGUMENT", "Cannot use this schema") from None

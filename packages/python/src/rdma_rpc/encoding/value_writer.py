@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import TypeAlias
@@ -26,14 +27,12 @@ class BigInt(int):
     """An int that arrives in Node.js as a bigint, however small it is."""
 
 
+@dataclass(slots=True)
 class Binary:
     """A binary value of the kind that a struct's field demands."""
 
-    __slots__ = ("kind", "data")
-
-    def __init__(self, kind: int, data: bytes) -> None:
-        self.kind = kind
-        self.data = data
+    kind: int
+    data: bytes
 
 
 def write_value(value: object, max_depth: int, attachments: Attachments | None = None) -> bytes:
