@@ -1,22 +1,25 @@
 // A copy is synchronous, so a caller that awaits one after another would never leave the microtask queue. Once a slice
 // of time is spent, the operations of all the thread's links wait for the event loop, in order.
-import { type MaybePromise, performance, Queue, setImmediate } from '@rdma-rpc/core'
+import { performance, Queue, setImmediate } from '@rdma-rpc/core'
 
 const sliceMs = 0.4
 let spentMs = 0
 const deferred = new Queue<() => void>()
 
-export function sliceHasRoom(): boolean {
-  return deferred.length === 0 && spentMs < sliceMs
+/** Runs an operation now if the slice has room, and otherwise in a later slice. A failure is always a rejection. */
+export function inSlice<Result>(operation: () => Result): Result | Promise<Result> {
+  if (deferred.length > 0 || spentMs >= sliceMs) return defer(operation)
+  const beganMs = performance.now()
+  try {
+    return operation()
+  } catch (error) {
+    return Promise.reject(error)
+  } finally {
+    spentMs += performance.now() - beganMs
+  }
 }
 
-/** Counts the time since `beganMs` against the slice. */
-export function chargeSlice(beganMs: number): void {
-  spentMs += performance.now() - beganMs
-}
-
-/** Runs an operation, which charges its own time, in a later slice. */
-export function defer<Result>(operation: () => Result): Promise<Result> {
+function defer<Result>(operation: () => Result): Promise<Result> {
   return new Promise((resolve, reject) => {
     if (deferred.length === 0) setImmediate(runDeferred)
     deferred.push(() => {
@@ -29,19 +32,12 @@ export function defer<Result>(operation: () => Result): Promise<Result> {
   })
 }
 
-/** Runs a copy, which charges its own time, now if the slice has room. */
-export function inSlice(copy: () => void): MaybePromise {
-  if (!sliceHasRoom()) return defer(copy)
-  try {
-    copy()
-    return undefined
-  } catch (error) {
-    return Promise.reject(error)
-  }
-}
-
 function runDeferred(): void {
+  const beganMs = performance.now()
   spentMs = 0
-  while (deferred.length > 0 && spentMs < sliceMs) deferred.shift()?.()
+  while (deferred.length > 0 && spentMs < sliceMs) {
+    deferred.shift()?.()
+    spentMs = performance.now() - beganMs
+  }
   if (deferred.length > 0) setImmediate(runDeferred)
 }

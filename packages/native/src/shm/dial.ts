@@ -65,7 +65,7 @@ function awaitWelcome(socket: ControlSocket, address: string, { signal, poll }: 
         checkWelcome(packet, address)
         const memory = socket.mapAttachment(sharedBytes)
         try {
-          resolve(new ShmLink({ address, socket, memory, isListener: false, poll }))
+          resolve(new ShmLink(address, socket, memory, { isListener: false, poll }))
         } catch (error) {
           void memory.close()
           throw error

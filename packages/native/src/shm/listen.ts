@@ -100,7 +100,7 @@ class ShmListener implements LinkListener {
       // A new socket has room, so this settles before any other event.
       await socket.send({ kind: 'welcome', version: protocolVersion }, memory)
       memory.closeDescriptor()
-      link = new ShmLink({ address, socket, memory, isListener: true, poll: options.poll })
+      link = new ShmLink(address, socket, memory, { isListener: true, poll: options.poll })
     } catch (error) {
       options.logger.warn({ err: error, address }, 'Cannot set up shared memory for a connection.')
       void memory?.close()

@@ -4,7 +4,6 @@ import {
   keyOf,
   type LinkStats,
   type MaybePromise,
-  performance,
   protocolError,
   type RemoteKey,
   RpcError,
@@ -15,7 +14,7 @@ import { isSystemError } from '../addon.js'
 import { type MappingHandle, MemfdSlab } from '../memory/memfd-slab.js'
 import { bindings } from './bindings.js'
 import type { ControlSocket } from './control-socket.js'
-import { chargeSlice, defer, inSlice, sliceHasRoom } from './copy-slices.js'
+import { inSlice } from './copy-slices.js'
 import type { KeptBlocks } from './kept-blocks.js'
 import { maxPools } from './protocol.js'
 
@@ -69,24 +68,24 @@ export class PeerMemory {
   }
 
   transfer(direction: Direction, ranges: readonly TransferRange[], transferBytes: number): MaybePromise {
-    return inSlice(() => {
-      if (ranges.length > 1) this.copyRanges(direction, ranges)
-      else this.copyRange(direction, ranges[0] as TransferRange, transferBytes >= leastStreamedBytes)
+    return inSlice((): undefined => {
+      try {
+        if (ranges.length > 1) this.copyRanges(direction, ranges)
+        else this.copyRange(direction, ranges[0] as TransferRange, transferBytes >= leastStreamedBytes)
+      } catch (error) {
+        throw unreachable(error)
+      }
     })
   }
 
   async atomic({ rkey }: RemoteKey, operation: (mapping: MappingHandle) => bigint): Promise<bigint> {
-    const operate = (): bigint => {
-      const began = performance.now()
+    return inSlice(() => {
       try {
         return operation(this.find(rkey).mapping)
       } catch (error) {
         throw unreachable(error)
-      } finally {
-        chargeSlice(began)
       }
-    }
-    return sliceHasRoom() ? operate() : defer(operate)
+    })
   }
 
   /** No operation touches the peer's memory after this: those that wait, and later ones, fail with `error`. */
@@ -98,52 +97,38 @@ export class PeerMemory {
   private copyRange(direction: Direction, range: TransferRange, isStreaming: boolean): void {
     const { rkey, addr } = keyOf(range)
     const { extent } = range
-    const began = performance.now()
-    try {
-      const { mapping } = this.find(rkey)
-      if (direction === 'read') {
-        this.native.mappingRead(mapping, addr, extent.bytes(), isStreaming)
-        this.stats.bytesReceived += extent.byteLength
-      } else {
-        this.native.mappingWrite(mapping, addr, extent.bytes(), isStreaming)
-        this.stats.bytesSent += extent.byteLength
-      }
-    } catch (error) {
-      throw unreachable(error)
-    } finally {
-      chargeSlice(began)
+    const { mapping } = this.find(rkey)
+    if (direction === 'read') {
+      this.native.mappingRead(mapping, addr, extent.bytes(), isStreaming)
+      this.stats.bytesReceived += extent.byteLength
+    } else {
+      this.native.mappingWrite(mapping, addr, extent.bytes(), isStreaming)
+      this.stats.bytesSent += extent.byteLength
     }
   }
 
   /** One call into the addon for each run of ranges between the same two pools. */
   private copyRanges(direction: Direction, ranges: readonly TransferRange[]): void {
-    const began = performance.now()
     const isRead = direction === 'read'
     if (triples.length < 3 * ranges.length) triples = new Float64Array(3 * ranges.length)
-    try {
-      for (let next = 0; next < ranges.length; ) {
-        const { key, extent } = ranges[next] as TransferRange
-        const { slab } = extent
-        if (!(slab instanceof MemfdSlab)) throw new Error('the span is heap memory')
-        let filled = 0
-        let bytes = 0
-        for (let last = key, base = Number(key.addr); next < ranges.length; next++) {
-          const range = ranges[next] as TransferRange
-          if (range.key.rkey !== key.rkey || range.extent.slab !== slab) break
-          if (range.key !== last) [last, base] = [range.key, Number(range.key.addr)]
-          triples[filled++] = isRead ? base + range.offset : range.extent.offset
-          triples[filled++] = isRead ? range.extent.offset : base + range.offset
-          triples[filled++] = range.extent.byteLength
-          bytes += range.extent.byteLength
-        }
-        const [from, to] = isRead ? [this.find(key.rkey), slab] : [slab, this.find(key.rkey)]
-        this.native.mappingCopyRanges(from.mapping, to.mapping, triples.subarray(0, filled))
-        this.stats[isRead ? 'bytesReceived' : 'bytesSent'] += bytes
+    for (let next = 0; next < ranges.length; ) {
+      const { key, extent } = ranges[next] as TransferRange
+      const { slab } = extent
+      if (!(slab instanceof MemfdSlab)) throw new Error('the span is heap memory')
+      let filled = 0
+      let bytes = 0
+      for (let last = key, base = Number(key.addr); next < ranges.length; next++) {
+        const range = ranges[next] as TransferRange
+        if (range.key.rkey !== key.rkey || range.extent.slab !== slab) break
+        if (range.key !== last) [last, base] = [range.key, Number(range.key.addr)]
+        triples[filled++] = isRead ? base + range.offset : range.extent.offset
+        triples[filled++] = isRead ? range.extent.offset : base + range.offset
+        triples[filled++] = range.extent.byteLength
+        bytes += range.extent.byteLength
       }
-    } catch (error) {
-      throw unreachable(error)
-    } finally {
-      chargeSlice(began)
+      const [from, to] = isRead ? [this.find(key.rkey), slab] : [slab, this.find(key.rkey)]
+      this.native.mappingCopyRanges(from.mapping, to.mapping, triples.subarray(0, filled))
+      this.stats[isRead ? 'bytesReceived' : 'bytesSent'] += bytes
     }
   }
 

@@ -28,15 +28,6 @@ import { PeerMemory } from './peer-memory.js'
 import { maxBatchBytes, outgoingRingOffset, type Packet, ringBytes } from './protocol.js'
 import { SharedPools } from './shared-pools.js'
 
-export interface ShmLinkParts {
-  readonly address: string
-  readonly socket: ControlSocket
-  /** The link closes this memory. */
-  readonly memory: MemfdSlab
-  readonly isListener: boolean
-  readonly poll: PollMode
-}
-
 /**
  * A batch is sent without a `flush` at these sizes, so that the peer works on it while the next is written. After a
  * `flush` the peer may have nothing to do, so the first is short, and each has twice the frames of the last.
@@ -53,7 +44,6 @@ const window = new Uint32Array(2)
 
 export class ShmLink implements Link, PacketReceiver {
   readonly transport = 'shm'
-  readonly address: string
   readonly certificate = undefined
   readonly maxFrameBytes = maxBatchBytes
   readonly sendMemory: ByteView
@@ -64,8 +54,6 @@ export class ShmLink implements Link, PacketReceiver {
   private readonly native = bindings()
   /** Cached, because V8 looks the addon's many functions up in a hash table. */
   private readonly publish = this.native.channelPublish
-  private readonly socket: ControlSocket
-  private readonly memory: MemfdSlab
   private readonly inbox: ByteView
   private readonly incomingRing: ByteView
   private readonly grants: SharedPools
@@ -87,10 +75,13 @@ export class ShmLink implements Link, PacketReceiver {
   private closing: Promise<void> | undefined = undefined
   private onSettled: (() => void) | undefined = undefined
 
-  constructor({ address, socket, memory, isListener, poll }: ShmLinkParts) {
-    this.address = address
-    this.socket = socket
-    this.memory = memory
+  constructor(
+    readonly address: string,
+    private readonly socket: ControlSocket,
+    /** The link closes this memory. */
+    private readonly memory: MemfdSlab,
+    { isListener, poll }: { isListener: boolean; poll: PollMode },
+  ) {
     this.inbox = sharedInbox ??= new ByteView(Buffer.allocUnsafeSlow(maxBatchBytes))
     this.sendMemory = new ByteView(memory.bytes(outgoingRingOffset(isListener), ringBytes))
     this.incomingRing = new ByteView(memory.bytes(outgoingRingOffset(!isListener), ringBytes))
