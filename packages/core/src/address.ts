@@ -1,5 +1,5 @@
 import { isIPv6 } from 'node:net'
-import { RpcError } from './errors.js'
+import { invalid, type RpcError } from './errors.js'
 
 /** An IPv6 host has no brackets here. */
 export interface HostPort {
@@ -44,8 +44,7 @@ function diagnose(text: string): string {
 }
 
 function malformed(what: string, why: string): RpcError {
-  return new RpcError(
-    'INVALID_ARGUMENT',
+  return invalid(
     `Cannot use the address ${what}: ${why}. Write rdma://host:port, tcp://host:port, auto://host:port or shm://name.`,
   )
 }

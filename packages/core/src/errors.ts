@@ -43,15 +43,11 @@ export class RpcError extends Error {
 // An assignment would throw where Error.prototype is frozen.
 Object.defineProperty(RpcError.prototype, 'name', { value: 'RpcError', writable: true, configurable: true })
 
-/** In a sandbox such as Jest's, the errors of Node.js and of the addon have another realm's class. */
-export function isAnyError(thrown: unknown): thrown is Error {
-  return thrown instanceof Error || types.isNativeError(thrown)
-}
-
 /** The text of anything that was thrown. */
 export function messageOf(thrown: unknown): string {
   try {
-    return isAnyError(thrown) ? String(thrown.message) : String(thrown)
+    // In a sandbox such as Jest's, the errors of Node.js and of the addon have another realm's class.
+    return thrown instanceof Error || types.isNativeError(thrown) ? String(thrown.message) : String(thrown)
   } catch {
     return 'an error that cannot be printed'
   }

@@ -1,4 +1,4 @@
-import { RpcError } from '../errors.js'
+import { invalid } from '../errors.js'
 import { checkBounds, subspanLength } from './bounds.js'
 import type { Extent, Hold, Slab } from './extent.js'
 import { bufferMoved } from './heap-memory.js'
@@ -91,12 +91,11 @@ class PoolSpan extends Branded implements Span {
   view<V>(kind: ViewKind<V>): V {
     const width = typeof kind === 'function' ? kind.BYTES_PER_ELEMENT : undefined
     if (typeof width !== 'number') {
-      throw new RpcError('INVALID_ARGUMENT', 'view() takes a typed array class, as in view(Uint8Array).')
+      throw invalid('view() takes a typed array class, as in view(Uint8Array).')
     }
     this.#contents.lease.checkLive('The span to view')
     if (this.#start % width !== 0 || this.#byteLength % width !== 0) {
-      throw new RpcError(
-        'INVALID_ARGUMENT',
+      throw invalid(
         `Cannot view ${this.#byteLength} bytes at offset ${this.#start} of a block as a ${kind.name}: ` +
           `both numbers must be multiples of ${width}. Take an aligned subspan.`,
       )
@@ -139,10 +138,7 @@ export class PoolBlock extends PoolSpan implements Block {
 export function holdSpan(span: unknown, what: string, onRelease?: () => void, onPoolClose?: () => void): Hold {
   const hold = typeof span === 'object' && span !== null ? holdIfSpan(span, what, onRelease, onPoolClose) : undefined
   if (hold !== undefined) return hold
-  throw new RpcError(
-    'INVALID_ARGUMENT',
-    `${what} must be a block from pool.alloc() or a subspan of one. Copy other memory into a block first.`,
-  )
+  throw invalid(`${what} must be a block from pool.alloc() or a subspan of one. Copy other memory into a block first.`)
 }
 
 /** For schemas, as in `z.custom<Span>(isSpan)`. */

@@ -1,6 +1,6 @@
 import type { ByteView } from '../byte-view.js'
 import { returnScratch, takeScratch } from '../scratch.js'
-import { bodyBytesOf, headerBytes, headerProblem, slotOf, typeOf } from './records.js'
+import { bodyBytesOf, checkHeader, headerBytes, slotOf, typeOf } from './records.js'
 
 export interface RecordListener {
   /** The body is whole, has a length that its type allows, and is valid only during the call. */
@@ -57,8 +57,7 @@ export class RecordReader {
         this.header |= memory.view.getUint8(at++) << (8 * this.headerFilled++)
       }
     }
-    const problem = this.headerFilled === headerBytes ? headerProblem(this.header) : undefined
-    if (problem !== undefined) throw problem
+    if (this.headerFilled === headerBytes) checkHeader(this.header)
     return at
   }
 

@@ -1,5 +1,5 @@
 // The records of docs/protocol/tcp.md. A header is one little-endian u32: the type, then 24 bits of body length.
-import { protocolError, type RpcError } from '../errors.js'
+import { protocolError } from '../errors.js'
 import { segmentSlots } from '../segments.js'
 
 export const RecordType = {
@@ -46,10 +46,10 @@ export function slotOf(header: number): number {
   return slot < segmentSlots ? slot : -1
 }
 
-export function headerProblem(header: number): RpcError | undefined {
+export function checkHeader(header: number): void {
   const limits = bodyLimits[slotOf(header) < 0 ? typeOf(header) : RecordType.segment]
-  if (limits === undefined) return protocolError(`it sent a record of the unknown type ${typeOf(header)}`)
+  if (limits === undefined) throw protocolError(`it sent a record of the unknown type ${typeOf(header)}`)
   const bodyBytes = bodyBytesOf(header)
-  if (bodyBytes >= limits[0] && bodyBytes <= limits[1]) return undefined
-  return protocolError(`it sent a record of type ${typeOf(header)} with ${bodyBytes} bytes`)
+  if (bodyBytes >= limits[0] && bodyBytes <= limits[1]) return
+  throw protocolError(`it sent a record of type ${typeOf(header)} with ${bodyBytes} bytes`)
 }

@@ -1,4 +1,4 @@
-import { checkBounds, checkInteger, type RemoteKey, RpcError, refuseSurplus } from '@rdma-rpc/core'
+import { checkBounds, checkInteger, invalid, type RemoteKey, refuseSurplus } from '@rdma-rpc/core'
 import type { PeerGrants } from './peer-grants.js'
 import { checkTarget } from './target.js'
 
@@ -41,8 +41,7 @@ async function atWord(
   checkBounds('region', reach.byteLength, checkInteger(`The offset of ${verb}`, offset, Number.MIN_SAFE_INTEGER), 8)
   const addr = granted.addr + BigInt(reach.offset + offset)
   if (addr % 8n !== 0n) {
-    throw new RpcError(
-      'INVALID_ARGUMENT',
+    throw invalid(
       `Cannot ${verb} at offset ${offset}: the word is not aligned. It must lie a multiple of 8 bytes into its block.`,
     )
   }
@@ -57,5 +56,5 @@ async function atWord(
 /** A negative value stands for its two's complement, so that `fetchAdd` can subtract. */
 function toWord(value: unknown, what: string): bigint {
   if (typeof value === 'bigint' && value >= -(2n ** 63n) && value < 2n ** 64n) return BigInt.asUintN(64, value)
-  throw new RpcError('INVALID_ARGUMENT', `${what} must be a bigint that fits in 64 bits, such as 1n.`)
+  throw invalid(`${what} must be a bigint that fits in 64 bits, such as 1n.`)
 }

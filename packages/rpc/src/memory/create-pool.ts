@@ -6,6 +6,7 @@ import {
   checkOptionNames,
   formatBytes,
   HeapMemory,
+  invalid,
   type Logger,
   type PoolMemory,
   RpcError,
@@ -41,7 +42,7 @@ async function createMemory({ bytes, hugePages, numaNode }: PoolOptions): Promis
 
 function checkOptions(options: PoolOptions): void {
   if (typeof options !== 'object' || options === null) {
-    throw new RpcError('INVALID_ARGUMENT', 'createPool() takes options, as in createPool({ bytes: 1024 * 1024 }).')
+    throw invalid('createPool() takes options, as in createPool({ bytes: 1024 * 1024 }).')
   }
   checkOptionNames('createPool()', options, { bytes: true, hugePages: true, numaNode: true, logger: true })
   const { bytes, hugePages, numaNode, logger } = options
@@ -49,7 +50,7 @@ function checkOptions(options: PoolOptions): void {
   if (numaNode !== undefined) checkInteger("A pool's numaNode", numaNode, 0, 1023)
   if (hugePages !== undefined) checkFlag("A pool's hugePages", hugePages)
   if (logger !== undefined && typeof logger?.warn !== 'function') {
-    throw new RpcError('INVALID_ARGUMENT', "A pool's logger must have a warn method, as a pino logger has.")
+    throw invalid("A pool's logger must have a warn method, as a pino logger has.")
   }
   // The kernel would map it, and kill the process once it is filled.
   if (bytes > totalmem()) {

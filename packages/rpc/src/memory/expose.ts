@@ -1,4 +1,4 @@
-import { checkOptionNames, holdSpan, isRecord, RpcError } from '@rdma-rpc/core'
+import { checkOptionNames, holdSpan, invalid, isRecord, RpcError } from '@rdma-rpc/core'
 import type { EndpointOptions, Exposed } from '../api/endpoints.js'
 import type { OwnGrants } from './own-grants.js'
 import { checkAccess, Region } from './region.js'
@@ -9,14 +9,14 @@ export type RegionNames = [name: string, id: number][]
 /** Returns a copy, so that later changes have no effect. */
 export function checkExposed(exposed: unknown): Exposed {
   if (!isRecord(exposed)) {
-    throw new RpcError('INVALID_ARGUMENT', 'expose must be, or return, an object such as { table: { span, access } }.')
+    throw invalid('expose must be, or return, an object such as { table: { span, access } }.')
   }
   const entries = Object.entries(exposed).map(([name, entry]) => {
     const owner = `the exposed region ${JSON.stringify(name)}`
     const { span, access } = checkOptionNames(owner, entry as Exposed[string], { span: true, access: true })
     checkAccess(access, `The access of ${owner}`)
     holdSpan(span, spanOf(name)).end()
-    if (span.byteLength === 0) throw new RpcError('INVALID_ARGUMENT', `${spanOf(name)} is empty.`)
+    if (span.byteLength === 0) throw invalid(`${spanOf(name)} is empty.`)
     return [name, { span, access }]
   })
   return Object.fromEntries(entries)

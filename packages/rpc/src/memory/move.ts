@@ -15,7 +15,7 @@ export class Move {
   readonly hold: Hold
 
   constructor(block: Block) {
-    this.hold = holdSpan(block, 'The block to move', undefined, this.notifyOfPoolClose.bind(this))
+    this.hold = holdSpan(block, 'The block to move', undefined, () => this.onPoolClose())
     unclaimedCount++
   }
 
@@ -43,10 +43,6 @@ export class Move {
     if (state !== 'claimed') forgotten.unregister(this)
     this.state = state
     return true
-  }
-
-  private notifyOfPoolClose(): void {
-    this.onPoolClose()
   }
 }
 

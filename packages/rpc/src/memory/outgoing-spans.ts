@@ -117,13 +117,11 @@ class Offer {
 
   /** Memory that anything else can still reach is copied. So is a third process's, which knows only this borrower. */
   private shortcutFor(block: object, hold: Hold): Pick<OfferedSpan, 'shortcut' | 'originId'> {
-    const { host } = this.grants
     const origin = originOf(block)
-    if (!hold.isSole) return { shortcut: Shortcut.none, originId: 0 }
+    const isOfThirdProcess = origin !== undefined && origin.host !== this.grants.host
+    if (!hold.isSole || isOfThirdProcess) return { shortcut: Shortcut.none, originId: 0 }
     if (origin === undefined) return { shortcut: Shortcut.keep, originId: 0 }
-    return origin.host === host
-      ? { shortcut: Shortcut.takeBack, originId: origin.grantId }
-      : { shortcut: Shortcut.none, originId: 0 }
+    return { shortcut: Shortcut.takeBack, originId: origin.grantId }
   }
 
   private post(): void {

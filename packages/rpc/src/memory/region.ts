@@ -1,5 +1,5 @@
 import { inspect } from 'node:util'
-import { type Access, type RemoteKey, RpcError, subspanLength } from '@rdma-rpc/core'
+import { type Access, invalid, type RemoteKey, RpcError, subspanLength } from '@rdma-rpc/core'
 import type { Peer, RemoteRegion } from '../api/peer.js'
 import { regionReferenceBytes, TravelsByReference } from '../encoding/encoding.js'
 import type { Referable } from '../messages/encoded.js'
@@ -38,7 +38,7 @@ export const accesses = [undefined, 'r', 'w', 'rw'] as const
 
 export function checkAccess(access: unknown, what: string): asserts access is Access {
   if (access === 'r' || access === 'w' || access === 'rw') return
-  throw new RpcError('INVALID_ARGUMENT', `${what} must be 'r', 'w' or 'rw'.`)
+  throw invalid(`${what} must be 'r', 'w' or 'rw'.`)
 }
 
 export function allows(held: Access, wanted: Access): boolean {

@@ -1,4 +1,4 @@
-import { type Access, RpcError } from '@rdma-rpc/core'
+import { type Access, invalid, RpcError } from '@rdma-rpc/core'
 import { foreignRegion } from '../messages/encoded.js'
 import { checkOpen, type MemoryHost } from './host.js'
 import { allows, type Reach, Region, revoked } from './region.js'
@@ -7,15 +7,14 @@ import { allows, type Reach, Region, revoked } from './region.js'
 export function checkTarget(host: MemoryHost, region: unknown, access: Access, verb: string): Reach {
   const reach = Region.reachOf(region)
   if (reach === undefined) {
-    throw new RpcError(
-      'INVALID_ARGUMENT',
+    throw invalid(
       `Cannot ${verb}: the first argument, or a member of it, is no region. Get one from peer.region(), or from a grant that the peer sent.`,
     )
   }
   if (reach.host !== host) throw foreignRegion()
   checkOpen(host, verb)
   if (reach.granted.isOurs) {
-    throw new RpcError('INVALID_ARGUMENT', `Cannot ${verb}: the region is this end's own memory. Use its span.`)
+    throw invalid(`Cannot ${verb}: the region is this end's own memory. Use its span.`)
   }
   if (!allows(reach.access, access)) {
     const message = `Cannot ${verb}: the region has the access '${reach.access}', and this needs '${access}'.`
