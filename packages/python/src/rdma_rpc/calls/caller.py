@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from math import ceil, inf
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from ..encoding.binary import Body, WithSpans, with_attachments_of
 from ..encoding.codecs import Codec
@@ -18,6 +18,9 @@ from .failures import connection_lost, timed_out
 from .host import Host
 from .methods import Contract, agree
 from .windows import SendWindow
+
+if TYPE_CHECKING:
+    from .outgoing_call import OutgoingCall
 
 _MAX_METHODS = 2**16
 _MAX_CALL_ID = 2**30
@@ -45,14 +48,6 @@ class Binding:
     errors: Mapping[str, Payload]
 
 
-class OpenCall(Protocol):
-    binding: Binding
-
-    def on_frame(self, kind: int, body: Body) -> None: ...
-
-    def end(self, answer: Body | RpcError) -> None: ...
-
-
 def _identity(payload: Payload) -> object:
     """Two codecs with one id may still take and give different values."""
     return payload if type(payload) is Codec else payload.id
@@ -63,7 +58,7 @@ class Caller:
 
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.calls: dict[int, OpenCall] = {}
+        self.calls: dict[int, OutgoingCall] = {}
         self.waiting_oneways = 0
         self._bindings: dict[tuple[object, ...], Binding] = {}
         self._by_id: list[Binding] = []

@@ -2,24 +2,11 @@
 
 from __future__ import annotations
 
-from typing import cast
-
-from ..encoding.binary import Body, WithSpans, as_received
+from ..encoding.binary import WithSpans, as_received
 from ..encoding.payloads import Payload
 from ..encoding.snapshot import snapshot
 from ..errors import Data
 from .host import Host
-
-
-class _AlreadyEncoded(Payload):
-    def encode(self, value: Data, max_depth: int) -> bytes:
-        return cast(bytes, value)
-
-    def decode(self, body: Body, max_depth: int) -> Data:
-        return body
-
-
-_ALREADY_ENCODED = _AlreadyEncoded()
 
 
 class CapturedInput:
@@ -48,5 +35,7 @@ class CapturedInput:
         """The client may have reconnected meanwhile, to a server with other limits and other grants."""
         if self._body is not None and host is self._host:
             return self._body
-        payload, value = (payload, self._copies[0]) if self._copies else (_ALREADY_ENCODED, self._body)
-        return host.encode(payload, value, "INVALID_ARGUMENT", "input", self._name)
+        if self._copies or self._body is None:
+            return host.encode(payload, self._copies[0], "INVALID_ARGUMENT", "input", self._name)
+        host.check_size(self._body, "input", self._name)
+        return self._body

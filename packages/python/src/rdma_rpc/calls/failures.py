@@ -38,10 +38,6 @@ def public_error(thrown: BaseException, method: str) -> RpcError:
     if (code := public_code(thrown)) != "INTERNAL":
         return RpcError(code, f"A call made by {method} was cancelled or ran out of time.")
     log.error("The handler of %s failed.", method, exc_info=thrown)
-    return handler_failed(method)
-
-
-def handler_failed(method: str) -> RpcError:
     return RpcError("INTERNAL", f"{method} failed. The log of the end that serves it has the cause.")
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..encoding.binary import Body, WithAttachments, WithSpans, size_of
 from ..encoding.faults import PayloadError
 from ..encoding.payloads import Payload
-from ..errors import Code, Data, RpcError
+from ..errors import Code, Data, RpcError, exhausted
 from ..load.budget import Account
 from ..memory.connection_memory import ConnectionMemory
 from ..memory.one_sided import OneSided
@@ -77,12 +77,17 @@ class Host(ABC):
         payloads.home = self.memory.weak
         try:
             body = payload.encode(value, terms.max_depth)
-            if (len(body) if type(body) is bytes else size_of(body)) > terms.max_message_bytes:
-                problem = f"it takes {size_of(body):,} bytes, over the limit of {terms.max_message_bytes:,}"
-                raise PayloadError(f"{problem}. Raise max_message_bytes on both ends, or stream it", is_limit=True)
         except PayloadError as error:
             raise error.as_rpc_error(code, f"The {what} of {method} cannot be sent") from None
+        if type(body) is not bytes or len(body) > terms.max_message_bytes:
+            self.check_size(body, what, method)
         return body
+
+    def check_size(self, body: bytes, what: str, method: str) -> None:
+        if size_of(body) > self.terms.max_message_bytes:
+            problem = f"it takes {size_of(body):,} bytes, over the limit of {self.terms.max_message_bytes:,}"
+            remedy = "Raise max_message_bytes on both ends, or stream it."
+            raise exhausted(f"The {what} of {method} cannot be sent: {problem}. {remedy}")
 
     async def offer(self, call_id: int, body: WithSpans, what: str, method: str) -> None:
         """Has the peer take a message's spans. The message must follow at once."""

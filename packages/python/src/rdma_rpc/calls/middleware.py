@@ -64,36 +64,28 @@ def check_middleware(use: Sequence[Middleware]) -> tuple[Middleware, ...]:
 
 async def run_chain(chain: tuple[Middleware, ...], call: MiddlewareCall, core: Next) -> None:
     """Runs `core` inside the chain, whose first member is the outermost."""
-    step = _Step(call, core if len(chain) == 1 else lambda: run_chain(chain[1:], call, core))
+    has_begun = has_succeeded = False
+    failure: BaseException | None = None
+
+    async def next() -> None:
+        nonlocal has_begun, has_succeeded, failure
+        if has_begun:
+            raise RpcError("INTERNAL", f"A middleware of {call.method} called next() twice.")
+        has_begun = True
+        try:
+            await (core() if len(chain) == 1 else run_chain(chain[1:], call, core))
+        except BaseException as error:
+            failure = error
+            raise
+        has_succeeded = True
+
     try:
-        await chain[0](call, step.next)
-        if step.failure is not None:
-            raise step.failure
+        await chain[0](call, next)
+        if failure is not None:
+            raise failure
     finally:
-        # An error's traceback refers to the step, which would keep the call's payloads in a cycle.
-        step.failure = None
-    if not (step.has_succeeded if step.has_begun else call._is_answered):
+        # An error's traceback refers to this frame, which would keep the call's payloads in a cycle.
+        failure = None
+    if not (has_succeeded if has_begun else call._is_answered):
         remedy = "It must await next(), raise an error or assign call.output."
         raise RpcError("INTERNAL", f"A middleware of {call.method} returned before its call had ended. {remedy}")
-
-
-class _Step:
-    """One middleware's `next`."""
-
-    def __init__(self, call: MiddlewareCall, inner: Next) -> None:
-        self._call = call
-        self._inner = inner
-        self.has_begun = False
-        self.has_succeeded = False
-        self.failure: BaseException | None = None
-
-    async def next(self) -> None:
-        if self.has_begun:
-            raise RpcError("INTERNAL", f"A middleware of {self._call.method} called next() twice.")
-        self.has_begun = True
-        try:
-            await self._inner()
-        except BaseException as error:
-            self.failure = error
-            raise
-        self.has_succeeded = True

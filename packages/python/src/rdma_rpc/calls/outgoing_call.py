@@ -13,7 +13,6 @@ from ..wire.fields import Fields, Metadata
 from .caller import Binding, Caller, Options
 from .captured import CapturedInput
 from .failures import timed_out
-from .host import Peer
 from .methods import STREAMED_INPUT, STREAMED_OUTPUT, agree
 from .sources import is_source, may_block, send_from_thread, send_on_loop
 from .windows import ItemQueue, SendWindow
@@ -27,6 +26,7 @@ class OutgoingCall:
         self._host = host = caller.host
         self._on_metadata = options.on_metadata
         self.binding = binding
+        self.peer = host.peer
         self.items: ItemQueue | None = None
         self._item: Body | None = None
         self._window: SendWindow | None = None
@@ -60,10 +60,6 @@ class OutgoingCall:
         if streams_input and not self._is_over:
             self._window = SendWindow(host, call_id, host.terms.peer_window_bytes)
             self._source = host.loop.create_task(self._send_items(self._window, input))
-
-    @property
-    def peer(self) -> Peer:
-        return self._host.peer
 
     async def wait_for_item(self) -> bool:
         """Returns False at the end of the streamed output."""
