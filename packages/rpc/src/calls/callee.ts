@@ -3,13 +3,11 @@ import type { MethodSpec } from '../contract/method-spec.js'
 import { CallQueue } from '../load/call-queue.js'
 import type { Dispatcher } from '../load/dispatcher.js'
 import type { ReceivedOptions, ReceivedPayload } from '../messages/received.js'
-import type { CallEndpoint, HandlerHost } from './host.js'
 import { IncomingCall } from './incoming-call.js'
 import type { ServedMethod } from './method-bindings.js'
-import { countUndelivered, type OrphanedHandlers } from './orphaned-handlers.js'
+import { countUndelivered } from './orphaned-handlers.js'
 import { Refusal } from './refusal.js'
-import type { Registry } from './registry.js'
-import { type RunningCall, RunningCalls } from './running-calls.js'
+import { type RunningCall, RunningCalls, type ServingHost } from './running-calls.js'
 
 /** Without a bound on handlers that outlive their calls, cancelling would get around the limit on calls. */
 const maxAbandonedHandlers = 65_536
@@ -17,15 +15,8 @@ const maxAbandonedHandlers = 65_536
 const callHeapBytes = 1536
 const streamHeapBytes = 6144
 
-export interface ServingEndpoint extends CallEndpoint {
-  readonly registry: Registry
-  readonly dispatcher: Dispatcher
-  readonly orphans: OrphanedHandlers
-}
-
-export interface CalleeHost extends HandlerHost {
-  readonly endpoint: ServingEndpoint
-  readonly settings: HandlerHost['settings'] & { readonly maxCallsPerConnection: number }
+export interface CalleeHost extends ServingHost {
+  readonly settings: ServingHost['settings'] & { readonly maxCallsPerConnection: number }
   /** Whether the peer has promised to open no more calls. */
   readonly peerHasDrained: boolean
 }

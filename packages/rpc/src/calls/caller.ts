@@ -47,11 +47,6 @@ export class Caller {
     return this.onewayWindow?.sentItems ?? 0
   }
 
-  /** Fails the one-way messages that have not left, and all later ones. */
-  stopOneways(error: RpcError): void {
-    this.oneways.close(error)
-  }
-
   nextId(): number {
     return this.calls.nextId() | this.sideBit
   }

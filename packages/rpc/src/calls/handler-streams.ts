@@ -69,7 +69,7 @@ export class HandlerStreams implements StreamOwner, StreamReceiver {
       else await this.stream(result, sender)
     } finally {
       // Messages that a channel's handler did not await still precede its outcome.
-      await sender.flushed()
+      await sender.window.flushed()
     }
   }
 

@@ -126,25 +126,22 @@ export class PeerBindings {
   }
 
   private resolve(binding: PeerBinding, methodId: number): void {
-    const { resolved, signature, described } = binding
+    const { resolved } = binding
     binding.services = this.registry.services.size
     if (resolved !== undefined && !(resolved instanceof Refusal)) return
-    const refuse = (error: RpcError): void => {
-      if (resolved?.error.message !== error.message) binding.resolved = new Refusal(error)
-    }
+    const method = this.serve(binding, methodId)
+    if (!(method instanceof RpcError)) binding.resolved = method
+    else if (resolved?.error.message !== method.message) binding.resolved = new Refusal(method)
+  }
+
+  private serve({ signature, described }: PeerBinding, methodId: number): ServedMethod | RpcError {
     const served = this.registry.resolve(signature, described)
-    if (served instanceof RpcError) {
-      refuse(served)
-      return
-    }
+    if (served instanceof RpcError) return served
     const { spec } = served
     const payload = reconcile(spec, signature, described)
-    if (payload instanceof RpcError) {
-      refuse(payload)
-      return
-    }
+    if (payload instanceof RpcError) return payload
     if (signature.output !== spec.signature.output) this.host.sender.sendDescription(methodId, spec.output.encoding)
     const input = new PayloadReader(payload, this.host.source, 'INVALID_ARGUMENT', `The input of ${spec.name}`)
-    binding.resolved = { ...served, input }
+    return { ...served, input }
   }
 }

@@ -4,7 +4,7 @@ import { compileService, type MethodSpec, type Signature } from '../contract/met
 import { shorten } from '../encoding/faults.js'
 import { MethodCost } from '../load/cost-meter.js'
 import { HandlerBacklog } from '../load/handler-backlog.js'
-import { type Batcher, batcherOf } from './batching/batcher.js'
+import { type Batcher, batchers } from './batching/batcher.js'
 import type { Described } from './peer-schemas.js'
 
 export interface Served {
@@ -70,7 +70,7 @@ export class Registry {
       handler: handler.bind(handlers),
       cost: new MethodCost(),
       backlog: new HandlerBacklog(),
-      batcher: batcherOf(handler),
+      batcher: batchers.get(handler),
     }
   }
 }

@@ -6,7 +6,7 @@ import type { StreamReceiver } from '../messages/received.js'
 import { ReceiveWindow } from '../streams/receive-window.js'
 import type { BatchState } from './batching/batch-entry.js'
 import type { CallSignal } from './call-signal.js'
-import type { CallObserver, HandlerHost } from './host.js'
+import type { CallEndpoint, CallObserver, HandlerHost } from './host.js'
 import { Refusal } from './refusal.js'
 
 export type HandlerState = 'unstarted' | 'running' | 'finished'
@@ -31,11 +31,13 @@ export interface RunningCall extends Expiring {
   onEnd(listener: () => void): void
 }
 
+export interface ServingEndpoint extends CallEndpoint {
+  readonly dispatcher: Dispatcher
+  readonly orphans: { adopt(call: RunningCall): void }
+}
+
 export interface ServingHost extends HandlerHost {
-  readonly endpoint: HandlerHost['endpoint'] & {
-    readonly dispatcher: Dispatcher
-    readonly orphans: { adopt(call: RunningCall): void }
-  }
+  readonly endpoint: ServingEndpoint
 }
 
 /** The calls that one connection is serving, those that wait for their start included. */

@@ -11,6 +11,8 @@ import {
   setTimeout,
 } from '@rdma-rpc/core'
 import type { CloseOptions } from '../api/peer.js'
+import type { Callee } from '../calls/callee.js'
+import type { Caller } from '../calls/caller.js'
 import { checkMs } from '../support/checks.js'
 import type { Outbox } from '../wire/outbox.js'
 
@@ -18,12 +20,11 @@ export interface DrainHost {
   readonly outbox: Outbox
   readonly address: string
   readonly logger: Logger
-  readonly caller: { readonly sentOneways: number; stopOneways(error: RpcError): void }
-  readonly callee: { readonly hasReceivedOneways: boolean; stopOneways(): void }
+  readonly caller: Caller
+  readonly callee: Callee
   readonly closedBy: RpcError | undefined
   /** Whether this end's own calls and transfers have ended, and all that it sent has left. */
   readonly isQuiet: boolean
-  readonly isServing: boolean
   abort(error: RpcError, farewell: RpcError): void
 }
 
@@ -103,13 +104,13 @@ export class Drain {
   }
 
   private check(): void {
-    const { outbox, isQuiet, isServing } = this.host
+    const { outbox, isQuiet, callee } = this.host
     if (!isQuiet) return
     if (this.peerIsClosing && !this.hasDrained) {
       this.hasDrained = true
       outbox.post(FrameType.drained, 0)
     }
-    if (this.peerHasDrained && !isServing) this.finishAfterOneways()
+    if (this.peerHasDrained && !callee.isServing) this.finishAfterOneways()
   }
 
   private onGraceOver(): void {
@@ -133,7 +134,7 @@ export class Drain {
     }
     this.awaitsLastPong = true
     callee.stopOneways()
-    caller.stopOneways(this.closed())
+    caller.oneways.close(this.closed())
     outbox.post(FrameType.ping, lastPingId)
   }
 

@@ -1,6 +1,7 @@
 import {
   type ByteView,
   type Frame,
+  FrameFlag,
   FrameType,
   firstOptionalFrameType,
   keepOutOfLogs,
@@ -12,11 +13,15 @@ import {
   type Span,
   toRpcError,
 } from '@rdma-rpc/core'
-import { Callee, type ServingEndpoint } from '../calls/callee.js'
+import { Callee } from '../calls/callee.js'
 import { Caller } from '../calls/caller.js'
 import { PeerBindings } from '../calls/method-bindings.js'
+import type { Registry } from '../calls/registry.js'
+import type { ServingEndpoint } from '../calls/running-calls.js'
 import { noAttachment } from '../encoding/index.js'
 import { type AccountHolder, MemoryAccount, type MemoryBudget } from '../load/memory-budget.js'
+import { IncomingSpans } from '../memory/incoming-spans.js'
+import { OutgoingSpans } from '../memory/outgoing-spans.js'
 import { OwnGrants } from '../memory/own-grants.js'
 import { PeerGrants } from '../memory/peer-grants.js'
 import { readRegion } from '../memory/region.js'
@@ -24,7 +29,7 @@ import { BufferBudget } from '../streams/host.js'
 import { CallOutbox } from '../wire/call-outbox.js'
 import { encodeFields, errorFields, Fields, readError } from '../wire/fields.js'
 import { type FrameHandler, Inbox, isLoneFrame } from '../wire/inbox.js'
-import { belongsToCall, type Message } from '../wire/message.js'
+import { belongsToCall, carriesPayload, type Message } from '../wire/message.js'
 import type { OutboxOwner } from '../wire/outbox.js'
 import { isCallFrame, readBinding, readCallFrame, readDescription } from './call-frames.js'
 import { Drain } from './drain.js'
@@ -33,10 +38,10 @@ import { HandshakeInbox } from './handshake-inbox.js'
 import { type Health, healthy, readHealth } from './health.js'
 import { SessionPeer } from './peer.js'
 import type { ConnectionSettings } from './settings.js'
-import { hasSpans, SpanFrames } from './span-frames.js'
 
 export interface SessionOwner extends ServingEndpoint {
   readonly settings: ConnectionSettings
+  readonly registry: Registry
   readonly memory: MemoryBudget
   onSessionEnded(session: Session): void
 }
@@ -93,7 +98,8 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   closedBy: RpcError | undefined = undefined
   earlyOneways: EarlyOneways | undefined = undefined
   private drain: Drain | undefined = undefined
-  private readonly spans: SpanFrames = new SpanFrames(this)
+  private outgoingSpans: OutgoingSpans | undefined = undefined
+  private incomingSpans: IncomingSpans | undefined = undefined
   private resolveClosed!: (done: Promise<void>) => void
 
   constructor(
@@ -133,11 +139,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
 
   /** While this end closes, its running handlers may still call back. */
   get takesNestedCalls(): boolean {
-    return this.hasOpened && !this.isClosed && this.drain?.peerIsClosing !== true && this.isServing
-  }
-
-  get isServing(): boolean {
-    return this.callee.isServing
+    return this.hasOpened && !this.isClosed && this.drain?.peerIsClosing !== true && this.callee.isServing
   }
 
   get isQuiet(): boolean {
@@ -205,13 +207,14 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   }
 
   onFrame(frame: Frame): void {
-    if (frame.flags !== 0 && hasSpans(frame)) this.spans.deliver(frame, false)
+    if (frame.flags !== 0 && hasSpans(frame)) this.openIncomingSpans().deliver(frame, false)
     else if (isCallFrame(frame.type)) readCallFrame(this, frame)
     else this.onControlFrame(frame)
   }
 
   offerSpans(message: Message, spans: readonly Span[]): void {
-    this.spans.offer(message, spans)
+    this.outgoingSpans ??= new OutgoingSpans(this.grants)
+    this.outgoingSpans.offer(message, spans)
   }
 
   roleOf(callId: number): 'input' | 'result' | undefined {
@@ -223,7 +226,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     const { type, callId } = frame
     const error = this.account.budget.exhausted()
     if (!belongsToCall(type)) throw error
-    if (hasSpans(frame)) this.spans.deliver(frame, true)
+    if (hasSpans(frame)) this.openIncomingSpans().deliver(frame, true)
     else if (type === FrameType.call) this.callee.onTooLarge(this.bindings.get(frame.methodId), callId)
     else if ((callId & 1) === this.sideBit) this.caller.calls.get(callId)?.abort(error)
     else this.callee.find(callId)?.abort(error)
@@ -282,7 +285,9 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     else if (type === FrameType.drain) this.beginDrain().onPeerClosing()
     else if (type === FrameType.drained && this.drain !== undefined) this.drain.onPeerDrained()
     else if (type === FrameType.goodbye) this.onGoodbye(readError(Fields.of(frame)))
-    else if (type >= FrameType.spans && type <= FrameType.withdraw) this.spans.onFrame(frame)
+    else if (type === FrameType.spans) this.openIncomingSpans().onOffer(frame)
+    else if (type === FrameType.withdraw) this.incomingSpans?.onWithdraw(callId)
+    else if (type === FrameType.taken || type === FrameType.declined) this.outgoingSpans?.onAnswer(frame)
     else if (type < firstOptionalFrameType) {
       throw protocolError(`a frame of type ${type} is not expected here`)
     }
@@ -306,6 +311,11 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     this.end(error, undefined, false)
   }
 
+  private openIncomingSpans(): IncomingSpans {
+    this.incomingSpans ??= new IncomingSpans(this)
+    return this.incomingSpans
+  }
+
   private beginDrain(): Drain {
     if (this.drain !== undefined) return this.drain
     this.drain = new Drain(this)
@@ -327,7 +337,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     // Routers first, so that nothing which a failing call sets off is sent here.
     this.notify()
     this.grants.close()
-    this.spans.close()
+    this.incomingSpans?.close()
     this.caller.close(error)
     this.earlyOneways?.close()
     this.bindings.close()
@@ -340,3 +350,7 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
   }
 }
 keepOutOfLogs(Session)
+
+function hasSpans({ flags, type }: Frame): boolean {
+  return (flags & FrameFlag.spans) !== 0 && carriesPayload(type)
+}

@@ -48,7 +48,7 @@ export class ChannelStream extends ItemStream implements Channel<unknown, unknow
   }
 
   protected async endAfterQueued(): Promise<void> {
-    await this.sender.flushed()
+    await this.sender.window.flushed()
     const { closedBy, hasLostItems } = this.sender.window
     if (closedBy === undefined) this.sendEnd()
     else if (hasLostItems) throw closedBy

@@ -9,21 +9,12 @@ const maxBurstBytes = 512 * 1024
 
 /** One direction of a call, as a source or a channel writes to it. An item that cannot travel ends the call. */
 export class ItemSender {
-  private waiters: (() => void)[] = []
-
   constructor(
     readonly window: SendWindow,
     readonly encoding: Encoding,
     /** Ends the call, and returns the error that it ended with. */
     private readonly refuse: (cause: unknown) => RpcError,
-  ) {
-    window.onChange = shortLived(() => {
-      const { waiters } = this
-      if (waiters.length === 0) return
-      this.waiters = []
-      for (const waiter of waiters) waiter()
-    })
-  }
+  ) {}
 
   /** Goes after what waits already. Returns a promise unless the item has left, and the next may follow. */
   send(value: unknown): Promise<void> | undefined {
@@ -54,24 +45,10 @@ export class ItemSender {
   encode(value: unknown): Encoded {
     if (this.window.closedBy !== undefined) throw this.window.closedBy
     try {
-      return capture(this.encoding, value, this.window.maxDepth)
+      return capture(this.encoding, value, this.window.host.sender.maxDepth)
     } catch (cause) {
       throw this.refuse(cause)
     }
-  }
-
-  /** Calls the listener once, when the window may be ready or idle, or has closed. */
-  onChange(listener: () => void): void {
-    this.waiters.push(listener)
-  }
-
-  changed(): Promise<void> {
-    return new Promise((resolve) => this.onChange(resolve))
-  }
-
-  /** Resolves when all items have left, or never will. */
-  async flushed(): Promise<void> {
-    while (!this.window.isIdle && this.window.closedBy === undefined) await this.changed()
   }
 
   private pauseAfterBurst(): Promise<void> | undefined {
@@ -88,7 +65,7 @@ export class ItemSender {
         moves?.discard()
         if (error === undefined) resolve()
         // A lost connection closes the window next, with the error that names the call.
-        else if (this.window.hasLostConnection) queueMicrotask(() => reject(this.window.closedBy ?? error))
+        else if (this.window.host.closedBy !== undefined) queueMicrotask(() => reject(this.window.closedBy ?? error))
         else reject(this.window.closedBy ?? this.refuse(error))
       })
     })

@@ -25,8 +25,6 @@ export class QueuedItem {
  * window can. At most one item waits in the sender, so a stalled stream holds up no other.
  */
 export class SendWindow {
-  /** Called whenever `isReady` or `isIdle` may have turned true, and when the window closes. */
-  onChange: (() => void) | undefined = undefined
   /** Called once, before the first item. */
   beforeFirstItem: (() => void) | undefined = undefined
   closedBy: RpcError | undefined = undefined
@@ -41,9 +39,10 @@ export class SendWindow {
   private inSender: QueuedItem | undefined = undefined
   /** Set while a value is encoded, which can run a getter that sends on this very stream. */
   private busy = false
+  private readonly waiters: (() => void)[] = []
 
   constructor(
-    private readonly host: StreamHost,
+    readonly host: StreamHost,
     private readonly callId: number,
     private readonly size = host.peerWindowBytes,
   ) {
@@ -58,12 +57,18 @@ export class SendWindow {
     return this.inSender === undefined && this.parked.length === 0
   }
 
-  get hasLostConnection(): boolean {
-    return this.host.closedBy !== undefined
+  /** Calls the listener once, when `isReady` or `isIdle` may have turned true, or the window has closed. */
+  onChange(listener: () => void): void {
+    this.waiters.push(listener)
   }
 
-  get maxDepth(): number {
-    return this.host.sender.maxDepth
+  changed(): Promise<void> {
+    return new Promise((resolve) => this.onChange(resolve))
+  }
+
+  /** Resolves when all items have left, or never will. */
+  async flushed(): Promise<void> {
+    while (!this.isIdle && this.closedBy === undefined) await this.changed()
   }
 
   /** Returns the item unless it has left. Throws if it cannot travel, or if too much waits already. */
@@ -114,7 +119,11 @@ export class SendWindow {
       item.message?.drop()
       item.listener?.(error)
     }
-    this.onChange?.()
+    this.notify()
+  }
+
+  private notify(): void {
+    if (this.waiters.length > 0) for (const waiter of this.waiters.splice(0)) waiter()
   }
 
   private announce(): void {
@@ -190,6 +199,6 @@ export class SendWindow {
     }
     if (!this.isIdle) return
     this.host.noteProgress()
-    this.onChange?.()
+    this.notify()
   }
 }

@@ -1,8 +1,9 @@
 import type { Readable } from 'node:stream'
-import { RpcError } from '@rdma-rpc/core'
+import { invalid } from '@rdma-rpc/core'
 import { discardMoves } from '../memory/move.js'
 import type { ItemSender } from './item-sender.js'
 import { PullStream } from './pull-stream.js'
+import type { SendWindow } from './send-window.js'
 import { Subscription } from './subscription.js'
 
 export type Source = Iterable<unknown> | AsyncIterable<unknown>
@@ -10,7 +11,7 @@ export type Source = Iterable<unknown> | AsyncIterable<unknown>
 interface Reader {
   readonly isSync: boolean
   next(): IteratorResult<unknown> | Promise<IteratorResult<unknown>>
-  close(): unknown
+  close(): Promise<unknown>
 }
 
 /** A string is iterable, but hardly meant as a stream of characters. */
@@ -20,7 +21,7 @@ export function checkSource(candidate: unknown, what: string): Source {
     if (isNodeStream(candidate)) candidate.on('error', () => {})
     if (Symbol.asyncIterator in candidate || Symbol.iterator in candidate) return candidate as Source
   }
-  throw new RpcError('INVALID_ARGUMENT', `${what} is streamed, so it must be an iterable or async iterable object.`)
+  throw invalid(`${what} is streamed, so it must be an iterable or async iterable object.`)
 }
 
 /**
@@ -33,16 +34,16 @@ export async function pump(source: Source, sender: ItemSender, onCloseError: (er
   const reader = readerOf(source)
   let needsClosing = true
   const close = (): void => {
-    if (needsClosing) closeReader(reader).catch(onCloseError)
+    if (needsClosing) reader.close().catch(onCloseError)
     needsClosing = false
   }
   // Through a promise, so that a generator's `finally` runs in the call's async context.
-  closed(sender).then(close)
+  closed(window).then(close)
   try {
     for (;;) {
       while (!window.isReady) {
         if (window.closedBy !== undefined) throw window.closedBy
-        await sender.changed()
+        await window.changed()
       }
       const step = reader.isSync ? (reader.next() as IteratorResult<unknown>) : await reader.next()
       if (step.done) break
@@ -60,15 +61,11 @@ export async function pump(source: Source, sender: ItemSender, onCloseError: (er
 
 /** For a source that will never be read, as its call ended first. */
 export async function discardSource(source: Source): Promise<void> {
-  await closeReader(readerOf(source))
+  await readerOf(source).close()
 }
 
-async function closed(sender: ItemSender): Promise<void> {
-  while (sender.window.closedBy === undefined) await sender.changed()
-}
-
-async function closeReader(reader: Reader): Promise<void> {
-  await reader.close()
+async function closed(window: SendWindow): Promise<void> {
+  while (window.closedBy === undefined) await window.changed()
 }
 
 /** The iterators of Node and Web streams wait for a pending read before they close, so those are closed directly. */
@@ -80,7 +77,7 @@ function readerOf(source: Source): Reader {
   }
   const isSync = !(Symbol.asyncIterator in source)
   const iterator = Symbol.asyncIterator in source ? source[Symbol.asyncIterator]() : source[Symbol.iterator]()
-  const close = (): unknown => {
+  const close = async (): Promise<unknown> => {
     if (source instanceof PullStream) return source.cancel()
     if (isNodeStream(source)) source.destroy()
     // An array or the like may hold moved blocks that were never read.

@@ -81,7 +81,7 @@ export class Subscription<T> extends PullStream<T> {
       }
       this.feeding = { sender, resolve, reject }
       const watch = (): void => {
-        if (sender.window.closedBy === undefined) sender.onChange(watch)
+        if (sender.window.closedBy === undefined) sender.window.onChange(watch)
         this.drain()
       }
       watch()

@@ -1,4 +1,4 @@
-import { checkInteger, checkOptionNames, RpcError, refuseSurplus } from '@rdma-rpc/core'
+import { checkInteger, checkOptionNames, invalid, RpcError, refuseSurplus } from '@rdma-rpc/core'
 import type { Stream } from '../api/calls.js'
 import { Publication } from './publication.js'
 import { Subscription, type SubscriptionOwner } from './subscription.js'
@@ -87,13 +87,10 @@ export function topic<T>(...surplus: []): Topic<T> {
 function createSubscription<T>(owner: SubscriptionOwner<T>, options: SubscribeOptions<T>): Subscription<T> {
   checkOptionNames('subscribe()', options ?? {}, { onLag: true, capacity: true, key: true, signal: true })
   if (!policies.includes(options?.onLag)) {
-    throw new RpcError('INVALID_ARGUMENT', `subscribe() needs an onLag policy: one of ${policies.join(', ')}.`)
+    throw invalid(`subscribe() needs an onLag policy: one of ${policies.join(', ')}.`)
   }
   if (options.onLag === 'conflate' && typeof options.key !== 'function') {
-    throw new RpcError(
-      'INVALID_ARGUMENT',
-      "The policy 'conflate' needs a key function, to tell which message replaces which.",
-    )
+    throw invalid("The policy 'conflate' needs a key function, to tell which message replaces which.")
   }
   const capacity = checkInteger('capacity', options.capacity ?? 1024, 1)
   const keyOf = options.onLag === 'conflate' ? (message: T): unknown => options.key(message) : undefined

@@ -7,7 +7,7 @@ import { markLogged } from '../../support/nested-errors.js'
 import { servedCallOf } from '../call-view.js'
 import { BatchEntry } from './batch-entry.js'
 import { spellKey } from './batch-key.js'
-import { Batcher, markBatched } from './batcher.js'
+import { Batcher, batchers } from './batcher.js'
 
 export interface BatchOptions<Input> {
   /** The most calls in one batch. Default 32. */
@@ -55,7 +55,7 @@ export function batched<Input, Output, C = Call>(
     batcher.add(entry, typeof group === 'symbol' ? group : spellKey(group))
     return entry.promise as Promise<Output>
   }
-  markBatched(handler, batcher)
+  batchers.set(handler, batcher)
   return handler
 }
 

@@ -129,13 +129,5 @@ export class Batcher {
   }
 }
 
-const batchers = new WeakMap<object, Batcher>()
-
-export function markBatched(handler: object, batcher: Batcher): void {
-  batchers.set(handler, batcher)
-}
-
-/** Undefined unless `batched()` has made the handler. */
-export function batcherOf(handler: object): Batcher | undefined {
-  return batchers.get(handler)
-}
+/** By the handler that `batched()` has made. */
+export const batchers = new WeakMap<object, Batcher>()
