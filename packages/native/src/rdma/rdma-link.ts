@@ -213,12 +213,12 @@ export class RdmaLink implements Link, CompletionTarget {
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
-    const addTo = (): Promise<bigint> => this.memory.fetchAdd(at, add)
+    const addTo = (): Promise<bigint> => this.memory.atomic(Operation.fetchAdd, at, add, 0n)
     return this.paths?.atomic(at, addTo) ?? addTo()
   }
 
   compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint> {
-    const swap = (): Promise<bigint> => this.memory.compareSwap(at, expected, next)
+    const swap = (): Promise<bigint> => this.memory.atomic(Operation.compareSwap, at, expected, next)
     return this.paths?.atomic(at, swap) ?? swap()
   }
 

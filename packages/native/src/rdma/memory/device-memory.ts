@@ -158,12 +158,31 @@ export class DeviceMemory {
     return isPosted ? ended : undefined
   }
 
-  fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
-    return this.atomic(Operation.fetchAdd, at, add, 0n)
-  }
-
-  compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint> {
-    return this.atomic(Operation.compareSwap, at, expected, next)
+  async atomic(operation: Operation, { addr, rkey }: RemoteKey, operand: bigint, swap: bigint): Promise<bigint> {
+    const { device, queuePair } = this.queues
+    const { name, atomics } = device.attributes
+    if (!atomics || !this.peerHasAtomics) {
+      const whose = atomics ? "the peer's device" : `the device ${name}`
+      throw new RpcError('UNIMPLEMENTED', `Cannot run an atomic operation: ${whose} has none. Use a call instead.`)
+    }
+    return this.work.withSlot(async (slot) => {
+      if (this.results === undefined) await this.reserveResults()
+      this.work.checkOpen()
+      const { memory, segment, offset: start } = this.results as MessageBuffer
+      const offset = start + slot * 8
+      const checkAnswer = this.isSoftRoce
+        ? expectAtomicAnswer(memory.bytes.subarray(offset, offset + 8), name)
+        : undefined
+      try {
+        verbs().post(queuePair.handle, operation, slot, segment.pinned.region, offset, 8, addr, rkey, operand, swap)
+      } catch (thrown) {
+        throw explain(thrown, 'Cannot run an atomic operation')
+      }
+      return this.work.completion(slot, () => {
+        checkAnswer?.()
+        return memory.view.getBigUint64(offset, true)
+      })
+    })
   }
 
   /** Call it once the queue pair is destroyed. */
@@ -214,38 +233,6 @@ export class DeviceMemory {
       } finally {
         await release()
       }
-    })
-  }
-
-  private async atomic(
-    operation: Operation,
-    { addr, rkey }: RemoteKey,
-    first: bigint,
-    second: bigint,
-  ): Promise<bigint> {
-    const { device, queuePair } = this.queues
-    const { name, atomics } = device.attributes
-    if (!atomics || !this.peerHasAtomics) {
-      const whose = atomics ? "the peer's device" : `the device ${name}`
-      throw new RpcError('UNIMPLEMENTED', `Cannot run an atomic operation: ${whose} has none. Use a call instead.`)
-    }
-    return this.work.withSlot(async (slot) => {
-      if (this.results === undefined) await this.reserveResults()
-      this.work.checkOpen()
-      const { memory, segment, offset: start } = this.results as MessageBuffer
-      const offset = start + slot * 8
-      const checkAnswer = this.isSoftRoce
-        ? expectAtomicAnswer(memory.bytes.subarray(offset, offset + 8), name)
-        : undefined
-      try {
-        verbs().post(queuePair.handle, operation, slot, segment.pinned.region, offset, 8, addr, rkey, first, second)
-      } catch (thrown) {
-        throw explain(thrown, 'Cannot run an atomic operation')
-      }
-      return this.work.completion(slot, () => {
-        checkAnswer?.()
-        return memory.view.getBigUint64(offset, true)
-      })
     })
   }
 

@@ -1,4 +1,4 @@
-import { ByteView, formatBytes, RpcError, type Slab } from '@rdma-rpc/core'
+import { ByteView, type Extent, formatBytes, RpcError, type Slab } from '@rdma-rpc/core'
 import { MemfdSlab } from '../../memory/memfd-slab.js'
 import { AccessFlag, type DomainHandle, type NativeRegion, verbs } from '../../verbs/base/bindings.js'
 import { explain } from '../../verbs/base/failures.js'
@@ -9,11 +9,7 @@ import { BufferPool } from '../queues/buffer-pool.js'
 /** Up to here, pinning takes about as long as a visit to the thread pool. */
 const blockingLimitBytes = 256 * 1024
 
-export interface Range {
-  readonly slab: Slab
-  readonly offset: number
-  readonly byteLength: number
-}
+export type Range = Pick<Extent, 'slab' | 'offset' | 'byteLength'>
 
 /** An extent as the device knows it: at `offset` in `region`, until `release`, which is safe to repeat. */
 export interface Registered {

@@ -1,12 +1,5 @@
 import { ByteView, Queue } from '@rdma-rpc/core'
-
-/** The part of a link's sender that frames are written through. */
-export interface FrameWriter {
-  readonly memory: ByteView
-  reserve(bytes: number): number
-  commit(end: number): void
-  flush(): void
-}
+import type { BatchSender } from '../flow/batch-sender.js'
 
 /** Past this, `reserve` pushes back as a link without credit does. */
 const mostHeldBytes = 64 * 1024
@@ -15,7 +8,7 @@ const mostHeldBytes = 64 * 1024
  * Keeps frames back until the writes before them are in place. One queue pair gives that order for free, but a write
  * that is spread over several paths has none.
  */
-export class HeldFrames implements FrameWriter {
+export class HeldFrames {
   readonly memory: ByteView
   private readonly items = new Queue<Uint8Array | { isInPlace: boolean }>()
   private heldBytes = 0
@@ -23,7 +16,7 @@ export class HeldFrames implements FrameWriter {
   private isOpen = true
 
   constructor(
-    private readonly sender: FrameWriter,
+    private readonly sender: BatchSender,
     private readonly maxFrameBytes: number,
   ) {
     this.memory = new ByteView(new Uint8Array(maxFrameBytes))

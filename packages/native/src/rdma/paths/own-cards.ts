@@ -1,17 +1,17 @@
 import { performance, type RdmaSettings, RpcError } from '@rdma-rpc/core'
-import { rdmaAddresses } from '../../verbs/base/addresses.js'
+import { type RdmaAddress, rdmaAddresses } from '../../verbs/base/addresses.js'
 import { verbs } from '../../verbs/base/bindings.js'
 import type { CmId } from '../setup/cm-id.js'
-import type { LocalAddress, OfferedAddress } from './routes.js'
+import type { OfferedAddress } from './routes.js'
 
 /** Listing the addresses binds each of them, which is too slow to repeat for every connection. */
 const listedForMs = 2000
 
-let known: LocalAddress[] = []
+let known: RdmaAddress[] = []
 let listedAt = -Infinity
 
 /** The addresses of the cards that the settings allow. A card that is down or gone stays listed, since it may return. */
-export function ownAddresses({ devices }: RdmaSettings): LocalAddress[] {
+export function ownAddresses({ devices }: RdmaSettings): RdmaAddress[] {
   if (performance.now() - listedAt > listedForMs) {
     const present = rdmaAddresses()
     const absent = known.filter(

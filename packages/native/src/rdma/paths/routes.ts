@@ -1,11 +1,5 @@
 import { BlockList, isIP } from 'node:net'
-
-/** An address of this host, as `rdmaAddresses` lists it. */
-export interface LocalAddress {
-  readonly address: string
-  readonly prefixLength: number
-  readonly device: string
-}
+import type { RdmaAddress } from '../../verbs/base/addresses.js'
 
 /** An address of the server. Addresses of one device have the same `card`. */
 export interface OfferedAddress {
@@ -21,7 +15,7 @@ export interface Route {
 }
 
 interface Pair {
-  readonly local: LocalAddress
+  readonly local: RdmaAddress
   readonly remote: OfferedAddress
 }
 
@@ -38,11 +32,7 @@ neverDialled.addSubnet('ff00::', 8, 'ipv6')
  * Pairs the cards of two hosts, so that every card has a path and as few as possible have two. Cards pair within a
  * subnet if they can, and otherwise through routers. The route that is `taken` counts, and is not returned.
  */
-export function planRoutes(
-  locals: readonly LocalAddress[],
-  remotes: readonly OfferedAddress[],
-  taken?: Route,
-): Route[] {
+export function planRoutes(locals: readonly RdmaAddress[], remotes: readonly OfferedAddress[], taken?: Route): Route[] {
   const usable = remotes.filter(({ address }) => !neverDialled.check(address, familyOf(address)))
   const pairs = locals.flatMap((local) =>
     usable.filter(({ address }) => isIP(address) === isIP(local.address)).map((remote) => ({ local, remote })),
@@ -68,7 +58,7 @@ export function planRoutes(
   }
 }
 
-export function isInSubnet({ address, prefixLength }: LocalAddress, other: string): boolean {
+export function isInSubnet({ address, prefixLength }: RdmaAddress, other: string): boolean {
   const family = familyOf(address)
   const subnet = new BlockList()
   subnet.addSubnet(address, prefixLength, family)

@@ -53,10 +53,7 @@ class Dial {
   private id: CmId | undefined = undefined
   private link: RdmaLink | undefined = undefined
 
-  private readonly doing: string
-
   constructor(private readonly plan: DialPlan) {
-    this.doing = plan.doing
     this.outcome = new Promise((resolve, reject) => {
       this.settle = { resolve, reject }
     })
@@ -139,7 +136,7 @@ class Dial {
       const refused = decodeRefusal(privateData)
       if (typeof refused === 'string') return this.incompatible(refused)
       const code = refusalCodes[refused.refusal] ?? 'UNAVAILABLE'
-      return new RpcError(code, `${this.doing}: the server refused: ${refused.reason}`)
+      return new RpcError(code, `${this.plan.doing}: the server refused: ${refused.reason}`)
     }
     if (status === invalidServiceId || status === -constants.errno.ECONNREFUSED) {
       return this.unavailable(`nothing listens there (${detail}). Check the port, and that the server uses rdma://`)
@@ -150,10 +147,10 @@ class Dial {
 
   private explain(thrown: unknown): RpcError {
     if (thrown instanceof RpcError && thrown.code === 'RESOURCE_EXHAUSTED') {
-      return new RpcError(thrown.code, `${this.doing}. ${thrown.message}`, { cause: thrown })
+      return new RpcError(thrown.code, `${this.plan.doing}. ${thrown.message}`, { cause: thrown })
     }
     const isAboutAddress = isSystemError(thrown) && thrown.syscall === 'rdma_resolve_addr' && thrown.code !== 'ENOMEM'
-    return isAboutAddress ? this.noRoute(thrown.message) : explain(thrown, this.doing)
+    return isAboutAddress ? this.noRoute(thrown.message) : explain(thrown, this.plan.doing)
   }
 
   private noRoute(detail: string): RpcError {
@@ -164,10 +161,10 @@ class Dial {
 
   private incompatible(what: string): RpcError {
     const remedy = 'Check the address, and that both ends run compatible releases of rdma-rpc'
-    return new RpcError('FAILED_PRECONDITION', `${this.doing}: the program there ${what}. ${remedy}.`)
+    return new RpcError('FAILED_PRECONDITION', `${this.plan.doing}: the program there ${what}. ${remedy}.`)
   }
 
   private unavailable(why: string): RpcError {
-    return new RpcError('UNAVAILABLE', `${this.doing}: ${why}.`)
+    return new RpcError('UNAVAILABLE', `${this.plan.doing}: ${why}.`)
   }
 }
