@@ -40,5 +40,7 @@ test.each([
     for (const _ of range(2)) globalThis.gc({ type: 'minor' })
     promoted.push(oldBytes() - before)
   }
-  expect(promoted.sort((a, b) => a - b)[4]).toBeLessThan(pageHeapBytes / 4)
+  // A closure in the old generation promotes the page in every round. V8's inline caches promote it in some: they hold
+  // the first closure that they see after each full collection.
+  expect(Math.min(...promoted)).toBeLessThan(pageHeapBytes / 4)
 })
