@@ -27,17 +27,15 @@ export async function listenAuto(
     if (hosts.length > 0) offer.rdmaHosts = hosts
     return parseAddress(listener.address)
   }
-  const listenIfPossible = (at: Address): Promise<Address | undefined> =>
-    listen(at).catch((error) => {
-      const fields = { address: formatAddress(address), reason: messageOf(error) }
-      options.logger.info(fields, `An auto:// listener does not offer ${at.scheme}://.`)
-      return undefined
-    })
 
   // TCP comes last, so that no client sees half an offer. RDMA takes a port of its own: iWARP cannot share TCP's.
   for (const scheme of tls === undefined ? (['shm', 'rdma'] as const) : []) {
-    const bound = await listenIfPossible(privateAddress(scheme, address.host))
-    if (bound !== undefined) Object.assign(offer, offerOf(bound))
+    try {
+      Object.assign(offer, offerOf(await listen(privateAddress(scheme, address.host))))
+    } catch (error) {
+      const fields = { address: formatAddress(address), reason: messageOf(error) }
+      options.logger.info(fields, `An auto:// listener does not offer ${scheme}://.`)
+    }
   }
   try {
     const { port } = (await listen(address)) as NetworkAddress

@@ -11,7 +11,9 @@ import {
   setImmediate,
   setTimeout,
 } from '@rdma-rpc/core'
-import type { BalanceOptions } from '../api/endpoints.js'
+import type { BalanceOptions, ConnectionStats } from '../api/endpoints.js'
+import type { Caller } from '../calls/caller.js'
+import type { Router } from '../calls/router.js'
 import type { Session } from '../connection/session.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { copyMetadata } from '../messages/metadata.js'
@@ -19,6 +21,7 @@ import { checkMs } from '../support/checks.js'
 import { Backend, type BackendOwner, type ReconnectSettings } from './backend.js'
 import { Dialler, type Target } from './dialler.js'
 import { Endpoint } from './endpoint.js'
+import type { Resolver } from './resolver.js'
 import { checkSettings } from './settings.js'
 
 const routineCodes: readonly Code[] = ['UNAVAILABLE', 'DEADLINE_EXCEEDED', 'CANCELLED']
@@ -26,12 +29,13 @@ const routineCodes: readonly Code[] = ['UNAVAILABLE', 'DEADLINE_EXCEEDED', 'CANC
 /** The longest that calls wait to learn whether a server has come back. A host that is gone does not answer at all. */
 const recheckLimitMs = 2000
 
-/** The servers of one client connection: one for a single address, and any number behind a balancer. */
-export class BackendSet implements BackendOwner {
+/** The servers of one client connection. Unless it is a `Balancer`, it has one, which gets every call. */
+export class BackendSet implements BackendOwner, Router {
   readonly endpoint: Endpoint
   readonly dialler: Dialler
   readonly reconnect: ReconnectSettings | undefined = undefined
   readonly retries: number
+  readonly needsEncoded: boolean
   readonly timeoutMs: number
   /** The backends that take calls, and their sessions. */
   connected: Backend[] = []
@@ -39,12 +43,8 @@ export class BackendSet implements BackendOwner {
   /** The latest session to open, which may have ended. */
   latest: Session | undefined = undefined
   isClosed = false
-  /** Called when a server is lost, or cannot be reached. */
-  onTrouble: (() => void) | undefined = undefined
-  /** Called when `ready` or a server's health may have changed. */
-  onChange: (() => void) | undefined = undefined
-  /** Whether servers may still be added. */
-  mayGrow = false
+  /** Set if there are names to resolve, so that servers may still be added. */
+  private resolver: Resolver | undefined = undefined
   private readonly connectionsEach: number
   private readonly backends = new Map<string, Backend>()
   private wanted: ReadonlyMap<string, Target> = new Map()
@@ -61,6 +61,7 @@ export class BackendSet implements BackendOwner {
     this.connectionsEach = checkInteger('connections', connections, 1, 1024)
     this.timeoutMs = timeoutMs === Infinity ? timeoutMs : checkMs('timeoutMs', timeoutMs, 0)
     this.retries = checkInteger('retries', retries, 0)
+    this.needsEncoded = this.retries > 0
     this.reconnect =
       reconnect === false
         ? undefined
@@ -77,7 +78,21 @@ export class BackendSet implements BackendOwner {
   }
 
   get mayReconnect(): boolean {
-    return !this.isClosed && (this.mayGrow || [...this.backends.values()].some((backend) => !backend.hasGivenUp))
+    if (this.isClosed) return false
+    return this.resolver !== undefined || [...this.backends.values()].some((backend) => !backend.hasGivenUp)
+  }
+
+  pick(_spec: MethodSpec, _home?: object): Caller | undefined {
+    return this.ready[0]?.caller
+  }
+
+  stats(): ConnectionStats {
+    return { ...this.endpoint.stats(), queuedCalls: 0, ejectedServers: 0, ejections: 0 }
+  }
+
+  follow(resolver: Resolver): void {
+    this.resolver = resolver
+    resolver.watch((targets) => this.setTargets(targets))
   }
 
   /** Connects to the new targets, and lets the calls on dropped ones finish. Returns the first attempts. */
@@ -131,13 +146,13 @@ export class BackendSet implements BackendOwner {
     // Otherwise servers that drop their clients at once would end each other's back-off.
     if (at - backend.connectedAt >= (this.reconnect?.minMs ?? Infinity)) this.loss = { backend, at }
     this.refresh()
-    if (backend.session === undefined && !this.isClosed) this.onTrouble?.()
+    if (backend.session === undefined) this.resolver?.hurry()
   }
 
   onAttemptFailed(backend: Backend): void {
     this.refresh()
     if (this.isClosed) return
-    this.onTrouble?.()
+    this.resolver?.hurry()
     this.warnOnce(backend)
   }
 
@@ -180,6 +195,7 @@ export class BackendSet implements BackendOwner {
   async close(graceMs: number, queueEmptied?: Promise<void>): Promise<void> {
     let leftMs = graceMs
     this.isClosed = true
+    this.resolver?.stop()
     for (const backend of this.backends.values()) backend.stop()
     if (queueEmptied !== undefined && graceMs > 0) {
       const deadline = performance.now() + graceMs
@@ -194,10 +210,13 @@ export class BackendSet implements BackendOwner {
     await Promise.all(closing)
   }
 
+  /** Called when `ready` or a server's health may have changed. */
+  protected onServersChanged(): void {}
+
   private refresh(): void {
     this.connected = [...this.backends.values()].filter(({ session }) => session?.takesCalls)
     this.ready = this.connected.map(({ session }) => session as Session)
-    this.onChange?.()
+    this.onServersChanged()
     for (const waiter of [...this.waiters]) waiter()
     this.dropUnwanted()
   }

@@ -20,7 +20,6 @@ import type { Target } from './dialler.js'
 import { checkEncryptable } from './links.js'
 import { checkConnectOptionNames } from './option-names.js'
 import { Resolver } from './resolver.js'
-import { SingleRouter } from './single-router.js'
 
 /** Once one server has answered, the others get this long, or as long again as it took, before `connect` resolves. */
 const minWaitForOthersMs = 1000
@@ -36,12 +35,12 @@ export function connect(address: string, options: BalanceOptions): Promise<RpcCo
 export function connect(addresses: string[], options?: BalanceOptions): Promise<RpcConnection>
 export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<RpcConnection> {
   checkConnectOptionNames(options)
-  const backends = new BackendSet(bindToTarget(options, [where].flat()))
+  const bound = bindToTarget(options, [where].flat())
   const { signal, resolveIntervalMs = 10_000 } = options
   const isSingle = !Array.isArray(where) && options.connections === undefined
   const needsBalancer = !isSingle || options.maxCallsPerServer !== undefined
   const balancing = checkBalanceSettings(options)
-  const router = needsBalancer ? new Balancer(backends, balancing, !isSingle) : new SingleRouter(backends)
+  const backends = needsBalancer ? new Balancer(bound, balancing, !isSingle) : new BackendSet(bound)
   checkMs('resolveIntervalMs', resolveIntervalMs)
   const tls = options.tls === undefined ? undefined : { ...checkObject('tls', options.tls) }
   const addresses = (Array.isArray(where) ? where : [where]).map(parseAddress)
@@ -50,21 +49,17 @@ export async function connect(where: string | string[], options: BalanceOptions 
 
   if (!Array.isArray(where)) {
     await reachFirst(backends, what, signal, async () => addresses.map((address) => ({ address, tls })))
-    return isSingle ? new SingleConnection(backends, router) : new ClientConnection(backends, router)
+    return isSingle ? new SingleConnection(backends) : new ClientConnection(backends)
   }
   if (addresses.length === 0) throw invalid('connect() needs at least one address.')
   const resolver = new Resolver(addresses, tls, resolveIntervalMs)
   await reachFirst(backends, what, signal, async () => {
-    const targets = await resolver.resolve()
-    if (targets.length === 0) throw summarise(resolver.problems)
+    const { targets, problems } = await resolver.resolve()
+    if (targets.length === 0) throw summarise(problems)
     return targets
   })
-  if (resolver.hasNames) {
-    resolver.watch((targets) => backends.setTargets(targets))
-    backends.onTrouble = () => resolver.hurry()
-    backends.mayGrow = true
-  }
-  return new ClientConnection(backends, router, resolver)
+  if (resolver.hasNames) backends.follow(resolver)
+  return new ClientConnection(backends)
 }
 
 /** Resolves with at least one server connected. Otherwise it leaves nothing behind. */

@@ -10,26 +10,20 @@ import type { Service } from '../contract/contract.js'
 import { rejectNextTurn } from '../support/promises.js'
 import { type ConnectionWatcher, watchConnection } from '../support/target-middleware.js'
 import type { BackendSet } from './backend-set.js'
-import type { Resolver } from './resolver.js'
-import type { SingleRouter } from './single-router.js'
 
 export class ClientConnection implements RpcConnection {
   readonly #backends: BackendSet
-  readonly #router: SingleRouter
-  readonly #resolver: Resolver | undefined
   readonly #unwatch: ((() => void) | undefined)[]
 
-  constructor(backends: BackendSet, router: SingleRouter, resolver?: Resolver) {
+  constructor(backends: BackendSet) {
     this.#backends = backends
-    this.#router = router
-    this.#resolver = resolver
     this.#unwatch = backends.endpoint.settings.use.map((middleware) =>
       (middleware as ConnectionWatcher)[watchConnection]?.(() => this.stats()),
     )
   }
 
   client<S extends Service>(service: S, ...surplus: []): Client<S> {
-    return createClient(service, this.#router, surplus)
+    return createClient(service, this.#backends, surplus)
   }
 
   add<S extends Service>(service: S, handlers: Handlers<S>, ...surplus: []): this {
@@ -52,13 +46,12 @@ export class ClientConnection implements RpcConnection {
   }
 
   stats(): ConnectionStats {
-    return { ...this.#backends.endpoint.stats(), ...this.#router.stats() }
+    return this.#backends.stats()
   }
 
   async close(options?: CloseOptions): Promise<void> {
     const graceMs = graceOf(options)
-    this.#resolver?.stop()
-    await this.#backends.endpoint.orphans.closeAfter(this.#router.close(graceMs), graceMs)
+    await this.#backends.endpoint.orphans.closeAfter(this.#backends.close(graceMs), graceMs)
     for (const unwatch of this.#unwatch) unwatch?.()
   }
 
@@ -71,8 +64,8 @@ export class ClientConnection implements RpcConnection {
 export class SingleConnection extends ClientConnection implements Peer {
   readonly #backends: BackendSet
 
-  constructor(backends: BackendSet, router: SingleRouter) {
-    super(backends, router)
+  constructor(backends: BackendSet) {
+    super(backends)
     this.#backends = backends
   }
 

@@ -56,8 +56,10 @@ export function describeService(
   withJsonSchemas: boolean,
   files?: ProtobufFiles,
 ): ServiceDescription {
-  const describeAlone = withJsonSchemas ? describeWithJsonSchema : describePayload
-  const describe = (payload: Payload): DescribedPayload => ({ ...describeAlone(payload), ...files?.get(payload) })
+  const describe = (payload: Payload): DescribedPayload => {
+    const jsonSchema = withJsonSchemas ? jsonSchemaOf(payload) : undefined
+    return { ...describePayload(payload), ...(jsonSchema !== undefined && { jsonSchema }), ...files?.get(payload) }
+  }
   return { name: described.name, methods: compileService(described).map((spec) => describeMethod(spec, describe)) }
 }
 
@@ -68,11 +70,6 @@ async function protobufFilesOf({ input, output, errors }: MethodSpec): Promise<P
     if (protobufFiles !== undefined) files.set(payload, { protobufFiles })
   }
   return files
-}
-
-function describeWithJsonSchema(payload: Payload): DescribedPayload {
-  const jsonSchema = jsonSchemaOf(payload)
-  return { ...describePayload(payload), ...(jsonSchema !== undefined && { jsonSchema }) }
 }
 
 function describeMethod(

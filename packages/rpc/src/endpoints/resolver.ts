@@ -17,8 +17,6 @@ const minPauseMs = 1000
 
 /** Turns a balancer's addresses into one target for each IP address, again and again. */
 export class Resolver {
-  /** Why names did not resolve, the last time. */
-  problems: RpcError[] = []
   /** A name that stops resolving keeps its targets: an outage of DNS must not drop healthy servers. */
   private readonly known = new Map<Address, Target[]>()
   private onTargets: ((targets: Target[]) => void) | undefined = undefined
@@ -35,7 +33,8 @@ export class Resolver {
     return this.addresses.some((address) => address.scheme !== 'shm' && isIP(address.host) === 0)
   }
 
-  async resolve(): Promise<Target[]> {
+  /** `problems` says why names did not resolve. */
+  async resolve(): Promise<{ targets: Target[]; problems: RpcError[] }> {
     const problems: RpcError[] = []
     const lookUp = async (address: Address): Promise<void> => {
       try {
@@ -46,9 +45,8 @@ export class Resolver {
       }
     }
     await Promise.all(this.addresses.map(lookUp))
-    this.problems = problems
     this.resolvedAt = performance.now()
-    return this.addresses.flatMap((address) => this.known.get(address) ?? [])
+    return { targets: this.addresses.flatMap((address) => this.known.get(address) ?? []), problems }
   }
 
   watch(onTargets: (targets: Target[]) => void): void {
@@ -73,7 +71,7 @@ export class Resolver {
     this.timer = setTimeout(
       async () => {
         this.timer = undefined
-        const targets = await this.resolve()
+        const { targets } = await this.resolve()
         this.onTargets?.(targets)
         this.schedule(this.intervalMs)
       },

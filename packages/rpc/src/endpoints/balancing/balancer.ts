@@ -1,13 +1,12 @@
 import { checkFlag, checkInteger } from '@rdma-rpc/core'
-import type { BalanceOptions } from '../../api/endpoints.js'
+import type { BalanceOptions, ConnectionStats } from '../../api/endpoints.js'
 import type { Caller } from '../../calls/caller.js'
 import type { WaitingCall } from '../../calls/router.js'
 import { serves } from '../../connection/health.js'
 import type { Session } from '../../connection/session.js'
 import type { MethodSpec } from '../../contract/method-spec.js'
 import { checkChoice } from '../../support/checks.js'
-import type { BackendSet } from '../backend-set.js'
-import { type BalanceStats, SingleRouter } from '../single-router.js'
+import { BackendSet } from '../backend-set.js'
 import { OutlierDetector } from './outlier-detector.js'
 import { WaitingCalls } from './waiting-calls.js'
 
@@ -23,11 +22,11 @@ export function checkBalanceSettings(options: BalanceOptions): BalanceSettings {
 }
 
 /** Spreads calls over the servers that serve their service, are not ejected, and have room. */
-export class Balancer extends SingleRouter {
+export class Balancer extends BackendSet {
   override readonly needsEncoded = true
   private readonly policy: 'round-robin' | 'least-busy'
   private readonly maxCalls: number
-  private readonly waiting: WaitingCalls
+  private readonly waiting: WaitingCalls = new WaitingCalls(this)
   private readonly outliers: OutlierDetector | undefined
   /** The sessions whose calls count against one `maxCallsPerServer`. */
   private readonly sessionsOfServer = new Map<Session, Session[]>()
@@ -35,51 +34,50 @@ export class Balancer extends SingleRouter {
   private next = Math.floor(Math.random() * 2 ** 16)
 
   constructor(
-    backends: BackendSet,
+    options: BalanceOptions,
     { balance, maxCallsPerServer, outlierDetection }: BalanceSettings,
     /** False for a single connection, which has nowhere else to send a call. */
     private readonly followsHealth: boolean,
   ) {
-    super(backends)
+    super(options)
     this.policy = balance
     this.maxCalls = maxCallsPerServer
-    this.waiting = new WaitingCalls(backends, this)
     this.outliers = outlierDetection
       ? new OutlierDetector(this.endpoint.settings.logger, () => this.waiting.advanceSoon())
       : undefined
-    backends.onChange = () => this.onServersChanged()
   }
 
   /** Room that has just come free belongs to the calls that wait. */
   override pick(spec: MethodSpec, home?: object): Caller | undefined {
-    if (this.backends.isClosed || (this.waiting.isAdvancing && spec.shape !== 'oneway')) return undefined
+    if (this.isClosed || (this.waiting.isAdvancing && spec.shape !== 'oneway')) return undefined
     return this.choose(spec, home)
   }
 
   isFull(spec: MethodSpec, home?: object): boolean {
-    return !this.backends.isClosed && this.hasServer(spec, home)
+    return !this.isClosed && this.hasServer(spec, home)
   }
 
   waitForRoom(call: WaitingCall): () => void {
     return this.waiting.add(call)
   }
 
-  override stats(): BalanceStats {
-    const ejectedServers = this.backends.ready.filter(({ peer }) => peer.ejected).length
-    return { queuedCalls: this.waiting.length, ejectedServers, ejections: this.outliers?.ejections ?? 0 }
+  override stats(): ConnectionStats {
+    const ejectedServers = this.ready.filter(({ peer }) => peer.ejected).length
+    const ejections = this.outliers?.ejections ?? 0
+    return { ...this.endpoint.stats(), queuedCalls: this.waiting.length, ejectedServers, ejections }
   }
 
   override close(graceMs: number): Promise<void> {
-    return this.backends.close(graceMs, this.waiting.whenEmpty())
+    return super.close(graceMs, this.waiting.whenEmpty())
   }
 
   hasServer(spec: MethodSpec, home?: object): boolean {
-    return this.backends.ready.some((session) => session.outbox === home || this.accepts(session, spec))
+    return this.ready.some((session) => session.outbox === home || this.accepts(session, spec))
   }
 
   /** Among equally busy servers, least-busy takes turns too. */
   choose(spec: MethodSpec, home?: object): Caller | undefined {
-    const { ready } = this.backends
+    const { ready } = this
     const owner = home && ready.find(({ outbox }) => outbox === home)
     if (owner !== undefined) return this.hasRoom(owner, spec) ? owner.caller : undefined
     let best: Session | undefined
@@ -110,8 +108,8 @@ export class Balancer extends SingleRouter {
     return true
   }
 
-  private onServersChanged(): void {
-    const { ready, connected } = this.backends
+  protected override onServersChanged(): void {
+    const { ready, connected } = this
     const byServer = new Map<unknown, Session[]>()
     this.sessionsOfServer.clear()
     for (const session of ready) {

@@ -4,7 +4,7 @@ import type { WaitingCall } from '../../calls/router.js'
 import type { MethodSpec } from '../../contract/method-spec.js'
 import type { BackendSet } from '../backend-set.js'
 
-export interface Servers {
+export interface Servers extends BackendSet {
   /** A server that has room for the call. */
   choose(spec: MethodSpec, home?: object): Caller | undefined
   /** Whether any server would take the call, with room or without. */
@@ -49,14 +49,11 @@ export class WaitingCalls {
   private outageTimer: NodeJS.Timeout | undefined = undefined
   private readonly emptyWaiters: (() => void)[] = []
 
-  constructor(
-    private readonly backends: BackendSet,
-    private readonly servers: Servers,
-  ) {}
+  constructor(private readonly servers: Servers) {}
 
   /** Returns how to take the call out again. Throws if the queue is full. */
   add(call: WaitingCall): () => void {
-    const { maxQueuedBytes } = this.backends.endpoint.settings
+    const { maxQueuedBytes } = this.servers.endpoint.settings
     if (this.bytes >= maxQueuedBytes) throw this.overLimit(call.spec, maxQueuedBytes)
     const key = call.home ?? `${call.isRetry} ${call.spec.service}`
     const lane = this.lanes.get(key) ?? new Lane(key)
@@ -98,7 +95,7 @@ export class WaitingCalls {
 
   /** A crash fails only the calls that were running, so the others wait for a reconnect as long as `connect` would. */
   private watchOutage(): void {
-    const { mayReconnect, timeoutMs } = this.backends
+    const { mayReconnect, timeoutMs } = this.servers
     if (this.strandedLanes().length === 0) this.stopOutageTimer()
     else if (!mayReconnect) this.releaseStranded()
     else if (timeoutMs !== Infinity) this.outageTimer ??= setTimeout(() => this.releaseStranded(), timeoutMs)

@@ -33,7 +33,10 @@ export async function listenShared(
   const own = await listenLink(privateAddress(scheme, hostOf(address)), optionsFor({}))
   const listener = new SharedListener(address, own, optionsFor)
   try {
-    await listener.start()
+    await listener.takePart((error) => {
+      throw error
+    })
+    joined.add(listener.address)
     return listener
   } catch (error) {
     await listener.close()
@@ -62,13 +65,6 @@ class SharedListener implements LinkListener {
     return formatAddress(this.at)
   }
 
-  async start(): Promise<void> {
-    await this.takePart((error) => {
-      throw error
-    })
-    joined.add(this.address)
-  }
-
   /** The address is freed before the others hear of it, so the first of them finds it free. */
   async close(): Promise<void> {
     this.stopper.abort()
@@ -84,7 +80,7 @@ class SharedListener implements LinkListener {
   }
 
   /** Tries until it holds the address, is on its holder's roster, or is closed. */
-  private async takePart(onOverdue: (error: unknown) => void): Promise<void> {
+  async takePart(onOverdue: (error: unknown) => void): Promise<void> {
     let overdueAt = performance.now() + handoverMs
     for (let pauseMs = firstPauseMs; !this.stopper.signal.aborted; pauseMs = Math.min(2 * pauseMs, longestPauseMs)) {
       // A failure proves nothing if the attempt began in time: a busy holder may only just have gone.
