@@ -63,11 +63,9 @@ function requiredOf(given: Arguments): readonly Transport[] {
 }
 
 async function checkLink(link: Transport, address: string, where = '', timeoutRemedy?: string): Promise<Finding> {
-  const fault = await tryLink(address)
+  const fault = await tryLink(address, timeoutRemedy)
   const check = `link ${link}${where}`
-  if (fault === undefined) return { check, status: 'ok', detail: 'works' }
-  const hasRemedy = fault.connectTimedOut && timeoutRemedy !== undefined
-  return { check, status: 'problem', detail: hasRemedy ? `${fault.message} ${timeoutRemedy}` : fault.message }
+  return fault === undefined ? { check, status: 'ok', detail: 'works' } : { check, status: 'problem', detail: fault }
 }
 
 /** Tries one address of each device. */

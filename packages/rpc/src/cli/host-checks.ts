@@ -1,7 +1,6 @@
-import { readFileSync } from 'node:fs'
 import { formatBytes } from '@rdma-rpc/core'
 import { addonProblem, type DeviceReport, isInSubnet, type RdmaReport } from '@rdma-rpc/native'
-import { mayLockAnything } from '../support/locked-memory.js'
+import { mayLockAnything, readOrEmpty } from '../support/locked-memory.js'
 
 export interface Finding {
   readonly check: string
@@ -58,11 +57,7 @@ function checkPaths(addresses: RdmaReport['addresses']): Finding[] {
 
 function answersOnlyForItself(interfaceName: string): boolean {
   const settings = ['all', interfaceName].flatMap((name) => [`${name}/arp_ignore`, `${name}/arp_filter`])
-  try {
-    return settings.some((setting) => Number(readFileSync(`/proc/sys/net/ipv4/conf/${setting}`, 'utf8')) > 0)
-  } catch {
-    return false
-  }
+  return settings.some((setting) => Number(readOrEmpty(`/proc/sys/net/ipv4/conf/${setting}`)) > 0)
 }
 
 function checkDevice({ name, attributes, ports, numaNode: node, problem: cause }: DeviceReport): Finding[] {

@@ -1,4 +1,4 @@
-import { messageOf, RpcError } from '@rdma-rpc/core'
+import { invalid, messageOf } from '@rdma-rpc/core'
 import { UsageError } from './command.js'
 
 /** As `JSON.parse`, but it refuses a number that would silently become another, and takes a byte order mark. */
@@ -27,11 +27,10 @@ function checkNumber(literal: string): void {
   const number = Number(literal)
   if (!Number.isFinite(number)) {
     const remedy = 'Put it in quotes if the method takes a string.'
-    throw new RpcError('INVALID_ARGUMENT', `The input has ${literal}, which is too large for a number. ${remedy}`)
+    throw invalid(`The input has ${literal}, which is too large for a number. ${remedy}`)
   }
   if (Number.isSafeInteger(number) || /[.eE]/.test(literal) || BigInt(literal) === BigInt(number)) return
-  throw new RpcError(
-    'INVALID_ARGUMENT',
+  throw invalid(
     `The input has ${literal}, which a number cannot hold exactly. Put it in quotes for a u64 or i64 field, or if ` +
       `the method takes a string. To send the nearest float, write ${literal}.0.`,
   )

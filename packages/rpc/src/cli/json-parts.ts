@@ -1,5 +1,5 @@
 // The checks and conversions that the JSON of every type is built from.
-import { RpcError } from '@rdma-rpc/core'
+import { invalid, type RpcError } from '@rdma-rpc/core'
 
 const maxNamedKeys = 50
 
@@ -12,7 +12,7 @@ export function checkKeys(json: object, known: string[], required: string[], pla
   if (missing.length > 0) faults.push(`lacks the ${nameKeys(missing)}`)
   if (faults.length === 0) return
   const choices = unknown.length > 0 && known.length > 0 ? ` It takes the ${nameKeys(known)}.` : ''
-  throw new RpcError('INVALID_ARGUMENT', `${place()} ${faults.join(', and ')}.${choices}`)
+  throw invalid(`${place()} ${faults.join(', and ')}.${choices}`)
 }
 
 function nameKeys(keys: string[]): string {
@@ -46,5 +46,5 @@ export function dateFromJson(json: unknown, place: () => string): Date {
 }
 
 export function misfit(what: string, expected: string): RpcError {
-  return new RpcError('INVALID_ARGUMENT', `${what} must be ${expected}.`)
+  return invalid(`${what} must be ${expected}.`)
 }

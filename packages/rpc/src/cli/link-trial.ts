@@ -5,14 +5,11 @@ import { connect, createServer, method, service, value } from '../index.js'
 const trial = service('doctor', { echo: method(value<string>(), value<string>()) })
 const timeoutMs = 20_000
 
-export interface LinkFault {
-  readonly message: string
-  /** The server listened, and the client's connect got no answer. */
-  readonly connectTimedOut: boolean
-}
-
-/** Serves and makes one call within this process. Resolves to what went wrong, if anything did. */
-export async function tryLink(address: string): Promise<LinkFault | undefined> {
+/**
+ * Serves and makes one call within this process. Resolves to what went wrong, if anything did. `timeoutRemedy` is added
+ * if the server listened, and the client's connect got no answer.
+ */
+export async function tryLink(address: string, timeoutRemedy?: string): Promise<string | undefined> {
   // A server that cannot accept a client knows why better than the client does.
   let serverFault: string | undefined
   const remember = (fields: object): void => {
@@ -32,14 +29,14 @@ export async function tryLink(address: string): Promise<LinkFault | undefined> {
     isConnecting = false
     try {
       const reply = await connection.client(trial).echo(token, { timeoutMs })
-      return reply === token ? undefined : { message: 'A message came back changed.', connectTimedOut: false }
+      return reply === token ? undefined : 'A message came back changed.'
     } finally {
       await connection.close()
     }
   } catch (error) {
-    if (serverFault !== undefined) return { message: serverFault, connectTimedOut: false }
+    if (serverFault !== undefined) return serverFault
     const timedOut = error instanceof RpcError && error.code === 'DEADLINE_EXCEEDED'
-    return { message: messageOf(error), connectTimedOut: isConnecting && timedOut }
+    return isConnecting && timedOut && timeoutRemedy ? `${error.message} ${timeoutRemedy}` : messageOf(error)
   } finally {
     await server.close()
   }
