@@ -15,7 +15,7 @@ import {
 import type { CallOptions, Metadata } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
 import { copyMetadata } from '../messages/metadata.js'
-import { type CallerSender, type EncodedOptions, maxWindowBytes } from '../messages/sender.js'
+import { maxWindowBytes, type SentOptions } from '../messages/sender.js'
 import { bindToContext, runListener } from '../support/callbacks.js'
 
 export interface CancellableCall extends WatchedOperation {
@@ -64,7 +64,7 @@ export class CallerOptions {
   }
 
   /** For an attempt that is sent now. */
-  encode({ labels, shape }: MethodSpec, sender: CallerSender): EncodedOptions | undefined {
+  toSend({ labels, shape }: MethodSpec): SentOptions | undefined {
     const { windowBytes, sharedMetadata } = this
     // The deadline of a one-way message limits only its wait to be sent.
     const cancellation = shape === 'oneway' ? undefined : this.cancellation
@@ -72,7 +72,11 @@ export class CallerOptions {
       cancellation === undefined ? Infinity : this.isStarting ? cancellation.allowedMs : msUntil(cancellation.deadline)
     const metadata = sharedMetadata === undefined ? this.metadata : copyMetadata(sharedMetadata, labels.metadata)
     if (timeoutMs === Infinity && windowBytes === undefined && metadata === undefined) return undefined
-    return sender.encodeOptions(labels.metadata, timeoutMs, windowBytes, metadata)
+    const options: SentOptions = {}
+    if (timeoutMs !== Infinity) options.timeoutMs = Math.min(Math.ceil(timeoutMs), Number.MAX_SAFE_INTEGER)
+    if (windowBytes !== undefined) options.streamWindowBytes = windowBytes
+    if (metadata !== undefined) options.metadata = metadata
+    return options
   }
 
   /** Whether `onMetadata` has not been called yet. */

@@ -22,7 +22,7 @@ export class CapturedOutput {
 
   /** Throws if the value cannot travel. */
   static of(encoding: Encoding, value: unknown, sender: StreamSender): CapturedOutput {
-    const body = capture(encoding, value, sender.maxDepth)
+    const body = capture(encoding.write, value, sender.maxDepth)
     sender.check(body)
     return new CapturedOutput(encoding, body, claimMoves(body.spans))
   }
@@ -52,7 +52,7 @@ export function copyErrorData(thrown: unknown, { errors }: MethodSpec, sender: S
   // A user's codec may be unable to encode its own output.
   if (encoding === undefined || encoding.runsUserCode) return
   try {
-    const body = withoutSpans(capture(encoding, thrown.data, sender.maxDepth))
+    const body = withoutSpans(capture(encoding.write, thrown.data, sender.maxDepth))
     Object.assign(thrown, { data: decodeLocally(encoding, body) })
     body.release()
   } catch {

@@ -59,7 +59,7 @@ export function sendFailure(host: HandlerHost, callId: number, error: RpcError, 
   }
   let data: Encoded
   try {
-    data = withoutSpans(capture(encoding, error.data, sender.maxDepth))
+    data = withoutSpans(capture(encoding.write, error.data, sender.maxDepth))
     sender.check(data)
   } catch (cause) {
     discardMoves(error.data)

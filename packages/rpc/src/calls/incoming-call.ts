@@ -368,7 +368,7 @@ export class IncomingCall implements CallRecord, ChainedCall, RunningCall, Arriv
     try {
       if (this.replyMetadata !== undefined) this.sendMetadata()
       if (sender.isOverLimit) throw sender.overLimit()
-      return sender.sendReply(this.id, spec.output.encoding, output, this.running.calls === 1)
+      return sender.sendReply(this.id, spec.output.encoding.write, output, this.running.calls === 1)
     } catch (cause) {
       discardMoves(output)
       throw cause

@@ -6,7 +6,7 @@ import { claimMoves, discardMoves, type Moves } from '../memory/move.js'
 import { capture, type Encoded, noBody } from '../messages/encoded.js'
 import { type Checked, isPending, type PayloadReader } from '../messages/payload-reader.js'
 import type { ReceivedFailure, ReceivedPayload } from '../messages/received.js'
-import type { EncodedOptions, PendingMessage } from '../messages/sender.js'
+import type { PendingMessage, SentOptions } from '../messages/sender.js'
 import type { QueuedItem } from '../streams/send-window.js'
 import { fromCall } from '../support/nested-errors.js'
 import { keepResolvers, rejectNextTurn, resolvers } from '../support/promises.js'
@@ -220,7 +220,7 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     this.body = noBody
     if (this.isOver) return
     try {
-      this.body = capture(this.spec.input.encoding, this.argument, this.router.endpoint.settings.maxDepth)
+      this.body = capture(this.spec.input.encoding.write, this.argument, this.router.endpoint.settings.maxDepth)
       this.onEncoded(this.body.spans)
     } catch (cause) {
       throw this.unsendable(cause)
@@ -290,12 +290,12 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     if (host.sender.isOverLimit) throw host.sender.overLimit()
     // Only middleware can ask for the argument again.
     if (this.ownView === undefined) this.argument = undefined
-    const options = this.options?.encode(spec, host.sender)
+    const options = this.options?.toSend(spec)
     if (spec.shape === 'oneway') this.sendOneway(caller, input, options)
     else this.sendCall(caller, input, options)
   }
 
-  private sendCall(caller: Caller, input: unknown, options: EncodedOptions | undefined): void {
+  private sendCall(caller: Caller, input: unknown, options: SentOptions | undefined): void {
     const { spec, streams } = this
     const method = caller.methods.get(spec)
     const id = caller.nextId()
@@ -306,7 +306,14 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     caller.calls.add(this)
     let waiting: PendingMessage | undefined
     try {
-      waiting = caller.host.sender.sendCall(id, method.id, spec.input.encoding, input, options, caller.calls.size === 1)
+      waiting = caller.host.sender.sendCall(
+        id,
+        method.id,
+        spec.input.encoding.write,
+        input,
+        options,
+        caller.calls.size === 1,
+      )
     } catch (cause) {
       throw this.unsendable(cause)
     }
@@ -322,11 +329,11 @@ export class OutgoingCall implements CallRecord, ChainedCall, OpenCall {
     message.onSettled = shortLived((error) => this.onSendingSettled(error))
   }
 
-  private sendOneway(caller: Caller, input: unknown, options: EncodedOptions | undefined): void {
+  private sendOneway(caller: Caller, input: unknown, options: SentOptions | undefined): void {
     const { id } = caller.methods.get(this.spec)
     let queued: QueuedItem | undefined
     try {
-      queued = caller.oneways.send(this.spec.input.encoding, input, id, options)
+      queued = caller.oneways.send(this.spec.input.encoding.write, input, id, options)
     } catch (cause) {
       throw this.unsendable(cause)
     }

@@ -63,10 +63,10 @@ export function outputAsDescribed(own: PayloadSpec, described: () => Described |
   }
   const encoding: Encoding = {
     id: own.encoding.id,
-    encode: (value, sink) => own.encoding.encode(value, sink),
-    decode(memory, start, end, source) {
+    write: own.encoding.write,
+    read(reader) {
       adapted ??= resolve()
-      return adapted.decode(memory, start, end, source)
+      return adapted.read(reader)
     },
   }
   return { ...own, encoding }

@@ -17,7 +17,7 @@ export function toJson(value: unknown): unknown {
   if (types.isDate(value)) return value.toJSON()
   if (Symbol.iterator in value) return Array.from(value as Iterable<unknown>, toJson)
   if (value instanceof TravelsByReference) {
-    const { access, byteLength } = value as RemoteRegion
+    const { access, byteLength } = value as unknown as RemoteRegion
     return { region: { access, byteLength } }
   }
   return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, toJson(item)]))

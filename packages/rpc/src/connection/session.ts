@@ -18,7 +18,6 @@ import { Caller } from '../calls/caller.js'
 import { PeerBindings } from '../calls/method-bindings.js'
 import type { Registry } from '../calls/registry.js'
 import type { ServingEndpoint } from '../calls/running-calls.js'
-import { noAttachment } from '../encoding/index.js'
 import { type AccountHolder, MemoryAccount, type MemoryBudget } from '../load/memory-budget.js'
 import { IncomingSpans } from '../memory/incoming-spans.js'
 import { OutgoingSpans } from '../memory/outgoing-spans.js'
@@ -76,8 +75,6 @@ export class Session implements LinkReceiver, FrameHandler, OutboxOwner, Account
     maxDepth: 0,
     regionAt: (memory: ByteView, offset: number): object =>
       readRegion(this.grants, this.peerGrants, memory.view, offset),
-    attachmentCount: 0,
-    takeAttachment: noAttachment,
   }
   /** Settles once the link has freed its memory. */
   readonly closed: Promise<void>

@@ -1,9 +1,12 @@
 import { types } from 'node:util'
-import { ByteView, invalid, noMemory, toRpcError } from '@rdma-rpc/core'
-import { detachedAdvice, isDetached } from './binary.js'
-import { type Encoding, type MessageSink, noRegions, plainSource } from './encoding.js'
+import { ByteView, invalid, refuseSurplus, toRpcError } from '@rdma-rpc/core'
+import { rangeOf } from './binary.js'
+import { bytesEncoding } from './bytes.js'
+import { destinationOf, noRegions } from './context.js'
+import type { Encoding } from './encoding.js'
 import { describeValue } from './faults.js'
-import { readWhole, writeWhole } from './whole-bytes.js'
+import { HeadReader } from './head-reader.js'
+import { writeMessage } from './head-writer.js'
 
 /**
  * A user's own encoding, such as protobuf. `decode` owns its bytes. Peers must agree on `id`.
@@ -16,23 +19,31 @@ export interface Codec<In, Out = In> {
 }
 
 const builtIn = new WeakMap<object, Encoding>()
+/** Outside a call, values nest as deeply as an endpoint's may by default. */
+const standalone = { ...destinationOf(128), regionAt: noRegions }
 
 /** The public face of one of our encodings. Calls bypass it and use the encoding itself. */
 export function codecOf<T>(encoding: Encoding): Codec<T> {
   const codec = Object.freeze({
     id: encoding.id,
     encode(value: T): Uint8Array {
-      const sink = new StandaloneSink()
-      encoding.encode(value, sink)
-      return sink.message
+      return writeMessage(encoding.write, value, standalone, ({ memory, at }) => rangeOf(memory, 0, at).slice())
     },
     decode(bytes: Uint8Array): T {
       if (!types.isUint8Array(bytes)) throw invalid(`decode takes a Uint8Array, not ${describeValue(bytes)}.`)
-      return encoding.decode(new ByteView(bytes), 0, bytes.length, standaloneSource) as T
+      return new HeadReader(new ByteView(bytes), 0, bytes.length, standalone).finish(encoding.read) as T
     },
   })
   builtIn.set(codec, encoding)
   return codec
+}
+
+const bytesCodec = codecOf<Uint8Array>(bytesEncoding)
+
+/** Raw bytes, with nothing added on the wire. They arrive as a Uint8Array. */
+export function bytes(...surplus: []): Codec<Uint8Array> {
+  refuseSurplus('bytes()', surplus, 'To bound its size, give maxMessageBytes to the endpoint')
+  return bytesCodec
 }
 
 export function builtInEncodingOf(candidate: unknown): Encoding | undefined {
@@ -49,7 +60,7 @@ function userEncoding(codec: Codec<unknown>): Encoding {
     // The prefix keeps a user's id from ever matching one of ours.
     id: `codec:${codec.id}`,
     runsUserCode: true,
-    encode(value, sink) {
+    write(writer, value) {
       let encoded: unknown
       try {
         encoded = codec.encode(value)
@@ -59,38 +70,8 @@ function userEncoding(codec: Codec<unknown>): Encoding {
       if (!types.isUint8Array(encoded)) {
         throw invalid(`${name} must encode to a Uint8Array, not ${describeValue(encoded)}.`)
       }
-      if (encoded.length === 0 && isDetached(encoded.buffer)) {
-        throw invalid(`${name} returned an array that cannot be read: ${detachedAdvice}`)
-      }
-      writeWhole(encoded, sink)
+      bytesEncoding.write(writer, encoded)
     },
-    decode: (memory, start, end, source) => codec.decode(readWhole(memory, start, end, source)),
-  }
-}
-
-/** As an endpoint's by default. */
-const maxDepth = 128
-
-const standaloneSource = plainSource(maxDepth)
-
-class StandaloneSink implements MessageSink {
-  readonly maxDepth = maxDepth
-  readonly leastAttachmentBytes = Infinity
-  readonly maxBytes = Infinity
-  readonly referTo = noRegions
-  memory = noMemory
-  message: Uint8Array = noMemory.bytes
-
-  reserve(bytes: number): number {
-    this.memory = new ByteView(Buffer.allocUnsafeSlow(bytes))
-    return 0
-  }
-
-  commit(end: number): void {
-    this.message = new Uint8Array(this.memory.bytes.buffer, 0, end)
-  }
-
-  write(head: Uint8Array): void {
-    this.message = new Uint8Array(head)
+    read: (reader) => codec.decode(bytesEncoding.read(reader)),
   }
 }

@@ -4,7 +4,7 @@ import { GCProfiler, getHeapStatistics, setFlagsFromString } from 'node:v8'
 import { runInNewContext } from 'node:vm'
 import { ByteView } from '@rdma-rpc/core'
 import type { Encoding } from './encoding.js'
-import { outcome, source } from './wire.fixture.js'
+import { decodeFrom, outcome } from './wire.fixture.js'
 
 /** As docs/errors-and-limits.md states. */
 export const heapBytesPerByte = 128
@@ -47,9 +47,9 @@ export function retainedBy(make: () => unknown): number {
 }
 
 /** Whether the message is taken or refused. The least of a few tries counts, since compiling allocates too. */
-export function assertProportionate(encoding: Pick<Encoding, 'decode'>, message: Uint8Array): void {
+export function assertProportionate(encoding: Pick<Encoding, 'read'>, message: Uint8Array): void {
   const memory = new ByteView(message)
-  const read = () => outcome(() => encoding.decode(memory, 0, message.length, source))
+  const read = () => outcome(() => decodeFrom(encoding, memory, message.length))
   // Tables that grow leave their earlier sizes behind as garbage.
   const limit = fixedBytes + 3 * heapBytesPerByte * message.length
   let bytes = Number.POSITIVE_INFINITY

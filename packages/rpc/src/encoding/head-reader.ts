@@ -1,5 +1,5 @@
-import { type ByteView, keepShapeOf, RpcError } from '@rdma-rpc/core'
-import type { MessageSource } from './encoding.js'
+import { type ByteView, keepShapeOf, RpcError, type Span } from '@rdma-rpc/core'
+import type { MessageSource } from './context.js'
 import { cutShort, malformed } from './faults.js'
 import { maxCollisions, maxHashedLength, maxObjects, maxValues } from './limits.js'
 import { withPath } from './path-fault.js'
@@ -38,6 +38,8 @@ export class HeadReader {
     readonly start: number,
     readonly end: number,
     readonly source: MessageSource,
+    /** Those that the value has not taken yet. A buffer holds its attachment alone. */
+    readonly attachments?: (ArrayBuffer | Span | undefined)[],
   ) {
     this.view = memory.view
     this.at = start
@@ -61,6 +63,14 @@ export class HeadReader {
     if (bytes > this.end - at) throw cutShort()
     this.at = at + bytes
     return at
+  }
+
+  takeAttachment(index: number): ArrayBuffer | Span {
+    const { attachments = [] } = this
+    const attachment = attachments[index]
+    if (attachment === undefined) throw malformed('it names an attachment that did not come with it')
+    attachments[index] = undefined
+    return attachment
   }
 
   /**

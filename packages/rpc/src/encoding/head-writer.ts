@@ -1,15 +1,15 @@
-import { ByteView, formatBytes, returnScratch, takeScratch, totalBytes } from '@rdma-rpc/core'
+import { ByteView, formatBytes, returnScratch, takeScratch } from '@rdma-rpc/core'
 import { copyRange, rangeOf } from './binary.js'
-import type { Attachment, MessageSink } from './encoding.js'
+import { type Attachment, type Destination, destinationOf, type TravelsByReference } from './context.js'
 import { maxObjects, maxValues } from './limits.js'
-import { overLimit, unsendable, withPath } from './path-fault.js'
+import { overLimit, withPath } from './path-fault.js'
 
 /** A writer keeps this much, and takes more from the scratch allocator for the length of one message. */
 const ownBytes = 16 * 1024
 /** No endpoint takes a longer message. */
 const maxHeadBytes = 2 ** 31 - 1
 const maxGuessedBytes = 8 * 1024 * 1024
-const noAttachments: readonly Attachment[] = []
+const nowhere = destinationOf(0)
 
 export type Write = (writer: HeadWriter, value: unknown) => void
 
@@ -22,13 +22,36 @@ export class HeadWriter {
   capacity = ownBytes
   at = 0
   isInUse = false
-  sink = undefined as unknown as MessageSink
-  private attachments: Attachment[] | undefined = undefined
-  private attachedBytes = 0
+  destination = nowhere
+  attachments: Attachment[] | undefined = undefined
+  /** Without the spans. */
+  attachedBytes = 0
+  /** In the order in which the head refers to them. */
+  regions: TravelsByReference[] | undefined = undefined
+  /** Where the latest payload begins. */
+  private start = 0
   private values = 1
   private objects = 0
   /** A message that outgrows the writer's own buffer is mostly as long as the last one that did. */
   private lastGrownBytes = 0
+
+  /** What `maxMessageBytes` bounds. */
+  get payloadBytes(): number {
+    return this.at - this.start + this.attachedBytes
+  }
+
+  /** Writes a payload behind what is there. Throws an RpcError that gives the path of what cannot travel. */
+  add(write: Write, value: unknown, destination: Destination): void {
+    this.destination = destination
+    this.start = this.at
+    this.values = 1
+    this.objects = 0
+    try {
+      write(this, value)
+    } catch (thrown) {
+      throw withPath(thrown)
+    }
+  }
 
   /** Makes room for `bytes` without advancing, and returns their offset. */
   room(bytes: number): number {
@@ -50,6 +73,11 @@ export class HeadWriter {
     this.view.setUint8(at, byte)
   }
 
+  append(bytes: Uint8Array): void {
+    const at = this.advance(bytes.length)
+    this.memory.bytes.set(bytes, at)
+  }
+
   /** Counts one object with that many values in it, as the receiver will. */
   count(values: number): void {
     this.values += values
@@ -59,49 +87,37 @@ export class HeadWriter {
   /** Returns the attachment's index. */
   attach(attachment: Attachment): number {
     this.attachments ??= []
-    this.attachedBytes += attachment.byteLength
+    if (ArrayBuffer.isView(attachment)) this.attachedBytes += attachment.length
     return this.attachments.push(attachment) - 1
   }
 
-  send(write: Write, value: unknown, sink: MessageSink): void {
-    this.isInUse = true
-    this.sink = sink
-    write(this, value)
-    const length = this.at
-    if (this.attachments !== undefined || length > ownBytes) {
-      this.handOver(sink)
-      return
+  /** Gives up what has been written, in scratch memory that the caller returns. */
+  takeMemory(): ByteView {
+    const { memory, at } = this
+    // A buffer that is mostly empty must not wait with its message, which counts only by its length.
+    if (memory !== this.own && 2 * at > this.capacity) {
+      this.memory = this.own
+      return memory
     }
-    const at = sink.reserve(length)
-    copyRange(this.memory, 0, length, sink.memory, at)
-    sink.commit(at + length)
+    const copy = takeScratch(at)
+    copyRange(memory, 0, at, copy, 0)
+    return copy
   }
 
-  reset(): void {
+  /** Frees the writer for the next message. */
+  close(): void {
     if (this.capacity !== ownBytes) this.shrink()
-    this.at = 0
-    this.sink = undefined as unknown as MessageSink
-    this.attachments = undefined
-    this.attachedBytes = 0
-    this.values = 1
-    this.objects = 0
+    this.at = this.attachedBytes = 0
+    this.destination = nowhere
+    this.attachments = this.regions = undefined
     this.isInUse = false
   }
 
-  private handOver(sink: MessageSink): void {
-    const attachments = this.attachments ?? noAttachments
-    // Only a getter can have done this.
-    if (totalBytes(attachments) !== this.attachedBytes) {
-      throw unsendable('a buffer in it was detached or shrunk while it was being read.')
-    }
-    sink.write(rangeOf(this.memory, 0, this.at), attachments)
-  }
-
   private grow(needed: number): void {
-    const { maxBytes } = this.sink
-    // A message that is only somewhat too long is finished, so that the sink's error can tell its size.
-    if (needed > maxHeadBytes || this.at > 2 * maxBytes + ownBytes) {
-      const limit = formatBytes(Math.min(maxBytes, maxHeadBytes))
+    const { maxMessageBytes } = this.destination
+    // A message that is only somewhat too long is finished, so that its sender's error can tell its size.
+    if (needed > maxHeadBytes || this.at - this.start > 2 * maxMessageBytes + ownBytes) {
+      const limit = formatBytes(Math.min(maxMessageBytes, maxHeadBytes))
       const why = `the message is over the limit of ${limit}. Raise maxMessageBytes on both ends, or send it as a stream.`
       throw overLimit(why, 'RESOURCE_EXHAUSTED')
     }
@@ -129,17 +145,29 @@ function tooManyValues(): unknown {
   return overLimit(`${why} Use typed arrays, or a stream.`, 'INVALID_ARGUMENT')
 }
 
-/** A call's prefix is written while its payload's writer is still in use, so the thread keeps two. */
+/** A user's codec may itself encode a value while its message's writer is in use, so the thread keeps two. */
 const first = new HeadWriter()
 const second = new HeadWriter()
 
-export function writeMessage(write: Write, value: unknown, sink: MessageSink): void {
+/** The caller must `close` it. */
+export function openWriter(): HeadWriter {
   const writer = !first.isInUse ? first : !second.isInUse ? second : new HeadWriter()
+  writer.isInUse = true
+  return writer
+}
+
+/** `take` gets what it needs of the written message, before the writer is reused. */
+export function writeMessage<Result>(
+  write: Write,
+  value: unknown,
+  destination: Destination,
+  take: (writer: HeadWriter) => Result,
+): Result {
+  const writer = openWriter()
   try {
-    writer.send(write, value, sink)
-  } catch (thrown) {
-    throw withPath(thrown)
+    writer.add(write, value, destination)
+    return take(writer)
   } finally {
-    writer.reset()
+    writer.close()
   }
 }

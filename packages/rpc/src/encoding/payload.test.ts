@@ -11,7 +11,7 @@ import {
   value,
   valueEncoding,
 } from './index.js'
-import { decode, detach, encode, roundTrip, roundTripAttached, TestSink } from './wire.fixture.js'
+import { decode, detach, encode, encodeMessage, roundTrip, roundTripAttached } from './wire.fixture.js'
 
 const encodingOf = (payload) => resolvePayload(payload, 'The input').encoding
 const identity = { id: 'identity', encode: (data) => data, decode: (data) => data }
@@ -91,9 +91,9 @@ describe('bytes()', () => {
     assert.deepStrictEqual(bytes().decode(bytes().encode(data)), data)
   })
 
-  it('travels as an attachment from the size that its sink names', () => {
-    const sink = new TestSink(2)
-    expect([encode(encoding, Uint8Array.of(1, 2), sink).length, sink.attachments]).toEqual([0, [Uint8Array.of(1, 2)]])
+  it('travels as an attachment from the size that its destination names', () => {
+    const { head, attachments } = encodeMessage(encoding, Uint8Array.of(1, 2), { leastAttachmentBytes: 2 })
+    expect([head.length, attachments]).toEqual([0, [Uint8Array.of(1, 2)]])
     assert.deepStrictEqual(roundTripAttached(encoding, Buffer.of(1, 2)), Uint8Array.of(1, 2))
   })
 
@@ -111,10 +111,9 @@ describe("a user's codec", () => {
   it.each([8, 70_000])('may reuse its output buffer of %i bytes', (length) => {
     const scratch = new Uint8Array(length)
     const encoding = encodingOf({ ...identity, encode: (byte) => scratch.fill(byte) })
-    const sink = new TestSink()
-    encoding.encode(1, sink)
+    const first = encode(encoding, 1)
     encode(encoding, 2)
-    expect(sink.message.every((byte) => byte === 1)).toBe(true)
+    expect(first.every((byte) => byte === 1)).toBe(true)
   })
 
   it('is named when it throws, or returns no bytes', () => {

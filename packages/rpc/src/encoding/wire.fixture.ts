@@ -1,6 +1,9 @@
 import { ByteView, RpcError } from '@rdma-rpc/core'
 import fc from 'fast-check'
-import { type Attachment, type Encoding, noAttachment, regionReferenceBytes, TravelsByReference } from './encoding.js'
+import { destinationOf, regionReferenceBytes, TravelsByReference } from './context.js'
+import type { Encoding } from './encoding.js'
+import { HeadReader } from './head-reader.js'
+import { writeMessage } from './head-writer.js'
 
 export const maxDepth = 32
 const stale = 0xa5
@@ -12,84 +15,60 @@ export function runs(count: number) {
   return { numRuns: Math.ceil(count * scale), seed: 7919 * scale }
 }
 
-export class TestRegion extends TravelsByReference {
-  constructor(readonly id: number) {
-    super()
-  }
-}
-
-/** A send buffer full of stale bytes, at an odd offset, that notices a write outside the reserved room. */
-export class TestSink {
-  maxDepth = maxDepth
-  maxBytes = Infinity
-  memory = new ByteView(Buffer.alloc(0))
-  message = Buffer.alloc(0)
-  attachments: readonly Attachment[] = []
-  reserved: number | undefined
-
-  constructor(readonly leastAttachmentBytes = Infinity) {}
-
-  reserve(bytes: number) {
-    this.reserved = bytes
-    this.memory = new ByteView(Buffer.alloc(bytes + 2 * margin, stale))
-    return margin
-  }
-
-  commit(end: number) {
-    const { bytes } = this.memory
-    const outside = [...bytes.subarray(0, margin), ...bytes.subarray(-margin)]
-    if (end > bytes.length - margin || outside.some((byte) => byte !== stale)) throw new Error('Wrote out of bounds')
-    this.message = bytes.subarray(margin, end)
-  }
-
-  write(head: Uint8Array, attachments: readonly Attachment[]) {
-    this.message = Buffer.from(head)
-    this.attachments = attachments
-  }
-
-  referTo(region: object) {
-    const { id } = region as TestRegion
-    if (id < 0) throw new RpcError('FAILED_PRECONDITION', 'The region is revoked.')
-    return new Uint8Array(regionReferenceBytes).fill(id)
-  }
-}
-
 export const source = {
   maxDepth,
-  attachmentCount: 0,
-  takeAttachment: noAttachment,
   regionAt: (memory: ByteView, offset: number) =>
     new TestRegion(memory.view.getUint8(offset + regionReferenceBytes - 1)),
 }
 
-export function encode(encoding: Pick<Encoding, 'encode'>, value: unknown, sink = new TestSink()) {
-  encoding.encode(value, sink)
-  return sink.message
+export class TestRegion extends TravelsByReference {
+  readonly home = source
+
+  constructor(readonly id: number) {
+    super()
+  }
+
+  writeReference(view: DataView, at: number) {
+    if (this.id < 0) throw new RpcError('FAILED_PRECONDITION', 'The region is revoked.')
+    for (let index = 0; index < regionReferenceBytes; index++) view.setUint8(at + index, this.id)
+  }
+}
+
+/** A call's message in which no array is long enough to be attached. */
+const inHead = destinationOf(maxDepth, 2 ** 31)
+
+export function encodeMessage({ write }: Pick<Encoding, 'write'>, value: unknown, limits = {}) {
+  return writeMessage(write, value, { ...inHead, ...limits }, ({ memory, at, attachments = [] }) => ({
+    head: Buffer.from(memory.bytes.subarray(0, at)),
+    attachments,
+  }))
+}
+
+export function encode(encoding: Pick<Encoding, 'write'>, value: unknown, limits = {}) {
+  return encodeMessage(encoding, value, limits).head
+}
+
+export function decodeFrom({ read }: Pick<Encoding, 'read'>, memory: ByteView, length: number, limits = {}) {
+  return new HeadReader(memory, 0, length, { ...source, ...limits }).finish(read)
 }
 
 /** Decodes from a receive buffer that is overwritten straight afterwards, so that a view of it would show. */
-export function decode(encoding: Pick<Encoding, 'decode'>, message: Uint8Array, after = margin) {
+export function decode({ read }: Pick<Encoding, 'read'>, message: Uint8Array, after = margin) {
   const memory = new ByteView(Buffer.alloc(margin + message.length + after, stale))
   memory.bytes.set(message, margin)
-  const value = encoding.decode(memory, margin, margin + message.length, source)
+  const value = new HeadReader(memory, margin, margin + message.length, source).finish(read)
   memory.bytes.fill(0xee)
   return value
 }
 
 /** A round trip in which every binary value that is not empty is an attachment. */
-export function roundTripAttached(encoding: Pick<Encoding, 'encode' | 'decode'>, value: unknown) {
-  const sink = new TestSink(1)
-  const head = encode(encoding, value, sink)
-  const arrived = sink.attachments.map((sent) => (ArrayBuffer.isView(sent) ? new Uint8Array(sent).buffer : sent))
-  const takeAttachment = (index: number) => arrived[index] ?? noAttachment()
-  return encoding.decode(new ByteView(head), 0, head.length, {
-    ...source,
-    attachmentCount: arrived.length,
-    takeAttachment,
-  })
+export function roundTripAttached(encoding: Pick<Encoding, 'write' | 'read'>, value: unknown) {
+  const { head, attachments } = encodeMessage(encoding, value, { leastAttachmentBytes: 1 })
+  const arrived = attachments.map((sent) => (ArrayBuffer.isView(sent) ? new Uint8Array(sent).buffer : sent))
+  return new HeadReader(new ByteView(head), 0, head.length, source, arrived).finish(encoding.read)
 }
 
-export function roundTrip(encoding: Pick<Encoding, 'encode' | 'decode'>, value: unknown) {
+export function roundTrip(encoding: Pick<Encoding, 'write' | 'read'>, value: unknown) {
   return decode(encoding, encode(encoding, value))
 }
 

@@ -1,10 +1,10 @@
 import { noMemory } from '@rdma-rpc/core'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { plainSource } from '../encoding/index.js'
+import { noRegions } from '../encoding/index.js'
 import { type Checked, PayloadReader } from '../messages/payload-reader.js'
 import type { ReceivedPayload } from '../messages/received.js'
 
-export const noSource = plainSource(0)
+export const noSource = { maxDepth: 0, regionAt: noRegions }
 
 /** A message that Connect has decoded already, from protobuf or JSON. */
 export class DecodedPayload implements ReceivedPayload {

@@ -1,8 +1,9 @@
 import type { RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
+import type { Write } from '../encoding/index.js'
 import type { Settings } from '../endpoints/settings.js'
 import type { MemoryAccount } from '../load/memory-budget.js'
-import { capture, type Encoded, type Encoder } from '../messages/encoded.js'
+import { capture, type Encoded } from '../messages/encoded.js'
 import { tooLarge, tooMuchUnsent } from '../messages/limits.js'
 import type { StreamSignal } from '../messages/received.js'
 import type { HandlerSender } from '../messages/sender.js'
@@ -58,8 +59,9 @@ export class GrpcSender implements HandlerSender {
     return this.unsentBytes < maxQueuedBytes ? this.account.budget.exhausted() : tooMuchUnsent(maxQueuedBytes)
   }
 
-  check({ byteLength }: Encoded): void {
+  check({ byteLength }: Encoded): number {
     if (byteLength > this.settings.maxMessageBytes) throw tooLarge(byteLength, this.settings.maxMessageBytes)
+    return byteLength
   }
 
   addParked(bytes: number): void {
@@ -67,12 +69,12 @@ export class GrpcSender implements HandlerSender {
     this.account.add(bytes)
   }
 
-  sendItem(callId: number, encoder: Encoder, value: unknown): undefined {
-    this.withBody(encoder, value, (body) => this.calls.get(callId)?.onOutput(body))
+  sendItem(callId: number, write: Write, value: unknown): undefined {
+    this.withBody(write, value, (body) => this.calls.get(callId)?.onOutput(body))
   }
 
-  sendReply(callId: number, encoder: Encoder, output: unknown): undefined {
-    this.withBody(encoder, output, (body) => this.calls.get(callId)?.onEnd(undefined, body))
+  sendReply(callId: number, write: Write, output: unknown): undefined {
+    this.withBody(write, output, (body) => this.calls.get(callId)?.onEnd(undefined, body))
   }
 
   sendError(callId: number, error: RpcError): void {
@@ -96,11 +98,10 @@ export class GrpcSender implements HandlerSender {
     if (signal === 'stop') this.calls.get(callId)?.onInputUnwanted()
   }
 
-  private withBody(encoder: Encoder, value: unknown, use: (body: Encoded) => void): void {
-    const body = capture(encoder, value, this.maxDepth)
+  private withBody(write: Write, value: unknown, use: (body: Encoded) => void): void {
+    const body = capture(write, value, this.maxDepth)
     try {
-      this.check(body)
-      this.lastBytes = body.byteLength
+      this.lastBytes = this.check(body)
       use(body)
     } finally {
       body.release()

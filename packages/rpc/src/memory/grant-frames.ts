@@ -1,5 +1,5 @@
 import { type Frame, protocolError } from '@rdma-rpc/core'
-import { fixedSize } from '../messages/encoded.js'
+import type { Write } from '../encoding/index.js'
 import { readU64, writeU64 } from '../wire/u64.js'
 import { accesses, type Granted } from './region.js'
 
@@ -9,12 +9,15 @@ export const maxGrants = 65_536
 const grantBytes = 24
 
 /** Little-endian: u64 address, u64 length, u32 rkey, u8 access, three zeros. The grant's id is the frame's call id. */
-export const grantEncoder = fixedSize<Granted>(grantBytes, (view, at, { addr, byteLength, rkey, access }) => {
+export const writeGrant: Write = (writer, grant) => {
+  const { addr, byteLength, rkey, access } = grant as Granted
+  const at = writer.advance(grantBytes)
+  const { view } = writer
   view.setBigUint64(at, addr, true)
   writeU64(view, at + 8, byteLength)
   view.setUint32(at + 16, rkey, true)
   view.setUint32(at + 20, accesses.indexOf(access), true)
-})
+}
 
 export function decodeGrant({ memory: { view }, start, length, callId }: Frame): Granted {
   if (length < grantBytes) throw protocolError('a grant is too short')

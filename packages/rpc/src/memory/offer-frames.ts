@@ -1,5 +1,5 @@
 import { type Frame, protocolError } from '@rdma-rpc/core'
-import { Encoded } from '../messages/encoded.js'
+import type { Write } from '../encoding/index.js'
 
 /** What the receiver may do in place of copying a span. */
 export const Shortcut = { none: 0, keep: 1, takeBack: 2 } as const
@@ -15,18 +15,13 @@ export interface OfferEntry {
 const entryBytes = 12
 
 /** Little-endian: three u32 for each span. */
-export function encodeOffer(entries: readonly OfferEntry[]): Encoded {
-  const body = new Encoded()
-  let at = body.reserve(entries.length * entryBytes)
-  const { view } = body.memory
-  for (const { grantId, shortcut, originId } of entries) {
-    view.setInt32(at, grantId, true)
-    view.setUint32(at + 4, shortcut, true)
-    view.setInt32(at + 8, originId, true)
-    at += entryBytes
+export const writeOffer: Write = (writer, entries) => {
+  for (const { grantId, shortcut, originId } of entries as readonly OfferEntry[]) {
+    const at = writer.advance(entryBytes)
+    writer.view.setInt32(at, grantId, true)
+    writer.view.setUint32(at + 4, shortcut, true)
+    writer.view.setInt32(at + 8, originId, true)
   }
-  body.commit(at)
-  return body
 }
 
 export function* decodeOffer({ memory: { view }, start, end, length }: Frame): Generator<OfferEntry> {

@@ -1,10 +1,10 @@
 import { type Frame, FrameType, type Hold, holdSpan, RpcError, shortLived, toRpcError } from '@rdma-rpc/core'
-import { noBody } from '../messages/encoded.js'
+import { capture, noBody } from '../messages/encoded.js'
 import { Fields, readError } from '../wire/fields.js'
 import type { Message } from '../wire/message.js'
 import { originOf } from './incoming-spans.js'
 import { claimMoves, Move } from './move.js'
-import { encodeOffer, Shortcut } from './offer-frames.js'
+import { Shortcut, writeOffer } from './offer-frames.js'
 import type { OpenGrant, OwnGrants } from './own-grants.js'
 
 /**
@@ -130,7 +130,7 @@ class Offer {
     const entries = this.spans.map(({ grant, shortcut, originId }) => {
       return { grantId: (grant as OpenGrant).markOffered(), shortcut, originId }
     })
-    outbox.post(FrameType.spans, this.message.callId, encodeOffer(entries), 0, this.serial)
+    outbox.post(FrameType.spans, this.message.callId, capture(writeOffer, entries, 0), 0, this.serial)
     outbox.flushNow()
   }
 

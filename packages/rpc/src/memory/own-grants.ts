@@ -14,7 +14,7 @@ import {
   unwatchDeadline,
   watchDeadline,
 } from '@rdma-rpc/core'
-import { grantEncoder, maxGrants } from './grant-frames.js'
+import { maxGrants, writeGrant } from './grant-frames.js'
 import { checkOpen, type MemoryHost } from './host.js'
 import { checkAccess, type Granted, Region } from './region.js'
 
@@ -177,7 +177,7 @@ export class OwnGrants {
     }
     this.open.add(grant)
     // It needs no flush: the peer can use it only after a message that names it.
-    host.outbox.send(FrameType.grant, 0, 0, grant.id, grantEncoder, grant)
+    host.outbox.send(FrameType.grant, 0, 0, grant.id, writeGrant, grant)
     return grant
   }
 

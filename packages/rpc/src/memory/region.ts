@@ -1,8 +1,7 @@
 import { inspect } from 'node:util'
 import { type Access, invalid, type RemoteKey, RpcError, subspanLength } from '@rdma-rpc/core'
 import type { Peer, RemoteRegion } from '../api/peer.js'
-import { regionReferenceBytes, TravelsByReference } from '../encoding/encoding.js'
-import type { Referable } from '../messages/encoded.js'
+import { TravelsByReference } from '../encoding/context.js'
 import { readU64, writeU64 } from '../wire/u64.js'
 import type { MemoryHost } from './host.js'
 
@@ -45,11 +44,7 @@ export function allows(held: Access, wanted: Access): boolean {
   return held === 'rw' || held === wanted
 }
 
-/** A copy this small stays in the heap, where a DataView of its own would need an ArrayBuffer. */
-const draft = new Uint8Array(regionReferenceBytes)
-const draftView = new DataView(draft.buffer)
-
-export class Region extends TravelsByReference implements Referable {
+export class Region extends TravelsByReference {
   readonly #reach: Reach
 
   constructor(reach: Reach) {
@@ -96,14 +91,13 @@ export class Region extends TravelsByReference implements Referable {
   }
 
   /** Little-endian: u32 grant id, u8 whether the sender owns the memory, u8 access, u16 zero, u64 offset, u64 length. */
-  reference(): Uint8Array {
+  writeReference(view: DataView, at: number): void {
     const { granted, access, offset, byteLength } = this.#reach
     if (granted.isRevoked) throw revoked()
-    draftView.setUint32(0, granted.id, true)
-    draftView.setUint32(4, Number(granted.isOurs) | (accesses.indexOf(access) << 8), true)
-    writeU64(draftView, 8, offset)
-    writeU64(draftView, 16, byteLength)
-    return draft.slice()
+    view.setUint32(at, granted.id, true)
+    view.setUint32(at + 4, Number(granted.isOurs) | (accesses.indexOf(access) << 8), true)
+    writeU64(view, at + 8, offset)
+    writeU64(view, at + 16, byteLength)
   }
 
   [inspect.custom](): string {
@@ -111,7 +105,7 @@ export class Region extends TravelsByReference implements Referable {
   }
 }
 
-/** The reverse of `reference`. A grant that was revoked while its region was under way gives a region that is stale. */
+/** The reverse of `writeReference`. A grant that was revoked while its region was under way gives a region that is stale. */
 export function readRegion(ours: GrantTable, theirs: GrantTable, view: DataView, at: number): Region {
   const id = view.getUint32(at, true)
   const isOurs = view.getUint8(at + 4) === 0

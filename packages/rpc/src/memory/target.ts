@@ -1,5 +1,5 @@
 import { type Access, invalid, RpcError } from '@rdma-rpc/core'
-import { foreignRegion } from '../messages/encoded.js'
+import { foreignRegionAdvice } from '../encoding/index.js'
 import { checkOpen, type MemoryHost } from './host.js'
 import { allows, type Reach, Region, revoked } from './region.js'
 
@@ -11,7 +11,7 @@ export function checkTarget(host: MemoryHost, region: unknown, access: Access, v
       `Cannot ${verb}: the first argument, or a member of it, is no region. Get one from peer.region(), or from a grant that the peer sent.`,
     )
   }
-  if (reach.host !== host) throw foreignRegion()
+  if (reach.host !== host) throw invalid(foreignRegionAdvice)
   checkOpen(host, verb)
   if (reach.granted.isOurs) {
     throw invalid(`Cannot ${verb}: the region is this end's own memory. Use its span.`)

@@ -1,45 +1,31 @@
 import {
   type ByteView,
   invalid,
+  isSpan,
   joinInScratch,
   keepOutOfLogs,
   keepShapeOf,
   noMemory,
-  type RpcError,
   returnScratch,
   type Span,
-  takeScratch,
   totalBytes,
 } from '@rdma-rpc/core'
-import type { Attachment, Encoding, MessageSink } from '../encoding/encoding.js'
-
-export type Encoder = Pick<Encoding, 'encode'>
+import { rangeOf } from '../encoding/binary.js'
+import { type Attachment, destinationOf, type TravelsByReference } from '../encoding/context.js'
+import { type HeadWriter, type Write, writeMessage } from '../encoding/head-writer.js'
 
 /** A shorter array is cheaper to copy into the head and out again. */
 export const leastAttachmentBytes = 16 * 1024
 /** The table behind a head has a u32 for each attachment: its length, or 0 for a span. */
 export const tableEntryBytes = 4
 
-/** What the wire needs to know of a region. */
-export interface Referable {
-  /** The sender of its connection. */
-  readonly home: object
-  reference(): Uint8Array
-}
-
-export function foreignRegion(): RpcError {
-  return invalid(
-    'The region belongs to another connection, and is valid only there. Use `region.peer`, or get a new grant on this one.',
-  )
-}
-
 const noArrays: readonly Uint8Array[] = []
 
 /**
- * A message outside any send buffer: its head and its attachments. It is the sink of its own encoding. Its creator and
- * each message that waits with it hold a reference, and the last `release` lets other messages reuse its memory.
+ * A message outside any send buffer: its head and its attachments. Its creator and each message that waits with it hold
+ * a reference, and the last `release` lets other messages reuse its memory.
  */
-export class Encoded implements MessageSink {
+export class Encoded {
   /** Holds the head, and behind it the table of attachments. */
   memory = noMemory
   headBytes = 0
@@ -48,63 +34,45 @@ export class Encoded implements MessageSink {
   /** The attachments other than spans. They are the user's memory until `captureArrays`. */
   arrays = noArrays
   spans: Span[] | undefined = undefined
-  /** The sender of the only connection on which it can travel, if it refers to a region. */
-  home: object | undefined = undefined
-  /** The regions that it refers to, by their references in hexadecimal. */
-  regions: Map<string, object> | undefined = undefined
+  regions: readonly TravelsByReference[] | undefined = undefined
+  maxDepth = 0
   private capturedArrays: ByteView | undefined = undefined
   private references = 1
-  readonly maxBytes = Infinity
 
-  constructor(
-    readonly maxDepth = 0,
-    readonly leastAttachmentBytes = Infinity,
-  ) {}
+  /** Takes over what the writer has written. */
+  static of(writer: HeadWriter): Encoded {
+    const encoded = new Encoded()
+    encoded.headBytes = writer.at
+    encoded.regions = writer.regions
+    encoded.maxDepth = writer.destination.maxDepth
+    if (writer.attachments !== undefined) encoded.attach(writer, writer.attachments)
+    encoded.memory = writer.takeMemory()
+    return encoded
+  }
+
+  /** The sender of the only connection on which it can travel, if it refers to a region. */
+  get home(): object | undefined {
+    return this.regions?.[0]?.home
+  }
 
   /** What `maxMessageBytes` bounds. */
   get byteLength(): number {
     return this.headBytes + this.attachedBytes
   }
 
-  get borrowsArrays(): boolean {
-    return this.arrays.length > 0 && this.capturedArrays === undefined
-  }
-
   /** With the table of attachments. */
   get head(): Uint8Array {
-    const { buffer, byteOffset } = this.memory.bytes
-    return new Uint8Array(buffer, byteOffset, this.headBytes + this.attachmentCount * tableEntryBytes)
+    return rangeOf(this.memory, 0, this.headBytes + this.attachmentCount * tableEntryBytes)
   }
 
-  reserve(bytes: number): number {
-    this.memory = takeScratch(bytes)
-    return 0
-  }
-
-  commit(end: number): void {
-    this.headBytes = end
-  }
-
-  write(head: Uint8Array, attachments: readonly Attachment[]): void {
-    this.reserve(head.length + attachments.length * tableEntryBytes)
-    this.memory.bytes.set(head)
-    this.headBytes = head.length
-    if (attachments.length > 0) this.attach(attachments)
-  }
-
-  referTo(region: object): Uint8Array {
-    this.home ??= (region as Referable).home
-    if (this.home !== (region as Referable).home) throw foreignRegion()
-    const reference = (region as Referable).reference()
-    this.regions ??= new Map()
-    this.regions.set(Buffer.from(reference).toString('hex'), region)
-    return reference
+  get borrowsArrays(): boolean {
+    return this.arrays.length > 0 && this.capturedArrays === undefined
   }
 
   /** Copies the arrays, or just the part of them that is `unsent`, and returns the copy. */
   captureArrays(unsent = this.arrays): Uint8Array {
     this.capturedArrays = joinInScratch(unsent)
-    const copy = this.capturedArrays.bytes.subarray(0, totalBytes(unsent))
+    const copy = rangeOf(this.capturedArrays, 0, totalBytes(unsent))
     this.arrays = [copy]
     return copy
   }
@@ -122,21 +90,20 @@ export class Encoded implements MessageSink {
     this.arrays = noArrays
   }
 
-  private attach(attachments: readonly Attachment[]): void {
-    const arrays: Uint8Array[] = []
-    for (const attachment of attachments) {
-      const isArray = ArrayBuffer.isView(attachment)
-      const length = isArray ? attachment.length : 0
-      // Only a getter can have done this.
-      if (isArray && length < leastAttachmentBytes)
-        throw invalid('a buffer in it was detached or shrunk while it was being read.')
-      if (isArray) arrays.push(attachment)
-      else if (this.spans === undefined) this.spans = [attachment]
-      else this.spans.push(attachment)
-      this.memory.view.setUint32(this.headBytes + this.attachmentCount++ * tableEntryBytes, length, true)
-      this.attachedBytes += length
+  private attach(writer: HeadWriter, attachments: readonly Attachment[]): void {
+    const arrays = attachments.filter((attachment) => ArrayBuffer.isView(attachment))
+    // Only a getter can have done this.
+    if (totalBytes(arrays) !== writer.attachedBytes) {
+      throw invalid('Cannot send value: a buffer in it was detached or shrunk while it was being read.')
     }
+    if (arrays.length < attachments.length) this.spans = attachments.filter(isSpan)
     this.arrays = arrays
+    this.attachmentCount = attachments.length
+    this.attachedBytes = writer.attachedBytes
+    for (const attachment of attachments) {
+      const at = writer.advance(tableEntryBytes)
+      writer.view.setUint32(at, isSpan(attachment) ? 0 : attachment.length, true)
+    }
   }
 }
 keepOutOfLogs(Encoded)
@@ -146,10 +113,9 @@ keepShapeOf(Encoded)
 export const noBody = new Encoded()
 
 /** Encodes a value now, to be sent later or more than once. The caller holds a reference to the result. */
-export function capture(encoder: Encoder, value: unknown, maxDepth: number): Encoded {
+export function capture(write: Write, value: unknown, maxDepth: number): Encoded {
   if (value instanceof Encoded) return value.retain()
-  const captured = new Encoded(maxDepth, leastAttachmentBytes)
-  encoder.encode(value, captured)
+  const captured = writeMessage(write, value, destinationOf(maxDepth, leastAttachmentBytes), Encoded.of)
   if (captured.borrowsArrays) captured.captureArrays()
   return captured
 }
@@ -158,18 +124,4 @@ export function capture(encoder: Encoder, value: unknown, maxDepth: number): Enc
 export function withoutSpans(encoded: Encoded): Encoded {
   if (encoded.spans === undefined) return encoded
   throw invalid("A span cannot travel in an error's data or a topic's message. Send a view of it.")
-}
-
-/** An encoder for one of the protocol's own bodies, whose length is fixed. */
-export function fixedSize<Value>(
-  byteLength: number,
-  write: (view: DataView, at: number, value: Value) => void,
-): Encoder {
-  return {
-    encode(value, sink) {
-      const at = sink.reserve(byteLength)
-      write(sink.memory.view, at, value as Value)
-      sink.commit(at + byteLength)
-    },
-  }
 }

@@ -1,7 +1,8 @@
-import { type Block, type Code, isBlock, messageOf, RpcError } from '@rdma-rpc/core'
+import { type Code, isBlock, messageOf, RpcError } from '@rdma-rpc/core'
 import type { StandardSchemaV1 } from '@standard-schema/spec'
 import type { PayloadSpec } from '../contract/method-spec.js'
-import { describeIssues, type Encoding, type MessageSource, noAttachment } from '../encoding/index.js'
+import { HeadReader } from '../encoding/head-reader.js'
+import { describeIssues, type Encoding, type MessageSource } from '../encoding/index.js'
 import { forkContext } from '../support/callbacks.js'
 import { isThenable } from '../support/promises.js'
 import type { ReceivedPayload } from './received.js'
@@ -68,11 +69,12 @@ export class PayloadReader {
   }
 
   protected decode(payload: ReceivedPayload): Checked {
+    const untaken = payload.attachments && withBlocks(payload.attachments, payload)
     try {
-      const value =
-        payload.attachments === undefined
-          ? this.encoding.decode(payload.memory, payload.start, payload.end, this.source)
-          : this.decodeWithAttachments(payload, payload.attachments)
+      const reader = new HeadReader(payload.memory, payload.start, payload.end, this.source, untaken)
+      const value = reader.finish(this.encoding.read)
+      // Nobody else would release a block that the value does not hold.
+      if (untaken !== undefined) for (const attachment of untaken) if (isBlock(attachment)) attachment.release()
       return { value, error: undefined }
     } catch (cause) {
       return this.undecodable(cause)
@@ -83,20 +85,9 @@ export class PayloadReader {
     const code = cause instanceof RpcError && cause.code === 'RESOURCE_EXHAUSTED' ? cause.code : this.code
     return { error: new RpcError(code, `${this.what} cannot be decoded: ${messageOf(cause)}`, { cause }) }
   }
+}
 
-  private decodeWithAttachments(payload: ReceivedPayload, buffers: readonly (ArrayBuffer | undefined)[]): unknown {
-    let spans = 0
-    const untaken = buffers.map((buffer) => buffer ?? payload.blocks?.list[spans++])
-    const takeAttachment = (index: number): ArrayBuffer | Block => {
-      const attachment = untaken[index] ?? noAttachment()
-      untaken[index] = undefined
-      return attachment
-    }
-    const { maxDepth, regionAt } = this.source
-    const source = { maxDepth, regionAt, attachmentCount: untaken.length, takeAttachment }
-    const value = this.encoding.decode(payload.memory, payload.start, payload.end, source)
-    // Nobody else would release a block that the value does not hold.
-    for (const attachment of untaken) if (isBlock(attachment)) attachment.release()
-    return value
-  }
+function withBlocks(buffers: readonly (ArrayBuffer | undefined)[], { blocks }: ReceivedPayload) {
+  let spans = 0
+  return buffers.map((buffer) => buffer ?? blocks?.list[spans++])
 }

@@ -1,10 +1,10 @@
-// The messages of a call, as `calls` hands them to a protocol. A method that takes a value and its encoder captures all
+// The messages of a call, as `calls` hands them to a protocol. A method that takes a value and its `write` captures all
 // of the value but its spans before it returns, or throws. The value may also be `Encoded` already.
 import type { RpcError, Span } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import type { Encoding } from '../encoding/index.js'
-import type { Encoded, Encoder } from './encoded.js'
+import type { Encoding, Write } from '../encoding/index.js'
+import type { Encoded } from './encoded.js'
 import type { StreamSignal } from './received.js'
 
 /** The most credit that a stream can have. */
@@ -25,10 +25,13 @@ export interface PendingMessage {
   drop(): void
 }
 
-/** A call's options, as `encodeOptions` has prepared them for the same sender. */
-export interface EncodedOptions {
-  /** Returns what they take of a message. */
-  measure(): number
+/** What a caller sends beside its input. An option that is not set is left out. */
+export interface SentOptions {
+  /** The time that is left, so the two clocks need not agree. */
+  timeoutMs?: number
+  streamWindowBytes?: number
+  /** A checked copy that stays as it is. */
+  metadata?: Metadata
 }
 
 export interface StreamSender {
@@ -41,17 +44,17 @@ export interface StreamSender {
   /** The same for an item, which its window bounds otherwise. */
   readonly isOverBudget: boolean
   overLimit(): RpcError
-  /** Throws unless the captured value may travel on this connection. */
-  check(body: Encoded): void
+  /** Throws unless the captured value and the options may travel on this connection. Returns their size. */
+  check(body: Encoded, options?: SentOptions): number
   /** Counts what waits for credit as unsent. Negative once it has stopped waiting. */
   addParked(bytes: number): void
   /** With the call id 0 it is a one-way message, which has the other two arguments. */
   sendItem(
     callId: number,
-    encoder: Encoder,
+    write: Write,
     value: unknown,
     methodId?: number,
-    options?: EncodedOptions,
+    options?: SentOptions,
   ): PendingMessage | undefined
   sendSignal(callId: number, signal: StreamSignal): void
   sendCredit(callId: number, bytes: number): void
@@ -61,28 +64,21 @@ export interface HandlerSender extends StreamSender {
   /** Throws if the metadata, which `what` names, is over its limit. */
   sendMetadata(callId: number, metadata: Metadata, what: string): void
   /** `isAlone` says that no other call is open, whose message it could share a batch with. */
-  sendReply(callId: number, encoder: Encoder, output: unknown, isAlone: boolean): PendingMessage | undefined
+  sendReply(callId: number, write: Write, output: unknown, isAlone: boolean): PendingMessage | undefined
   sendError(callId: number, error: RpcError, declared?: { reason: string; encoding: Encoding; data: Encoded }): void
-  /** For a call that no handler has seen. It is cheap for an error that has been sent before. */
+  /** For a call that no handler has seen. */
   sendRefusal(callId: number, error: RpcError): void
 }
 
 export interface CallerSender extends StreamSender {
   /** Gives the method its id on this connection, before its first call. */
   sendBinding(methodId: number, spec: MethodSpec): void
-  /** `timeoutMs` may be Infinity. Throws if the metadata, which `what` names, is over its limit. */
-  encodeOptions(
-    what: string,
-    timeoutMs: number,
-    streamWindowBytes: number | undefined,
-    metadata: Metadata | undefined,
-  ): EncodedOptions
   sendCall(
     callId: number,
     methodId: number,
-    encoder: Encoder,
+    write: Write,
     input: unknown,
-    options: EncodedOptions | undefined,
+    options: SentOptions | undefined,
     isAlone: boolean,
   ): PendingMessage | undefined
   sendCancel(callId: number, isPastDeadline: boolean): void

@@ -19,7 +19,7 @@ export class ItemSender {
   /** Goes after what waits already. Returns a promise unless the item has left, and the next may follow. */
   send(value: unknown): Promise<void> | undefined {
     try {
-      return this.follow(this.window.send(this.encoding, value)) ?? this.pauseAfterBurst()
+      return this.follow(this.window.send(this.encoding.write, value)) ?? this.pauseAfterBurst()
     } catch (cause) {
       discardMoves(value)
       throw this.window.closedBy ?? this.refuse(cause)
@@ -30,7 +30,7 @@ export class ItemSender {
   trySend(value: unknown): boolean {
     if (!this.window.isReady) return false
     try {
-      const queued = this.window.send(this.encoding, value)
+      const queued = this.window.send(this.encoding.write, value)
       const spans = queued?.spans
       if (spans?.every(Move.of) === false) throw invalid('trySend() cannot borrow a span. Use send(), or move().')
       // A refusal of its spans ends the call, which is how the user learns of it.
@@ -45,7 +45,7 @@ export class ItemSender {
   encode(value: unknown): Encoded {
     if (this.window.closedBy !== undefined) throw this.window.closedBy
     try {
-      return capture(this.encoding, value, this.window.host.sender.maxDepth)
+      return capture(this.encoding.write, value, this.window.host.sender.maxDepth)
     } catch (cause) {
       throw this.refuse(cause)
     }

@@ -1,6 +1,7 @@
 import { protocolError, Queue, queueMicrotask, type RpcError, type Span, shortLived } from '@rdma-rpc/core'
-import { capture, type Encoder } from '../messages/encoded.js'
-import { type EncodedOptions, messageOverheadBytes, type PendingMessage } from '../messages/sender.js'
+import type { Write } from '../encoding/index.js'
+import { capture } from '../messages/encoded.js'
+import { messageOverheadBytes, type PendingMessage, type SentOptions } from '../messages/sender.js'
 import type { StreamHost } from './host.js'
 
 /** Charged for each item beside its bytes, so that empty items are bounded too. */
@@ -13,7 +14,7 @@ export class QueuedItem {
   /** Set once it waits in the sender. */
   message: PendingMessage | undefined = undefined
   /** Hands it to the sender. Undefined from then on, and once it is withdrawn. */
-  write: (() => PendingMessage | undefined) | undefined = undefined
+  handOver: (() => PendingMessage | undefined) | undefined = undefined
   /** What the sender counts for it while it waits for credit. */
   parkedBytes = 0
 
@@ -72,14 +73,14 @@ export class SendWindow {
   }
 
   /** Returns the item unless it has left. Throws if it cannot travel, or if too much waits already. */
-  send(encoder: Encoder, value: unknown, methodId = 0, options?: EncodedOptions): QueuedItem | undefined {
+  send(write: Write, value: unknown, methodId = 0, options?: SentOptions): QueuedItem | undefined {
     if (this.closedBy !== undefined) throw this.closedBy
     if (this.beforeFirstItem !== undefined) this.announce()
-    if (!this.isReady) return this.park(encoder, value, methodId, options)
+    if (!this.isReady) return this.park(write, value, methodId, options)
     if (this.host.sender.isOverBudget) throw this.host.sender.overLimit()
     this.busy = true
     try {
-      const waiting = this.write(encoder, value, methodId, options)
+      const waiting = this.handOver(write, value, methodId, options)
       return waiting === undefined ? undefined : this.watch(new QueuedItem(waiting.spans), waiting)
     } finally {
       this.busy = false
@@ -90,7 +91,7 @@ export class SendWindow {
   /** Takes back an item that has not left. */
   withdraw(item: QueuedItem): void {
     item.listener = undefined
-    item.write = undefined
+    item.handOver = undefined
     item.message?.drop()
     if (item === this.inSender) this.onSettled(item, false, undefined)
     else if (item.parkedBytes > 0) {
@@ -132,14 +133,9 @@ export class SendWindow {
     beforeFirstItem?.()
   }
 
-  private write(
-    encoder: Encoder,
-    value: unknown,
-    methodId: number,
-    options?: EncodedOptions,
-  ): PendingMessage | undefined {
+  private handOver(write: Write, value: unknown, methodId: number, options?: SentOptions): PendingMessage | undefined {
     const { sender } = this.host
-    const waiting = sender.sendItem(this.callId, encoder, value, methodId, options)
+    const waiting = sender.sendItem(this.callId, write, value, methodId, options)
     const cost = sender.lastBytes + itemOverheadBytes
     this.credit -= cost
     this.burstBytes += cost
@@ -147,19 +143,19 @@ export class SendWindow {
     return waiting
   }
 
-  private park(encoder: Encoder, value: unknown, methodId: number, options?: EncodedOptions): QueuedItem {
+  private park(write: Write, value: unknown, methodId: number, options?: SentOptions): QueuedItem {
     const { sender } = this.host
-    const body = capture(encoder, value, sender.maxDepth)
-    sender.check(body)
+    const body = capture(write, value, sender.maxDepth)
+    const bytes = sender.check(body, options)
     if (this.closedBy !== undefined) throw this.closedBy
     if (sender.isOverLimit) throw sender.overLimit()
     const item = new QueuedItem(body.spans)
-    item.write = shortLived(() => {
-      const waiting = this.write(encoder, body, methodId, options)
+    item.handOver = shortLived(() => {
+      const waiting = this.handOver(write, body, methodId, options)
       body.release()
       return waiting
     })
-    this.charge(item, body.byteLength + (options?.measure() ?? 0) + messageOverheadBytes)
+    this.charge(item, bytes + messageOverheadBytes)
     this.parked.push(item)
     return item
   }
@@ -188,12 +184,12 @@ export class SendWindow {
   private advance(): void {
     if (this.host.closedBy !== undefined || this.busy) return
     for (let item = this.parked.peek(); item !== undefined; item = this.parked.peek()) {
-      const { write } = item
-      if (write !== undefined && (this.credit <= 0 || this.inSender !== undefined)) break
+      const { handOver } = item
+      if (handOver !== undefined && (this.credit <= 0 || this.inSender !== undefined)) break
       this.parked.shift()
       this.charge(item, 0)
-      item.write = undefined
-      const waiting = write?.()
+      item.handOver = undefined
+      const waiting = handOver?.()
       if (waiting === undefined) item.listener?.(undefined)
       else this.watch(item, waiting)
     }

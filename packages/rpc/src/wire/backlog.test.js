@@ -28,7 +28,7 @@ function slowOutbox() {
   const outbox = new Outbox(link, { noteProgress() {} }, Infinity, account)
   Object.assign(outbox, { maxMessageBytes: Infinity, maxDepth: 8 })
   return {
-    send: (callId, bytes) => outbox.send(FrameType.item, 0, 0, callId, valueEncoding, new Uint8Array(bytes)),
+    send: (callId, bytes) => outbox.send(FrameType.item, 0, 0, callId, valueEncoding.write, new Uint8Array(bytes)),
     free(bytes) {
       room += bytes
       if (!(wanted <= room)) return

@@ -1,27 +1,22 @@
 import { FrameFlag, FrameType, messageOf, type RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { type Encoding, valueEncoding } from '../encoding/index.js'
-import { type Encoded, type Encoder, fixedSize, noBody } from '../messages/encoded.js'
+import type { Encoding, Write } from '../encoding/index.js'
+import { type Encoded, noBody } from '../messages/encoded.js'
 import { checkMetadataSize } from '../messages/metadata.js'
 import type { StreamSignal } from '../messages/received.js'
-import type { CallerSender, HandlerSender } from '../messages/sender.js'
-import { encodeCallPrefix } from './call-prefix.js'
-import { encodeFields, encodeUserFields, errorFields } from './fields.js'
+import type { CallerSender, HandlerSender, SentOptions } from '../messages/sender.js'
+import { encodeUserFields, errorFields } from './fields.js'
 import type { Message } from './message.js'
 import { Outbox } from './outbox.js'
-import { EncodedPrefix, type Prefix } from './prefix.js'
 
-const creditEncoder = fixedSize<number>(4, (view, at, bytes) => view.setUint32(at, bytes, true))
-
-/** Each refusal is encoded once, so that refusing a call costs far less than serving it. */
-const refusals = new WeakMap<RpcError, Prefix>()
+const writeCredit: Write = (writer, bytes) => {
+  const at = writer.advance(4)
+  writer.view.setUint32(at, bytes as number, true)
+}
 
 /** Turns the messages of calls into frames, and decides when each is flushed. */
 export class CallOutbox extends Outbox implements CallerSender, HandlerSender {
-  /** The smaller of both ends' limits, once the handshake has told the peer's. */
-  maxMetadataBytes = 0
-
   sendBinding(methodId: number, { signature, input, output }: MethodSpec): void {
     const [inputSchema, outputSchema] = [input.encoding.description, output.encoding.description]
     const fields = { ...signature, ...(inputSchema && { inputSchema }), ...(outputSchema && { outputSchema }) }
@@ -33,24 +28,15 @@ export class CallOutbox extends Outbox implements CallerSender, HandlerSender {
     this.post(FrameType.described, 0, encodeUserFields({ outputSchema: description }), 0, methodId)
   }
 
-  encodeOptions(
-    what: string,
-    timeoutMs: number,
-    windowBytes: number | undefined,
-    metadata: Metadata | undefined,
-  ): Prefix {
-    return encodeCallPrefix(what, this.maxMetadataBytes, timeoutMs, windowBytes, metadata)
-  }
-
   sendCall(
     callId: number,
     methodId: number,
-    encoder: Encoder,
+    write: Write,
     input: unknown,
-    options: Prefix | undefined,
+    options: SentOptions | undefined,
     isAlone: boolean,
   ): Message | undefined {
-    const waiting = this.send(FrameType.call, flagsFor(options), methodId, callId, encoder, input, options)
+    const waiting = this.send(FrameType.call, flagsFor(options), methodId, callId, write, input, options)
     if (isAlone) this.flushNow()
     else this.flushSoon()
     return waiting
@@ -66,8 +52,8 @@ export class CallOutbox extends Outbox implements CallerSender, HandlerSender {
     this.post(FrameType.metadata, callId, body)
   }
 
-  sendReply(callId: number, encoder: Encoder, output: unknown, isAlone: boolean): Message | undefined {
-    const waiting = this.send(FrameType.reply, 0, 0, callId, encoder, output)
+  sendReply(callId: number, write: Write, output: unknown, isAlone: boolean): Message | undefined {
+    const waiting = this.send(FrameType.reply, 0, 0, callId, write, output)
     if (isAlone) this.flushNow()
     else this.flushSoon()
     return waiting
@@ -80,24 +66,16 @@ export class CallOutbox extends Outbox implements CallerSender, HandlerSender {
       const { id: encoding, description: schema } = declared.encoding
       Object.assign(fields, { reason: declared.reason, encoding }, schema && { schema })
     }
-    const prefix = new EncodedPrefix(encodeUserFields(fields))
-    this.send(FrameType.error, 0, 0, callId, valueEncoding, declared?.data ?? noBody, prefix)
-    this.flushSoon()
+    this.post(FrameType.error, callId, declared?.data, 0, 0, fields)
   }
 
   sendRefusal(callId: number, error: RpcError): void {
-    let prefix = refusals.get(error)
-    if (prefix === undefined) {
-      prefix = new EncodedPrefix(encodeFields(errorFields(error.code, error.message)))
-      refusals.set(error, prefix)
-    }
-    this.send(FrameType.error, FrameFlag.neverRan, 0, callId, valueEncoding, noBody, prefix)
-    this.flushSoon()
+    this.post(FrameType.error, callId, noBody, FrameFlag.neverRan, 0, errorFields(error.code, error.message))
   }
 
-  sendItem(callId: number, encoder: Encoder, value: unknown, methodId = 0, options?: Prefix): Message | undefined {
+  sendItem(callId: number, write: Write, value: unknown, methodId = 0, options?: SentOptions): Message | undefined {
     const type = callId === 0 ? FrameType.oneway : FrameType.item
-    const waiting = this.send(type, flagsFor(options), methodId, callId, encoder, value, options)
+    const waiting = this.send(type, flagsFor(options), methodId, callId, write, value, options)
     this.flushFirst()
     return waiting
   }
@@ -107,11 +85,11 @@ export class CallOutbox extends Outbox implements CallerSender, HandlerSender {
   }
 
   sendCredit(callId: number, bytes: number): void {
-    this.send(FrameType.credit, 0, 0, callId, creditEncoder, bytes)
+    this.send(FrameType.credit, 0, 0, callId, writeCredit, bytes)
     this.flushNow()
   }
 }
 
-function flagsFor(options: Prefix | undefined): number {
+function flagsFor(options: SentOptions | undefined): number {
   return options === undefined ? 0 : FrameFlag.options
 }

@@ -2,9 +2,9 @@ import { ByteView, Frame } from '@rdma-rpc/core'
 import fc from 'fast-check'
 import { Packr } from 'msgpackr'
 import { expect, test } from 'vitest'
-import { encodeCallPrefix, readCallPrefix } from './call-prefix.js'
-import { encodeFields } from './fields.js'
-import { capturePrefix, EncodedPrefix } from './prefix.js'
+import { openWriter } from '../encoding/head-writer.js'
+import { readCallPrefix } from './call-prefix.js'
+import { writePrefix } from './fields.js'
 
 const maxBytes = 2 ** 19
 const numRuns = 200 * Number(process.env.RDMA_RPC_FUZZ_SCALE ?? 1)
@@ -29,8 +29,15 @@ const options = fc.record({
   ),
 })
 
-const bytesOf = ({ timeoutMs, windowBytes, metadata }) =>
-  capturePrefix(encodeCallPrefix('a/b', maxBytes, timeoutMs, windowBytes, metadata))
+function bytesOf({ timeoutMs, windowBytes, metadata }) {
+  const given = Object.entries({ timeoutMs, streamWindowBytes: windowBytes, metadata })
+  const writer = openWriter()
+  writer.memory.bytes.fill(0xff)
+  writePrefix(writer, Object.fromEntries(given.filter(([, value]) => value !== undefined && value !== Infinity)))
+  const bytes = Buffer.from(writer.memory.bytes.subarray(0, writer.at))
+  writer.close()
+  return bytes
+}
 
 function read(bytes) {
   const frame = Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })
@@ -87,13 +94,11 @@ test('damaged options are a protocol error, or still hold nothing but text and b
   fc.assert(property, { numRuns })
 })
 
-test('writing stays within the room that it asked for, and leaves no old bytes in the padding', () => {
-  const property = fc.property(options, ({ timeoutMs, windowBytes, metadata }) => {
-    const prefix = encodeCallPrefix('a/b', maxBytes, timeoutMs, windowBytes, metadata)
-    const bytes = Buffer.alloc(prefix.maxBytes, 0xff)
-    const end = prefix.write(new ByteView(bytes), 0)
-    expect(end).toBeLessThanOrEqual(bytes.length)
-    expect([...bytes.subarray(4 + bytes.readUInt32LE(0), end)].filter((byte) => byte !== 0)).toEqual([])
+test('writing leaves no old bytes in the padding', () => {
+  const property = fc.property(options, (sent) => {
+    const bytes = bytesOf(sent)
+    expect(bytes.length % 8).toBe(0)
+    expect([...bytes.subarray(4 + bytes.readUInt32LE(0))].filter((byte) => byte !== 0)).toEqual([])
   })
   fc.assert(property, { numRuns })
 })
@@ -104,6 +109,7 @@ test.each([
   ['an unknown field between', { timeoutMs: 500, priority: 1, metadata: { tenant: 'acme' } }],
   ['a timeout in 64 bits', { timeoutMs: 500n, metadata: { tenant: 'acme' } }],
 ])("a peer's fields may have %s", (_, fields) => {
-  const { prefix } = read(capturePrefix(new EncodedPrefix(encodeFields(fields))))
+  const map = packr.pack(fields)
+  const { prefix } = read(Buffer.concat([Buffer.of(map.length, 0, 0, 0), map, Buffer.alloc(7)]))
   expect([prefix.timeoutMs, prefix.metadata]).toEqual([500, { tenant: 'acme' }])
 })

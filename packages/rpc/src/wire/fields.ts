@@ -1,22 +1,12 @@
-import {
-  type ByteView,
-  type Code,
-  codes,
-  type Frame,
-  isRecord,
-  keepShapeOf,
-  messageOf,
-  protocolError,
-  RpcError,
-} from '@rdma-rpc/core'
+import { type Code, codes, type Frame, isRecord, messageOf, protocolError, RpcError } from '@rdma-rpc/core'
 import { Packr } from 'msgpackr/index-no-eval'
 import type { Metadata } from '../api/calls.js'
 import { HeadReader } from '../encoding/head-reader.js'
-import { type MessageSink, noRegions, plainSource, valueEncoding } from '../encoding/index.js'
-import { readWholeValue } from '../encoding/msgpack/value-encoding.js'
+import { type HeadWriter, type Write, writeMessage } from '../encoding/head-writer.js'
+import { destinationOf, noRegions } from '../encoding/index.js'
+import { readWholeValue, writeWholeValue } from '../encoding/msgpack/value-encoding.js'
 import { Encoded } from '../messages/encoded.js'
 import { isMetadata } from '../messages/metadata.js'
-import { mapOffset, prefixBytesFor } from './prefix.js'
 
 /** The most that the protocol's own part of a message may take. */
 export const maxFieldsBytes = 1024 * 1024
@@ -26,58 +16,39 @@ const maxFieldsObjects = 2 ** 16 + 16
 const maxDepth = 16
 const maxErrorLength = 16 * 1024
 
-const source = plainSource(maxDepth)
+const source = { maxDepth, regionAt: noRegions }
+const destination = destinationOf(maxDepth)
 const packr = new Packr({ useRecords: false, variableMapSize: true, structuredClone: false })
+const writePlain: Write = (writer, fields) => writer.append(packr.pack(fields))
 
 /**
  * The protocol's own messages are maps, whose unknown keys a receiver ignores. msgpackr writes them without any of our
  * extensions, so that a peer of any version can read why it was refused.
  */
 export function encodeFields(fields: object): Encoded {
-  const encoded = new Encoded()
-  encoded.write(packr.pack(fields), [])
-  return encoded
+  return writeMessage(writePlain, fields, destination, Encoded.of)
 }
 
 /** For fields with metadata or a schema, whose every string and byte array must arrive as it is. */
 export function encodeUserFields(fields: object): Encoded {
-  const encoded = new Encoded(maxDepth)
-  valueEncoding.encode(fields, encoded)
-  return encoded
+  return writeMessage(writeWholeValue, fields, destination, Encoded.of)
 }
 
-/** The same, into room that is known to be enough. Returns where they end. */
-export function writeFields(fields: object, memory: ByteView, at: number): number {
-  const room = new Room(memory, at)
-  valueEncoding.encode(fields, room)
-  return room.at
+// The fields before a payload are its prefix: their length as a u32, their map, and zeros up to a multiple of 8.
+const mapOffset = 4
+const prefixBytesFor = (mapBytes: number): number => (mapOffset + mapBytes + 7) & ~7
+
+/** Begins a message. Returns the length of the map. */
+export function writePrefix(writer: HeadWriter, fields: object): number {
+  writer.advance(mapOffset)
+  writer.add(writeWholeValue, fields, destination)
+  const mapBytes = writer.payloadBytes
+  const mapEnd = writer.room(8)
+  writer.view.setUint32(0, mapBytes, true)
+  writer.view.setFloat64(mapEnd, 0)
+  writer.at = prefixBytesFor(mapBytes)
+  return mapBytes
 }
-
-class Room implements MessageSink {
-  readonly maxDepth = maxDepth
-  readonly maxBytes = Infinity
-  readonly leastAttachmentBytes = Infinity
-  readonly referTo = noRegions
-
-  constructor(
-    readonly memory: ByteView,
-    public at: number,
-  ) {}
-
-  reserve(): number {
-    return this.at
-  }
-
-  commit(end: number): void {
-    this.at = end
-  }
-
-  write(head: Uint8Array): void {
-    this.memory.bytes.set(head, this.at)
-    this.at += head.length
-  }
-}
-keepShapeOf(Room)
 
 /** Reads the fields before a payload, and leaves the frame at the payload. */
 export function takePrefixMap(frame: Frame, maxBytes: number): Record<string, unknown> {

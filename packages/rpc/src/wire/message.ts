@@ -1,4 +1,5 @@
 import {
+  FrameFlag,
   FrameType,
   frameHeaderBytes,
   keepOutOfLogs,
@@ -22,7 +23,7 @@ export function creditForSpans(spans: readonly Span[]): number {
   return Math.min(totalBytes(spans), maxSpanCredit)
 }
 
-/** A message that could not be encoded straight into the link. It writes itself there, as one frame or in segments. */
+/** A message that could not be copied into the link at once. It writes itself there, as one frame or in segments. */
 export class Message implements PendingMessage {
   onSettled: ((error: RpcError | undefined) => void) | undefined = undefined
   /** Called once, before `onSettled`, when the message is sent or dropped. */
@@ -40,23 +41,25 @@ export class Message implements PendingMessage {
   /** The parts that are not in the link yet, in reverse order. No part is empty. */
   private parts: Uint8Array[]
 
+  /** Takes over a reference to the body. */
   constructor(
     readonly type: number,
     readonly flags: number,
     readonly methodId: number,
     readonly callId: number,
     body: Encoded,
-    prefix: Uint8Array | undefined,
+    prefix: Uint8Array,
     maxBodyBytes: number,
   ) {
     const { head, arrays, spans } = body
-    this.body = body.retain()
+    this.body = body
     this.parts = arrays.toReversed()
     if (head.length > 0) this.parts.push(head)
-    if (prefix !== undefined) this.parts.push(prefix)
-    this.byteLength = body.byteLength + (prefix?.length ?? 0)
+    if (prefix.length > 0) this.parts.push(prefix)
+    this.byteLength = body.byteLength + prefix.length
     this.isSegmented = body.attachmentCount > 0 || this.byteLength > maxBodyBytes
     this.spans = spans
+    if (spans !== undefined) this.flags |= FrameFlag.spans
     this.creditBytes = this.byteLength + (spans === undefined ? 0 : creditForSpans(spans))
   }
 

@@ -1,32 +1,24 @@
 import {
-  type ByteView,
-  FrameFlag,
   FrameType,
   frameHeaderBytes,
+  invalid,
   type LinkSender,
   nextTick,
-  noMemory,
   RpcError,
   type Span,
   setImmediate,
   writeFrameHeader,
 } from '@rdma-rpc/core'
-import { copyRange } from '../encoding/binary.js'
-import type { Attachment, MessageSink } from '../encoding/encoding.js'
-import { valueEncoding } from '../encoding/index.js'
+import { copyBytes, copyRange } from '../encoding/binary.js'
+import { type HeadWriter, openWriter, type Write } from '../encoding/head-writer.js'
+import { type Destination, foreignRegionAdvice, valueEncoding } from '../encoding/index.js'
 import type { MemoryAccount } from '../load/memory-budget.js'
-import {
-  Encoded,
-  type Encoder,
-  foreignRegion,
-  leastAttachmentBytes,
-  noBody,
-  type Referable,
-} from '../messages/encoded.js'
+import { Encoded, leastAttachmentBytes, noBody } from '../messages/encoded.js'
 import { tooLarge, tooMuchUnsent } from '../messages/limits.js'
+import { checkMetadataSize } from '../messages/metadata.js'
 import { Backlog } from './backlog.js'
+import { encodeUserFields, writePrefix } from './fields.js'
 import { carriesPayload, Message } from './message.js'
-import { capturePrefix, type Prefix } from './prefix.js'
 
 /** Answers that may pile up past the byte limit before the peer counts as one that sends but never reads. */
 const maxExcessMessages = 1 << 18
@@ -41,15 +33,16 @@ export interface OutboxOwner {
   abort(error: RpcError): void
 }
 
-/** Everything that a connection sends. A message is encoded straight into the link whenever it can go at once. */
-export class Outbox implements MessageSink {
-  memory: ByteView = noMemory
-  /** The smaller of both ends' limits, once the handshake has told the peer's. */
+/** Everything that a connection sends. A message is copied into the link at once, or else waits in the backlog. */
+export class Outbox implements Destination {
+  /** These three are the smaller of both ends' limits, once the handshake has told the peer's. */
   maxMessageBytes = 0
+  maxMetadataBytes = 0
   maxDepth = 0
   /** What the latest `send` costs in a stream's window: its body, prefix and spans. */
   lastBytes = 0
   readonly leastAttachmentBytes = leastAttachmentBytes
+  readonly home = this
 
   /** The bytes of items that wait for credit. They count as unsent too. */
   private parkedBytes = 0
@@ -65,13 +58,6 @@ export class Outbox implements MessageSink {
   private awaitsMoreAnswers = false
   private tickScheduled = false
   private turnScheduled = false
-  /** Where the encoding put the body: in the link from `start` to `end`, in the frame at `frameStart`, or else `outside`. */
-  private frameStart = 0
-  private start = 0
-  private end = 0
-  private outside: Encoded | undefined = undefined
-  /** The prefix of the value that is being encoded. */
-  private prefix: Prefix | undefined = undefined
 
   constructor(
     private readonly link: LinkSender,
@@ -81,10 +67,6 @@ export class Outbox implements MessageSink {
   ) {
     this.backlog = new Backlog(link, account)
     this.maxBodyBytes = link.maxFrameBytes - frameHeaderBytes
-  }
-
-  get maxBytes(): number {
-    return this.maxMessageBytes
   }
 
   get isEmpty(): boolean {
@@ -125,7 +107,7 @@ export class Outbox implements MessageSink {
   }
 
   /**
-   * The one way to send. `value` may be `Encoded` already, and `prefix` goes before it. All but its spans is captured
+   * The one way to send. `value` may be `Encoded` already, and the `prefix` goes before it. All but its spans is captured
    * within this call. Returns the message if it has to wait; that never settles before the caller has returned. The
    * caller chooses when to flush.
    */
@@ -134,33 +116,43 @@ export class Outbox implements MessageSink {
     flags: number,
     methodId: number,
     callId: number,
-    encoder: Encoder,
+    write: Write,
     value: unknown,
-    prefix?: Prefix,
+    prefix?: object,
   ): Message | undefined {
-    const body = value instanceof Encoded ? value.retain() : this.encode(encoder, value, prefix)
-    // Encoding can run a getter that makes a call of its own, so only now is the backlog asked.
-    if (body !== undefined || this.backlog.holdsUp(type, callId) || this.end - this.start > this.maxMessageBytes) {
-      return this.sendEncoded(type, flags, methodId, callId, body ?? this.takeFromLink(), prefix)
+    const writer = openWriter()
+    try {
+      if (prefix !== undefined) this.checkPrefix(type, writePrefix(writer, prefix))
+      const captured = value instanceof Encoded ? value : undefined
+      if (captured === undefined) writer.add(write, value, this)
+      if (carriesPayload(type)) this.checkPayload(captured?.byteLength ?? writer.payloadBytes, captured?.home)
+      // Encoding can run a getter that makes a call of its own, so only now is the link asked for room.
+      if (this.sendEagerly(type, flags, methodId, callId, writer, captured)) return undefined
+      const body = captured?.retain() ?? Encoded.of(writer)
+      const beforeBody = copyBytes(writer.memory, 0, captured === undefined ? 0 : writer.at)
+      return this.enqueue(new Message(type, flags, methodId, callId, body, beforeBody, this.maxBodyBytes))
+    } finally {
+      writer.close()
     }
-    return this.commitFrame(type, flags, methodId, callId)
   }
 
   /** Sends one of the protocol's own frames, in a batch with the others of this tick. */
-  post(type: number, callId: number, body = noBody, flags = 0, methodId = 0): void {
-    this.send(type, flags, methodId, callId, valueEncoding, body)
+  post(type: number, callId: number, body = noBody, flags = 0, methodId = 0, prefix?: object): void {
+    this.send(type, flags, methodId, callId, valueEncoding.write, body, prefix)
     this.flushSoon()
   }
 
   /** Sends an empty frame at once, because the peer waits for it. */
   postNow(type: number, callId: number): void {
-    this.send(type, 0, 0, callId, valueEncoding, noBody)
+    this.send(type, 0, 0, callId, valueEncoding.write, noBody)
     this.flushNow()
   }
 
-  check(body: Encoded): void {
-    if (body.home !== undefined && body.home !== this) throw foreignRegion()
-    if (body.byteLength > this.maxMessageBytes) throw tooLarge(body.byteLength, this.maxMessageBytes)
+  check({ byteLength, home }: Encoded, options?: object): number {
+    const optionBytes = options === undefined ? 0 : encodeUserFields(options).byteLength
+    this.checkPrefix(FrameType.oneway, optionBytes)
+    this.checkPayload(byteLength, home)
+    return byteLength + optionBytes
   }
 
   /** Flushes, unless answers to more frames of the received batch will follow. */
@@ -215,121 +207,42 @@ export class Outbox implements MessageSink {
     this.backlog.discard(error)
   }
 
-  reserve(bytes: number): number {
-    this.outside = undefined
-    return this.reserveInLink(bytes, this.prefix) ? this.start : this.reserveOutside(bytes)
+  private checkPrefix(type: number, bytes: number): void {
+    if (type !== FrameType.error) checkMetadataSize(bytes, this.maxMetadataBytes, 'Its metadata')
   }
 
-  commit(end: number): void {
-    this.end = end
-    this.outside?.commit(end)
+  private checkPayload(bytes: number, home: object | undefined): void {
+    if (home !== undefined && home !== this) throw invalid(foreignRegionAdvice)
+    if (bytes > this.maxMessageBytes) throw tooLarge(bytes, this.maxMessageBytes)
   }
 
-  write(head: Uint8Array, attachments: readonly Attachment[]): void {
-    if (attachments.length > 0) {
-      const outside = new Encoded()
-      outside.write(head, attachments)
-      this.outside = outside
-      return
-    }
-    const at = this.reserve(head.length)
-    this.memory.bytes.set(head, at)
-    this.commit(at + head.length)
-  }
-
-  referTo(region: object): Uint8Array {
-    if ((region as Referable).home !== this) throw foreignRegion()
-    return (region as Referable).reference()
-  }
-
-  /** Returns the body, unless it lies in the link. */
-  private encode(encoder: Encoder, value: unknown, prefix: Prefix | undefined): Encoded | undefined {
-    if (prefix === this.prefix) encoder.encode(value, this)
-    else this.encodeBehind(prefix, encoder, value)
-    return this.outside === undefined ? undefined : this.takeOutside()
-  }
-
-  /** A getter in the value may send a message of its own meanwhile. */
-  private encodeBehind(prefix: Prefix | undefined, encoder: Encoder, value: unknown): void {
-    const outerPrefix = this.prefix
-    this.prefix = prefix
-    try {
-      encoder.encode(value, this)
-    } finally {
-      this.prefix = outerPrefix
-    }
-  }
-
-  private reserveOutside(bytes: number): number {
-    this.outside = new Encoded()
-    const at = this.outside.reserve(bytes)
-    this.memory = this.outside.memory
-    return at
-  }
-
-  private takeOutside(): Encoded | undefined {
-    const { outside } = this
-    this.outside = undefined
-    this.memory = noMemory
-    return outside
-  }
-
-  private takeFromLink(): Encoded {
-    const body = new Encoded()
-    body.write(this.memory.bytes.subarray(this.start, this.end), [])
-    return body
-  }
-
-  /** Takes over a reference to the body. */
-  private sendEncoded(
+  /** The frame's body is what the writer has, and then what was `captured`. Returns false if it cannot go now. */
+  private sendEagerly(
     type: number,
     flags: number,
     methodId: number,
     callId: number,
-    body: Encoded,
-    prefix: Prefix | undefined,
-  ): Message | undefined {
-    try {
-      if (carriesPayload(type)) this.check(body)
-      const isEager = body.attachmentCount === 0 && !this.backlog.holdsUp(type, callId)
-      if (isEager && this.reserveInLink(body.headBytes, prefix)) {
-        copyRange(body.memory, 0, body.headBytes, this.memory, this.start)
-        this.end = this.start + body.headBytes
-        return this.commitFrame(type, flags, methodId, callId)
-      }
-      const allFlags = body.spans === undefined ? flags : flags | FrameFlag.spans
-      const prefixBytes = prefix && capturePrefix(prefix)
-      return this.enqueue(new Message(type, allFlags, methodId, callId, body, prefixBytes, this.maxBodyBytes))
-    } finally {
-      body.release()
-    }
-  }
-
-  private commitFrame(type: number, flags: number, methodId: number, callId: number): undefined {
-    const { frameStart, end } = this
-    this.lastBytes = end - frameStart - frameHeaderBytes
-    writeFrameHeader(this.memory.view, frameStart, this.lastBytes, type, flags, methodId, callId)
-    this.link.commit(end)
-  }
-
-  /** On success the prefix is in `memory`, and `start` is where the payload goes. */
-  private reserveInLink(bytes: number, prefix: Prefix | undefined): boolean {
+    writer: HeadWriter,
+    captured = noBody,
+  ): boolean {
     const { link } = this
-    const bodyBytes = prefix === undefined ? bytes : bytes + prefix.maxBytes
-    if (!this.direct || bodyBytes > this.maxBodyBytes) return false
-    const at = link.reserve(frameHeaderBytes + bodyBytes)
-    if (at < 0) return this.onLinkFull()
+    const length = writer.at + captured.headBytes
+    const isSegmented = length > this.maxBodyBytes || writer.attachments !== undefined || captured.attachmentCount > 0
+    if (isSegmented || !this.direct || this.backlog.holdsUp(type, callId)) return false
+    const at = link.reserve(frameHeaderBytes + length)
+    if (at < 0) {
+      this.state = 'full'
+      this.direct = false
+      return false
+    }
     const memory = link.sendMemory
-    if (this.memory !== memory) this.memory = memory
-    this.frameStart = at
-    this.start = prefix === undefined ? at + frameHeaderBytes : prefix.write(memory, at + frameHeaderBytes)
+    const start = at + frameHeaderBytes
+    writeFrameHeader(memory.view, at, length, type, flags, methodId, callId)
+    copyRange(writer.memory, 0, writer.at, memory, start)
+    if (captured !== noBody) copyRange(captured.memory, 0, captured.headBytes, memory, start + writer.at)
+    link.commit(start + length)
+    this.lastBytes = length
     return true
-  }
-
-  private onLinkFull(): false {
-    this.state = 'full'
-    this.direct = false
-    return false
   }
 
   private enqueue(message: Message): Message | undefined {

@@ -1,7 +1,13 @@
 // Binary values, tensors, spans and regions. Short binary data lies in the head, and long data is attached.
 import { isSpan, RpcError, type Span } from '@rdma-rpc/core'
 import { bytesOf, detachedAdvice, isDetached } from '../binary.js'
-import { type Attachment, regionReferenceBytes } from '../encoding.js'
+import {
+  type Attachment,
+  foreignRegionAdvice,
+  noRegions,
+  regionReferenceBytes,
+  type TravelsByReference,
+} from '../context.js'
 import { className } from '../faults.js'
 import type { HeadWriter } from '../head-writer.js'
 import { unsendable } from '../path-fault.js'
@@ -35,7 +41,7 @@ export function writeArrayBuffer(writer: HeadWriter, buffer: ArrayBuffer): void 
 
 function writeBinary(writer: HeadWriter, kind: number, bytes: Uint8Array): void {
   const { length } = bytes
-  if (length >= writer.sink.leastAttachmentBytes) {
+  if (length >= writer.destination.leastAttachmentBytes) {
     writeAttached(writer, kind, bytesOf(bytes))
     return
   }
@@ -61,17 +67,21 @@ export function writeSpan(writer: HeadWriter, span: Span): void {
   writeAttached(writer, Kind.block, checkSpan(writer, span))
 }
 
-function checkSpan({ sink }: HeadWriter, span: Span): Span {
-  if (sink.leastAttachmentBytes === Infinity) throw unsendable('a span can travel only in a call.')
+function checkSpan({ destination }: HeadWriter, span: Span): Span {
+  if (destination.leastAttachmentBytes === Infinity) throw unsendable('a span can travel only in a call.')
   if (span.byteLength === 0) throw unsendable('it is an empty span, and a block has at least one byte.')
   return span
 }
 
-export function writeRegion(writer: HeadWriter, region: object): void {
+export function writeRegion(writer: HeadWriter, region: TravelsByReference): void {
+  const { leastAttachmentBytes, home = writer.regions?.[0]?.home ?? region.home } = writer.destination
+  if (leastAttachmentBytes === Infinity) explained(noRegions)
+  if (region.home !== home) throw unsendable(foreignRegionAdvice)
   writer.count(0)
-  const reference = explained(() => writer.sink.referTo(region))
+  writer.regions ??= []
+  writer.regions.push(region)
   const at = openExtension(writer, Extension.region, regionReferenceBytes)
-  writer.memory.bytes.set(reference, at)
+  explained(() => region.writeReference(writer.view, at))
 }
 
 /** Checks any object with a tensor's properties, and gives a `Tensor` whose `dims` no other code can change. */
@@ -84,7 +94,7 @@ export function checkedTensor(given: object): AnyTensor {
 export function writeTensor(writer: HeadWriter, { type, data, dims }: AnyTensor): void {
   writer.count(dims.length)
   const content = isSpan(data) ? checkSpan(writer, data) : bytesOf(data)
-  const isAttached = isSpan(content) || content.length >= writer.sink.leastAttachmentBytes
+  const isAttached = isSpan(content) || content.length >= writer.destination.leastAttachmentBytes
   const headerBytes = 2 + 4 * dims.length
   const at = isAttached
     ? openExtension(writer, Extension.attachedTensor, headerBytes + 4)

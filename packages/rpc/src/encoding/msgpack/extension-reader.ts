@@ -1,6 +1,6 @@
 import { isSpan } from '@rdma-rpc/core'
 import { type ArrayKind, copyArray, copyBuffer, copyBytes } from '../binary.js'
-import { regionReferenceBytes } from '../encoding.js'
+import { regionReferenceBytes } from '../context.js'
 import { malformed } from '../faults.js'
 import type { HeadReader } from '../head-reader.js'
 import { elementArrays, tensorTypes } from '../tensor/element-types.js'
@@ -60,8 +60,8 @@ export function readBinary(reader: HeadReader, kind: number, start: number): unk
   return copyArray(array, memory, start, end)
 }
 
-function readAttached({ source, view }: HeadReader, kind: number, at: number): unknown {
-  const attachment = source.takeAttachment(view.getUint32(at, true))
+function readAttached(reader: HeadReader, kind: number, at: number): unknown {
+  const attachment = reader.takeAttachment(reader.view.getUint32(at, true))
   if (isSpan(attachment) !== (kind === Kind.block)) throw badExtension(Extension.attached)
   return isSpan(attachment) ? attachment : binaryOver(attachment, kind)
 }
@@ -93,7 +93,7 @@ function readTensor(reader: HeadReader, extension: number, start: number): unkno
   const dims: number[] = []
   for (let at = start + 2; at < dataStart; at += 4) dims.push(view.getUint32(at, true))
   const content = isAttached
-    ? reader.source.takeAttachment(view.getUint32(dataStart, true))
+    ? reader.takeAttachment(view.getUint32(dataStart, true))
     : (copyBytes(memory, dataStart, end).buffer as ArrayBuffer)
   const data = isSpan(content) ? content : arrayOver<unknown>(content, elementArrays[type], extension)
   return new Tensor(type, data as Uint8Array, dims)

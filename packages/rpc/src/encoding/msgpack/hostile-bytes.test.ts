@@ -3,7 +3,7 @@ import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
 import { assertProportionate } from '../cost.fixture.js'
 import { maxObjects, maxValues } from '../limits.js'
-import { damaged, decode, encode, outcome, runs, shifting, source } from '../wire.fixture.js'
+import { damaged, decode, decodeFrom, encode, outcome, runs, shifting } from '../wire.fixture.js'
 import { valueEncoding } from './value-encoding.js'
 import { anyValues } from './values.fixture.js'
 
@@ -99,7 +99,7 @@ describe('fuzzing', () => {
       fc.property(anyValues, changes, (inner, edits) => {
         const value = { first: 1, second: inner }
         const message = encode(valueEncoding, value)
-        assertHarmless(message, () => valueEncoding.decode(shifting(message, edits), 0, message.length, source))
+        assertHarmless(message, () => decodeFrom(valueEncoding, shifting(message, edits), message.length))
         assert.deepStrictEqual(decode(valueEncoding, message), value)
       }),
       runs(1000),

@@ -3,7 +3,7 @@ import fc from 'fast-check'
 import { Packr } from 'msgpackr/index-no-eval'
 import { afterEach, describe, expect, it, vi } from 'vitest'
 import { Program } from '../program.js'
-import { damaged, decode, encode, outcome, roundTrip, runs, source } from '../wire.fixture.js'
+import { damaged, decode, decodeFrom, encode, outcome, roundTrip, runs } from '../wire.fixture.js'
 import { cellsToEarnCode } from './shape-cache.js'
 import { valueEncoding } from './value-encoding.js'
 
@@ -62,7 +62,7 @@ it('the deepest value that may be allowed fits the stack, though each level miss
   const hole = level.indexOf(0xc0)
   const [before, after] = [level.subarray(0, hole), level.subarray(hole + 1)]
   const message = Buffer.concat([...many(999, () => before), level, ...many(999, () => after)])
-  const received = valueEncoding.decode(new ByteView(message), 0, message.length, { ...source, maxDepth: 1000 })
+  const received = decodeFrom(valueEncoding, new ByteView(message), message.length, { maxDepth: 1000 })
   let depth = 0
   for (let value = received; value !== null; value = value.other) depth++
   expect(depth).toBe(1000)

@@ -3,18 +3,9 @@ import { runInNewContext } from 'node:vm'
 import fc from 'fast-check'
 import { addExtension, pack, unpack } from 'msgpackr'
 import { describe, expect, it } from 'vitest'
+import { capture, leastAttachmentBytes } from '../../messages/encoded.js'
 import { maxObjects } from '../limits.js'
-import {
-  decode,
-  detach,
-  encode,
-  maxDepth,
-  roundTrip,
-  roundTripAttached,
-  runs,
-  TestRegion,
-  TestSink,
-} from '../wire.fixture.js'
+import { decode, detach, encode, maxDepth, roundTrip, roundTripAttached, runs, TestRegion } from '../wire.fixture.js'
 import { valueEncoding } from './value-encoding.js'
 import { anyValues } from './values.fixture.js'
 
@@ -108,11 +99,9 @@ describe('what cannot travel is refused with its path', () => {
     [cycle, 'value.list[0].up: it refers back to value.list,'],
     [{ vast: new Array(2 ** 30) }, 'value.vast: a message holds at most'],
   ])('case %#', (value, text) => {
-    const sink = new TestSink()
-    expect(() => valueEncoding.encode(value, sink)).toThrow(
+    expect(() => encode(valueEncoding, value)).toThrow(
       expect.objectContaining({ code: 'INVALID_ARGUMENT', message: expect.stringContaining(`Cannot send ${text}`) }),
     )
-    expect(sink.reserved).toBeUndefined()
   })
 
   it('a region that its connection refuses, with that code', () => {
@@ -122,10 +111,10 @@ describe('what cannot travel is refused with its path', () => {
   })
 
   it('a cycle with long text in it, before the text has been written once for each level', () => {
-    const sink = Object.assign(new TestSink(), { maxBytes: 100_000, maxDepth: 1000 })
+    const limits = { maxMessageBytes: 100_000, maxDepth: 1000 }
     let visits = 0
     const looped = Object.defineProperty({ ballast }, 'self', { enumerable: true, get: () => ++visits && looped })
-    expect(() => valueEncoding.encode(looped, sink)).toThrow('value.self: it refers back to value,')
+    expect(() => encode(valueEncoding, looped, limits)).toThrow('value.self: it refers back to value,')
     expect(visits).toBeLessThan(50)
   })
 
@@ -135,17 +124,14 @@ describe('what cannot travel is refused with its path', () => {
 })
 
 describe('getters', () => {
-  it('run before the send buffer is reserved, and may encode messages of their own', () => {
-    const sink = new TestSink()
+  it('may encode messages of their own', () => {
     const value = {
       first: 'one',
       get second() {
-        expect(sink.reserved).toBeUndefined()
         return back({ inner: 'two' })
       },
     }
-    valueEncoding.encode(value, sink)
-    expect(decode(valueEncoding, sink.message)).toEqual({ first: 'one', second: { inner: 'two' } })
+    expect(back(value)).toEqual({ first: 'one', second: { inner: 'two' } })
   })
 
   it('run once', () => {
@@ -155,9 +141,9 @@ describe('getters', () => {
   })
 
   it('cannot detach a buffer unnoticed', () => {
-    const data = new Uint8Array(9)
+    const data = new Uint8Array(leastAttachmentBytes)
     const later = Object.defineProperty({}, 'x', { enumerable: true, get: () => detach(data).length })
-    expect(() => roundTripAttached(valueEncoding, { data, later })).toThrow(/detached or shrunk/)
+    expect(() => capture(valueEncoding.write, { data, later }, 2)).toThrow(/detached or shrunk/)
   })
 
   it('leave the encoding usable when they throw', () => {

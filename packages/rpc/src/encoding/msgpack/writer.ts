@@ -1,7 +1,7 @@
 // Walks a value once, and writes it as MessagePack or refuses it.
 import { types } from 'node:util'
 import { isSpan } from '@rdma-rpc/core'
-import { TravelsByReference } from '../encoding.js'
+import { TravelsByReference } from '../context.js'
 import { className, describeValue } from '../faults.js'
 import type { HeadWriter } from '../head-writer.js'
 import { overLimit, unsendable, within } from '../path-fault.js'
@@ -161,8 +161,8 @@ function entryStep(members: readonly unknown[], index: number): string | number 
   return typeof key === 'string' || typeof key === 'number' ? key : index >> 1
 }
 
-function tooDeep({ sink }: HeadWriter, container: object): unknown {
-  const why = `it nests more than ${sink.maxDepth} levels deep. Flatten it, or raise maxDepth on both ends.`
+function tooDeep({ destination }: HeadWriter, container: object): unknown {
+  const why = `it nests more than ${destination.maxDepth} levels deep. Flatten it, or raise maxDepth on both ends.`
   return overLimit(why, 'RESOURCE_EXHAUSTED', container)
 }
 

@@ -1,7 +1,6 @@
 // The schema language at run time. ../../schemas.ts gives it its types.
 import { invalid, isRecord, RpcError } from '@rdma-rpc/core'
-import { bytes } from '../bytes.js'
-import { builtInEncodingOf, type Codec, codecOf } from '../codec.js'
+import { builtInEncodingOf, bytes, type Codec, codecOf } from '../codec.js'
 import { describeValue, shorten, whyUnsendable } from '../faults.js'
 import type { Read } from '../head-reader.js'
 import { value } from '../payload.js'

@@ -2,8 +2,7 @@ import assert from 'node:assert'
 import fc from 'fast-check'
 import { describe, expect, it } from 'vitest'
 import { z } from 'zod'
-import { bytes } from '../bytes.js'
-import { encodingOf } from '../codec.js'
+import { bytes, encodingOf } from '../codec.js'
 import { assertProportionate, retainedBy } from '../cost.fixture.js'
 import { textWindowBytes } from '../head-reader.js'
 import { maxObjects } from '../limits.js'
@@ -11,6 +10,7 @@ import { value } from '../payload.js'
 import {
   damaged,
   decode,
+  decodeFrom,
   detach,
   encode,
   outcome,
@@ -18,9 +18,7 @@ import {
   roundTripAttached,
   runs,
   shifting,
-  source,
   TestRegion,
-  TestSink,
 } from '../wire.fixture.js'
 import { coders, dict, list, oneOf, optional, struct, typedValues, typeOf } from './schemas.fixture.js'
 
@@ -129,9 +127,7 @@ describe.each(Object.entries(coders))('the %s coder', (_, create) => {
     [{ at: {} }, 'value[1].at: it must be a region'],
     [{ at: new TestRegion(-1) }, 'value[1].at: The region is revoked.'],
   ])('refuses a misfit with its path (%#)', (change, text) => {
-    const sink = new TestSink()
-    expect(() => coderOf(list(order)).encode([anOrder, { ...anOrder, ...change }], sink)).toThrow(`Cannot send ${text}`)
-    expect(sink.reserved).toBeUndefined()
+    expect(() => encode(coderOf(list(order)), [anOrder, { ...anOrder, ...change }])).toThrow(`Cannot send ${text}`)
   })
 
   it('lets a getter send a message of its own', () => {
@@ -158,14 +154,12 @@ describe.each(Object.entries(coders))('the %s coder', (_, create) => {
   ])('refuses what does not fit %s, by the name of the field', (type, misfits) => {
     const coder = coderOf(struct({ first: 'u8', second: type }))
     for (const second of [...misfits, undefined, null]) {
-      const sink = new TestSink()
-      expect(() => coder.encode({ first: 1, second }, sink)).toThrow(
+      expect(() => encode(coder, { first: 1, second })).toThrow(
         expect.objectContaining({
           code: 'INVALID_ARGUMENT',
           message: expect.stringMatching(/value\.second: it must be/),
         }),
       )
-      expect(sink.reserved).toBeUndefined()
     }
   })
 
@@ -174,13 +168,11 @@ describe.each(Object.entries(coders))('the %s coder', (_, create) => {
       expect(() => encode(coderOf(struct({})), value)).toThrow(/takes an object/)
   })
 
-  it('reads each getter once, before it reserves', () => {
-    const sink = new TestSink()
-    const seen = []
+  it('reads each getter once', () => {
+    let reads = 0
     const coder = coderOf(struct({ text: 'string' }))
-    coder.encode(Object.defineProperty({}, 'text', { get: () => String(seen.push(sink.reserved)) }), sink)
-    expect(seen).toEqual([undefined])
-    expect(decode(coder, sink.message)).toEqual({ text: '1' })
+    const received = roundTrip(coder, Object.defineProperty({}, 'text', { get: () => String(++reads) }))
+    expect([received, reads]).toEqual([{ text: '1' }, 1])
   })
 
   it('attaches arrays at any depth, and takes a Buffer for bytes', () => {
@@ -227,7 +219,7 @@ describe.each(Object.entries(coders))('the %s coder', (_, create) => {
       fc.property(typedValues, changes, ({ type, value }, edits) => {
         const coder = create(type)
         const message = encode(coder, value)
-        const result = outcome(() => coder.decode(shifting(message, edits), 0, message.length, source))
+        const result = outcome(() => decodeFrom(coder, shifting(message, edits), message.length))
         if ('code' in result) assert.match(result.code, /^(INVALID_ARGUMENT|RESOURCE_EXHAUSTED)$/)
         assert.deepStrictEqual(decode(coder, message), value)
       }),

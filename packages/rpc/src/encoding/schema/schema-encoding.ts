@@ -1,6 +1,6 @@
 import type { Description, Encoding } from '../encoding.js'
-import { HeadReader, type Read } from '../head-reader.js'
-import { type Write, writeMessage } from '../head-writer.js'
+import type { Read } from '../head-reader.js'
+import type { Write } from '../head-writer.js'
 import { describeType, idOf, parseDescription } from './description.js'
 import { generateReader } from './generated-reader.js'
 import { generateWriter } from './generated-writer.js'
@@ -18,22 +18,22 @@ export class SchemaEncoding implements Encoding {
   readonly id: string
   readonly description: Description
   private readonly adaptations = new Map<string, Encoding>()
-  private write: Write | undefined = undefined
-  private read: Read | undefined = undefined
+  private writer: Write | undefined = undefined
+  private reader: Read | undefined = undefined
 
   constructor(readonly type: Type) {
     this.description = describeType(type)
     this.id = idOf(type)
   }
 
-  readonly encode: Encoding['encode'] = (value, sink) => {
-    this.write ??= writerOf(planFor(this.type, this.type))
-    writeMessage(this.write, value, sink)
+  readonly write: Write = (writer, value) => {
+    this.writer ??= writerOf(planFor(this.type, this.type))
+    this.writer(writer, value)
   }
 
-  readonly decode: Encoding['decode'] = (memory, start, end, source) => {
-    this.read ??= readerOf(planFor(this.type, this.type))
-    return new HeadReader(memory, start, end, source).finish(this.read)
+  readonly read: Read = (reader) => {
+    this.reader ??= readerOf(planFor(this.type, this.type))
+    return this.reader(reader)
   }
 
   adaptTo(description: unknown): Encoding {
@@ -59,11 +59,11 @@ export class SchemaEncoding implements Encoding {
     let bytesLeft = bytesToEarnCode * describeType(written).length
     return {
       id,
-      encode: this.encode,
-      decode(memory, start, end, source) {
-        bytesLeft -= end - start
+      write: this.write,
+      read(reader) {
+        bytesLeft -= reader.end - reader.start
         if (bytesLeft < 0) earned ??= readerOf(plan)
-        return new HeadReader(memory, start, end, source).finish(earned ?? interpret)
+        return (earned ?? interpret)(reader)
       },
     }
   }

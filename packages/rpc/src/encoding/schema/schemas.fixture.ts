@@ -1,7 +1,5 @@
 import fc from 'fast-check'
 import { encodingOf } from '../codec.js'
-import { HeadReader } from '../head-reader.js'
-import { writeMessage } from '../head-writer.js'
 import { anyValues } from '../msgpack/values.fixture.js'
 import { TestRegion } from '../wire.fixture.js'
 import { choiceOf, collectionOf, optionalOf, structOf } from './builders.js'
@@ -13,10 +11,7 @@ import { planFor } from './plan.js'
 import type { SchemaEncoding } from './schema-encoding.js'
 import type { Type } from './type.js'
 
-const coderOf = (write, read) => ({
-  encode: (value, sink) => writeMessage(write, value, sink),
-  decode: (memory, start, end, source) => new HeadReader(memory, start, end, source).finish(read),
-})
+const coderOf = (write, read) => ({ write, read })
 
 /** Each writes one type, and reads it as another. */
 export const coders = {

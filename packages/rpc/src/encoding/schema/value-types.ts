@@ -2,7 +2,7 @@
 import { types } from 'node:util'
 import { isSpan, type Span } from '@rdma-rpc/core'
 import { type ArrayKind, isDetached } from '../binary.js'
-import { TravelsByReference } from '../encoding.js'
+import { TravelsByReference } from '../context.js'
 import { describeValue } from '../faults.js'
 import type { HeadWriter } from '../head-writer.js'
 import { checkedTensor, writeRegion, writeSpan, writeTensor, writeView } from '../msgpack/binary-writer.js'
