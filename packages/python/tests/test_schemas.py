@@ -1,3 +1,4 @@
+import enum
 import random
 from datetime import UTC, datetime
 
@@ -73,6 +74,36 @@ def test_a_reader_adapts_what_is_compatible():
     assert "'a' is unknown" in refusal_of(reader.decode, theirs.encode([{"n": 1, "e": "a"}], 8), 8)
     for ours in {"n": "u64", "e": one_of("a")}, {"n": "f64"}, {"n": optional("f64"), "e": one_of("a")}:
         assert "Only an optional field" in refusal_of(Adapted, theirs, list_of(struct(ours)))
+
+
+def test_a_number_may_change_only_to_one_that_holds_all_of_its_values():
+    ranges = {f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64)}
+    ranges |= {f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)}
+    ranges |= {"f32": (-(2**24), 2**24), "f64": (-(2**53), 2**53)}
+
+    def holds(wide, narrow):
+        is_within = ranges[wide][0] <= ranges[narrow][0] and ranges[narrow][1] <= ranges[wide][1]
+        return is_within and (wide[0] == "f" or narrow[0] != "f")
+
+    for theirs in ranges:
+        for ours in ranges:
+            if holds(theirs, ours) or holds(ours, theirs):
+                assert Adapted(list_of(theirs), list_of(ours)).decode(list_of(theirs).encode([7], 8), 8) == [7]
+            else:
+                assert "to a wider one" in refusal_of(Adapted, list_of(theirs), list_of(ours))
+
+
+def test_an_invalid_date_in_a_field_that_we_lack_does_no_harm():
+    message = struct({"at": optional(list_of("f64"))}).encode({"at": [np.nan]}, 8)
+    assert Adapted(struct({"at": optional(list_of("date"))}), struct({})).decode(message, 8) == {}
+
+
+def test_adjacent_numbers_keep_their_names_which_may_be_any_str():
+    names = list(enum.StrEnum("Name", "a b c d e f"))
+    theirs = struct(dict(zip(names, ["u8", "f64", "bool", "i16", "string", "u8"], strict=True)))
+    ours = struct(dict(zip(names, ["u8", "f64", "bool", "f32", "string", "u8"], strict=True)))
+    message = theirs.encode(sent := dict(zip("abcdef", [1, 0.5, True, -2, "x", 3], strict=True)), 8)
+    assert theirs.decode(message, 8) == sent == Adapted(theirs, ours).decode(message, 8)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from conftest import fails
 from test_values import packed, refusal_of, round_trip
 
 from rdma_rpc import Pool, Server, Tensor, move, struct, tensor, value
+from rdma_rpc.encoding.binary import as_received, with_attachments_of
 from rdma_rpc.encoding.schemas import Adapted
-from rdma_rpc.encoding.value_reader import ValueReader
 
 TYPES = ["bool", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
 CUBE = np.arange(24).reshape(2, 3, 4)
@@ -64,11 +64,10 @@ def test_a_large_array_is_captured_as_an_attachment_that_arrives_as_its_own():
         message = value().encode([sent, "\ud800", {1}], 8)
         expected = sent.copy()
         sent.fill(0)
-        arrived = [np.frombuffer(data, "u1").copy() for data in message.attachments]
-        assert len(arrived) == 1 and len(message) < 100
-        assert_same(ValueReader(len(message), 8, arrived).read(message)[0], expected)
+        assert len(message.attachments) == 1 and len(message) < 100
+        assert_same(value().decode(as_received(message), 8)[0], expected)
     twice = packed(*[(6, b"\x10\0\0\0\0")] * 2)
-    assert "twice" in refusal_of(ValueReader(len(twice), 8, arrived).read, twice)
+    assert "twice" in refusal_of(value().decode, as_received(with_attachments_of(message, twice)), 8)
 
 
 def test_a_dlpack_tensor_is_released_once_sent():
@@ -103,7 +102,10 @@ def test_a_wrong_type_or_shape_is_refused_at_both_ends():
     assert "must be a numpy array" in refusal_of(lax.encode, {"image": [1.0]}, 8)
 
 
-@pytest.mark.parametrize("options", [{"type": "f32"}, {"dims": 3}, {"dims": [-1]}, {"dims": [1.0]}, {"dims": [1] * 65}])
+@pytest.mark.parametrize(
+    "options",
+    [{"type": "f32"}, {"type": np.dtype("f4")}, {"dims": 3}, {"dims": [-1]}, {"dims": [1.0]}, {"dims": [1] * 65}],
+)
 def test_a_bad_declaration_is_refused(options):
     with fails("INVALID_ARGUMENT", "tensor"):
         tensor(**options)

@@ -71,6 +71,7 @@ def test_a_msgpack_without_its_c_extension_is_named():
 
 def test_faulty_text_reads_as_replacement_characters():
     assert value().decode(b"\xa3a\xffb", 8) == "a\ufffdb"
+    assert value().decode(b"\x92\xa1\xff\xa4\xed\xa0\x80a", 8) == ["\ufffd", "\ud800a"]
 
 
 def test_the_sender_s_value_is_left_unchanged():

@@ -7,7 +7,7 @@ from .calls.caller import Options
 from .calls.captured import CapturedInput
 from .calls.methods import REFLECTION, Contract, contract_of
 from .calls.outgoing_call import OutgoingCall
-from .encoding.payloads import NOTHING
+from .encoding.faults import NOTHING
 from .errors import Data, RpcError, protocol_error
 from .session import Session
 

@@ -21,7 +21,8 @@ from .catalogue import Catalogue
 from .client import create_client
 from .contracts import ClientT, Service
 from .dialler import Dialler
-from .encoding.payloads import NOTHING, VALUE, Payload
+from .encoding.faults import NOTHING
+from .encoding.payloads import VALUE, Payload
 from .errors import Data, RpcError, invalid, log, unavailable
 from .forks import current_process, inherited
 from .handshake import Credentials

@@ -12,7 +12,8 @@ from google.protobuf.message import Message
 
 from .contracts import Method, Service, method, service
 from .encoding.codecs import codec
-from .encoding.payloads import NOTHING, Payload, Streamed, stream
+from .encoding.faults import NOTHING
+from .encoding.payloads import Payload, Streamed, stream
 from .errors import Data, invalid
 
 __all__ = ["protobuf_message", "protobuf_service"]

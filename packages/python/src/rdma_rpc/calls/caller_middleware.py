@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextvars import copy_context
 from dataclasses import replace
 
-from ..encoding.payloads import NOTHING
+from ..encoding.faults import NOTHING
 from ..errors import Data, RpcError, is_cancellation
 from ..load.worker import Outcome
 from ..wire.fields import Metadata

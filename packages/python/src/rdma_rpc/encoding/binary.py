@@ -31,6 +31,9 @@ class Attachment:
     shape: tuple[int, ...]
 
 
+Attachments: TypeAlias = list[bytes | Attachment]
+
+
 class WithAttachments(bytes):
     """A message's head, with the attachments that it names by index.
 
@@ -38,25 +41,22 @@ class WithAttachments(bytes):
     """
 
     attachments: list[Data]
+    spans: list[Data]
     attached_bytes: int
     """Without the spans."""
 
 
 class WithSpans(WithAttachments):
-    """One that cannot leave until the peer has taken its spans."""
-
-    spans: list[Data]
+    """A message that cannot leave until the peer has taken its spans."""
 
 
 def attach(head: Body, attachments: list[Data], spans: list[Data], attached_bytes: int) -> WithAttachments:
     body = WithSpans(head) if spans else WithAttachments(head)
-    body.attachments, body.attached_bytes = attachments, attached_bytes
-    if isinstance(body, WithSpans):
-        body.spans = spans
+    body.attachments, body.spans, body.attached_bytes = attachments, spans, attached_bytes
     return body
 
 
-def outgoing(head: bytes, attachments: list[bytes | Attachment]) -> bytes:
+def outgoing(head: bytes, attachments: Attachments) -> bytes:
     """What an encoder returns. Each of the `bytes` has at least LEAST_ATTACHMENT_BYTES."""
     if not attachments:
         return head
@@ -84,32 +84,25 @@ def with_attachments_of(original: Body, head: B) -> B | WithAttachments:
     """For a head that was cut from the original, or has grown around it."""
     if not isinstance(original, WithAttachments):
         return head
-    spans = original.spans if isinstance(original, WithSpans) else []
-    return attach(head, original.attachments, spans, original.attached_bytes)
+    return attach(head, original.attachments, original.spans, original.attached_bytes)
 
 
 def bytes_of_array(array: Array) -> bytes:
     """A copy of its elements, row-major and little-endian."""
     if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
-        raise masked()
+        raise PayloadError("it is a masked array, whose mask would be lost. Send array.filled()")
     if array.nbytes > _MAX_ARRAY_BYTES:
         problem = f"it takes {array.nbytes:,} bytes, more than any message can. Stream it in parts"
         raise PayloadError(problem, is_limit=True)
-    if array.dtype.byteorder == ">":
-        array = array.astype(array.dtype.newbyteorder("<"))
-    if not array.flags.c_contiguous:
+    if array.dtype.byteorder == ">" or not array.flags.c_contiguous:
         # tobytes() would gather the elements several times more slowly.
-        array = np.ascontiguousarray(array)
+        array = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
     return array.tobytes()
 
 
 def bytes_of(value: object) -> bytes:
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1:
         return bytes_of_array(value)
-    if isinstance(value, bytes | bytearray | memoryview):
+    if isinstance(value, (bytes, bytearray, memoryview)):
         return bytes(value)
     raise misfit(value, "bytes or a uint8 array of one dimension")
-
-
-def masked() -> PayloadError:
-    return PayloadError("it is a masked array, whose mask would be lost. Send array.filled()")

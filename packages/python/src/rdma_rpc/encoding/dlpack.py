@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -17,41 +19,12 @@ _TYPE_CODES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex
 _TYPE_CODES |= {10: "float8_e4m3fn", 12: "float8_e5m2"}
 # Where the tensor starts in each kind of capsule.
 _OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_DL_TENSOR = struct.Struct("P8xiBBHPPQ")
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-
-
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_size_t),
-        ("device", ctypes.c_int32 * 2),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-class _Export:
-    """The base of the array. The capsule is never consumed, so its destructor frees the tensor when the array goes."""
-
-    def __init__(self, capsule: object, tensor: _DLTensor) -> None:
-        size = tensor.bits // 8
-        self.capsule = capsule
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": f"=u{size}",
-            "shape": tuple(tensor.shape[: tensor.ndim]),
-            "strides": tuple(size * it for it in tensor.strides[: tensor.ndim]) if tensor.strides else None,
-            # An empty tensor may have no memory, but numpy takes a null pointer for a missing one.
-            "data": (tensor.data + tensor.byte_offset or size, True),
-        }
 
 
 def view_dlpack(source: Data) -> tuple[str, Array]:
@@ -64,16 +37,27 @@ def view_dlpack(source: Data) -> tuple[str, Array]:
             capsule = source.__dlpack__(max_version=(1, 0))
         except TypeError:
             capsule = source.__dlpack__()
-        kind = _name_of(capsule)
-        tensor = _DLTensor.from_address(_pointer_of(capsule, kind) + _OFFSETS[kind])
-        name = name or _TYPE_CODES.get(tensor.code, f"DLPack's type {tensor.code}").format(tensor.bits)
-        if tensor.lanes != 1 or tensor.bits not in (8, 16, 32, 64):
-            raise PayloadError(f"no tensor of {name} can travel. Convert it to another type")
-        return name, np.asarray(_Export(capsule, tensor))
+        return _view_capsule(capsule, name)
     except PayloadError:
         raise
     except Exception as error:
         raise PayloadError(f"it cannot be read through DLPack ({error}). Send a dense tensor on the CPU") from None
+
+
+def _view_capsule(capsule: object, name: str | None) -> tuple[str, Array]:
+    kind = _name_of(capsule)
+    tensor = ctypes.string_at(_pointer_of(capsule, kind) + _OFFSETS[kind], _DL_TENSOR.size)
+    data, rank, code, bits, lanes, shape_at, strides_at, offset = _DL_TENSOR.unpack(tensor)
+    name = name or _TYPE_CODES.get(code, f"DLPack's type {code}").format(bits)
+    if lanes != 1 or bits not in (8, 16, 32, 64):
+        raise PayloadError(f"no tensor of {name} can travel. Convert it to another type")
+    int64s_at, size = (ctypes.c_int64 * rank).from_address, bits // 8
+    strides = tuple(size * stride for stride in int64s_at(strides_at)) if strides_at else None
+    layout = {"version": 3, "typestr": f"=u{size}", "shape": tuple(int64s_at(shape_at)), "strides": strides}
+    # An empty tensor may have no memory, but numpy takes a null pointer for a missing one.
+    layout["data"] = data + offset or size, True
+    # The capsule is never consumed, so its destructor frees the tensor when the array goes.
+    return name, np.asarray(SimpleNamespace(__array_interface__=layout, capsule=capsule))
 
 
 def _prepare_torch(source: Data) -> tuple[str | None, Data]:

@@ -22,5 +22,4 @@ DTYPES: dict[int, np.dtype[np.generic]] = {
 }
 
 INDEX = struct.Struct("<I")
-KIND_AND_INDEX = struct.Struct("<BI")
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

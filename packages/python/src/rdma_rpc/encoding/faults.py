@@ -4,6 +4,9 @@ from collections.abc import Iterable
 
 from ..errors import Code, RpcError, shorten
 
+# An input or a field that was left out. An input then arrives as `undefined`, where None arrives as `null`.
+NOTHING = object()
+
 
 class PayloadError(Exception):
     """A value that cannot be written or read. Each container on the way out adds its key to the path."""
@@ -27,7 +30,8 @@ def too_deep(max_depth: int) -> PayloadError:
 
 
 def misfit(value: object, expected: str) -> PayloadError:
-    return PayloadError(f"it must be {expected}, but is of the type {type(value).__name__}")
+    problem = f"it must be {expected}, but is of the type {type(value).__name__}"
+    return PayloadError("it is missing" if value is NOTHING else problem)
 
 
 def find_path(value: object, culprit: object, levels: int) -> list[object] | None:

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import Data
-from .binary import LEAST_ATTACHMENT_BYTES, Body, attachments_of, bytes_of, outgoing
-from .faults import PayloadError
+from .binary import LEAST_ATTACHMENT_BYTES, Attachments, Body, attachments_of, bytes_of, outgoing
+from .faults import NOTHING, PayloadError
 from .value_reader import read_value
-from .value_writer import Attachments, write_value
-
-# An input that was left out. It arrives as `undefined`, where None arrives as `null`.
-NOTHING = object()
+from .value_writer import write_value
 
 
 class Payload(ABC):

@@ -5,17 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from struct import error as struct_error
 from typing import TypeAlias
 
 from ..errors import Data, invalid
-from .binary import Body, attachments_of, outgoing
+from .binary import Body, outgoing
+from .descriptions import adapt, parse_description
 from .faults import PayloadError
 from .payloads import BYTES, VALUE, Payload
-from .record_reader import Read, read_record, reader_of
-from .record_writer import RecordSink, Write, writer_of
-from .schema_types import ARRAYS, SCALARS, check_compatible, parse_description
-from .tensors import ELEMENT_TYPES, MAX_LENGTH, MAX_RANK
+from .records import ARRAYS, SCALARS, Sink, Source
 
 # A name such as "u32" or "f32[]", value(), bytes_(), or what any function below returns.
 Field: TypeAlias = str | Payload
@@ -24,32 +22,29 @@ _NAMES = (*SCALARS, "string", "bytes", *ARRAYS, "span", "region")
 
 
 class Schema(Payload):
-    """Its writer and reader are built on first use, since most schemas that reflection lists are never called."""
-
     description: list[str | int]
 
     def __init__(self, tokens: Data) -> None:
         """Raises PayloadError."""
-        self.type = self._written_type = parse_description(tokens)
+        self._type = self._read_type = parse_description(tokens)
         self.description = tokens
         text = json.dumps(self.description, ensure_ascii=False, separators=(",", ":"))
         self.id = f"schema:{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:16]}"
 
-    @cached_property
-    def _write(self) -> Write:
-        return writer_of(self.type)
-
-    @cached_property
-    def _read(self) -> Read:
-        return reader_of(self._written_type, self.type)
-
     def encode(self, value: object, max_depth: int) -> bytes:
-        head, sink = bytearray(), RecordSink(max_depth)
-        self._write(value, head, sink)
-        return outgoing(bytes(head), sink.attachments)
+        sink = Sink(max_depth)
+        self._type.write(value, sink)
+        return outgoing(bytes(sink.head), sink.attachments)
 
     def decode(self, body: Body, max_depth: int) -> Data:
-        return read_record(self._read, bytes(body), max_depth, attachments_of(body))
+        source = Source(body, max_depth)
+        try:
+            value = self._read_type.read(source)
+            if source.at == len(body):
+                return value
+        except (IndexError, ValueError, struct_error):
+            pass
+        raise PayloadError("its bytes do not fit its schema")
 
 
 class Adapted(Schema):
@@ -57,9 +52,8 @@ class Adapted(Schema):
 
     def __init__(self, theirs: Schema, ours: Schema) -> None:
         """Raises PayloadError unless the two are compatible."""
-        check_compatible(theirs.type, ours.type)
         super().__init__(ours.description)
-        self._written_type = theirs.type
+        self._read_type = adapt(theirs._type, self._type)
 
 
 def struct(fields: Mapping[str, Field]) -> Payload:
@@ -85,9 +79,7 @@ def one_of(*cases: str | Mapping[str, Field]) -> Payload:
     """One of several strings. Given a dict of types, a tagged union: {"case": name, "value": value}."""
     if len(cases) == 1 and isinstance(cases[0], Mapping):
         return _named("union", cases[0])
-    if not cases or not all(isinstance(case, str) for case in cases):
-        raise invalid("one_of() takes names, or one dict of a type for each name.")
-    return _declare("enum", len(cases), *map(str, cases))
+    return _declare("enum", len(cases), *cases)
 
 
 def tensor(type: str | None = None, dims: Sequence[int | None] | None = None) -> Payload:
@@ -95,18 +87,12 @@ def tensor(type: str | None = None, dims: Sequence[int | None] | None = None) ->
 
     A sender may also pass a DLPack tensor, such as torch's.
     """
-    if type is not None and not (isinstance(type, str) and type in ELEMENT_TYPES):
-        raise invalid(f"{type!r} is no type of a tensor. Use one of the names {', '.join(ELEMENT_TYPES)}.")
-    if dims is not None and not (isinstance(dims, list | tuple) and len(dims) <= MAX_RANK and all(map(_is_dim, dims))):
-        raise invalid(
-            f"The dims of a tensor are a list of up to {MAX_RANK} lengths, or None for any, but not {dims!r}."
-        )
-    shape = [-1] if dims is None else [len(dims), *(-1 if length is None else length for length in dims)]
-    return _declare("tensor", type or "any", *shape)
-
-
-def _is_dim(length: object) -> bool:
-    return length is None or (type(length) is int and 0 <= length <= MAX_LENGTH)
+    element = "any" if type is None else type
+    if dims is None:
+        return _declare("tensor", element, -1)
+    if not isinstance(dims, list | tuple) or -1 in dims:
+        raise invalid(f"The dims of a tensor are a list of lengths, or None for any, but not {dims!r}.")
+    return _declare("tensor", element, len(dims), *(-1 if length is None else length for length in dims))
 
 
 def _named(kind: str, members: Mapping[str, Field]) -> Payload:
@@ -126,7 +112,7 @@ def _tokens_of(field: Field) -> list[str | int]:
     return [field]
 
 
-def _declare(*tokens: str | int) -> Payload:
+def _declare(*tokens: object) -> Payload:
     try:
         return Schema(list(tokens))
     except PayloadError as error:

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from .binary import Array, Attachment, masked
+from .binary import Array, Attachment
 from .dlpack import view_dlpack
 from .faults import PayloadError, misfit
 
@@ -29,10 +29,8 @@ class Tensor:
     Python receives a tensor as a numpy array.
     """
 
-    __slots__ = ("array",)
-
     def __init__(self, array: object) -> None:
-        self.array: object = array.array if isinstance(array, Tensor) else array
+        self.array = array
         try:
             open_tensor(self)
         except PayloadError as error:
@@ -52,12 +50,10 @@ def open_tensor(value: object) -> OpenTensor:
     if isinstance(value, OpenTensor):
         return value
     if isinstance(value, Tensor):
-        value = value.array
+        return open_tensor(value.array)
     elements: Array | Attachment
-    if isinstance(value, np.ma.MaskedArray):
-        raise masked()
-    if isinstance(value, np.ndarray | np.generic):
-        name, elements = name_of(value.dtype), np.asarray(value)
+    if isinstance(value, (np.ndarray, np.generic)):
+        name, elements = name_of(value.dtype), np.asanyarray(value)
     elif isinstance(value, Attachment) and value.dtype.isnative:
         name, elements = name_of(value.dtype), value
     elif hasattr(value, "__dlpack__"):
@@ -66,7 +62,7 @@ def open_tensor(value: object) -> OpenTensor:
         raise misfit(value, "a numpy array or a DLPack tensor")
     if name not in ELEMENT_TYPES:
         raise PayloadError(f"no tensor of {name} can travel. Convert it with astype() or tolist()")
-    if len(elements.shape) > MAX_RANK or max(elements.shape, default=0) > MAX_LENGTH:
+    if len(elements.shape) > MAX_RANK or max((0, *elements.shape)) > MAX_LENGTH:
         raise PayloadError(f"a tensor has at most {MAX_RANK} dimensions, of at most {MAX_LENGTH:,} each")
     return OpenTensor(name, elements)
 
@@ -77,17 +73,19 @@ def name_of(dtype: np.dtype[np.generic]) -> str:
     return dtype.name
 
 
-def check_tensor(name: str, shape: Sequence[int], wanted_name: str | None, wanted: Sequence[int | None] | None) -> None:
-    fits_shape = wanted is None or (
-        len(wanted) == len(shape) and all(it in (None, length) for it, length in zip(wanted, shape, strict=True))
+def check_tensor(tensor: OpenTensor, name: str, dims: Sequence[int] | None) -> None:
+    """As in a description, "any" and -1 stand for any type and length. None is any rank."""
+    shape = tensor.elements.shape
+    fits_shape = dims is None or (
+        len(dims) == len(shape) and all(it in (-1, length) for it, length in zip(dims, shape, strict=True))
     )
-    if not fits_shape or wanted_name not in (None, name):
-        raise PayloadError(f"it must be {_describe(wanted_name, wanted)}, but is {_describe(name, shape)}")
+    if not fits_shape or name not in ("any", tensor.name):
+        raise PayloadError(f"it must be {_describe(name, dims)}, but is {_describe(tensor.name, shape)}")
 
 
-def _describe(name: str | None, dims: Sequence[int | None] | None) -> str:
-    lengths = ", ".join("any" if length is None else str(length) for length in dims or ())
-    return f"a tensor{f' of {name}' if name else ''}{'' if dims is None else f' with dims [{lengths}]'}"
+def _describe(name: str, dims: Sequence[int] | None) -> str:
+    lengths = ", ".join("any" if length < 0 else str(length) for length in dims or ())
+    return f"a tensor{'' if name == 'any' else f' of {name}'}{'' if dims is None else f' with dims [{lengths}]'}"
 
 
 def pack_header(name: str, shape: Sequence[int]) -> bytes:
@@ -114,11 +112,8 @@ def shape_bytes(data: Array, name: str, shape: tuple[int, ...]) -> Array:
 
 
 def _dtype_of(name: str) -> np.dtype[np.generic]:
-    if name in _OF_NUMPY:
-        return np.dtype(name)
     try:
-        dtype: np.dtype[np.generic] = np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        return np.dtype(name if name in _OF_NUMPY else getattr(importlib.import_module("ml_dtypes"), name))
     except ImportError:
         problem = f"it is a tensor of {name}, which numpy holds only with the package ml_dtypes"
         raise PayloadError(f"{problem}. Install that, or have the sender convert it to float32") from None
-    return dtype

@@ -1,158 +1,101 @@
-"""Writes value(). msgpack walks the value in C, and asks `_convert` about whatever is not exactly a type of its own."""
+"""Writes value(). msgpack walks the value in C, and asks `convert` about whatever is not exactly a type of its own."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import TypeAlias
 
 import msgpack
 import numpy as np
 
+from ..errors import Data
 from ..memory.region import Region, write_reference
 from . import extensions as ext
-from .binary import LEAST_ATTACHMENT_BYTES, Attachment, bytes_of_array
-from .faults import PayloadError, find_path, too_deep
+from .binary import LEAST_ATTACHMENT_BYTES, Attachment, Attachments, bytes_of_array
+from .faults import NOTHING, PayloadError, find_path, too_deep
 from .nesting import CONTAINER_MARKERS, MAX_REUSED_BYTES, is_within_depth
 from .tensors import ELEMENT_TYPES, OpenTensor, Tensor, name_of, open_tensor, pack_header
 
-Attachments: TypeAlias = list[bytes | Attachment]
-
 _KINDS = {it: kind for kind, dtype in reversed(ext.DTYPES.items()) for it in (dtype, dtype.newbyteorder())}
-_NO_CULPRIT = object()
+# ExtType's own constructor takes longer to check its arguments than msgpack takes to write them.
+_extension = partial(tuple.__new__, msgpack.ExtType)
+_SET_TAG = _extension((ext.CONSTANT, ext.SET))
 
 
 class BigInt(int):
     """An int that arrives in Node.js as a bigint, however small it is."""
 
 
-@dataclass(slots=True)
-class Binary:
-    """A binary value of the kind that a struct's field demands."""
+class _Converter:
+    attachments: Data
+    latest: object
 
-    kind: int
-    data: bytes
+    def convert(self, value: object) -> object:
+        self.latest = value
+        if isinstance(value, np.ndarray) and value.ndim == 1 and (kind := _KINDS.get(value.dtype)):
+            return binary_extension(kind, bytes_of_array(value), self.attachments)
+        if isinstance(value, (tuple, list)):
+            return list(value)
+        if isinstance(value, (set, frozenset)):
+            return [_SET_TAG, *value]
+        if isinstance(value, dict):
+            return dict(value.items())
+        if isinstance(value, Attachment):
+            return binary_extension(ext.BLOCK, value, self.attachments)
+        if isinstance(value, Region):
+            return _extension((ext.REGION, write_reference(value)))
+        if isinstance(value, (Tensor, OpenTensor)) or hasattr(value, "__dlpack__"):
+            tensor = open_tensor(value)
+            data: Data = tensor.elements if isinstance(tensor.elements, Attachment) else bytes_of_array(tensor.elements)
+            return binary_extension(ext.TENSOR, data, self.attachments, pack_header(tensor.name, tensor.elements.shape))
+        return _convert_scalar(value)
 
 
-def write_value(value: object, max_depth: int, attachments: Attachments | None = None) -> bytes:
-    """Returns the head, and adds copies of large arrays to `attachments`. Without that list, the head holds them."""
+# By their handler of text errors. Another thread, or user code that a conversion runs, takes another packer.
+_idle_packers: dict[str | None, list[tuple[msgpack.Packer, _Converter]]] = {None: [], "surrogatepass": []}
+
+
+def write_value(value: object, max_depth: int, attachments: Attachments, errors: str | None = None) -> bytes:
+    """Returns the head, and adds spans and copies of large arrays to `attachments`."""
     try:
-        writer = _idle_writers.pop()
+        packer, converter = _idle_packers[errors].pop()
     except IndexError:
-        writer = _Writer()
-    writer.attachments = attachments
-    count = len(attachments) if attachments else 0
+        converter = _Converter()
+        packer = msgpack.Packer(default=converter.convert, strict_types=True, datetime=True, unicode_errors=errors)
+    converter.attachments, attached_before = attachments, len(attachments)
     try:
-        head: bytes = writer.packer.pack(value)
-    except Exception as error:
-        head = writer.recover(error, value, max_depth, count)
-    writer.attachments = None
-    length = len(head)
-    if length > MAX_REUSED_BYTES:
-        writer.renew_packer()
-    _idle_writers.append(writer)
-    if length > max_depth and head[0] in CONTAINER_MARKERS and not is_within_depth(head, max_depth):
+        head: bytes = packer.pack(value)
+    except PayloadError as error:
+        raise error.within(*find_path(value, converter.latest, max_depth) or ()) from None
+    except BufferError:
+        raise PayloadError("it holds a memoryview whose bytes are not adjacent. Send bytes(view)") from None
+    except (ValueError, TypeError, RuntimeError) as error:
+        if isinstance(error, UnicodeEncodeError) and errors is None:
+            # An error handler makes msgpack copy every string, so only a value with a lone surrogate gets one.
+            del attachments[attached_before:]
+            return write_value(value, max_depth, attachments, "surrogatepass")
+        # msgpack's own limit on nesting is what ends a cycle.
+        raise _find_too_deep(value, max_depth) or PayloadError(f"it cannot be packed ({error})") from None
+    if len(head) <= MAX_REUSED_BYTES:
+        converter.attachments = converter.latest = None
+        _idle_packers[errors].append((packer, converter))
+    if len(head) > max_depth and head[0] in CONTAINER_MARKERS and not is_within_depth(head, max_depth):
         raise _find_too_deep(value, max_depth) or too_deep(max_depth)
     return head
 
 
 def _find_too_deep(value: object, max_depth: int) -> PayloadError | None:
-    path = find_path(value, _NO_CULPRIT, max_depth)
+    path = find_path(value, NOTHING, max_depth)
     return None if path is None else too_deep(max_depth).within(*path)
 
 
-# ExtType's own constructor takes longer to check its arguments than msgpack takes to write them.
-_extension = partial(tuple.__new__, msgpack.ExtType)
-
-
-_SET_TAG = _extension((ext.CONSTANT, ext.SET))
-
-
-class _Writer:
-    """Serves one value at a time, so another thread, or user code that a conversion runs, takes another writer."""
-
-    def __init__(self) -> None:
-        self.attachments: Attachments | None = None
-        self._culprit: object = None
-        self.renew_packer()
-
-    def renew_packer(self, unicode_errors: str | None = None) -> None:
-        self.packer = msgpack.Packer(
-            default=self._convert, strict_types=True, datetime=True, unicode_errors=unicode_errors
-        )
-
-    def recover(self, error: Exception, value: object, max_depth: int, attached_before: int) -> bytes:
-        """Packs a value that holds a lone surrogate, and explains any other failure."""
-        try:
-            if not isinstance(error, UnicodeEncodeError):
-                raise error
-            del (self.attachments or [])[attached_before:]
-            # An error handler makes msgpack copy every string, so the usual packer has none.
-            self.renew_packer("surrogatepass")
-            head: bytes = self.packer.pack(value)
-            return head
-        except PayloadError as fault:
-            raise fault.within(*find_path(value, self._culprit, max_depth) or ()) from None
-        except BufferError:
-            raise PayloadError("it holds a memoryview whose bytes are not adjacent. Send bytes(view)") from None
-        except (ValueError, TypeError, RuntimeError) as fault:
-            # msgpack's own limit on nesting is what ends a cycle.
-            raise _find_too_deep(value, max_depth) or PayloadError(f"it cannot be packed ({fault})") from None
-        finally:
-            # The error's traceback refers to this frame, and that cycle would keep the value's arrays from their pool.
-            del error
-            self.attachments = self._culprit = None
-            self.renew_packer()
-
-    def _convert(self, value: object) -> object:
-        try:
-            if isinstance(value, np.ndarray) and value.ndim == 1 and (kind := _KINDS.get(value.dtype)):
-                return self._binary(kind, bytes_of_array(value))
-            return self._convert_other(value)
-        except PayloadError:
-            self._culprit = value
-            raise
-
-    def _convert_other(self, value: object) -> object:
-        if isinstance(value, tuple | list):
-            return list(value)
-        if isinstance(value, set | frozenset):
-            return [_SET_TAG, *value]
-        if isinstance(value, dict):
-            return dict(value.items())
-        if isinstance(value, Binary):
-            return self._binary(value.kind, value.data)
-        if isinstance(value, Attachment):
-            return _extension((ext.ATTACHED, ext.KIND_AND_INDEX.pack(ext.BLOCK, self._attach(value))))
-        if isinstance(value, Region):
-            return _extension((ext.REGION, write_reference(value)))
-        if isinstance(value, Tensor | OpenTensor) or hasattr(value, "__dlpack__"):
-            return self._tensor(open_tensor(value))
-        return _convert_scalar(value)
-
-    def _binary(self, kind: int, data: bytes) -> object:
-        if len(data) < LEAST_ATTACHMENT_BYTES or self.attachments is None:
-            return _extension((kind, data))
-        return _extension((ext.ATTACHED, ext.KIND_AND_INDEX.pack(kind, self._attach(data))))
-
-    def _tensor(self, tensor: OpenTensor) -> object:
-        elements = tensor.elements
-        header = pack_header(tensor.name, elements.shape)
-        data: bytes | Attachment
-        data = elements if isinstance(elements, Attachment) else bytes_of_array(elements)
-        if isinstance(data, bytes) and (len(data) < LEAST_ATTACHMENT_BYTES or self.attachments is None):
-            return _extension((ext.TENSOR, header + data))
-        return _extension((ext.ATTACHED_TENSOR, header + ext.INDEX.pack(self._attach(data))))
-
-    def _attach(self, data: bytes | Attachment) -> int:
-        if self.attachments is None:
-            raise PayloadError("it is a moved array, which only an input, an output or an item can hold")
-        self.attachments.append(data)
-        return len(self.attachments) - 1
-
-
-_idle_writers: list[_Writer] = []
+def binary_extension(kind: int, data: bytes | Attachment, attachments: Attachments, header: bytes = b"") -> object:
+    """Only a tensor has a header, which takes the place of an attachment's binary kind."""
+    if isinstance(data, bytes) and len(data) < LEAST_ATTACHMENT_BYTES:
+        return _extension((kind, header + data))
+    attachments.append(data)
+    index = ext.INDEX.pack(len(attachments) - 1)
+    return _extension((ext.ATTACHED_TENSOR, header + index) if header else (ext.ATTACHED, kind.to_bytes() + index))
 
 
 def _convert_scalar(value: object) -> object:

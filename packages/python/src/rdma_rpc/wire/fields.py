@@ -22,7 +22,7 @@ Metadata: TypeAlias = Mapping[str, str | bytes]
 
 
 def encode_fields(fields: Mapping[str, object]) -> bytes:
-    return write_value(fields, _MAX_DEPTH)
+    return write_value(fields, _MAX_DEPTH, [])
 
 
 def as_prefix(fields: bytes) -> bytes:
