@@ -21,6 +21,20 @@ export function within(thrown: unknown, step: PropertyKey, container?: object): 
   return thrown
 }
 
+/** Writes or reads one member of a container. */
+export function atStep<Coder, Result>(
+  step: PropertyKey,
+  run: (coder: Coder, value: unknown) => Result,
+  coder: Coder,
+  value?: unknown,
+): Result {
+  try {
+    return run(coder, value)
+  } catch (thrown) {
+    throw within(thrown, step)
+  }
+}
+
 /** For the `catch` around a whole walk. Returns what to throw. */
 export function withPath(thrown: unknown): unknown {
   return thrown instanceof PathFault ? thrown.toError(thrown.path, thrown.containers) : thrown
@@ -28,6 +42,11 @@ export function withPath(thrown: unknown): unknown {
 
 export function unsendable(why: string, code: Code = 'INVALID_ARGUMENT', options?: ErrorOptions): PathFault {
   return new PathFault((path) => new RpcError(code, cannotSend(path, why).message, options))
+}
+
+/** `what` continues a sentence that begins with the path. */
+export function unreadable(what: string): PathFault {
+  return new PathFault((path) => new RpcError('INVALID_ARGUMENT', `${formatPath(path)} ${what}`))
 }
 
 /** For a value that its schema does not take. `expects` completes "it must be …". */

@@ -1,3 +1,5 @@
+import type { HeadWriter } from './head-writer.js'
+
 /** Up to here a loop in JavaScript beats a call into Node. */
 export const loopChars = 48
 
@@ -8,9 +10,14 @@ export function isWide(text: string): boolean {
   return beyondLatin1.test(text)
 }
 
-/** Writes a byte for each character. Returns the bits of all their codes, which tell whether that was enough. */
-export function writeNarrow(view: DataView, at: number, text: string): number {
+/**
+ * Writes a byte for each character, behind room for a header, without advancing. Returns the bits of all their codes,
+ * which tell whether a byte was enough.
+ */
+export function writeNarrow(writer: HeadWriter, headerBytes: number, text: string): number {
   const { length } = text
+  const at = writer.room(headerBytes + length) + headerBytes
+  const { view } = writer
   let seen = 0
   let index = 0
   for (; index + 4 <= length; index += 4) {

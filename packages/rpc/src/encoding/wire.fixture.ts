@@ -103,12 +103,13 @@ export function shifting(message: Uint8Array, changes: [number, number][]) {
   const memory = new ByteView(Buffer.alloc(message.length + 64))
   memory.bytes.set(message)
   let reads = 0
-  const view = new Proxy(memory.view, {
-    get(target, name) {
+  const view = new DataView(memory.view.buffer)
+  for (const name of Object.getOwnPropertyNames(DataView.prototype).filter((name) => name.startsWith('get'))) {
+    view[name] = (...parameters) => {
       const [at, byte] = changes[reads++ % changes.length] as [number, number]
       memory.bytes[at % message.length] = byte
-      return Reflect.get(target, name).bind(target)
-    },
-  })
+      return memory.view[name](...parameters)
+    }
+  }
   return { bytes: memory.bytes, view }
 }

@@ -30,7 +30,7 @@ interface ReaderParts {
  */
 export function generateObjectReader(sample: object, parts: ReaderParts): ObjectReader | undefined {
   const keys = Object.keys(sample)
-  if (!keys.every((key) => isOrdinaryKey(key) && MapKey.fits(key))) return undefined
+  if (!Program.isAllowed || !keys.every((key) => isOrdinaryKey(key) && MapKey.fits(key))) return undefined
   const program = new Program()
   const values = keys.map((_, index) => `value${index}`)
   const entries = Object.entries(sample).map(([name, value], index) => {
@@ -55,7 +55,7 @@ export function generateObjectReader(sample: object, parts: ReaderParts): Object
     }
     const record = ${program.constant(recordOf)}(${program.constant(keys)}, [${values.join(', ')}], done)
     return ${program.constant(parts.readEntries)}(reader, record, count - done, depthLeft, slot)`
-  return program.compile(program.function('reader, count, depthLeft, slot', body))
+  return program.compile('reader, count, depthLeft, slot', body)
 }
 
 /** An expression for whether the bytes from `at` on are not the key. */

@@ -20,26 +20,16 @@ const leastTranscodedBytes = 8192
 
 export function writeString(writer: HeadWriter, text: string): void {
   const { length } = text
-  if (length > loopChars) {
-    writeLongString(writer, text)
-    return
-  }
-  const at = writer.room(2 + 3 * length)
-  const { view } = writer
-  const start = length <= maxFixedBytes ? at + 1 : at + 2
-  const size = writeNarrow(view, start, text) < 0x80 ? length : writeUtf8(view, at + 2, text)
-  if (start === at + 1 && size === length) {
-    view.setUint8(at, 0xa0 | size)
-    writer.at = start + size
-  } else {
-    view.setUint16(at, 0xd900 | size)
-    writer.at = at + 2 + size
-  }
+  if (length > loopChars) writeLongString(writer, text)
+  else if (writeNarrow(writer, length > maxFixedBytes ? 2 : 1, text) >= 0x80) writeUtf8(writer, text)
+  else if (length > maxFixedBytes) writer.view.setUint16(writer.advance(2 + length), 0xd900 | length)
+  else writer.view.setUint8(writer.advance(1 + length), 0xa0 | length)
 }
 
-/** Returns the size. A lone surrogate takes the three bytes that its code would. */
-function writeUtf8(view: DataView, start: number, text: string): number {
-  let at = start
+/** For short text. A lone surrogate takes the three bytes that its code would. */
+function writeUtf8(writer: HeadWriter, text: string): void {
+  let at = writer.room(2 + 3 * text.length) + 2
+  const { view } = writer
   for (let index = 0; index < text.length; index++) {
     const code = text.codePointAt(index) as number
     const following = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3
@@ -48,7 +38,8 @@ function writeUtf8(view: DataView, start: number, text: string): number {
     for (let left = following - 1; left >= 0; left--) view.setUint8(at++, 0x80 | ((code >> (6 * left)) & 0x3f))
     if (following === 3) index++
   }
-  return at - start
+  view.setUint16(writer.at, 0xd900 | (at - writer.at - 2))
+  writer.at = at
 }
 
 function writeLongString(writer: HeadWriter, text: string): void {

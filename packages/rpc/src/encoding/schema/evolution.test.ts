@@ -6,9 +6,9 @@ import { assertProportionate } from '../cost.fixture.js'
 import { Program } from '../program.js'
 import { decode, encode, outcome, roundTrip, runs } from '../wire.fixture.js'
 import { schemaOf } from './builders.js'
+import { checkCompatible } from './compatibility.js'
 import { describeType, maxNameLength, maxTokens, maxTypeDepth, parseDescription } from './description.js'
 import { leaves } from './leaves.js'
-import { planFor } from './plan.js'
 import { bytesToEarnCode } from './schema-encoding.js'
 import { coders, dict, list, oneOf, optional, struct, typeOf, types, valuesOf } from './schemas.fixture.js'
 
@@ -50,6 +50,8 @@ describe.each(Object.entries(coders))('the %s reader', (_, create) => {
     fc.assert(
       fc.property(pairs, ([{ old, added }, value, extra]) => {
         const evolved = evolve(old, added)
+        checkCompatible(old, evolved)
+        checkCompatible(evolved, old)
         assert.deepStrictEqual(roundTrip(create(old, evolved), value), upgrade(old, value, undefined))
         assert.deepStrictEqual(roundTrip(create(evolved, old), upgrade(old, value, extra)), value)
       }),
@@ -104,8 +106,8 @@ it.each([
   [{ a: oneOf({ x: struct({ b: 'bool' }) }) }, { a: oneOf({ x: struct({ b: 'u8' }) }) }, 'value[].a.x.b is bool'],
 ])('any other difference names the field and both types, in either direction (%#)', (one, other, text) => {
   const [written, wanted] = [one, other].map((fields) => typeOf(list(struct(fields))))
-  expect(() => planFor(written, wanted)).toThrow(text)
-  expect(outcome(() => planFor(wanted, written))).toEqual({ code: 'FAILED_PRECONDITION' })
+  expect(() => checkCompatible(written, wanted)).toThrow(text)
+  expect(outcome(() => checkCompatible(wanted, written))).toEqual({ code: 'FAILED_PRECONDITION' })
 })
 
 describe("a peer's description", () => {
@@ -172,9 +174,9 @@ describe("a peer's description", () => {
       const adapted = row.adaptTo(description)
       for (let bytes = message.length; bytes < 2 * bytesToEarnCode * description.length; bytes += message.length) {
         expect(decode(adapted, message)).toEqual(Array(50).fill({ id: 1 }))
-        expect(compile).toHaveBeenCalledTimes(bytes > bytesToEarnCode * description.length ? 1 : 0)
+        expect(compile).toHaveBeenCalledTimes(bytes > bytesToEarnCode * description.length ? 2 : 0)
       }
-      expect(sources).toEqual([expect.not.stringContaining('injected')])
+      expect(sources).toEqual(Array(2).fill(expect.not.stringContaining('injected')))
     } finally {
       vi.unstubAllGlobals()
       compile.mockRestore()

@@ -1,101 +1,48 @@
-// `interpretRead`, unrolled for one plan.
+// As with the generated writer, each struct and list gets code of its own.
 import type { Read } from '../head-reader.js'
 import { Program } from '../program.js'
-import { RecordBuilder } from '../record-builder.js'
-import type { ChoicePlan, Plan, StructPlan } from './plan.js'
-import { convertNumber, readEmbedded, readSize, readText, refuseUnknownCase } from './record-parts.js'
+import { readListLength } from './record-parts.js'
+import { planStruct, readerOf } from './record-reader.js'
+import type { OptionalType, StructType, Type } from './type.js'
 
-/** Returns undefined where code may not be generated. */
-export function generateReader(plan: Plan): Read | undefined {
-  const program = new ReaderProgram()
-  return program.compile(plan.kind === 'struct' ? program.struct(plan) : program.reader(`return ${program.read(plan)}`))
+export function generateReader(written: Type, wanted: Type | undefined): Read {
+  if (!Program.isAllowed || (written.kind !== 'struct' && written.kind !== 'list')) {
+    return readerOf(written, wanted, generateReader)
+  }
+  const program = new Program()
+  if (written.kind === 'struct') return program.compile('reader', struct(program, written, wanted))
+  return program.compile('reader', list(program, written.item, (wanted as typeof written | undefined)?.item))
 }
 
-class ReaderProgram extends Program {
-  /** An expression that reads one value. */
-  read(plan: Plan): string {
-    switch (plan.kind) {
-      case 'scalar': {
-        const value = this.call(plan.written.read, 'view', `reader.take(${plan.written.size})`)
-        return plan.convert === undefined ? value : this.call(convertNumber, this.constant(plan), value)
-      }
-      case 'text':
-        return this.call(readText, 'reader')
-      case 'value':
-        return this.call(readEmbedded, 'reader', this.constant(plan))
-      case 'optional':
-        return `(view.getUint8(reader.take(1)) === 0 ? ${this.fallback(plan.fallback)} : ${this.read(plan.item)})`
-      case 'enum': {
-        const names = plan.cases.map(({ name, isKnown }) => (isKnown ? name : undefined))
-        return `(${this.constant(names)}[index = ${this.size()}] ?? ${this.refuse(plan)})`
-      }
-      case 'union':
-        return `${this.union(plan)}(reader)`
-      case 'struct':
-        return `${this.struct(plan)}(reader)`
-      case 'list':
-        return `${this.list(plan.item)}(reader)`
-      case 'dict':
-        return `${this.dict(plan.item)}(reader)`
-    }
-  }
+function struct(program: Program, written: StructType, wanted: Type | undefined): string {
+  const { fields, keys, sources } = planStruct(written, wanted)
+  const steps = fields.map(({ name, written, wanted }, index) => {
+    return `step = ${program.constant(name)}\nvar value${index} = ${item(program, written, wanted)}`
+  })
+  const body = program.withStep(steps.join('\n') || 'reader.take(1)')
+  if (keys === undefined) return body
+  const values = sources.map((source) => (typeof source === 'number' ? `value${source}` : fallback(program, source)))
+  return `${body}\nreader.count(${keys.length})\nreturn ${program.record(keys, values)}`
+}
 
-  reader(body: string): string {
-    return this.function('reader', `const view = reader.view\nlet index, step\n${body}`)
-  }
+function list(program: Program, written: Type, wanted: Type | undefined): string {
+  return `const length = ${program.call(readListLength, 'reader')}
+    const list = new Array(length)
+    ${program.withStep(`for (step = 0; step < length; step++) list[step] = ${item(program, written, wanted)}`)}
+    return list`
+}
 
-  struct({ written, wanted }: StructPlan): string {
-    const fields = written.map(({ name, type }, index) => {
-      return `step = ${this.constant(name)}\nvar value${index} = ${this.read(type)}`
-    })
-    const body = written.length === 0 ? 'reader.take(1)' : this.withStep(fields.join('\n'))
-    if (wanted === undefined) return this.reader(body)
-    const record = this.record(
-      wanted.map(({ name }) => name),
-      wanted.map(({ from, fallback }) => (from < 0 ? this.fallback(fallback) : `value${from}`)),
-    )
-    return this.reader(`${body}\nreader.count(${wanted.length})\nreturn ${record}`)
+/** An expression that reads one value. */
+function item(program: Program, written: Type, wanted: Type | undefined): string {
+  if (written.kind === 'optional') {
+    const own = wanted as OptionalType | undefined
+    const present = item(program, written.item, own?.item)
+    return `(reader.view.getUint8(reader.take(1)) === 0 ? ${fallback(program, own?.fallback)} : ${present})`
   }
+  if (written !== wanted || !('accessor' in written)) return program.call(generateReader(written, wanted), 'reader')
+  return `reader.view.get${written.accessor}(reader.take(${written.size}), true)`
+}
 
-  private size(): string {
-    return this.call(readSize, 'reader')
-  }
-
-  private refuse(plan: ChoicePlan): string {
-    return this.call(refuseUnknownCase, this.constant(plan), 'index')
-  }
-
-  private fallback(fallback: Read | undefined): string {
-    return fallback === undefined ? 'undefined' : this.call(fallback, 'reader')
-  }
-
-  private union(plan: ChoicePlan): string {
-    const branches = plan.cases.map(({ name, isKnown, value }, index) =>
-      isKnown ? `case ${index}: return { case: ${this.constant(name)}, value: ${this.read(value as Plan)} }` : '',
-    )
-    return this.reader(`index = ${this.size()}
-      reader.count(2)
-      step = 'value'
-      ${this.withStep(`switch (index) { ${branches.join('\n')} }`)}
-      ${this.refuse(plan)}`)
-  }
-
-  private list(item: Plan): string {
-    return this.reader(`const length = ${this.size()}
-      reader.claim(length)
-      const list = new Array(length)
-      ${this.withStep(`for (step = 0; step < length; step++) list[step] = ${this.read(item)}`)}
-      return list`)
-  }
-
-  private dict(item: Plan): string {
-    return this.reader(`const size = ${this.size()}
-      reader.claim(size)
-      const builder = new ${this.constant(RecordBuilder)}()
-      for (let left = size; left > 0; left--) {
-        step = reader.checkKey(${this.call(readText, 'reader')})
-        ${this.withStep(`builder.set(step, ${this.read(item)})`)}
-      }
-      return builder.record`)
-  }
+function fallback(program: Program, read: Read | undefined): string {
+  return read === undefined ? 'undefined' : program.call(read, 'reader')
 }

@@ -1,16 +1,11 @@
 /// <reference lib="es2024.string" />
-// The parts of the record layout, and the failures, that the generated and the interpreted coders share.
-import { RpcError } from '@rdma-rpc/core'
-import { cutShort, describeValue, formatPath, malformed, shorten } from '../faults.js'
+// Sizes and text in the record layout of docs/protocol/encodings.md.
 import type { HeadReader } from '../head-reader.js'
 import type { HeadWriter } from '../head-writer.js'
-import { readWholeValue } from '../msgpack/value-encoding.js'
-import { misfit, PathFault, unsendable } from '../path-fault.js'
+import { misfit, unsendable } from '../path-fault.js'
 import { isWide, loopChars, writeNarrow } from '../text.js'
-import { textType } from './leaves.js'
-import type { ChoicePlan, ScalarPlan, ValuePlan } from './plan.js'
-import { mustBe } from './value-types.js'
 
+const expectedText = 'a string without lone surrogates'
 /** As a size's first byte, it says that a u32 follows. */
 const longSize = 0xff
 
@@ -30,50 +25,45 @@ export function readSize(reader: HeadReader): number {
   return first < longSize ? first : reader.view.getUint32(reader.take(4), true)
 }
 
+/** Writes what precedes a list's items, and returns their number. */
+export function openList(writer: HeadWriter, list: unknown): number {
+  if (!Array.isArray(list)) throw misfit('an array', list)
+  const { length } = list
+  writer.count(length)
+  writeSize(writer, length)
+  return length
+}
+
+export function readListLength(reader: HeadReader): number {
+  const length = readSize(reader)
+  reader.claim(length)
+  return length
+}
+
+export function writeKey(writer: HeadWriter, key: unknown): void {
+  if (!(key as string).isWellFormed()) throw unsendable(`its key must be ${expectedText}.`)
+  writeText(writer, key)
+}
+
 export function writeText(writer: HeadWriter, text: unknown): void {
-  if (typeof text !== 'string' || !tryText(writer, text)) throw misfit(textType.expects, text)
-}
-
-export function writeKey(writer: HeadWriter, key: string): void {
-  if (!tryText(writer, key)) throw unsendable(`its key must be ${textType.expects}.`)
-}
-
-/** Returns false for text with a lone surrogate. */
-function tryText(writer: HeadWriter, text: string): boolean {
+  if (typeof text !== 'string') throw misfit(expectedText, text)
   const { length } = text
-  if (length > loopChars) return tryLongText(writer, text)
-  const at = writer.room(1 + length)
-  if (writeNarrow(writer.view, at + 1, text) > 0xff) return tryWideText(writer, text)
-  writer.view.setUint8(at, 2 * length)
-  writer.at = at + 1 + length
-  return true
+  const seen = length > loopChars ? 0xffff : writeNarrow(writer, 1, text)
+  if (seen > 0xff) writeOtherText(writer, text, seen)
+  else writer.view.setUint8(writer.advance(1 + length), 2 * length)
 }
 
-function tryLongText(writer: HeadWriter, text: string): boolean {
-  if (isWide(text)) return tryWideText(writer, text)
-  writeSize(writer, 2 * text.length)
-  const at = writer.advance(text.length)
-  writer.memory.bytes.write(text, at, 'latin1')
-  return true
-}
-
-function tryWideText(writer: HeadWriter, text: string): boolean {
+/** For text that is long or wide. `seen` has at least the bits of all its codes. */
+function writeOtherText(writer: HeadWriter, text: string, seen: number): void {
   const { length } = text
-  writeSize(writer, 2 * length + 1)
-  if (writer.at % 2 === 1) writer.byte(0)
-  const at = writer.advance(2 * length)
-  if (length > loopChars) {
-    writer.memory.bytes.write(text, at, 'utf16le')
-    return text.isWellFormed()
-  }
+  const isNarrow = length > loopChars && !isWide(text)
+  writeSize(writer, isNarrow ? 2 * length : 2 * length + 1)
+  if (!isNarrow && writer.at % 2 === 1) writer.byte(0)
+  const at = writer.advance(isNarrow ? length : 2 * length)
   const { view } = writer
-  let hasSurrogate = false
-  for (let index = 0; index < length; index++) {
-    const code = text.charCodeAt(index)
-    hasSurrogate ||= (code & 0xf800) === 0xd800
-    view.setUint16(at + 2 * index, code, true)
-  }
-  return !hasSurrogate || text.isWellFormed()
+  if (length > loopChars) writer.memory.bytes.write(text, at, isNarrow ? 'latin1' : 'utf16le')
+  else for (let index = 0; index < length; index++) view.setUint16(at + 2 * index, text.charCodeAt(index), true)
+  if ((seen & 0xd800) === 0xd800 && !text.isWellFormed()) throw misfit(expectedText, text)
 }
 
 export function readText(reader: HeadReader): string {
@@ -81,47 +71,4 @@ export function readText(reader: HeadReader): string {
   if ((size & 1) === 0) return reader.narrowText(reader.take(size >>> 1))
   reader.take((reader.at - reader.start) & 1)
   return reader.wideText(reader.take(size - 1))
-}
-
-/** A field that holds a MessagePack value has its length first, so that a reader can skip a type that it does not know. */
-export function writeEmbedded(writer: HeadWriter, { type }: ValuePlan, value: unknown): void {
-  const start = writer.advance(4)
-  type.write(writer, value)
-  writer.view.setUint32(start, writer.at - start - 4, true)
-}
-
-export function readEmbedded(reader: HeadReader, { type, isWanted }: ValuePlan): unknown {
-  const length = reader.view.getUint32(reader.take(4), true)
-  const start = reader.take(length)
-  if (!isWanted) return undefined
-  reader.at = start
-  const value = readWholeValue(reader)
-  if (reader.at !== start + length) throw cutShort()
-  if (type.accepts(value)) return value
-  throw unreadable(mustBe(type.expects, value))
-}
-
-export function refuseCase({ cases }: ChoicePlan, given: unknown): never {
-  const choices = shorten(cases.map(({ name }) => JSON.stringify(name)).join(', '), 200)
-  const other = typeof given === 'string' ? 'another string' : describeValue(given)
-  throw unsendable(`it must be one of ${choices}, not ${other}.`)
-}
-
-export function refuseUnknownCase({ cases }: ChoicePlan, index: number): never {
-  const name = cases[index]?.name
-  if (name === undefined) throw malformed('it has a case that its schema lacks')
-  throw unreadable(`is the case ${JSON.stringify(shorten(name, 40))}, which its receiver lacks. ${updateAdvice}`)
-}
-
-/** For a number that was written as another type. */
-export function convertNumber({ convert, wanted }: ScalarPlan, value: unknown): unknown {
-  const converted = convert?.(value)
-  if (converted !== undefined) return converted
-  throw unreadable(`is ${describeValue(value)}, but its receiver takes ${wanted.expects}. ${updateAdvice}`)
-}
-
-const updateAdvice = "Update the receiver's schema."
-
-function unreadable(what: string): PathFault {
-  return new PathFault((path) => new RpcError('INVALID_ARGUMENT', `${formatPath(path)} ${what}`))
 }

@@ -1,11 +1,11 @@
 import type { Description, Encoding } from '../encoding.js'
 import type { Read } from '../head-reader.js'
 import type { Write } from '../head-writer.js'
+import { checkCompatible } from './compatibility.js'
 import { describeType, idOf, parseDescription } from './description.js'
 import { generateReader } from './generated-reader.js'
 import { generateWriter } from './generated-writer.js'
-import { interpretRead, interpretWrite } from './interpreted-coder.js'
-import { type Plan, planFor } from './plan.js'
+import { readerOf } from './record-reader.js'
 import type { Type } from './type.js'
 
 /** Connections to peers of one build share a reader, and so what V8 has learned about it. */
@@ -27,12 +27,12 @@ export class SchemaEncoding implements Encoding {
   }
 
   readonly write: Write = (writer, value) => {
-    this.writer ??= writerOf(planFor(this.type, this.type))
+    this.writer ??= generateWriter(this.type)
     this.writer(writer, value)
   }
 
   readonly read: Read = (reader) => {
-    this.reader ??= readerOf(planFor(this.type, this.type))
+    this.reader ??= generateReader(this.type, this.type)
     return this.reader(reader)
   }
 
@@ -49,30 +49,22 @@ export class SchemaEncoding implements Encoding {
   }
 
   checkReader(description: unknown): void {
-    planFor(this.type, parseDescription(description))
+    checkCompatible(this.type, parseDescription(description))
   }
 
   private adapt(id: string, written: Type): Encoding {
-    const plan = planFor(written, this.type)
-    const interpret: Read = (reader) => interpretRead(plan, reader)
+    checkCompatible(written, this.type)
+    const interpret = readerOf(written, this.type)
     let earned: Read | undefined
     let bytesLeft = bytesToEarnCode * describeType(written).length
     return {
       id,
       write: this.write,
-      read(reader) {
+      read: (reader) => {
         bytesLeft -= reader.end - reader.start
-        if (bytesLeft < 0) earned ??= readerOf(plan)
+        if (bytesLeft < 0) earned ??= generateReader(written, this.type)
         return (earned ?? interpret)(reader)
       },
     }
   }
-}
-
-function writerOf(plan: Plan): Write {
-  return generateWriter(plan) ?? ((writer, value) => interpretWrite(plan, writer, value))
-}
-
-function readerOf(plan: Plan): Read {
-  return generateReader(plan) ?? ((reader) => interpretRead(plan, reader))
 }

@@ -5,25 +5,19 @@ import { TestRegion } from '../wire.fixture.js'
 import { choiceOf, collectionOf, optionalOf, structOf } from './builders.js'
 import { generateReader } from './generated-reader.js'
 import { generateWriter } from './generated-writer.js'
-import { interpretRead, interpretWrite } from './interpreted-coder.js'
 import { leaves } from './leaves.js'
-import { planFor } from './plan.js'
+import { readerOf } from './record-reader.js'
+import { writerOf } from './record-writer.js'
 import type { SchemaEncoding } from './schema-encoding.js'
 import type { Type } from './type.js'
 
-const coderOf = (write, read) => ({ write, read })
-
 /** Each writes one type, and reads it as another. */
 export const coders = {
-  generated: (written: Type, wanted = written) =>
-    coderOf(generateWriter(planFor(written, written)), generateReader(planFor(written, wanted))),
-  interpreted(written: Type, wanted = written) {
-    const [own, adapted] = [planFor(written, written), planFor(written, wanted)]
-    return coderOf(
-      (writer, value) => interpretWrite(own, writer, value),
-      (reader) => interpretRead(adapted, reader),
-    )
-  },
+  generated: (written: Type, wanted = written) => ({
+    write: generateWriter(written),
+    read: generateReader(written, wanted),
+  }),
+  interpreted: (written: Type, wanted = written) => ({ write: writerOf(written), read: readerOf(written, wanted) }),
 }
 
 export const typeOf = (schema): Type => (encodingOf(schema) as SchemaEncoding).type

@@ -2,7 +2,7 @@
 import { types } from 'node:util'
 import { describeValue } from '../faults.js'
 import { unsendable } from '../path-fault.js'
-import type { StructPlan } from './plan.js'
+import type { StructType } from './type.js'
 
 type Fields = Record<PropertyKey, unknown>
 
@@ -21,19 +21,19 @@ const opaqueKinds: readonly ((value: object) => boolean)[] = [
 ]
 
 /** A class instance may be a struct. A promise or a collection may not, since its contents would be lost. */
-export function checkStructInput(value: unknown, plan: StructPlan): asserts value is Fields {
-  if (isStructInput(value, plan)) return
+export function checkStructInput(value: unknown, struct: StructType): asserts value is Fields {
+  if (isStructInput(value, struct)) return
   const hint = typeof (value as Fields | undefined)?.then === 'function' ? ' Await it first.' : ''
   throw unsendable(`a struct takes an object, not ${describeValue(value)}.${hint}`)
 }
 
-function isStructInput(value: unknown, { written }: StructPlan): boolean {
+function isStructInput(value: unknown, { members }: StructType): boolean {
   if (typeof value !== 'object' || value === null || typeof (value as Fields).then === 'function') return false
   const isSpecial = Symbol.iterator in value || Symbol.asyncIterator in value
   if (!isSpecial && Object.prototype.toString.call(value) === '[object Object]') return true
   // A vector class may be iterable and still have the fields. A generator or a `Response` has none of them.
   return (
-    !opaqueKinds.some((is) => is(value)) && written.some(({ name }) => fieldOf(value as Fields, name) !== undefined)
+    !opaqueKinds.some((is) => is(value)) && members.some(({ name }) => fieldOf(value as Fields, name) !== undefined)
   )
 }
 

@@ -3,9 +3,9 @@ import { formatDims } from '../tensor/tensor.js'
 import type { Leaf } from './leaves.js'
 import type { TensorFieldType } from './value-types.js'
 
-export interface Member<T = Type> {
+export interface Member {
   readonly name: string
-  readonly type: T
+  readonly type: Type
 }
 
 export interface StructType {
@@ -37,6 +37,10 @@ export interface OptionalType {
 
 /** A schema as data: one of the program's own, or one that a peer has described. */
 export type Type = Leaf | TensorFieldType | StructType | UnionType | EnumType | CollectionType | OptionalType
+
+export function byName({ members }: StructType | UnionType): Map<string, Type> {
+  return new Map(members.map(({ name, type }) => [name, type]))
+}
 
 /** As in `{ id: u64, tags: list(string) }`. */
 export function formatType(type: Type): string {
