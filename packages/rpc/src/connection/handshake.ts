@@ -1,4 +1,4 @@
-import { ByteView, Frame, FrameType, RpcError, toRpcError } from '@rdma-rpc/core'
+import { type Frame, FrameType, RpcError, toRpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { ConnectOptions } from '../api/endpoints.js'
 import { exposeRegions, isRegionNames, type RegionNames } from '../memory/expose.js'
@@ -88,16 +88,12 @@ export async function welcome(
 
 /** Takes the handshake's place, at once, for two ends in one thread. */
 export function agreeInProcess(first: Session, second: Session): void {
-  const adoptFrom = (other: Session, session: Session): void => {
-    const bytes = encodeFields(termsOf(other)).head
-    adoptTerms(session, Fields.of(Object.assign(new Frame(), { memory: new ByteView(bytes), end: bytes.length })))
-    session.handshakeInbox.expectCalls()
-  }
-  adoptFrom(first, second)
-  adoptFrom(second, first)
+  adoptTerms(first, new Fields(termsOf(second)))
+  adoptTerms(second, new Fields(termsOf(first)))
+  for (const { handshakeInbox } of [first, second]) handshakeInbox.expectCalls()
 }
 
-function termsOf({ settings }: Session): object {
+function termsOf({ settings }: Session): Record<string, number> {
   const { maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes } = settings
   return { maxMessageBytes, maxMetadataBytes, maxDepth, streamWindowBytes }
 }

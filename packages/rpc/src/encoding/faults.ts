@@ -1,4 +1,4 @@
-import { messageOf, RpcError } from '@rdma-rpc/core'
+import { RpcError } from '@rdma-rpc/core'
 
 /** For bytes that no correct encoder writes. */
 export function malformed(why: string): RpcError {
@@ -7,18 +7,6 @@ export function malformed(why: string): RpcError {
 
 export function cutShort(): RpcError {
   return malformed('it ends within a value')
-}
-
-const cannotSendOpening = 'Cannot send '
-
-export function cannotSend(path: readonly PropertyKey[], why: string): RpcError {
-  return new RpcError('INVALID_ARGUMENT', `${cannotSendOpening}${formatPath(path)}: ${why}`)
-}
-
-/** The message of a failure to encode, for a sentence that has already said that something cannot be sent. */
-export function whyUnsendable(cause: unknown): string {
-  const message = messageOf(cause)
-  return message.startsWith(cannotSendOpening) ? message.slice(cannotSendOpening.length) : message
 }
 
 const stepsAtEachEnd = 8

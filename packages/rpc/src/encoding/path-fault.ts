@@ -1,5 +1,5 @@
-import { type Code, RpcError } from '@rdma-rpc/core'
-import { cannotSend, describeValue, formatPath } from './faults.js'
+import { type Code, messageOf, RpcError } from '@rdma-rpc/core'
+import { describeValue, formatPath } from './faults.js'
 
 type Path = readonly PropertyKey[]
 
@@ -40,8 +40,16 @@ export function withPath(thrown: unknown): unknown {
   return thrown instanceof PathFault ? thrown.toError(thrown.path, thrown.containers) : thrown
 }
 
+const cannotSend = 'Cannot send '
+
+/** The message of a failure to encode, for a sentence that has already said that something cannot be sent. */
+export function whyUnsendable(cause: unknown): string {
+  const message = messageOf(cause)
+  return message.startsWith(cannotSend) ? message.slice(cannotSend.length) : message
+}
+
 export function unsendable(why: string, code: Code = 'INVALID_ARGUMENT', options?: ErrorOptions): PathFault {
-  return new PathFault((path) => new RpcError(code, cannotSend(path, why).message, options))
+  return new PathFault((path) => new RpcError(code, `${cannotSend}${formatPath(path)}: ${why}`, options))
 }
 
 /** `what` continues a sentence that begins with the path. */
@@ -61,6 +69,6 @@ export function overLimit(why: string, code: Code, innermost?: object): PathFaul
     const level = chain.findIndex((container, at) => container !== undefined && chain.indexOf(container) < at)
     if (level < 0) return unsendable(why, code).toError(path, containers)
     const target = formatPath(path.slice(0, chain.indexOf(chain[level])))
-    return cannotSend(path.slice(0, level), `it refers back to ${target}, and a cycle cannot travel.`)
+    return unsendable(`it refers back to ${target}, and a cycle cannot travel.`).toError(path.slice(0, level), [])
   })
 }

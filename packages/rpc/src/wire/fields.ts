@@ -77,7 +77,7 @@ function readMap({ memory, type }: Frame, start: number, bytes: number, maxBytes
 
 /** A peer's fields. Each accessor throws a protocol error unless the field has the right type. */
 export class Fields {
-  private constructor(private readonly map: Record<string, unknown>) {}
+  constructor(private readonly map: Record<string, unknown>) {}
 
   static of(frame: Frame): Fields {
     return new Fields(readMap(frame, frame.start, frame.length, maxFieldsBytes))

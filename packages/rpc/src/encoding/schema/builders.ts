@@ -1,8 +1,9 @@
 // The schema language at run time. ../../schemas.ts gives it its types.
 import { invalid, isRecord, RpcError } from '@rdma-rpc/core'
 import { builtInEncodingOf, bytes, type Codec, codecOf } from '../codec.js'
-import { describeValue, shorten, whyUnsendable } from '../faults.js'
+import { describeValue, shorten } from '../faults.js'
 import type { Read } from '../head-reader.js'
+import { whyUnsendable } from '../path-fault.js'
 import { value } from '../payload.js'
 import { checkType, isDim, maxRank } from '../tensor/tensor.js'
 import { parseDescription } from './description.js'

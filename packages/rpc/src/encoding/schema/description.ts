@@ -1,10 +1,9 @@
 // A description is a type in prefix notation: docs/protocol/encodings.md.
-import { RpcError } from '@rdma-rpc/core'
+import { builtins, RpcError } from '@rdma-rpc/core'
 import type { Description } from '../encoding.js'
 import type { PayloadDescription } from '../payload.js'
 import { isTensorType } from '../tensor/element-types.js'
 import { isDim, maxRank } from '../tensor/tensor.js'
-import { fingerprint } from './fingerprint.js'
 import { leaves } from './leaves.js'
 import type { Type } from './type.js'
 import { anyValueType, tensorFieldType } from './value-types.js'
@@ -41,8 +40,10 @@ export function describeType(type: Type): Description {
   }
 }
 
-export function idOf(type: Type): string {
-  return `schema:${fingerprint(describeType(type))}`
+export function idOf(description: Description): string {
+  // JSON.stringify gets no array, since it would obey a `toJSON` that any library may have put on a prototype.
+  const json = `[${description.map((token) => JSON.stringify(token)).join(',')}]`
+  return `schema:${builtins.crypto.createHash('sha256').update(json).digest('hex').slice(0, 16)}`
 }
 
 /** Trusts nothing. Throws RESOURCE_EXHAUSTED past a limit, and INVALID_ARGUMENT for anything else. */

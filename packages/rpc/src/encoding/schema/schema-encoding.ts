@@ -23,7 +23,7 @@ export class SchemaEncoding implements Encoding {
 
   constructor(readonly type: Type) {
     this.description = describeType(type)
-    this.id = idOf(type)
+    this.id = idOf(this.description)
   }
 
   readonly write: Write = (writer, value) => {
@@ -38,7 +38,7 @@ export class SchemaEncoding implements Encoding {
 
   adaptTo(description: unknown): Encoding {
     const written = parseDescription(description)
-    const id = idOf(written)
+    const id = idOf(describeType(written))
     if (id === this.id) return this
     const { adaptations } = this
     const adapted = adaptations.get(id) ?? this.adapt(id, written)
