@@ -66,7 +66,7 @@ export interface HandlerSender extends StreamSender {
   /** `isAlone` says that no other call is open, whose message it could share a batch with. */
   sendReply(callId: number, write: Write, output: unknown, isAlone: boolean): PendingMessage | undefined
   sendError(callId: number, error: RpcError, declared?: { reason: string; encoding: Encoding; data: Encoded }): void
-  /** For a call that no handler has seen. */
+  /** For a call that no handler has seen. It is cheap for an error that has been sent before. */
   sendRefusal(callId: number, error: RpcError): void
 }
 

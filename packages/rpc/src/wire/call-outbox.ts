@@ -1,12 +1,12 @@
 import { FrameFlag, FrameType, messageOf, type RpcError } from '@rdma-rpc/core'
 import type { Metadata } from '../api/calls.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import type { Encoding, Write } from '../encoding/index.js'
+import { type Encoding, valueEncoding, type Write } from '../encoding/index.js'
 import { type Encoded, noBody } from '../messages/encoded.js'
 import { checkMetadataSize } from '../messages/metadata.js'
 import type { StreamSignal } from '../messages/received.js'
 import type { CallerSender, HandlerSender, SentOptions } from '../messages/sender.js'
-import { encodeUserFields, errorFields } from './fields.js'
+import { encodeRefusal, encodeUserFields, errorFields } from './fields.js'
 import type { Message } from './message.js'
 import { Outbox } from './outbox.js'
 
@@ -14,6 +14,9 @@ const writeCredit: Write = (writer, bytes) => {
   const at = writer.advance(4)
   writer.view.setUint32(at, bytes as number, true)
 }
+
+/** Each refusal is encoded once, so that refusing a call costs far less than serving it. */
+const refusals = new WeakMap<RpcError, Encoded>()
 
 /** Turns the messages of calls into frames, and decides when each is flushed. */
 export class CallOutbox extends Outbox implements CallerSender, HandlerSender {
@@ -66,11 +69,13 @@ export class CallOutbox extends Outbox implements CallerSender, HandlerSender {
       const { id: encoding, description: schema } = declared.encoding
       Object.assign(fields, { reason: declared.reason, encoding }, schema && { schema })
     }
-    this.post(FrameType.error, callId, declared?.data, 0, 0, fields)
+    this.send(FrameType.error, 0, 0, callId, valueEncoding.write, declared?.data, fields)
+    this.flushSoon()
   }
 
   sendRefusal(callId: number, error: RpcError): void {
-    this.post(FrameType.error, callId, noBody, FrameFlag.neverRan, 0, errorFields(error.code, error.message))
+    if (!refusals.has(error)) refusals.set(error, encodeRefusal(error))
+    this.post(FrameType.error, callId, refusals.get(error), FrameFlag.neverRan)
   }
 
   sendItem(callId: number, write: Write, value: unknown, methodId = 0, options?: SentOptions): Message | undefined {

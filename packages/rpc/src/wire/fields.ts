@@ -39,15 +39,21 @@ const mapOffset = 4
 const prefixBytesFor = (mapBytes: number): number => (mapOffset + mapBytes + 7) & ~7
 
 /** Begins a message. Returns the length of the map. */
-export function writePrefix(writer: HeadWriter, fields: object): number {
+export function writePrefix(writer: HeadWriter, fields: unknown, write = writeWholeValue): number {
   writer.advance(mapOffset)
-  writer.add(writeWholeValue, fields, destination)
+  writer.add(write, fields, destination)
   const mapBytes = writer.payloadBytes
   const mapEnd = writer.room(8)
   writer.view.setUint32(0, mapBytes, true)
   writer.view.setFloat64(mapEnd, 0)
   writer.at = prefixBytesFor(mapBytes)
   return mapBytes
+}
+
+/** The body of an `error` frame without data. */
+export function encodeRefusal({ code, message }: RpcError): Encoded {
+  const write: Write = (writer, fields) => writePrefix(writer, fields, writePlain)
+  return writeMessage(write, errorFields(code, message), destination, Encoded.of)
 }
 
 /** Reads the fields before a payload, and leaves the frame at the payload. */

@@ -137,8 +137,8 @@ export class Outbox implements Destination {
   }
 
   /** Sends one of the protocol's own frames, in a batch with the others of this tick. */
-  post(type: number, callId: number, body = noBody, flags = 0, methodId = 0, prefix?: object): void {
-    this.send(type, flags, methodId, callId, valueEncoding.write, body, prefix)
+  post(type: number, callId: number, body = noBody, flags = 0, methodId = 0): void {
+    this.send(type, flags, methodId, callId, valueEncoding.write, body)
     this.flushSoon()
   }
 
