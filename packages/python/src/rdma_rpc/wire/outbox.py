@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable
 
 from ..encoding.binary import WithAttachments, WithSpans, attachments_of, size_of
-from ..errors import RpcError, exhausted
+from ..errors import Data, RpcError, exhausted
 from ..links.link import Link
-from .frames import ABORT, BEGIN, HAS_SPANS, HEADER, HEADER_BYTES, ONEWAY, SEGMENT, SLOTS, U32, WITHDRAW
+from .frames import ABORT, BEGIN, BEGIN_BODY, HAS_SPANS, HEADER, HEADER_BYTES, ONEWAY, SEGMENT, SLOTS, U32, WITHDRAW
 
 # Roughly the heap that a frame in a lane takes beside its bytes.
 _FRAME_OVERHEAD_BYTES = 64
@@ -15,15 +15,16 @@ _FRAME_OVERHEAD_BYTES = 64
 _HIGH_WATER_BYTES = 256 * 1024
 # A link that always has room must not keep the event loop from its other work.
 _BATCHES_IN_A_TURN = 16
+_SEGMENTED = {WithAttachments, WithSpans}
 _pack_header = HEADER.pack
 
 
 class _Lane:
     """A segmented message, and the later frames of its call, which must not overtake it."""
 
-    def __init__(self, call_id: int) -> None:
-        self.call_id = call_id
-        self.frames: deque[tuple[bytes, bytes]] = deque()
+    def __init__(self) -> None:
+        self.frames: deque[tuple[int, bytes, int, int]] = deque()
+        """The type, the body, the flags and the method id."""
         self.slot: int | None = None
         self.parts: deque[memoryview] = deque()
         """What is left of the first message, once it has begun."""
@@ -70,26 +71,33 @@ class Outbox:
         self.add(kind, call_id, body, flags, method_id)
         self.flush_soon()
 
-    def add(self, kind: int, call_id: int, body: bytes, flags: int = 0, method_id: int = 0) -> None:
-        """A flush must follow."""
+    def add(self, kind: int, call_id: int, body: Data, flags: int = 0, method_id: int = 0) -> None:
+        """A flush must follow. `body` is bytes, or a view for a segment."""
+        if not self._is_open:
+            return
         length = len(body)
+        size = HEADER_BYTES + length
         # The types above `oneway`, such as credit and pings, belong to no call's order.
-        must_follow = self._lanes and kind <= ONEWAY and call_id in self._lanes
-        if must_follow or type(body) is not bytes or length > self._max_body_bytes:
-            self._add_to_lane(kind, call_id, body, flags | HAS_SPANS * (type(body) is WithSpans), method_id)
-        elif self._is_open:
-            self._push(_pack_header(length, kind, flags, method_id, call_id), body, HEADER_BYTES + length)
+        if (call_id in self._lanes and kind <= ONEWAY) or size > self._max_batch_bytes or type(body) in _SEGMENTED:
+            self._lanes.setdefault(call_id, _Lane()).frames.append((kind, body, flags, method_id))
+            self._count_lanes(size_of(body) + _FRAME_OVERHEAD_BYTES)
+            return
+        if size > self._room:
+            self._seal()
+        self._parts += _pack_header(length, kind, flags, method_id, call_id), body
+        self._room -= size
+        self.queued_bytes += size
 
     def withdraw(self, call_id: int) -> None:
         """Gives up the large frame of a call that is over, with all behind it."""
         lane = self._lanes.pop(call_id, None)
         if lane is None:
             return
-        self._count_lanes(-sum(size_of(body) + _FRAME_OVERHEAD_BYTES for _, body in lane.frames))
+        self._count_lanes(-sum(size_of(body) + _FRAME_OVERHEAD_BYTES for _, body, _, _ in lane.frames))
         if lane.slot is not None:
             self.post(ABORT, method_id=lane.slot)
             self._free_slots.append(lane.slot)
-        if any(type(body) is WithSpans for _, body in lane.frames):
+        if any(type(body) is WithSpans for _, body, _, _ in lane.frames):
             self.post(WITHDRAW, call_id)
 
     def is_behind(self, call_id: int) -> bool:
@@ -148,22 +156,8 @@ class Outbox:
         self._is_scheduled = False
         self.flush()
 
-    def _add_to_lane(self, kind: int, call_id: int, body: bytes, flags: int, method_id: int) -> None:
-        if not self._is_open:
-            return
-        header = _pack_header(len(body), kind, flags, method_id, call_id)
-        self._lanes.setdefault(call_id, _Lane(call_id)).frames.append((header, body))
-        self._count_lanes(size_of(body) + _FRAME_OVERHEAD_BYTES)
-
     def _count_lanes(self, size: int) -> None:
         self._lane_bytes += size
-        self.queued_bytes += size
-
-    def _push(self, header: bytes, body: bytes | memoryview, size: int) -> None:
-        if size > self._room:
-            self._seal()
-        self._parts += header, body
-        self._room -= size
         self.queued_bytes += size
 
     def _seal(self) -> None:
@@ -182,34 +176,34 @@ class Outbox:
         return self._batches[0]
 
     def _cut_segment(self) -> None:
-        lane = next(lane for lane in self._lanes.values() if lane.slot is not None or self._free_slots)
-        header, body = lane.frames[0]
-        if not isinstance(body, WithAttachments) and len(body) <= self._max_body_bytes:
-            self._push(header, body, HEADER_BYTES + len(body))
+        """Takes a lane out for its turn, so that `add` lets its frames pass, and puts it back last."""
+        call_id = next(key for key, lane in self._lanes.items() if lane.slot is not None or self._free_slots)
+        lane = self._lanes.pop(call_id)
+        kind, body, flags, method_id = lane.frames[0]
+        if type(body) not in _SEGMENTED and len(body) <= self._max_body_bytes:
+            self.add(kind, call_id, body, flags, method_id)
         else:
-            slot = self._begin(lane, header, body) if lane.slot is None else lane.slot
+            slot = self._begin(lane, call_id) if lane.slot is None else lane.slot
             part = lane.parts.popleft()
-            segment = part[: self._max_body_bytes]
-            self._push(_pack_header(len(segment), SEGMENT, 0, slot, 0), segment, HEADER_BYTES + len(segment))
-            if len(segment) < len(part):
-                lane.parts.appendleft(part[len(segment) :])
-            if lane.parts:
-                self._lanes[lane.call_id] = self._lanes.pop(lane.call_id)
-                return
-            self._free_slots.append(slot)
-            lane.slot = None
-        lane.frames.popleft()
-        self._count_lanes(-size_of(body) - _FRAME_OVERHEAD_BYTES)
-        if not lane.frames:
-            del self._lanes[lane.call_id]
+            self.add(SEGMENT, 0, part[: self._max_body_bytes], 0, slot)
+            if len(part) > self._max_body_bytes:
+                lane.parts.appendleft(part[self._max_body_bytes :])
+            if not lane.parts:
+                self._free_slots.append(slot)
+                lane.slot = None
+        if not lane.parts:
+            lane.frames.popleft()
+            self._count_lanes(-size_of(body) - _FRAME_OVERHEAD_BYTES)
+        if lane.frames:
+            self._lanes[call_id] = lane
 
-    def _begin(self, lane: _Lane, header: bytes, body: bytes) -> int:
+    def _begin(self, lane: _Lane, call_id: int) -> int:
+        kind, body, flags, method_id = lane.frames[0]
         attachments = attachments_of(body)
         table = b"".join(U32.pack(len(part) if isinstance(part, bytes) else 0) for part in attachments)
         parts = [body + table, *(part for part in attachments if isinstance(part, bytes))]
         lane.parts.extend(map(memoryview, parts))
         lane.slot = self._free_slots.pop()
-        announcement = header + U32.pack(len(attachments)) + U32.pack(size_of(body) - len(body))
-        begin = _pack_header(len(announcement), BEGIN, 0, lane.slot, 0)
-        self._push(begin, announcement, HEADER_BYTES + len(announcement))
+        header = len(body), kind, flags | HAS_SPANS * (type(body) is WithSpans), method_id, call_id
+        self.add(BEGIN, 0, BEGIN_BODY.pack(*header, len(attachments), size_of(body) - len(body)), 0, lane.slot)
         return lane.slot
