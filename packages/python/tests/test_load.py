@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from math import inf
 
 import pytest
@@ -95,6 +96,22 @@ async def test_connections_take_turns_for_the_threads_and_stats_show_the_queue(d
     may_start.set()
     await asyncio.gather(*calls)
     assert order.index("other") == 2
+
+
+async def test_connections_take_turns_for_the_event_loop_and_keep_their_order(dial):
+    order = []
+
+    async def work(name, call):
+        time.sleep(0.002)
+        order.append(name)
+
+    server = serving(work=work)
+    busy, other = await dial(server), await dial(server)
+    for connection in busy, other:
+        connection.declare("a/work")
+    await asyncio.gather(*(busy.call("a/work", number) for number in range(40)), other.call("a/work", "other"))
+    assert order.index("other") < 20
+    assert [name for name in order if name != "other"] == [*range(40)]
 
 
 async def test_totals_include_the_connections_that_have_ended(dial):

@@ -9,7 +9,7 @@ from conftest import fails
 from test_values import packed, refusal_of, round_trip
 
 from rdma_rpc import Pool, Server, Tensor, move, struct, tensor, value
-from rdma_rpc.encoding.binary import as_received, with_attachments_of
+from rdma_rpc.encoding.binary import attach
 from rdma_rpc.encoding.schemas import Adapted
 
 TYPES = ["bool", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
@@ -64,10 +64,11 @@ def test_a_large_array_is_captured_as_an_attachment_that_arrives_as_its_own():
         message = value().encode([sent, "\ud800", {1}], 8)
         expected = sent.copy()
         sent.fill(0)
-        assert len(message.attachments) == 1 and len(message) < 100
-        assert_same(value().decode(as_received(message), 8)[0], expected)
+        arrived = [np.frombuffer(data, "u1").copy() for data in message.attachments]
+        assert len(arrived) == 1 and len(message) < 100
+        assert_same(value().decode(attach(message, arrived, [], 0), 8)[0], expected)
     twice = packed(*[(6, b"\x10\0\0\0\0")] * 2)
-    assert "twice" in refusal_of(value().decode, as_received(with_attachments_of(message, twice)), 8)
+    assert "twice" in refusal_of(value().decode, attach(twice, arrived, [], 0), 8)
 
 
 def test_a_dlpack_tensor_is_released_once_sent():

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from .calls.caller import Options
-from .calls.captured import CapturedInput
+from .calls.captured import Captured
 from .calls.methods import REFLECTION, Contract, contract_of
 from .calls.outgoing_call import OutgoingCall
 from .encoding.faults import NOTHING
@@ -43,7 +43,7 @@ class Catalogue:
         if self.session.stops_taking_calls.is_set():
             return
         binding = caller.bind(REFLECTION, "unary", _UNDECLARED)
-        nothing = CapturedInput(self.session, binding.input, REFLECTION, NOTHING)
+        nothing = Captured(self.session, binding.input, NOTHING, "INVALID_ARGUMENT", "input", REFLECTION)
         try:
             services = await OutgoingCall(caller, binding, nothing, replace(options, on_metadata=None)).result()
         except RpcError as error:

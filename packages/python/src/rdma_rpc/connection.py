@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Self, TypeAlias
 
 from .calls.caller import Caller, Options
 from .calls.caller_middleware import CallerSide
-from .calls.captured import CapturedInput
+from .calls.captured import Captured
 from .calls.endpoint import LoadOptions
 from .calls.failures import failed, timed_out
 from .calls.methods import SHAPES, Contract, Declared, check_name, declare
@@ -187,7 +187,7 @@ class Connection(OneSided):
                 metadata = copy_metadata(metadata, f"The metadata of {name}")
             if not _is_streamed(contract, input):
                 payload = None if contract is None else contract.input or VALUE
-                input = CapturedInput(catalogue.session, payload, name, input)
+                input = Captured(catalogue.session, payload, input, "INVALID_ARGUMENT", "input", name)
             seconds = inf if timeout is None else check_seconds("timeout", timeout)
             return input, seconds, Options(inf, metadata, on_metadata, wait_for_ready, contract)
         except Exception as error:
@@ -234,7 +234,7 @@ class Connection(OneSided):
     async def _send(self, name: str, request: _Request) -> None:
         try:
             input, options = self._begin(request)
-            if not isinstance(input, CapturedInput):
+            if not isinstance(input, Captured):
                 raise failed(invalid(f"{name} is called one-way, so its input cannot be a stream."))
             if self._middleware:
                 await self._wrap(name, input, options, False).send(partial(self._post, name, input))
@@ -258,11 +258,11 @@ class Connection(OneSided):
 
     async def _start(self, name: str, input: object, streams_output: bool, options: Options) -> OutgoingCall:
         caller, contract = self._ready(options) or await self._prepare(name, options)
-        streams_input = contract.streams_input or type(input) is not CapturedInput
+        streams_input = contract.streams_input or type(input) is not Captured
         binding = caller.bind(name, SHAPES[streams_input, streams_output], contract)
         return OutgoingCall(caller, binding, input, options)
 
-    async def _post(self, name: str, input: CapturedInput, options: Options) -> None:
+    async def _post(self, name: str, input: Captured, options: Options) -> None:
         caller, contract = self._ready(options) or await self._prepare(name, options)
         try:
             async with asyncio.timeout_at(None if options.deadline == inf else options.deadline):

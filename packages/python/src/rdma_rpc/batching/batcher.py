@@ -118,7 +118,8 @@ class Batcher:
         self._loop.call_soon(self._on_turn, turns, context=Context())
 
     def _on_turn(self, turns: int) -> None:
-        if turns and self._endpoint.dispatcher.queue.length:
+        dispatcher = self._endpoint.dispatcher
+        if turns and (dispatcher.arrivals or dispatcher.queue.length):
             self._plan(turns - 1)
         else:
             self._is_planned = False

@@ -10,6 +10,7 @@ from .host import Host
 from .incoming_call import IncomingCall
 from .registry import Registry, Served
 from .running_calls import RunningCalls
+from .windows import cost_of
 
 _MAX_NAME_LENGTH = 513
 _MAX_BINDING_BYTES = 16 * 2**20
@@ -68,17 +69,19 @@ class Callee:
         if type(served) is not Served:
             served = self._resolve_again(method_id)
         size = len(body) if type(body) is bytes else size_of(body)
-        credit = running.oneway_window.arrive(body) if call_id == 0 else 0
+        if call_id == 0:
+            running.oneway_window.arrive(body)
         if not isinstance(served, Served):
-            self._refuse(method_id, served, call_id, credit)
-        elif served.is_oneway != (call_id == 0):
+            self._refuse(method_id, served, call_id, body)
+        elif served.is_oneway is not (call_id == 0):
             raise protocol_error(f"it mistook the kind of {served.name}")
-        elif call_id != 0 and (objection := self._objection(size)):
-            self._refuse(method_id, objection, call_id, credit)
+        elif call_id == 0:
+            host.endpoint.dispatcher.add(IncomingCall(running, served, flags, 0, body, size))
+            host.account.budget.make_room(host.account)
+        elif objection := self._objection(size):
+            self._refuse(method_id, objection, call_id, body)
         else:
-            host.endpoint.dispatcher.add(IncomingCall(running, served, flags, call_id, body, size, credit))
-            if call_id == 0:
-                host.account.budget.make_room(host.account)
+            host.endpoint.dispatcher.add(IncomingCall(running, served, flags, call_id, body, size))
 
     def on_frame(self, kind: int, flags: int, call_id: int, body: Body) -> None:
         """Frames of a call that has ended here may still be on their way, so an unknown id is no fault."""
@@ -126,11 +129,11 @@ class Callee:
             return exhausted("The peer still runs too many handlers of calls that were cancelled.")
         return None
 
-    def _refuse(self, method_id: int, error: RpcError, call_id: int, credit: int) -> None:
+    def _refuse(self, method_id: int, error: RpcError, call_id: int, body: Body) -> None:
         """Nobody waits for a one-way message, so its refusal is logged on both ends, once for each method."""
         self._host.endpoint.counts.failed_calls += 1
         if call_id == 0:
-            self.running.oneway_window.consume(credit)
+            self.running.oneway_window.consume(cost_of(body))
             binding = self._bindings[method_id]
             if binding.was_reported:
                 return

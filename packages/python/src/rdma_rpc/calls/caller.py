@@ -13,7 +13,7 @@ from ..encoding.schemas import Adapted, Schema
 from ..errors import RpcError, exhausted, log, protocol_error
 from ..wire import frames
 from ..wire.fields import Fields, Metadata, as_prefix, copy_metadata, encode_fields, within_metadata_limit
-from .captured import CapturedInput
+from .captured import Captured
 from .failures import connection_lost, timed_out
 from .host import Host
 from .methods import Contract, agree
@@ -118,7 +118,7 @@ class Caller:
         encoded = within_metadata_limit(encode_fields(fields), host.terms.max_metadata_bytes, f"The metadata of {name}")
         return with_attachments_of(body, as_prefix(encoded) + body), frames.HAS_OPTIONS
 
-    async def send_oneway(self, binding: Binding, input: CapturedInput, options: Options) -> None:
+    async def send_oneway(self, binding: Binding, input: Captured, options: Options) -> None:
         host = self.host
         body = input.body_for(host, binding.input)
         self.waiting_oneways += 1

@@ -10,7 +10,7 @@ from ..errors import Data, RpcError, is_cancellation
 from ..load.worker import Outcome
 from ..wire.fields import Metadata
 from .caller import Options
-from .captured import CapturedInput
+from .captured import Captured
 from .failures import failed
 from .middleware import Middleware, MiddlewareCall, run_chain
 from .outgoing_call import OutgoingCall
@@ -39,7 +39,7 @@ class CallerSide(MiddlewareCall):
         return max(0.0, self._options.deadline - asyncio.get_running_loop().time())
 
     async def input(self) -> Data:
-        copy = self._input.copy() if isinstance(self._input, CapturedInput) else None
+        copy = self._input.copy() if isinstance(self._input, Captured) else None
         return None if copy is NOTHING else copy
 
     async def call(self, start: Callable[[Options], Awaitable[OutgoingCall]]) -> Data:

@@ -10,7 +10,6 @@ from .middleware import Middleware, MiddlewareCall, run_chain
 
 
 async def serve_through(chain: tuple[Middleware, ...], call: IncomingCall) -> object:
-    call.allow_copies()
     view = _HandlerSide(call)
     await run_chain(chain, view, view.invoke)
     return view.finish()
@@ -59,6 +58,6 @@ class _HandlerSide(MiddlewareCall):
 
     def _read_output(self) -> Data:
         """The middleware may change its copy, which is therefore encoded in the result's place."""
-        if self._has_output and self._has_run and not self._is_answered:
-            self.output = self._call.copy_output()
+        if self._call.captured is not None and self._has_run and not self._is_answered:
+            self.output = self._call.captured.copy()
         return self._output

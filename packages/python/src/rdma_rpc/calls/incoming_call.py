@@ -4,20 +4,20 @@ import asyncio
 from collections.abc import AsyncGenerator
 from math import inf
 from time import monotonic
-from typing import Protocol
 
-from ..encoding.binary import Body, WithSpans, as_received, size_of
-from ..encoding.snapshot import snapshot
+from ..encoding.binary import Body, WithSpans, size_of
 from ..errors import Data, RpcError, exhausted, is_cancellation, log, protocol_error
+from ..load.dispatcher import Cancellable
 from ..options import MAX_WINDOW_BYTES
 from ..wire import frames
 from ..wire.fields import Fields, as_prefix, copy_metadata, encode_fields, error_fields, within_metadata_limit
 from .call import Call
+from .captured import Captured
 from .failures import encode_error, public_error, timed_out
-from .invocation import CAPTURED, check_no_stream
+from .invocation import CAPTURED, check_no_stream, invoke
 from .registry import Served
 from .running_calls import RunningCalls
-from .windows import ItemQueue, SendWindow
+from .windows import ItemQueue, SendWindow, cost_of
 
 # Roughly the heap that a call takes beside its input.
 _CALL_OVERHEAD_BYTES = 2048
@@ -29,17 +29,11 @@ _BYTES_IN_A_FLUSH = 10_000
 _NO_INPUT = object()
 
 
-class Cancellable(Protocol):
-    def cancel(self) -> object: ...
-
-
 class IncomingCall(Call):
     """A call of any kind on its handler's side, from its frame to its reply. A one-way message has id 0."""
 
     # Python reads an attribute far faster if its class has no default for it.
-    def __init__(
-        self, running: RunningCalls, served: Served, flags: int, call_id: int, body: Body, size: int, credit: int
-    ) -> None:
+    def __init__(self, running: RunningCalls, served: Served, flags: int, call_id: int, body: Body, size: int) -> None:
         """Raises a protocol error, having started nothing, if the options are malformed."""
         self._running = running
         self.host = host = running.host
@@ -54,21 +48,22 @@ class IncomingCall(Call):
         self.deadline = inf
         self.started_at = 0.0
         self.ended_by: RpcError | None = None
-        self.task: asyncio.Task[None] | None = None
+        self.work: Cancellable | None = None
+        """The handler's task, or what the call has been deferred to."""
         self.window: SendWindow | None = None
         self.output = b""
+        self.captured: Captured | None = None
+        """The result, if middleware may read it."""
         self._id = call_id
-        self._credit = credit
         self._body = body
         self._input: Data = _NO_INPUT
         self._items: ItemQueue | None = None
-        self._deferred: Cancellable | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._held_until: asyncio.Future[None] | None = None
         self._sent_metadata: object = None
-        self._output_copies: list[object] | None = None
         window_bytes = self._read_options() if flags & frames.HAS_OPTIONS else None
         if call_id == 0:
+            self._credit = cost_of(body)
             running.oneways.add(self)
             host.endpoint.unattended.add(self)
         else:
@@ -112,8 +107,7 @@ class IncomingCall(Call):
             result = await self.host.endpoint.serve(self)
             if result is not CAPTURED:
                 self.capture(result)
-            elif self._deferred is not None:
-                self.task = None
+            elif not isinstance(self.work, asyncio.Task):
                 return
             del result
             if type(self.output) is WithSpans:
@@ -127,18 +121,18 @@ class IncomingCall(Call):
 
     def defer(self, work: Cancellable) -> None:
         """Lets the handler return without ending the call. `work` must call `complete`, even after its `cancel`."""
-        self._deferred = work
+        self.work = work
 
     def complete(self, error: BaseException | None) -> None:
         """Ends a deferred call with the error, or with the output that has been captured."""
         if error is None and type(self.output) is WithSpans:
-            self.task = self.host.loop.create_task(self._complete_with_spans(self.output))
+            self.host.loop.create_task(self._complete_with_spans(self.output))
         else:
-            self._deferred = None
             self._finish(error)
 
     async def _complete_with_spans(self, body: WithSpans) -> None:
-        self._deferred = None
+        # Not earlier: a task that is cancelled before it starts would never finish the call.
+        self.work = asyncio.current_task()
         try:
             await self._offer_output(body)
         except (Exception, asyncio.CancelledError) as error:
@@ -158,27 +152,21 @@ class IncomingCall(Call):
 
     def capture(self, result: object) -> None:
         """Encodes the handler's result. It may run in the handler's thread."""
+        host, served = self.host, self.served
         if self._id == 0:
             check_no_stream(self, result)
-        elif self._output_copies is None:
-            self.output = b"" if self._is_over else self.encode_item(result)
         elif not self._is_over:
-            references = self.host.memory.references_sent
-            self.output = self.encode_item(result)
-            # Moved blocks and regions cannot be decoded from a message of this end's own.
-            is_decodable = type(self.output) is not WithSpans and references == self.host.memory.references_sent
-            self._output_copies = [] if is_decodable else [snapshot(result)]
-
-    def allow_copies(self) -> None:
-        """Must precede `capture` if `copy_output` may follow."""
-        self._output_copies = []
-
-    def copy_output(self) -> Data:
-        """The captured result, as a caller in Python would get it."""
-        if self._output_copies:
-            return self._output_copies[0]
-        payload = self.served.contract.output or self.served.output
-        return self.host.decode(payload, as_received(self.output), "INTERNAL", "output", self.method)
+            try:
+                if host.endpoint.serve is invoke:
+                    self.output = host.encode(served.output, result, "INTERNAL", "output", self.method)
+                else:
+                    payload = served.contract.output or served.output
+                    self.captured = captured = Captured(host, payload, result, "INTERNAL", "output", self.method)
+                    self.output = captured.body_for(host, payload)
+            except RpcError as error:
+                check_no_stream(self, result)
+                log.error("%s", error.message)
+                raise
 
     def hold_until(self, finished: asyncio.Future[None] | None) -> None:
         """Work outside the call's task still uses its input, which therefore stays in the memory budget."""
@@ -189,8 +177,6 @@ class IncomingCall(Call):
         try:
             return self.host.encode(self.served.output, item, "INTERNAL", "output", self.method)
         except RpcError as error:
-            if self.window is None:
-                check_no_stream(self, item)
             log.error("%s", error.message)
             raise
 
@@ -234,7 +220,7 @@ class IncomingCall(Call):
             return
         self.cancelled = True
         self._end(error)
-        if (work := self._deferred or self.task) is None:
+        if (work := self.work) is None:
             self._release()
         else:
             self._outlive()
@@ -281,16 +267,15 @@ class IncomingCall(Call):
         """Precedes a reply or an item. Returns whether that is large enough for the budget to count it at once."""
         if self.reply_metadata or self._sent_metadata:
             self._send_metadata()
-        size = len(body) if type(body) is bytes else size_of(body)
-        if size <= _COUNTED_AT_ONCE_BYTES:
+        if type(body) is bytes and len(body) <= _COUNTED_AT_ONCE_BYTES:
             return False
-        if not self.host.account.accepts(size):
+        if not self.host.account.accepts(size_of(body)):
             raise self.host.account.budget.exhausted()
         return True
 
     async def _offer_output(self, body: WithSpans) -> None:
         # A block that goes back to its giver must be let go of before the reply arrives.
-        self._input = self._output_copies = None
+        self._input = self.captured = None
         if not self._is_over:
             self._check_message(body)
             await self.offer_item(body)
@@ -301,24 +286,23 @@ class IncomingCall(Call):
             if thrown is not None:
                 self._fail(thrown)
             elif self._id != 0 and not self._is_over:
-                host, body, self._input = self.host, self.output, None
+                outbox, body, self._input = self.host.outbox, self.output, None
                 # After its spans have been taken, a reply must follow.
-                has_spans = type(body) is WithSpans
-                if host.outbox.queued_bytes > host.outbox.max_queued_bytes and not has_spans:
-                    raise host.outbox.over_limit()
-                is_large = has_spans or self._check_message(body)
-                host.outbox.add(frames.REPLY, self._id, body)
-                if len(self._running.calls) % _REPLIES_IN_A_FLUSH == 1 or host.outbox.queued_bytes > _BYTES_IN_A_FLUSH:
-                    host.outbox.flush()
+                if outbox.queued_bytes > outbox.max_queued_bytes and type(body) is not WithSpans:
+                    raise outbox.over_limit()
+                is_large = type(body) is WithSpans or self._check_message(body)
+                outbox.add(frames.REPLY, self._id, body)
+                if len(self._running.calls) % _REPLIES_IN_A_FLUSH == 1 or outbox.queued_bytes > _BYTES_IN_A_FLUSH:
+                    outbox.flush()
                 else:
-                    host.outbox.flush_soon()
+                    outbox.flush_soon()
                 if is_large:
-                    host.count_transit()
+                    self.host.count_transit()
         except Exception as error:
             self._fail(error)
         if not self._is_over:
             self._end(None)
-        self.task = None
+        self.work = None
         if self._held_until is None:
             self._release()
         else:
@@ -384,7 +368,7 @@ class IncomingCall(Call):
         host = self.host
         host.account.add(-self._held_bytes)
         self._body = self.output = b""
-        self._input = self._output_copies = None
+        self._input = self.captured = None
         if host.endpoint.unattended:
             host.endpoint.unattended.discard(self)
             self._running.abandoned.discard(self)

@@ -11,7 +11,7 @@ from ..load.worker import CallThread
 from ..wire import frames
 from ..wire.fields import Fields, Metadata
 from .caller import Binding, Caller, Options
-from .captured import CapturedInput
+from .captured import Captured
 from .failures import timed_out
 from .methods import STREAMED_INPUT, STREAMED_OUTPUT, agree
 from .sources import is_source, may_block, send_from_thread, send_on_loop
@@ -35,11 +35,11 @@ class OutgoingCall:
         self._unsendable: RpcError | None = None
         self._is_over = False
         streams_input = binding.shape in STREAMED_INPUT
-        if isinstance(input, CapturedInput) and not streams_input:
+        if isinstance(input, Captured) and not streams_input:
             body = input.body_for(host, binding.input)
         else:
             # Only the server's reflection has told that a list is meant as a stream.
-            input, body = input.copy() if isinstance(input, CapturedInput) else input, b""
+            input, body = input.copy() if isinstance(input, Captured) else input, b""
             if not is_source(input):
                 raise invalid(
                     f"The input of {binding.name} is a stream, so it must be a list, a generator or the like."

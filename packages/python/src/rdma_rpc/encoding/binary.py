@@ -64,13 +64,6 @@ def outgoing(head: bytes, attachments: Attachments) -> bytes:
     return attach(head, attachments, spans, sum(len(part) for part in attachments if isinstance(part, bytes)))
 
 
-def as_received(body: bytes) -> Body:
-    """A copy of an outgoing body without spans, which a decoder can read."""
-    if not isinstance(body, WithAttachments):
-        return body
-    return attach(body, [np.frombuffer(part, np.uint8).copy() for part in body.attachments], [], body.attached_bytes)
-
-
 def attachments_of(body: Body) -> Sequence[Data]:
     return body.attachments if isinstance(body, WithAttachments) else ()
 

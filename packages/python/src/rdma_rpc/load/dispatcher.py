@@ -7,8 +7,10 @@ the first call that awaits something or leaves a trace on it. No handler can tel
 from __future__ import annotations
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
+from math import inf
 from sys import getrefcount
 from time import monotonic
 from types import coroutine
@@ -25,11 +27,15 @@ _TASK_GROWTH = 8
 _lazy_task: Callable[..., asyncio.Task[None]] = asyncio.Task
 
 
+class Cancellable(Protocol):
+    def cancel(self) -> object: ...
+
+
 class RunnableCall(QueuedCall, Protocol):
-    task: asyncio.Task[None] | None
+    work: Cancellable | None
 
     def run(self) -> Coroutine[Any, None, None]:
-        """Clears `task` when it ends."""
+        """Clears `work` when it ends."""
 
     def watch_deadline(self) -> None: ...
 
@@ -37,8 +43,8 @@ class RunnableCall(QueuedCall, Protocol):
 class Dispatcher:
     def __init__(self, sheds: bool) -> None:
         self.queue: CallQueue[RunnableCall] = CallQueue(Overload(sheds))
-        # The oldest call, if it found the queue empty. A lone call thus costs no place in the queue.
-        self._first: RunnableCall | None = None
+        self.arrivals: deque[RunnableCall] = deque()
+        """The calls that found the queue empty. Only those that their first turn leaves over need a place in it."""
         # The last task of the next turn, until it starts.
         self._next_task: asyncio.Task[None] | None = None
         self._planned_at = 0.0
@@ -48,13 +54,12 @@ class Dispatcher:
         self._call: RunnableCall | None = None
 
     def add(self, call: RunnableCall) -> None:
-        # A program that cancels all tasks may have cancelled the next one before it could start.
-        is_planned = self._next_task is not None and not self._next_task.done()
-        if self._first is None and not self.queue.length:
-            self._first = call
-        else:
+        if self.queue.length:
             self.queue.add(call, call)
-        if not is_planned:
+        else:
+            self.arrivals.append(call)
+        # A program that cancels all tasks may have cancelled the next one before it could start.
+        if self._next_task is None or self._next_task.done():
             self._plan_turn(1)
 
     def _plan_turn(self, tasks: int) -> None:
@@ -90,6 +95,8 @@ class Dispatcher:
         self._seconds_left = ends_at - monotonic()
         if self._next_task is task:
             self._next_task = None
+            while self.arrivals:
+                self.queue.add(self.arrivals[0], self.arrivals.popleft())
             if self.queue.length:
                 self._plan_turn(min(self.queue.length, max(1, _TASK_GROWTH * self._tasks_used)))
         if suspended is not None:
@@ -97,18 +104,23 @@ class Dispatcher:
 
     async def _run_calls(self, task: asyncio.Task[None], context: Context, now: float, ends_at: float) -> None:
         references = getrefcount(task) + getweakrefcount(task)
-        call, self._first = self._first, None
-        if call is not None and not self.queue.may_start(call, now):
-            call = None
-        while call is not None or (now < ends_at and (call := self.queue.take(now)) is not None):
-            self._call, call.task = call, task
+        queue, arrivals = self.queue, self.arrivals
+        call: RunnableCall | None
+        while now < ends_at:
+            if arrivals:
+                call = arrivals.popleft()
+                if (call.deadline != inf or call.ended_by is not None) and not queue.may_start(call, now):
+                    continue
+            elif (call := queue.take(now)) is None:
+                return
+            self._call, call.work = call, task
             await call.run()
             if self._call is not call:
                 return
             if context or task.cancelling() or getrefcount(task) + getweakrefcount(task) != references:
                 self._tasks_used += 1
                 return
-            call, now = None, monotonic()
+            now = monotonic()
 
 
 @coroutine
