@@ -55,7 +55,7 @@ function read(stream, sizes) {
   const reader = new RecordReader({
     onSegment(slot, bytes) {
       parts.push(Buffer.from(bytes))
-      if (reader.openSegment === undefined) records.push(record(firstSegment + slot, Buffer.concat(parts.splice(0))))
+      if (reader.openSlot < 0) records.push(record(firstSegment + slot, Buffer.concat(parts.splice(0))))
     },
     onRecord: (type, memory, start, end) => records.push(record(type, memory.bytes.subarray(start, end))),
   })
@@ -106,7 +106,7 @@ test('no request reads or changes a byte outside what its key grants', () => {
       const body = Buffer.concat([u32(rkey + keyOffset), u64(addr), rest])
       responder.onRequest(type, new ByteView(body), 0, body.length)
       const reply = new ByteView(Buffer.alloc(128))
-      responder.writeRecords(reply, 0)
+      responder.writeRecord(reply, 0)
 
       const atomic = type >= 4
       const allowed =

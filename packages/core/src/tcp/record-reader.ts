@@ -9,90 +9,73 @@ export interface RecordListener {
   onSegment(slot: number, bytes: Uint8Array): void
 }
 
-/** Cuts a byte stream into records. One that arrives in one piece is passed on in place; any other is gathered first. */
+/** Cuts a byte stream into records. A header or body that arrives in one piece is read in place; any other is gathered. */
 export class RecordReader {
   /** Whether the latest record was a segment, so that another is likely to follow. */
   followsSegment = false
-  private header = 0
-  private headerFilled = 0
-  private body: ByteView | undefined = undefined
-  private bodyFilled = 0
+  /** Of the header or the body that the stream is in. */
+  missingBytes = headerBytes
+  /** Undefined between two records. */
+  private header: number | undefined = undefined
+  private gathered: ByteView | undefined = undefined
   private stopped = false
 
   constructor(private readonly listener: RecordListener) {}
 
   /**
-   * Takes bytes up to the end of one record, and returns where it stopped. Throws a protocol error at a header that no
-   * correct peer sends, before it allocates anything for the body.
+   * Takes bytes up to the end of one header or body, and returns where it stopped. Throws a protocol error at a header
+   * that no correct peer sends, before it allocates anything for the body.
    */
   read(memory: ByteView, start: number, end: number): number {
     if (this.stopped) return end
-    const at = this.headerFilled < headerBytes ? this.readHeader(memory, start, end) : start
-    if (this.headerFilled < headerBytes) return at
-    this.followsSegment = slotOf(this.header) >= 0
-    return this.followsSegment ? this.readSegment(memory, at, end) : this.readBody(memory, at, end)
+    const { header, openSlot } = this
+    const wholeBytes = header === undefined ? headerBytes : bodyBytesOf(header)
+    const count = Math.min(end - start, this.missingBytes)
+    const earlierBytes = wholeBytes - this.missingBytes
+    this.missingBytes -= count
+    if (openSlot >= 0) {
+      if (this.missingBytes === 0) this.expectHeader()
+      this.listener.onSegment(openSlot, new Uint8Array(memory.bytes.buffer, memory.bytes.byteOffset + start, count))
+    } else if (count === wholeBytes) this.onWhole(memory, start)
+    else {
+      const gathered = this.gathered ?? takeScratch(wholeBytes)
+      memory.bytes.copy(gathered.bytes, earlierBytes, start, start + count)
+      this.gathered = this.missingBytes > 0 ? gathered : undefined
+      if (this.missingBytes === 0) {
+        this.onWhole(gathered, 0)
+        returnScratch(gathered)
+      }
+    }
+    return start + count
   }
 
-  /** The segment that the stream is in the middle of. */
-  get openSegment(): { readonly slot: number; readonly missingBytes: number } | undefined {
-    if (!this.followsSegment || this.headerFilled < headerBytes) return undefined
-    return { slot: slotOf(this.header), missingBytes: bodyBytesOf(this.header) - this.bodyFilled }
+  /** The slot of the segment that the stream is in the middle of, or -1. */
+  get openSlot(): number {
+    return this.header === undefined ? -1 : slotOf(this.header)
   }
 
   /** Safe from inside `onRecord`. */
   stop(): void {
     this.stopped = true
-    this.body = undefined
+    this.gathered = undefined
   }
 
-  private readHeader(memory: ByteView, start: number, end: number): number {
-    let at = start
-    if (this.headerFilled === 0 && end - at >= headerBytes) {
-      this.header = memory.view.getInt32(at, true)
-      this.headerFilled = headerBytes
-      at += headerBytes
+  private onWhole(memory: ByteView, start: number): void {
+    const { header } = this
+    if (header === undefined) {
+      this.header = checkHeader(memory.view.getInt32(start, true))
+      this.missingBytes = bodyBytesOf(this.header)
+      this.followsSegment = this.openSlot >= 0
+      // No further read would complete an empty body.
+      if (this.missingBytes === 0) this.onWhole(memory, start)
     } else {
-      if (this.headerFilled === 0) this.header = 0
-      while (this.headerFilled < headerBytes && at < end) {
-        this.header |= memory.view.getUint8(at++) << (8 * this.headerFilled++)
-      }
+      this.expectHeader()
+      this.listener.onRecord(typeOf(header), memory, start, start + bodyBytesOf(header))
     }
-    if (this.headerFilled === headerBytes) checkHeader(this.header)
-    return at
   }
 
-  private readSegment({ bytes }: ByteView, start: number, end: number): number {
-    const count = Math.min(end - start, bodyBytesOf(this.header) - this.bodyFilled)
-    this.bodyFilled += count
-    if (this.bodyFilled === bodyBytesOf(this.header)) this.bodyFilled = this.headerFilled = 0
-    if (count > 0)
-      this.listener.onSegment(slotOf(this.header), new Uint8Array(bytes.buffer, bytes.byteOffset + start, count))
-    return start + count
-  }
-
-  private readBody(memory: ByteView, start: number, end: number): number {
-    const bodyBytes = bodyBytesOf(this.header)
-    if (this.body === undefined && end - start >= bodyBytes) {
-      this.headerFilled = 0
-      this.listener.onRecord(typeOf(this.header), memory, start, start + bodyBytes)
-      return start + bodyBytes
-    }
-    if (start === end) return end
-    this.body ??= takeScratch(bodyBytes)
-    const { body } = this
-    const copied = memory.bytes.copy(
-      body.bytes,
-      this.bodyFilled,
-      start,
-      Math.min(end, start + bodyBytes - this.bodyFilled),
-    )
-    this.bodyFilled += copied
-    if (this.bodyFilled === bodyBytes) {
-      this.body = undefined
-      this.bodyFilled = this.headerFilled = 0
-      this.listener.onRecord(typeOf(this.header), body, 0, bodyBytes)
-      returnScratch(body)
-    }
-    return start + copied
+  private expectHeader(): void {
+    this.header = undefined
+    this.missingBytes = headerBytes
   }
 }

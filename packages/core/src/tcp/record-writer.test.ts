@@ -9,9 +9,9 @@ test('a transfer that keeps the socket full leaves segments their turns', async 
     get hasRecords() {
       return chunksLeft > 0
     },
-    writeRecords(_memory, start) {
+    writeRecord(_memory, start) {
       chunksLeft--
-      return start + 1000
+      return start + 256 * 1024
     },
   }
   let wake = () => {}

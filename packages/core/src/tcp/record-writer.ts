@@ -15,31 +15,29 @@ const segmentHeader = Buffer.alloc(headerBytes)
 /** Requests or replies that wait to be sent. Their bytes are copied only when the socket can take them. */
 export interface RecordSource {
   readonly hasRecords: boolean
-  /** Appends as many whole records as fit, and returns their end. */
-  writeRecords(memory: ByteView, start: number): number
+  /** Appends the next record, for which there is room, and returns its end. */
+  writeRecord(memory: ByteView, start: number): number
 }
 
 /**
  * Writes only while the socket has passed all earlier bytes to the kernel, so a peer that stops reading costs four
- * buffers at most, and a frame waits here behind at most one chunk of a transfer.
+ * buffers at most, and a frame waits here behind less than two chunks of transfers.
  */
 export class RecordWriter {
   /** The open batch, behind room for its header. */
   memory = noMemory
   private end = headerBytes
   private frames = 0
-  private flushWanted = false
   private stalled = false
   /** Lets one segment queue behind unsent bytes, since a long transfer never leaves the socket empty. */
   private isSegmentsTurn = false
   private stopped = false
   /** Buffers that the socket still reads. */
   private readonly unsent: ByteView[] = []
-  private firstSource = 0
 
   constructor(
     private readonly socket: Socket,
-    private readonly sources: readonly RecordSource[],
+    private readonly sources: RecordSource[],
     private readonly stats: LinkStats,
     private readonly onWritable: () => void,
   ) {}
@@ -60,10 +58,9 @@ export class RecordWriter {
     if (++this.frames === framesPerBatch) this.flush()
   }
 
+  /** While the socket is full, the batch stays open until `afterWrite`. */
   flush(): void {
-    if (this.end === headerBytes) return
     if (this.unsent.length === 0) this.sendBatch()
-    else this.flushWanted = true
   }
 
   /** One system call takes the open batch too. Only what the kernel has no room for is copied. */
@@ -95,7 +92,7 @@ export class RecordWriter {
 
   /** Nothing is written afterwards. */
   stop(deliverBatch: boolean): void {
-    if (deliverBatch && this.end > headerBytes) this.sendBatch()
+    if (deliverBatch) this.sendBatch()
     this.stopped = true
     this.memory = noMemory
     this.end = headerBytes
@@ -111,7 +108,7 @@ export class RecordWriter {
 
   private sendBatch(): void {
     const { end } = this
-    this.send(this.closeBatch(), end)
+    if (end > headerBytes) this.send(this.closeBatch(), end)
   }
 
   private closeBatch(): ByteView {
@@ -121,19 +118,16 @@ export class RecordWriter {
     this.memory = noMemory
     this.end = headerBytes
     this.frames = 0
-    this.flushWanted = false
     return memory
   }
 
   private sendFromSources(): boolean {
-    const { sources } = this
-    if (this.stopped || !sources.some(hasRecords)) return false
-    const memory = takeScratch(maxRecordBytes)
+    if (this.stopped || !this.sources.some(hasRecords)) return false
+    const memory = takeScratch(maxChunkBytes + maxRecordBytes)
     let end = 0
     // The sources take turns to go first, as the first may fill the buffer.
-    this.firstSource = (this.firstSource + 1) % sources.length
-    for (let index = 0; index < sources.length; index++) {
-      end = (sources[(this.firstSource + index) % sources.length] as RecordSource).writeRecords(memory, end)
+    for (const source of this.sources.reverse()) {
+      while (end < maxChunkBytes && source.hasRecords) end = source.writeRecord(memory, end)
     }
     if (end > 0) this.send(memory, end)
     else returnScratch(memory)
@@ -152,7 +146,7 @@ export class RecordWriter {
     for (const memory of this.unsent) returnScratch(memory)
     this.unsent.length = 0
     // Each kind gets one write even if the socket is full, so that frames, transfers and segments cannot starve one another.
-    if (this.flushWanted) this.sendBatch()
+    this.sendBatch()
     if (this.sendFromSources()) this.pump()
     if (!this.stalled) return
     this.stalled = false

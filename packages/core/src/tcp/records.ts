@@ -46,10 +46,10 @@ export function slotOf(header: number): number {
   return slot < segmentSlots ? slot : -1
 }
 
-export function checkHeader(header: number): void {
+export function checkHeader(header: number): number {
   const limits = bodyLimits[slotOf(header) < 0 ? typeOf(header) : RecordType.segment]
   if (limits === undefined) throw protocolError(`it sent a record of the unknown type ${typeOf(header)}`)
   const bodyBytes = bodyBytesOf(header)
-  if (bodyBytes >= limits[0] && bodyBytes <= limits[1]) return
+  if (bodyBytes >= limits[0] && bodyBytes <= limits[1]) return header
   throw protocolError(`it sent a record of type ${typeOf(header)} with ${bodyBytes} bytes`)
 }

@@ -9,14 +9,15 @@ import { headerBytes, headerOf, maxChunkBytes, maxOpenRequests, RecordType, Refu
 /** A frame can find this much in the kernel's buffers before it, however many transfers run at once. */
 export const maxOpenBytes = 4 * maxChunkBytes
 
-export type Operation = { readonly target: RemoteKey } & (
-  | { readonly type: typeof RecordType.read | typeof RecordType.write; readonly extent: Extent }
-  | { readonly type: typeof RecordType.fetchAdd | typeof RecordType.compareSwap; readonly operands: readonly bigint[] }
-)
+const noOperands: readonly bigint[] = []
 
 interface Request {
-  readonly operation: Operation
-  resolve(old: bigint | undefined): void
+  readonly type: number
+  readonly target: RemoteKey
+  /** The local memory of a read or a write. An atomic has operands instead. */
+  readonly extent: Extent | undefined
+  readonly operands: readonly bigint[]
+  resolve(old: unknown): void
   reject(error: unknown): void
 }
 
@@ -41,45 +42,38 @@ export class Requester implements RecordSource {
   constructor(private readonly stats: LinkStats) {}
 
   /** Resolves to the old value for an atomic. */
-  enqueue(operation: Operation): Promise<bigint | undefined> {
+  enqueue<Old>(type: number, target: RemoteKey, extent: Extent | undefined, operands = noOperands): Promise<Old> {
     if (this.failure !== undefined) return Promise.reject(this.failure)
-    return new Promise((resolve, reject) => this.waiting.push({ operation, resolve, reject }))
+    return new Promise((resolve, reject) => this.waiting.push({ type, target, extent, operands, resolve, reject }))
   }
 
   get hasRecords(): boolean {
     return this.waiting.length > 0 && this.open.length < maxOpenRequests && this.openBytes < maxOpenBytes
   }
 
-  writeRecords(memory: ByteView, start: number): number {
-    let at = start
-    while (this.hasRecords) {
-      const request = this.waiting.peek() as Request
-      const end = at + headerBytes + bodyBytesOf(request.operation)
-      if (end > memory.bytes.length) break
-      this.waiting.shift()
-      try {
-        this.writeRequest(request.operation, memory, at)
-      } catch (error) {
-        request.reject(error)
-        continue
-      }
+  writeRecord(memory: ByteView, start: number): number {
+    const request = this.waiting.shift() as Request
+    try {
+      const end = this.encode(request, memory, start)
       this.open.push(request)
-      this.openBytes += movedBytesOf(request.operation)
-      at = end
+      this.openBytes += movedBytesOf(request)
+      return end
+    } catch (error) {
+      request.reject(error)
+      return start
     }
-    return at
   }
 
   onResult(memory: ByteView, start: number, end: number): void {
-    const { operation } = this.oldest()
-    const expected = operation.type === RecordType.write ? 0 : movedBytesOf(operation)
-    if (end - start !== expected)
-      throw protocolError(`it answered with ${end - start} bytes where ${expected} were due`)
-    const request = this.closeOldest()
-    this.stats.bytesReceived += expected
+    const request = this.oldest()
+    const dueBytes = request.type === RecordType.write ? 0 : movedBytesOf(request)
+    if (end - start !== dueBytes)
+      throw protocolError(`it answered with ${end - start} bytes where ${dueBytes} were due`)
+    const { type, extent } = this.closeOldest()
+    this.stats.bytesReceived += dueBytes
     try {
-      if (operation.type === RecordType.read) memory.bytes.copy(operation.extent.bytes(), 0, start, end)
-      request.resolve('operands' in operation ? memory.view.getBigUint64(start, true) : undefined)
+      if (extent !== undefined && type === RecordType.read) memory.bytes.copy(extent.bytes(), 0, start, end)
+      request.resolve(extent === undefined ? memory.view.getBigUint64(start, true) : undefined)
     } catch (error) {
       request.reject(error)
     }
@@ -105,31 +99,29 @@ export class Requester implements RecordSource {
   private closeOldest(): Request {
     const request = this.oldest()
     this.open.shift()
-    this.openBytes -= movedBytesOf(request.operation)
+    this.openBytes -= movedBytesOf(request)
     return request
   }
 
-  private writeRequest(operation: Operation, { view, bytes }: ByteView, at: number): void {
-    view.setUint32(at, headerOf(operation.type, bodyBytesOf(operation)), true)
-    view.setUint32(at + headerBytes, operation.target.rkey, true)
-    view.setBigUint64(at + headerBytes + 4, operation.target.addr, true)
-    const rest = at + headerBytes + targetBytes
-    if ('operands' in operation) {
-      for (const [index, operand] of operation.operands.entries()) view.setBigUint64(rest + 8 * index, operand, true)
-    } else if (operation.type === RecordType.read) {
-      view.setUint32(rest, operation.extent.byteLength, true)
+  /** Returns the record's end. Throws if the program has taken the memory of a write away. */
+  private encode({ type, target, extent, operands }: Request, { view, bytes }: ByteView, start: number): number {
+    let end = start + headerBytes + targetBytes
+    if (extent === undefined) {
+      for (const operand of operands) end = bytes.writeBigUInt64LE(operand, end)
+    } else if (type === RecordType.read) {
+      end = bytes.writeUInt32LE(extent.byteLength, end)
     } else {
-      bytes.set(operation.extent.bytes(), rest)
-      this.stats.bytesSent += operation.extent.byteLength
+      bytes.set(extent.bytes(), end)
+      end += extent.byteLength
+      this.stats.bytesSent += extent.byteLength
     }
+    view.setUint32(start, headerOf(type, end - start - headerBytes), true)
+    view.setUint32(start + headerBytes, target.rkey, true)
+    view.setBigUint64(start + headerBytes + 4, target.addr, true)
+    return end
   }
 }
 
-function bodyBytesOf(operation: Operation): number {
-  if ('operands' in operation) return targetBytes + 8 * operation.operands.length
-  return targetBytes + (operation.type === RecordType.read ? 4 : operation.extent.byteLength)
-}
-
-function movedBytesOf(operation: Operation): number {
-  return 'operands' in operation ? 8 : operation.extent.byteLength
+function movedBytesOf({ extent }: Request): number {
+  return extent?.byteLength ?? 8
 }

@@ -5,14 +5,10 @@ import { GrantTable } from './grant-table.js'
 import type { RecordSource } from './record-writer.js'
 import { headerBytes, headerOf, maxChunkBytes, maxOpenRequests, RecordType, Refusal, targetBytes } from './records.js'
 
-interface PendingRead {
-  readonly rkey: number
-  readonly addr: bigint
-  readonly byteLength: number
-}
-
-/** The bytes of a result, the reason for a refusal, or a read, which becomes one of the two when its turn comes. */
-type Reply = Uint8Array | number | PendingRead
+/** The bytes of a result, or the reason for a refusal. */
+type Outcome = Uint8Array | number
+/** A read finds its outcome only when its turn comes. */
+type Reply = Outcome | (() => Outcome)
 
 const written = new Uint8Array(0)
 
@@ -28,7 +24,7 @@ export class Responder implements RecordSource {
     const rkey = memory.view.getUint32(start, true)
     const addr = memory.view.getBigUint64(start + 4, true)
     const rest = start + targetBytes
-    if (type === RecordType.read) this.replies.push(pendingRead(rkey, addr, memory.view.getUint32(rest, true)))
+    if (type === RecordType.read) this.replies.push(this.read(rkey, addr, memory.view.getUint32(rest, true)))
     else if (type === RecordType.write) this.replies.push(this.write(rkey, addr, memory.bytes.subarray(rest, end)))
     else this.replies.push(this.atomic(type, rkey, addr, memory.view, rest))
   }
@@ -37,28 +33,19 @@ export class Responder implements RecordSource {
     return this.replies.length > 0
   }
 
-  writeRecords({ bytes, view }: ByteView, start: number): number {
-    let at = start
-    for (let reply = this.replies.peek(); reply !== undefined; reply = this.replies.peek()) {
-      const outcome =
-        typeof reply === 'object' && 'rkey' in reply
-          ? this.grants.open(reply.rkey, reply.addr, reply.byteLength, 'r')
-          : reply
-      const refused = typeof outcome === 'number'
-      const bodyBytes = refused ? 1 : outcome.length
-      if (at + headerBytes + bodyBytes > bytes.length) break
-      this.replies.shift()
-      view.setUint32(at, headerOf(refused ? RecordType.refusal : RecordType.result, bodyBytes), true)
-      if (refused) view.setUint8(at + headerBytes, outcome)
-      else bytes.set(outcome, at + headerBytes)
-      at += headerBytes + bodyBytes
-    }
-    return at
+  writeRecord({ bytes, view }: ByteView, start: number): number {
+    const reply = this.replies.shift() as Reply
+    const outcome = typeof reply === 'function' ? reply() : reply
+    const isRefusal = typeof outcome === 'number'
+    const body = isRefusal ? [outcome] : outcome
+    view.setUint32(start, headerOf(isRefusal ? RecordType.refusal : RecordType.result, body.length), true)
+    bytes.set(body, start + headerBytes)
+    return start + headerBytes + body.length
   }
 
-  stop(): void {
-    this.grants.clear()
-    this.replies.takeAll()
+  private read(rkey: number, addr: bigint, bytes: number): Reply {
+    if (bytes === 0 || bytes > maxChunkBytes) throw protocolError(`it asked to read ${bytes} bytes at once`)
+    return () => this.grants.open(rkey, addr, bytes, 'r')
   }
 
   private write(rkey: number, addr: bigint, data: Uint8Array): Reply {
@@ -83,10 +70,4 @@ export class Responder implements RecordSource {
     result.writeBigUInt64LE(old)
     return result
   }
-}
-
-function pendingRead(rkey: number, addr: bigint, byteLength: number): PendingRead {
-  if (byteLength === 0 || byteLength > maxChunkBytes)
-    throw protocolError(`it asked to read ${byteLength} bytes at once`)
-  return { rkey, addr, byteLength }
 }

@@ -11,7 +11,7 @@ import { TurnBudget } from '../turn-budget.js'
 import { type RecordListener, RecordReader } from './record-reader.js'
 import { RecordWriter } from './record-writer.js'
 import { maxBatchBytes, maxChunkBytes, RecordType } from './records.js'
-import { maxOpenBytes, type Operation, Requester } from './requester.js'
+import { maxOpenBytes, Requester } from './requester.js'
 import { Responder } from './responder.js'
 import { verifiedCertificate } from './socket-peer.js'
 import type { SocketListener, SocketReader } from './socket-reader.js'
@@ -92,17 +92,15 @@ export class TcpLink implements Link, SocketListener, RecordListener {
 
   transfer(direction: Direction, ranges: readonly TransferRange[]): Promise<void> {
     const type = RecordType[direction]
-    const outcomes = ranges.map((range) => this.requester.enqueue({ type, target: keyOf(range), extent: range.extent }))
-    this.writer.pump()
-    return allEnded(outcomes)
+    return this.pumpFor(allEnded(ranges.map((range) => this.requester.enqueue(type, keyOf(range), range.extent))))
   }
 
   fetchAdd(at: RemoteKey, add: bigint): Promise<bigint> {
-    return this.request({ type: RecordType.fetchAdd, target: at, operands: [add] }) as Promise<bigint>
+    return this.pumpFor(this.requester.enqueue(RecordType.fetchAdd, at, undefined, [add]))
   }
 
   compareSwap(at: RemoteKey, expected: bigint, next: bigint): Promise<bigint> {
-    return this.request({ type: RecordType.compareSwap, target: at, operands: [expected, next] }) as Promise<bigint>
+    return this.pumpFor(this.requester.enqueue(RecordType.compareSwap, at, undefined, [expected, next]))
   }
 
   stats(): LinkStats {
@@ -160,12 +158,11 @@ export class TcpLink implements Link, SocketListener, RecordListener {
   }
 
   nextRead(): Uint8Array | number | undefined {
-    if (!this.reader.followsSegment) return undefined
-    const open = this.reader.openSegment
-    const isWorthIt = open !== undefined && open.missingBytes >= leastDirectBytes
-    const room = isWorthIt ? this.receiver?.roomFor(open.slot)?.subarray(0, open.missingBytes) : undefined
-    if (room !== undefined) return room
-    return this.lastSegmentWasLong ? (open?.missingBytes ?? 0) + peekBytes : undefined
+    const { followsSegment, openSlot, missingBytes } = this.reader
+    if (!followsSegment) return undefined
+    const room = missingBytes >= leastDirectBytes ? this.receiver?.roomFor(openSlot) : undefined
+    if (room !== undefined) return room.subarray(0, missingBytes)
+    return this.lastSegmentWasLong ? missingBytes + peekBytes : undefined
   }
 
   onEnd(cause: Error | undefined): void {
@@ -181,8 +178,7 @@ export class TcpLink implements Link, SocketListener, RecordListener {
     if (this.closed === undefined) this.input.attach(this)
   }
 
-  private request(operation: Operation): Promise<bigint | undefined> {
-    const outcome = this.requester.enqueue(operation)
+  private pumpFor<T>(outcome: Promise<T>): Promise<T> {
     this.writer.pump()
     return outcome
   }
@@ -200,7 +196,7 @@ export class TcpLink implements Link, SocketListener, RecordListener {
     const { socket } = this.input
     this.receiver = undefined
     this.reader.stop()
-    this.responder.stop()
+    this.responder.grants.clear()
     this.requester.fail(error)
     // Destroying a socket closes its descriptor at once.
     this.closed = socket.destroyed ? Promise.resolve() : new Promise((resolve) => socket.once('close', () => resolve()))
