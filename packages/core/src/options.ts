@@ -43,6 +43,33 @@ export function checkOptionNames<Options extends object>(
   return options
 }
 
+/** Declares each option once, as a function that checks it and returns its setting. One that is left out is undefined. */
+export type OptionTable<Options> = {
+  [Name in keyof Required<Options>]: (name: string, value: Options[Name]) => unknown
+}
+type AnyTable = Record<string, (name: string, value: never) => unknown>
+export type SettingsOf<Table extends AnyTable> = { readonly [Name in keyof Table]: ReturnType<Table[Name]> }
+
+export function namesOf<Table extends AnyTable>(table: Table): Record<keyof Table, true> {
+  return Object.fromEntries(Object.keys(table).map((name) => [name, true])) as Record<keyof Table, true>
+}
+
+/** Reads the options of the table, and ignores any other. `prefix` goes before their names in errors. */
+export function readOptions<Table extends AnyTable>(options: object, table: Table, prefix = ''): SettingsOf<Table> {
+  const read = Object.entries(table).map(([name, check]) => [name, check(prefix + name, (options as never)[name])])
+  return Object.fromEntries(read)
+}
+
+/** For an option that holds further options, such as `keepalive`. */
+export function readGroup<Table extends AnyTable>(name: string, options: object, table: Table): SettingsOf<Table> {
+  return readOptions(checkOptionNames(name, options, namesOf(table)), table, `${name}.`)
+}
+
+/** For an option without a default. */
+export function ifGiven<Value, Setting>(check: (name: string, value: Value) => Setting) {
+  return (name: string, value: Value | undefined) => (value === undefined ? undefined : check(name, value))
+}
+
 /**
  * For the arguments beyond a function's last. JavaScript would drop a schema or a `{ tls }` there without a word.
  * The index that `map` adds is let through.

@@ -1,4 +1,4 @@
-import { checkObject, checkOptionNames, createLinkPair, invalid, RpcError } from '@rdma-rpc/core'
+import { checkObject, checkOptionNames, createLinkPair, invalid, namesOf, RpcError } from '@rdma-rpc/core'
 import type { Client, Handlers } from './api/calls.js'
 import type { EndpointOptions } from './api/endpoints.js'
 import { agreeInProcess } from './connection/handshake.js'
@@ -6,8 +6,7 @@ import { Session } from './connection/session.js'
 import type { Service } from './contract/contract.js'
 import { compileService } from './contract/method-spec.js'
 import { Endpoint } from './endpoints/endpoint.js'
-import { endpointOptionNames } from './endpoints/option-names.js'
-import { checkSettings } from './endpoints/settings.js'
+import { checkSettings, endpointOptions } from './endpoints/settings.js'
 
 /** The options of a server that do not concern its link or its handshake. `use` runs around the handlers. */
 export interface TestOptions<Auth = unknown>
@@ -16,7 +15,7 @@ export interface TestOptions<Auth = unknown>
   auth?: Auth
 }
 
-const { expose, rdma, poll, keepalive, ...optionNames } = endpointOptionNames
+const { expose, rdma, poll, keepalive, ...optionNames } = namesOf(endpointOptions)
 
 /**
  * A client whose calls are encoded, validated and served as over a network, but within this thread. A method without a

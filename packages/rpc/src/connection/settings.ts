@@ -1,7 +1,7 @@
 import type { LinkOptions, PoolIntake } from '@rdma-rpc/core'
 import type { EndpointOptions } from '../api/endpoints.js'
 
-export type Limits = Required<
+type Limits = Required<
   Pick<
     EndpointOptions,
     | 'maxMessageBytes'

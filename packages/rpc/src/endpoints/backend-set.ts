@@ -1,28 +1,23 @@
 import {
   type Code,
-  checkInteger,
-  checkOptionNames,
   clearTimeout,
   formatAddress,
-  invalid,
   msUntil,
   performance,
   RpcError,
   setImmediate,
   setTimeout,
 } from '@rdma-rpc/core'
-import type { BalanceOptions, ConnectionStats } from '../api/endpoints.js'
+import type { ConnectionStats } from '../api/endpoints.js'
 import type { Caller } from '../calls/caller.js'
 import type { Router } from '../calls/router.js'
 import type { Session } from '../connection/session.js'
 import type { MethodSpec } from '../contract/method-spec.js'
-import { copyMetadata } from '../messages/metadata.js'
-import { checkMs } from '../support/checks.js'
-import { Backend, type BackendOwner, type ReconnectSettings } from './backend.js'
+import { Backend, type BackendOwner } from './backend.js'
 import { Dialler, type Target } from './dialler.js'
-import { Endpoint } from './endpoint.js'
+import type { Endpoint } from './endpoint.js'
 import type { Resolver } from './resolver.js'
-import { checkSettings } from './settings.js'
+import type { ClientSettings } from './settings.js'
 
 const routineCodes: readonly Code[] = ['UNAVAILABLE', 'DEADLINE_EXCEEDED', 'CANCELLED']
 
@@ -31,12 +26,9 @@ const recheckLimitMs = 2000
 
 /** The servers of one client connection. Unless it is a `Balancer`, it has one, which gets every call. */
 export class BackendSet implements BackendOwner, Router {
-  readonly endpoint: Endpoint
   readonly dialler: Dialler
-  readonly reconnect: ReconnectSettings | undefined = undefined
   readonly retries: number
   readonly needsEncoded: boolean
-  readonly timeoutMs: number
   /** The backends that take calls, and their sessions. */
   connected: Backend[] = []
   ready: Session[] = []
@@ -45,7 +37,6 @@ export class BackendSet implements BackendOwner, Router {
   isClosed = false
   /** Set if there are names to resolve, so that servers may still be added. */
   private resolver: Resolver | undefined = undefined
-  private readonly connectionsEach: number
   private readonly backends = new Map<string, Backend>()
   private wanted: ReadonlyMap<string, Target> = new Map()
   private readonly waiters = new Set<() => void>()
@@ -55,19 +46,13 @@ export class BackendSet implements BackendOwner, Router {
   /** The sessions whose frames wait until `connect` has resolved. Undefined from then on. */
   private held: Session[] | undefined = []
 
-  constructor(options: BalanceOptions) {
-    this.endpoint = new Endpoint(checkSettings(options), 'connect')
-    const { credentials = {}, reconnect = {}, retries = 0, timeoutMs = 20_000, connections = 1 } = options
-    this.connectionsEach = checkInteger('connections', connections, 1, 1024)
-    this.timeoutMs = timeoutMs === Infinity ? timeoutMs : checkMs('timeoutMs', timeoutMs, 0)
-    this.retries = checkInteger('retries', retries, 0)
+  constructor(
+    readonly endpoint: Endpoint,
+    readonly settings: ClientSettings,
+  ) {
+    this.retries = settings.retries
     this.needsEncoded = this.retries > 0
-    this.reconnect =
-      reconnect === false
-        ? undefined
-        : checkReconnect(checkOptionNames('reconnect', reconnect, { minMs: true, maxMs: true }))
-    const checked = typeof credentials === 'function' ? credentials : copyMetadata(credentials, 'The credentials')
-    this.dialler = new Dialler(this.endpoint, checked, this.timeoutMs)
+    this.dialler = new Dialler(endpoint, settings.credentials, settings.timeoutMs)
   }
 
   /** One for each address. */
@@ -100,7 +85,7 @@ export class BackendSet implements BackendOwner, Router {
     if (this.isClosed) return []
     const wanted = new Map<string, Target>()
     for (const target of targets) {
-      for (let copy = 0; copy < this.connectionsEach; copy++)
+      for (let copy = 0; copy < this.settings.connections; copy++)
         wanted.set(`${formatAddress(target.address)} ${copy}`, target)
     }
     const attempts: Promise<void>[] = []
@@ -144,7 +129,7 @@ export class BackendSet implements BackendOwner, Router {
   onSessionChanged(backend: Backend): void {
     const at = performance.now()
     // Otherwise servers that drop their clients at once would end each other's back-off.
-    if (at - backend.connectedAt >= (this.reconnect?.minMs ?? Infinity)) this.loss = { backend, at }
+    if (at - backend.connectedAt >= (this.settings.reconnect?.minMs ?? Infinity)) this.loss = { backend, at }
     this.refresh()
     if (backend.session === undefined) this.resolver?.hurry()
   }
@@ -187,7 +172,8 @@ export class BackendSet implements BackendOwner, Router {
     if (this.ready.length > 0) return new RpcError('UNAVAILABLE', `${doing}: every server says that it is not serving.`)
     const [cause] = this.problems
     const why = cause?.message ?? 'The first attempt is still under way.'
-    const remedy = this.reconnect === undefined ? '' : ' Reconnecting; a call with waitForReady waits for that.'
+    const remedy =
+      this.settings.reconnect === undefined ? '' : ' Reconnecting; a call with waitForReady waits for that.'
     return new RpcError('UNAVAILABLE', `${doing}: no server is connected. ${why}${remedy}`, { cause })
   }
 
@@ -241,11 +227,4 @@ export class BackendSet implements BackendOwner, Router {
     backend.wasReported = true
     this.endpoint.settings.logger.warn({ address: formatAddress(backend.target.address), err }, 'Cannot reconnect.')
   }
-}
-
-function checkReconnect({ minMs, maxMs }: Partial<ReconnectSettings>): ReconnectSettings {
-  const max = checkMs('reconnect.maxMs', maxMs ?? Math.max(5000, Number(minMs) || 0))
-  const min = checkMs('reconnect.minMs', minMs ?? Math.min(100, max))
-  if (min > max) throw invalid('reconnect.minMs must not be above reconnect.maxMs.')
-  return { minMs: min, maxMs: max }
 }

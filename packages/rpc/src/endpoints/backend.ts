@@ -2,16 +2,12 @@ import { clearTimeout, formatAddress, performance, RpcError, setTimeout, toRpcEr
 import type { Session } from '../connection/session.js'
 import type { Dialler, Target } from './dialler.js'
 import type { Endpoint } from './endpoint.js'
-
-export interface ReconnectSettings {
-  readonly minMs: number
-  readonly maxMs: number
-}
+import type { ClientSettings } from './settings.js'
 
 export interface BackendOwner {
   readonly endpoint: Endpoint
   readonly dialler: Dialler
-  readonly reconnect: ReconnectSettings | undefined
+  readonly settings: ClientSettings
   onConnected(session: Session): void
   /** Its session has gone, or changed its health. */
   onSessionChanged(backend: Backend): void
@@ -130,7 +126,7 @@ export class Backend {
 
   /** The jitter keeps the clients of a restarted server from coming back all at once. */
   private scheduleAttempt(): void {
-    const { reconnect } = this.owner
+    const { reconnect } = this.owner.settings
     if (reconnect === undefined) this.stop()
     if (reconnect === undefined || this.hasGivenUp) return
     const doublings = this.failures + Math.max(0, this.shortSessions - 1)

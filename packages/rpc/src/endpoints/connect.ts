@@ -1,25 +1,16 @@
-import {
-  Cancellation,
-  checkObject,
-  clearTimeout,
-  invalid,
-  parseAddress,
-  performance,
-  RpcError,
-  setTimeout,
-} from '@rdma-rpc/core'
+import { Cancellation, clearTimeout, invalid, parseAddress, performance, RpcError, setTimeout } from '@rdma-rpc/core'
 import type { BalanceOptions, ConnectOptions, RpcConnection } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
-import { checkMs } from '../support/checks.js'
 import { rejectNextTurn } from '../support/promises.js'
 import { bindToTarget } from '../support/target-middleware.js'
 import { BackendSet } from './backend-set.js'
-import { Balancer, checkBalanceSettings } from './balancing/balancer.js'
+import { Balancer } from './balancing/balancer.js'
 import { ClientConnection, SingleConnection } from './connection.js'
 import type { Target } from './dialler.js'
+import { Endpoint } from './endpoint.js'
 import { checkEncryptable } from './links.js'
-import { checkConnectOptionNames } from './option-names.js'
 import { Resolver } from './resolver.js'
+import { checkClientSettings, checkSettings } from './settings.js'
 
 /** Once one server has answered, the others get this long, or as long again as it took, before `connect` resolves. */
 const minWaitForOthersMs = 1000
@@ -34,26 +25,23 @@ export function connect(address: string, options: BalanceOptions): Promise<RpcCo
 /** Balances over every address that the names resolve to. For one server's memory use `peers()` or `region.peer`. */
 export function connect(addresses: string[], options?: BalanceOptions): Promise<RpcConnection>
 export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<RpcConnection> {
-  checkConnectOptionNames(options)
-  const bound = bindToTarget(options, [where].flat())
-  const { signal, resolveIntervalMs = 10_000 } = options
+  const settings = checkClientSettings(options)
+  const { tls, resolveIntervalMs } = settings
+  const endpoint = new Endpoint(checkSettings(bindToTarget(options, [where].flat())), 'connect')
   const isSingle = !Array.isArray(where) && options.connections === undefined
   const needsBalancer = !isSingle || options.maxCallsPerServer !== undefined
-  const balancing = checkBalanceSettings(options)
-  const backends = needsBalancer ? new Balancer(bound, balancing, !isSingle) : new BackendSet(bound)
-  checkMs('resolveIntervalMs', resolveIntervalMs)
-  const tls = options.tls === undefined ? undefined : { ...checkObject('tls', options.tls) }
+  const backends = needsBalancer ? new Balancer(endpoint, settings, !isSingle) : new BackendSet(endpoint, settings)
   const addresses = (Array.isArray(where) ? where : [where]).map(parseAddress)
   for (const address of addresses) checkEncryptable(address, tls)
   const what = `Connecting to ${[where].flat().join(', ')}`
 
   if (!Array.isArray(where)) {
-    await reachFirst(backends, what, signal, async () => addresses.map((address) => ({ address, tls })))
+    await reachFirst(backends, what, async () => addresses.map((address) => ({ address, tls })))
     return isSingle ? new SingleConnection(backends) : new ClientConnection(backends)
   }
   if (addresses.length === 0) throw invalid('connect() needs at least one address.')
   const resolver = new Resolver(addresses, tls, resolveIntervalMs)
-  await reachFirst(backends, what, signal, async () => {
+  await reachFirst(backends, what, async () => {
     const { targets, problems } = await resolver.resolve()
     if (targets.length === 0) throw summarise(problems)
     return targets
@@ -63,12 +51,8 @@ export async function connect(where: string | string[], options: BalanceOptions 
 }
 
 /** Resolves with at least one server connected. Otherwise it leaves nothing behind. */
-async function reachFirst(
-  backends: BackendSet,
-  what: string,
-  signal: AbortSignal | undefined,
-  findTargets: () => Promise<Target[]>,
-): Promise<void> {
+async function reachFirst(backends: BackendSet, what: string, findTargets: () => Promise<Target[]>): Promise<void> {
+  const { signal, timeoutMs } = backends.settings
   const startedAt = performance.now()
   let cancellation: Cancellation | undefined
   let timer: NodeJS.Timeout | undefined
@@ -78,7 +62,7 @@ async function reachFirst(
         if (backends.latest === undefined || signal?.aborted) reject(error)
         else resolve()
       }
-      cancellation = new Cancellation(what, { onCancelled }).watch({ signal, timeoutMs: backends.timeoutMs })
+      cancellation = new Cancellation(what, { onCancelled }).watch({ signal, timeoutMs })
       const onAttemptOver = (): void => {
         if (backends.latest === undefined || cancellation === undefined) return
         timer ??= setTimeout(resolve, Math.max(minWaitForOthersMs, performance.now() - startedAt))

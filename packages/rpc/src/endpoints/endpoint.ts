@@ -16,7 +16,6 @@ import { MemoryBudget } from '../load/memory-budget.js'
 import { forkContext, runListener } from '../support/callbacks.js'
 import { checkChoice } from '../support/checks.js'
 import { pinnedPoolBytes } from '../support/native.js'
-import { type LoadSettings, unlimited } from './load-settings.js'
 import { reflection } from './reflection.js'
 import type { Settings } from './settings.js'
 
@@ -51,7 +50,8 @@ export class Endpoint implements SessionOwner {
   constructor(
     readonly settings: Settings,
     private readonly openEvent: 'connection' | 'connect',
-    { shedLoad, maxMemoryBytes }: LoadSettings = unlimited,
+    /** A client serves only the servers that it has chosen, within the limits of each connection. */
+    { shedLoad = false, maxMemoryBytes = Infinity } = {},
   ) {
     this.dispatcher = new Dispatcher(shedLoad, this)
     this.memory = new MemoryBudget(maxMemoryBytes, settings.maxMessageBytes)

@@ -1,6 +1,5 @@
 import {
   type Admission,
-  checkInteger,
   clearTimeout,
   type Frame,
   FrameType,
@@ -10,16 +9,15 @@ import {
   setTimeout,
   toRpcError,
 } from '@rdma-rpc/core'
-import type { ServerOptions } from '../api/endpoints.js'
 import { Authenticator } from '../connection/authenticator.js'
 import { admit, followsRedirects, welcome } from '../connection/handshake.js'
 import { type Health, healthy } from '../connection/health.js'
 import { Session } from '../connection/session.js'
-import { checkMs } from '../support/checks.js'
 import { encodeFields } from '../wire/fields.js'
 import { isClusterWorker } from './cluster/worker.js'
 import type { Endpoint } from './endpoint.js'
 import type { Entrance } from './offer.js'
+import type { ServerSettings } from './settings.js'
 
 /** Strangers must not be able to fill the log. */
 const warningIntervalMs = 60_000
@@ -29,8 +27,6 @@ export class Handshakes {
   readonly timeoutMs: number
   health: Health = healthy
   readonly authenticator: Authenticator | undefined
-  private readonly maxConnections: number
-  private readonly maxHandshakes: number
   /** Admitted clients that are not open yet, with or without a link. */
   private places = 0
   private readonly greeted = new Set<Session>()
@@ -41,18 +37,12 @@ export class Handshakes {
 
   constructor(
     private readonly endpoint: Endpoint,
-    {
-      authenticate,
-      maxConnections = 10_000,
-      maxHandshakes = 2048,
-      handshakeTimeoutMs = 20_000,
-    }: ServerOptions<unknown>,
+    private readonly settings: ServerSettings,
   ) {
+    const { authenticate, handshakeTimeoutMs } = settings
     this.authenticator =
       authenticate === undefined ? undefined : new Authenticator(authenticate, endpoint.settings.logger)
-    this.maxConnections = checkInteger('maxConnections', maxConnections, 1)
-    this.maxHandshakes = checkInteger('maxHandshakes', maxHandshakes, 1)
-    this.timeoutMs = checkMs('handshakeTimeoutMs', handshakeTimeoutMs)
+    this.timeoutMs = handshakeTimeoutMs
   }
 
   /** Every client that has had its welcome. */
@@ -61,10 +51,11 @@ export class Handshakes {
   }
 
   admit(entrance: Entrance): Admission | string {
-    if (this.endpoint.connectionCount + this.places >= this.maxConnections) {
-      return this.turnAway(`${this.maxConnections} connections (maxConnections)`)
+    const { maxConnections, maxHandshakes } = this.settings
+    if (this.endpoint.connectionCount + this.places >= maxConnections) {
+      return this.turnAway(`${maxConnections} connections (maxConnections)`)
     }
-    if (this.places >= this.maxHandshakes) return this.turnAway(`${this.maxHandshakes} handshakes (maxHandshakes)`)
+    if (this.places >= maxHandshakes) return this.turnAway(`${maxHandshakes} handshakes (maxHandshakes)`)
     this.places++
     const deadline = performance.now() + this.timeoutMs
     return {

@@ -1,8 +1,5 @@
-import type { TlsOptions } from 'node:tls'
 import {
   type Address,
-  checkFlag,
-  checkObject,
   FrameType,
   invalid,
   type LinkListener,
@@ -25,16 +22,13 @@ import { isClusterWorker, whenWorkerRetires } from './cluster/worker.js'
 import { Endpoint } from './endpoint.js'
 import { Handshakes } from './handshakes.js'
 import { checkEncryptable, listenLink } from './links.js'
-import { checkLoadSettings } from './load-settings.js'
 import { Monitor } from './monitor.js'
 import type { Entrance } from './offer.js'
-import { checkServerOptionNames } from './option-names.js'
 import type { Protocol, ProtocolHost } from './protocol-host.js'
 import { addReflection } from './reflection.js'
-import { checkSettings } from './settings.js'
+import { checkServerSettings, checkSettings, type ServerSettings } from './settings.js'
 
 export function createServer<Auth = undefined>(options: ServerOptions<Auth> = {}): RpcServer<Auth> {
-  checkServerOptionNames(options as ServerOptions<unknown>)
   return new ListeningServer(options)
 }
 
@@ -45,27 +39,24 @@ export function protocolHostOf(server: unknown, user: string): ProtocolHost {
 }
 
 class ListeningServer<Auth> implements RpcServer<Auth> {
+  readonly #settings: ServerSettings
   readonly #endpoint: Endpoint
   readonly #handshakes: Handshakes
   readonly #monitor: Monitor | undefined
-  readonly #tls: TlsOptions | undefined
   /** Those that are still starting, too. One that fails to start leaves undefined. */
   readonly #listeners = new Set<Promise<LinkListener | undefined>>()
   readonly #protocols = new Set<Protocol>()
-  readonly #hasReflection: boolean
   #unwatchWorker: (() => void) | undefined
   readonly #unwatch: ((() => void) | undefined)[]
   #closed: Promise<unknown> | undefined
 
   constructor(options: ServerOptions<Auth>) {
+    this.#settings = checkServerSettings(options as ServerOptions<unknown>)
     const settings = checkSettings(options as EndpointOptions)
-    this.#endpoint = new Endpoint(settings, 'connection', checkLoadSettings(options as ServerOptions<unknown>))
-    this.#handshakes = new Handshakes(this.#endpoint, options as ServerOptions<unknown>)
-    const { tls, reflection = true, monitor = false } = options
-    this.#tls = tls === undefined ? undefined : { ...checkObject('tls', tls) }
-    this.#hasReflection = checkFlag('reflection', reflection)
-    if (this.#hasReflection) addReflection(this.#endpoint.registry)
-    this.#monitor = checkFlag('monitor', monitor) ? new Monitor(this.#endpoint) : undefined
+    this.#endpoint = new Endpoint(settings, 'connection', this.#settings)
+    this.#handshakes = new Handshakes(this.#endpoint, this.#settings)
+    if (this.#settings.reflection) addReflection(this.#endpoint.registry)
+    this.#monitor = this.#settings.monitor ? new Monitor(this.#endpoint) : undefined
     const { observers } = this.#endpoint.dispatcher.batches
     this.#unwatch = settings.use.map((use) => (use as ServerWatcher)[watchServer]?.(() => this.stats(), observers))
   }
@@ -74,8 +65,8 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     return {
       endpoint: server.#endpoint,
       handshakes: server.#handshakes,
-      tls: server.#tls,
-      hasReflection: server.#hasReflection,
+      tls: server.#settings.tls,
+      hasReflection: server.#settings.reflection,
       listen(address, protocol, start) {
         server.#protocols.add(protocol)
         return server.#listen(address, start)
@@ -91,7 +82,7 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
   async listen(text: string, ...surplus: []): Promise<string> {
     refuseSurplus('listen()', surplus, 'Give options such as tls to createServer()')
     const address = parseAddress(text)
-    checkEncryptable(address, this.#tls)
+    checkEncryptable(address, this.#settings.tls)
     return this.#listen(text, () => this.#startListener(address))
   }
 
@@ -159,9 +150,9 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
   #startListener(address: Address): Promise<LinkListener> {
     const optionsFor = (entrance: Entrance): ListenOptions => this.#listenOptions(entrance)
     const { scheme } = address
-    if (scheme === 'auto') return listenAuto(address, optionsFor, this.#tls)
+    if (scheme === 'auto') return listenAuto(address, optionsFor, this.#settings.tls)
     if (scheme !== 'tcp' && isClusterWorker()) return listenShared(address, scheme, optionsFor)
-    return listenLink(address, optionsFor({}), this.#tls)
+    return listenLink(address, optionsFor({}), this.#settings.tls)
   }
 
   #listenOptions(entrance: Entrance): ListenOptions {

@@ -1,31 +1,18 @@
-import { checkFlag, checkInteger } from '@rdma-rpc/core'
-import type { BalanceOptions, ConnectionStats } from '../../api/endpoints.js'
+import type { ConnectionStats } from '../../api/endpoints.js'
 import type { Caller } from '../../calls/caller.js'
 import type { WaitingCall } from '../../calls/router.js'
 import { serves } from '../../connection/health.js'
 import type { Session } from '../../connection/session.js'
 import type { MethodSpec } from '../../contract/method-spec.js'
-import { checkChoice } from '../../support/checks.js'
 import { BackendSet } from '../backend-set.js'
+import type { Endpoint } from '../endpoint.js'
+import type { ClientSettings } from '../settings.js'
 import { OutlierDetector } from './outlier-detector.js'
 import { WaitingCalls } from './waiting-calls.js'
-
-type BalanceSettings = Required<Pick<BalanceOptions, 'balance' | 'maxCallsPerServer' | 'outlierDetection'>>
-
-export function checkBalanceSettings(options: BalanceOptions): BalanceSettings {
-  const { balance = 'round-robin', maxCallsPerServer: max = Infinity, outlierDetection = true } = options
-  return {
-    balance: checkChoice('balance', balance, ['round-robin', 'least-busy']),
-    maxCallsPerServer: max === Infinity ? max : checkInteger('maxCallsPerServer', max, 1),
-    outlierDetection: checkFlag('outlierDetection', outlierDetection),
-  }
-}
 
 /** Spreads calls over the servers that serve their service, are not ejected, and have room. */
 export class Balancer extends BackendSet {
   override readonly needsEncoded = true
-  private readonly policy: 'round-robin' | 'least-busy'
-  private readonly maxCalls: number
   private readonly waiting: WaitingCalls = new WaitingCalls(this)
   private readonly outliers: OutlierDetector | undefined
   /** The sessions whose calls count against one `maxCallsPerServer`. */
@@ -34,16 +21,14 @@ export class Balancer extends BackendSet {
   private next = Math.floor(Math.random() * 2 ** 16)
 
   constructor(
-    options: BalanceOptions,
-    { balance, maxCallsPerServer, outlierDetection }: BalanceSettings,
+    endpoint: Endpoint,
+    settings: ClientSettings,
     /** False for a single connection, which has nowhere else to send a call. */
     private readonly followsHealth: boolean,
   ) {
-    super(options)
-    this.policy = balance
-    this.maxCalls = maxCallsPerServer
-    this.outliers = outlierDetection
-      ? new OutlierDetector(this.endpoint.settings.logger, () => this.waiting.advanceSoon())
+    super(endpoint, settings)
+    this.outliers = settings.outlierDetection
+      ? new OutlierDetector(endpoint.settings.logger, () => this.waiting.advanceSoon())
       : undefined
   }
 
@@ -88,7 +73,7 @@ export class Balancer extends BackendSet {
       if (!this.accepts(session, spec) || !this.hasRoom(session, spec)) continue
       best = session
       this.next = index + 1
-      if (this.policy === 'round-robin') break
+      if (this.settings.balance === 'round-robin') break
     }
     return best?.caller
   }
@@ -99,11 +84,11 @@ export class Balancer extends BackendSet {
 
   /** One-way messages are not counted, as nothing tells their sender when they end. */
   private hasRoom(session: Session, spec: MethodSpec): boolean {
-    if (this.maxCalls === Infinity || spec.shape === 'oneway') return true
+    if (this.settings.maxCallsPerServer === Infinity || spec.shape === 'oneway') return true
     let calls = 0
     for (const { caller } of this.sessionsOfServer.get(session) as Session[]) {
       calls += caller.calls.size
-      if (calls >= this.maxCalls) return false
+      if (calls >= this.settings.maxCallsPerServer) return false
     }
     return true
   }

@@ -95,7 +95,8 @@ export class WaitingCalls {
 
   /** A crash fails only the calls that were running, so the others wait for a reconnect as long as `connect` would. */
   private watchOutage(): void {
-    const { mayReconnect, timeoutMs } = this.servers
+    const { mayReconnect } = this.servers
+    const { timeoutMs } = this.servers.settings
     if (this.strandedLanes().length === 0) this.stopOutageTimer()
     else if (!mayReconnect) this.releaseStranded()
     else if (timeoutMs !== Infinity) this.outageTimer ??= setTimeout(() => this.releaseStranded(), timeoutMs)
