@@ -49,7 +49,7 @@ export class Balancer extends BackendSet {
   override stats(): ConnectionStats {
     const ejectedServers = this.ready.filter(({ peer }) => peer.ejected).length
     const ejections = this.outliers?.ejections ?? 0
-    return { ...this.endpoint.stats(), queuedCalls: this.waiting.length, ejectedServers, ejections }
+    return { ...this.endpoint.stats(), queuedCalls: this.waiting.queuedCalls, ejectedServers, ejections }
   }
 
   override close(graceMs: number): Promise<void> {

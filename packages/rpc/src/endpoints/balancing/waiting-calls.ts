@@ -1,7 +1,8 @@
-import { clearTimeout, formatBytes, queueMicrotask, RpcError, setTimeout } from '@rdma-rpc/core'
+import { clearTimeout, formatBytes, performance, queueMicrotask, RpcError, setTimeout } from '@rdma-rpc/core'
 import type { Caller } from '../../calls/caller.js'
 import type { WaitingCall } from '../../calls/router.js'
 import type { MethodSpec } from '../../contract/method-spec.js'
+import { CallQueue, type QueuePlace } from '../../load/call-queue.js'
 import type { BackendSet } from '../backend-set.js'
 
 export interface Servers extends BackendSet {
@@ -13,39 +14,20 @@ export interface Servers extends BackendSet {
 
 /** Roughly the heap that a waiting call takes beside its input. */
 const callHeapBytes = 4096
-/** Puts a call that is tried again ahead of those that have not had their first turn. */
-const retryHeadStart = 2 ** 48
 
 interface Entry {
-  readonly call: WaitingCall
-  readonly lane: Lane
-  readonly order: number
-}
-
-/** Calls that can go to the same servers, oldest first. So a service without a server holds up no other service. */
-class Lane {
-  readonly entries = new Set<Entry>()
-  /** A new iterator would step over every deleted entry again. */
-  private readonly cursor = this.entries.values()
-  private oldest: Entry | undefined = undefined
-
-  constructor(readonly key: unknown) {}
-
-  /** The lane must not be empty. */
-  get head(): Entry {
-    if (this.oldest === undefined || !this.entries.has(this.oldest)) this.oldest = this.cursor.next().value
-    return this.oldest as Entry
-  }
+  readonly waiter: WaitingCall
+  readonly laneKey: unknown
+  readonly heldBytes: number
 }
 
 /** The calls that wait in the client because every server has its `maxCallsPerServer`. */
 export class WaitingCalls {
-  length = 0
+  queuedCalls = 0
   /** True from when room may have come free until the waiting calls have had their chance of it. */
   isAdvancing = false
-  private readonly lanes = new Map<unknown, Lane>()
-  private bytes = 0
-  private arrivals = 0
+  /** A lane has the calls that can go to the same servers. So a service without a server holds up no other service. */
+  private readonly lanes = new Map<unknown, CallQueue<Entry>>()
   private outageTimer: NodeJS.Timeout | undefined = undefined
   private readonly emptyWaiters: (() => void)[] = []
 
@@ -54,20 +36,18 @@ export class WaitingCalls {
   /** Returns how to take the call out again. Throws if the queue is full. */
   add(call: WaitingCall): () => void {
     const { maxQueuedBytes } = this.servers.endpoint.settings
-    if (this.bytes >= maxQueuedBytes) throw this.overLimit(call.spec, maxQueuedBytes)
-    const key = call.home ?? `${call.isRetry} ${call.spec.service}`
-    const lane = this.lanes.get(key) ?? new Lane(key)
-    const entry = { call, lane, order: this.arrivals++ - (call.isRetry ? retryHeadStart : 0) }
-    this.lanes.set(key, lane)
-    lane.entries.add(entry)
-    this.length++
-    this.bytes += call.byteLength + callHeapBytes
-    return () => this.remove(entry)
+    const heldBytes = [...this.lanes.values()].reduce((sum, lane) => sum + lane.heldBytes, 0)
+    if (heldBytes >= maxQueuedBytes) throw this.overLimit(call.spec, maxQueuedBytes)
+    const laneKey = call.home ?? `${call.isRetry} ${call.spec.service}`
+    const lane = this.lanes.get(laneKey) ?? new CallQueue<Entry>(this)
+    this.lanes.set(laneKey, lane)
+    const place = lane.add({ waiter: call, laneKey, heldBytes: call.byteLength + callHeapBytes }, performance.now())
+    return () => this.remove(place)
   }
 
   /** In a microtask, because a call ends in the middle of its connection's own work. */
   advanceSoon(): void {
-    if (this.length === 0 || this.isAdvancing) return
+    if (this.queuedCalls === 0 || this.isAdvancing) return
     this.isAdvancing = true
     queueMicrotask(() => {
       while (this.sendOldest());
@@ -78,16 +58,23 @@ export class WaitingCalls {
 
   /** Undefined if no call waits. */
   whenEmpty(): Promise<void> | undefined {
-    return this.length === 0 ? undefined : new Promise((resolve) => this.emptyWaiters.push(resolve))
+    return this.queuedCalls === 0 ? undefined : new Promise((resolve) => this.emptyWaiters.push(resolve))
+  }
+
+  /** The first call of each lane. One that is tried again goes ahead of those that have not had their first turn. */
+  private heads(): QueuePlace<Entry>[] {
+    const heads = [...this.lanes.values()].map((lane) => lane.first as QueuePlace<Entry>)
+    const rankOf = ({ call }: QueuePlace<Entry>): number => (call.waiter.isRetry ? 0 : 1)
+    return heads.sort((one, other) => rankOf(one) - rankOf(other) || one.since - other.since)
   }
 
   private sendOldest(): boolean {
-    const heads = [...this.lanes.values()].map((lane) => lane.head).sort((one, other) => one.order - other.order)
-    for (const entry of heads) {
-      const caller = this.servers.choose(entry.call.spec, entry.call.home)
+    for (const place of this.heads()) {
+      const { waiter } = place.call
+      const caller = this.servers.choose(waiter.spec, waiter.home)
       if (caller === undefined) continue
-      this.remove(entry)
-      entry.call.resume(caller)
+      this.remove(place)
+      waiter.resume(caller)
       return true
     }
     return false
@@ -97,19 +84,20 @@ export class WaitingCalls {
   private watchOutage(): void {
     const { mayReconnect } = this.servers
     const { timeoutMs } = this.servers.settings
-    if (this.strandedLanes().length === 0) this.stopOutageTimer()
+    if (this.findStranded() === undefined) this.stopOutageTimer()
     else if (!mayReconnect) this.releaseStranded()
     else if (timeoutMs !== Infinity) this.outageTimer ??= setTimeout(() => this.releaseStranded(), timeoutMs)
   }
 
-  private strandedLanes(): Lane[] {
-    return [...this.lanes.values()].filter(({ head: { call } }) => !this.servers.hasServer(call.spec, call.home))
+  private findStranded(): QueuePlace<Entry> | undefined {
+    return this.heads().find(({ call: { waiter } }) => !this.servers.hasServer(waiter.spec, waiter.home))
   }
 
   private releaseStranded(): void {
     this.stopOutageTimer()
-    for (const entry of this.strandedLanes().flatMap(({ entries }) => [...entries])) {
-      if (this.remove(entry)) entry.call.resume(undefined)
+    for (let place = this.findStranded(); place !== undefined; place = this.findStranded()) {
+      this.remove(place)
+      place.call.waiter.resume(undefined)
     }
   }
 
@@ -118,22 +106,20 @@ export class WaitingCalls {
     this.outageTimer = undefined
   }
 
-  private remove(entry: Entry): boolean {
-    const { lane, call } = entry
-    if (!lane.entries.delete(entry)) return false
-    if (lane.entries.size === 0) this.lanes.delete(lane.key)
-    this.bytes -= call.byteLength + callHeapBytes
-    if (--this.length === 0) {
-      this.stopOutageTimer()
-      for (const waiter of this.emptyWaiters.splice(0)) waiter()
-    }
-    return true
+  /** Safe to repeat. */
+  private remove(place: QueuePlace<Entry>): void {
+    const { laneKey } = place.call
+    place.leave()
+    if (this.lanes.get(laneKey)?.length === 0) this.lanes.delete(laneKey)
+    if (this.queuedCalls > 0) return
+    this.stopOutageTimer()
+    for (const waiter of this.emptyWaiters.splice(0)) waiter()
   }
 
   private overLimit({ name }: MethodSpec, maxBytes: number): RpcError {
     return new RpcError(
       'RESOURCE_EXHAUSTED',
-      `Cannot call ${name}: every server has its maxCallsPerServer, and the ${this.length} calls that wait take ` +
+      `Cannot call ${name}: every server has its maxCallsPerServer, and the ${this.queuedCalls} calls that wait take ` +
         `${formatBytes(maxBytes)} (maxQueuedBytes). Make fewer at once, or add servers.`,
     )
   }
