@@ -1,14 +1,10 @@
 import { once } from 'node:events'
 import { type Logger, messageOf, RpcError } from '@rdma-rpc/core'
+import { printableText } from '../logging/printable.js'
 import { toJson } from './json.js'
 
-/** Whatever can move the cursor, start an escape sequence or reorder a line. */
-const unsafe = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu
-
 /** The escapes are JSON's, so JSON keeps its meaning. */
-export function printable(text: string): string {
-  return text.replace(unsafe, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`)
-}
+const printable = (text: string): string => printableText(text, Infinity)
 
 /** Everything is printed through here, so no peer's text reaches the terminal unescaped. */
 export class Output {

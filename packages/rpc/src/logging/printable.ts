@@ -33,9 +33,15 @@ class Copier {
   private valuesLeft = maxValues
 
   /** Getters are not run. A copy leaves them out. */
-  properties(source: object, keys: readonly string[], depth: number, createCopy: () => object): object {
+  properties(
+    source: object,
+    keys: readonly string[],
+    depth: number,
+    createCopy: () => object,
+    mustCopy = false,
+  ): object {
     const copied: [string, PropertyDescriptor][] = []
-    let hasChanged = false
+    let hasChanged = mustCopy
     for (const key of keys) {
       const property = Object.getOwnPropertyDescriptor(source, key)
       if (property === undefined || !('value' in property)) continue
@@ -95,9 +101,7 @@ class Copier {
     }
     const keys = Object.getOwnPropertyNames(source).filter((key) => !Object.hasOwn(original, key))
     const isTextIntact = name === original.name && message === original.message && stack === original.stack
-    // A source whose text has changed stands in for itself with a copy, which then gets the other properties.
-    const base = isTextIntact ? source : Object.defineProperties(createCopy(), ownProperties(source, keys))
-    return this.properties(base, keys, depth, createCopy)
+    return this.properties(source, keys, depth, createCopy, !isTextIntact)
   }
 
   private lines(lines: readonly string[]): string {
@@ -112,9 +116,4 @@ class Copier {
     this.lengthLeft -= printable.length
     return printable
   }
-}
-
-function ownProperties(source: object, keys: readonly string[]): PropertyDescriptorMap {
-  const properties = keys.map((key) => [key, Object.getOwnPropertyDescriptor(source, key) ?? {}] as const)
-  return Object.fromEntries(properties.filter(([, property]) => 'value' in property))
 }
