@@ -2,7 +2,6 @@ import {
   type Attributes,
   context,
   type Histogram,
-  type Meter,
   type MeterProvider,
   metrics,
   propagation,
@@ -19,16 +18,9 @@ import {
 import { type Code, checkOptionNames, performance, RpcError } from '@rdma-rpc/core'
 import type { CallInfo, Metadata, Middleware } from './api/calls.js'
 import type { Peer } from './api/peer.js'
-import { BalanceMetrics } from './otel-balance.js'
-import { LoadMetrics } from './otel-load.js'
+import { clientMetrics, StatsMetrics, serverMetrics } from './otel-stats.js'
+import { type BatchObserver, forTarget, type MiddlewareHooks, watchEndpoint } from './support/middleware-hooks.js'
 import { publicCode } from './support/nested-errors.js'
-import { type ServerWatcher, watchServer } from './support/server-watcher.js'
-import {
-  type ConnectionWatcher,
-  forTarget,
-  type TargetMiddleware,
-  watchConnection,
-} from './support/target-middleware.js'
 
 /** Each defaults to the one that is registered globally. */
 export interface TelemetryOptions {
@@ -54,6 +46,7 @@ const bucketSeconds = [
   ...[0.000005, 0.00001, 0.000025, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025],
   ...[0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10],
 ]
+const bucketSizes = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]
 
 const succeeded: Attributes = { 'rpc.status_code': 'OK' }
 
@@ -73,26 +66,27 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
   checkOptionNames('telemetry()', options, { tracerProvider: true, meterProvider: true, propagator: true })
   const tracer = (options.tracerProvider ?? trace).getTracer(scope)
   const propagator = options.propagator ?? propagation
-  const load = new LoadMetrics(bucketSeconds)
-  const balance = new BalanceMetrics()
-  const durations = durationsOf(options.meterProvider, [load, balance])
-  const hooks: ServerWatcher & TargetMiddleware = {
-    [watchServer](stats, batchObservers) {
-      durations()
-      batchObservers.add(load.onBatch)
-      return load.watch(stats)
-    },
-    [forTarget](addresses) {
-      const target = describeTarget(addresses)
-      const watcher: ConnectionWatcher = {
-        [watchConnection](stats) {
-          durations()
-          return balance.watch(target, stats)
-        },
-      }
-      return Object.assign(recording(target), watcher)
-    },
+  const servers = new StatsMetrics(serverMetrics)
+  const connections = new StatsMetrics(clientMetrics)
+  const histograms = histogramsOf(options.meterProvider, [servers, connections])
+  const onBatch: BatchObserver = (method, waitsMs) => {
+    const { batchSize, batchWait } = histograms()
+    const attributes = { 'rpc.method': method }
+    batchSize.record(waitsMs.length, attributes)
+    for (const waitMs of waitsMs) batchWait.record(waitMs / 1000, attributes)
   }
+  const hooksFor = (target?: Attributes): MiddlewareHooks => ({
+    [forTarget](addresses) {
+      const described = describeTarget(addresses)
+      return Object.assign(recording(described), hooksFor(described))
+    },
+    [watchEndpoint](stats, batchObservers) {
+      histograms()
+      if (target !== undefined) return connections.watch(target, stats)
+      batchObservers.add(onBatch)
+      return servers.watch({}, stats)
+    },
+  })
 
   /** Without a `target`, as when other middleware wraps this one, a caller's span names the peer that it reached. */
   const recording =
@@ -119,7 +113,7 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
         throw thrown
       } finally {
         const seconds = (performance.now() - startedAt) / 1000
-        durations()[call.side].record(seconds, Object.assign({}, attributes, outcome), inside)
+        histograms()[call.side].record(seconds, Object.assign({}, attributes, outcome), inside)
         if (span.isRecording()) {
           span.setAttributes(outcome)
           if (call.peer) describePeer(span, call.peer, isCaller && target === undefined)
@@ -127,27 +121,27 @@ export function telemetry(options: TelemetryOptions = {}): Middleware {
         span.end()
       }
     }
-  return Object.assign(recording(), hooks)
+  return Object.assign(recording(), hooksFor())
 }
 
+type Histograms = Record<CallInfo['side'] | 'batchSize' | 'batchWait', Histogram>
+
 /** Unlike a tracer, a meter does not follow a global provider that is registered later, so ask at each call. */
-function durationsOf(
-  given: MeterProvider | undefined,
-  observed: { register(meter: Meter): void }[],
-): () => Record<CallInfo['side'], Histogram> {
-  let current: { provider: MeterProvider; caller: Histogram; handler: Histogram } | undefined
+function histogramsOf(given: MeterProvider | undefined, observed: readonly StatsMetrics[]): () => Histograms {
+  let current: (Histograms & { provider: MeterProvider }) | undefined
   return () => {
     const provider = given ?? metrics.getMeterProvider()
     if (current?.provider !== provider) {
-      const create = (name: string, description: string): Histogram =>
-        provider
-          .getMeter(scope)
-          .createHistogram(name, { description, unit: 's', advice: { explicitBucketBoundaries: bucketSeconds } })
-      for (const each of observed) each.register(provider.getMeter(scope))
+      const meter = provider.getMeter(scope)
+      const create = (name: string, description: string, unit = 's', buckets = bucketSeconds): Histogram =>
+        meter.createHistogram(name, { description, unit, advice: { explicitBucketBoundaries: buckets } })
+      for (const each of observed) each.register(meter)
       current = {
         provider,
         caller: create('rpc.client.call.duration', 'The duration of outgoing calls.'),
         handler: create('rpc.server.call.duration', 'The duration of incoming calls.'),
+        batchSize: create('rdma_rpc.server.batch.size', 'The calls in each batch.', '{call}', bucketSizes),
+        batchWait: create('rdma_rpc.server.batch.wait', 'How long each call waited for its batch.'),
       }
     }
     return current

@@ -1,8 +1,8 @@
 import { Cancellation, clearTimeout, invalid, parseAddress, performance, RpcError, setTimeout } from '@rdma-rpc/core'
 import type { BalanceOptions, ConnectOptions, RpcConnection } from '../api/endpoints.js'
 import type { Peer } from '../api/peer.js'
+import { forTarget, type MiddlewareHooks } from '../support/middleware-hooks.js'
 import { rejectNextTurn } from '../support/promises.js'
-import { bindToTarget } from '../support/target-middleware.js'
 import { BackendSet } from './backend-set.js'
 import { Balancer } from './balancing/balancer.js'
 import { ClientConnection, SingleConnection } from './connection.js'
@@ -27,7 +27,9 @@ export function connect(addresses: string[], options?: BalanceOptions): Promise<
 export async function connect(where: string | string[], options: BalanceOptions = {}): Promise<RpcConnection> {
   const settings = checkClientSettings(options)
   const { tls, resolveIntervalMs } = settings
-  const endpoint = new Endpoint(checkSettings(bindToTarget(options, [where].flat())), 'connect')
+  const common = checkSettings(options)
+  const use = common.use.map((each) => (each as MiddlewareHooks)[forTarget]?.([where].flat()) ?? each)
+  const endpoint = new Endpoint({ ...common, use }, 'connect')
   const isSingle = !Array.isArray(where) && options.connections === undefined
   const needsBalancer = !isSingle || options.maxCallsPerServer !== undefined
   const backends = needsBalancer ? new Balancer(endpoint, settings, !isSingle) : new BackendSet(endpoint, settings)

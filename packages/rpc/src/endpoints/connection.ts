@@ -8,18 +8,14 @@ import { graceOf } from '../connection/drain.js'
 import type { Session } from '../connection/session.js'
 import type { Service } from '../contract/contract.js'
 import { rejectNextTurn } from '../support/promises.js'
-import { type ConnectionWatcher, watchConnection } from '../support/target-middleware.js'
 import type { BackendSet } from './backend-set.js'
 
 export class ClientConnection implements RpcConnection {
   readonly #backends: BackendSet
-  readonly #unwatch: ((() => void) | undefined)[]
 
   constructor(backends: BackendSet) {
     this.#backends = backends
-    this.#unwatch = backends.endpoint.settings.use.map((middleware) =>
-      (middleware as ConnectionWatcher)[watchConnection]?.(() => this.stats()),
-    )
+    backends.endpoint.publishStats(() => this.stats())
   }
 
   client<S extends Service>(service: S, ...surplus: []): Client<S> {
@@ -51,8 +47,7 @@ export class ClientConnection implements RpcConnection {
 
   async close(options?: CloseOptions): Promise<void> {
     const graceMs = graceOf(options)
-    await this.#backends.endpoint.orphans.closeAfter(this.#backends.close(graceMs), graceMs)
-    for (const unwatch of this.#unwatch) unwatch?.()
+    await this.#backends.endpoint.closeAfter(this.#backends.close(graceMs), graceMs)
   }
 
   [Symbol.asyncDispose](): Promise<void> {

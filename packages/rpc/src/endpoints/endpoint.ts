@@ -15,6 +15,7 @@ import { Dispatcher } from '../load/dispatcher.js'
 import { MemoryBudget } from '../load/memory-budget.js'
 import { forkContext, runListener } from '../support/callbacks.js'
 import { checkChoice } from '../support/checks.js'
+import { type MiddlewareHooks, watchEndpoint } from '../support/middleware-hooks.js'
 import { pinnedPoolBytes } from '../support/native.js'
 import { reflection } from './reflection.js'
 import type { Settings } from './settings.js'
@@ -46,6 +47,7 @@ export class Endpoint implements SessionOwner {
   private readonly events = new EventEmitter<Record<string, Listener>>()
   private readonly keepalive: Keepalive | undefined
   private readonly endedTraffic: Traffic = { bytesSent: 0, bytesReceived: 0, sends: 0, creditStalls: 0 }
+  private unwatch: ((() => void) | undefined)[] = []
 
   constructor(
     readonly settings: Settings,
@@ -62,6 +64,17 @@ export class Endpoint implements SessionOwner {
 
   get connectionCount(): number {
     return this.sessions.size + this.foreign.size
+  }
+
+  /** Shows the endpoint's `stats()` to its middleware, until `closeAfter` has ended. */
+  publishStats(stats: () => Stats): void {
+    const { observers } = this.dispatcher.batches
+    this.unwatch = this.settings.use.map((each) => (each as MiddlewareHooks)[watchEndpoint]?.(stats, observers))
+  }
+
+  async closeAfter(connectionsClosed: Promise<unknown>, graceMs: number): Promise<void> {
+    await this.orphans.closeAfter(connectionsClosed, graceMs)
+    for (const unwatch of this.unwatch) unwatch?.()
   }
 
   /** For a user's service. A server without reflection may bring its own. */

@@ -14,7 +14,6 @@ import type { CloseOptions, Peer } from '../api/peer.js'
 import { graceOf } from '../connection/drain.js'
 import type { Service } from '../contract/contract.js'
 import { compileService } from '../contract/method-spec.js'
-import { type ServerWatcher, watchServer } from '../support/server-watcher.js'
 import { encodeFields } from '../wire/fields.js'
 import { listenAuto } from './auto-listener.js'
 import { listenShared } from './cluster/shared-listener.js'
@@ -47,18 +46,15 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
   readonly #listeners = new Set<Promise<LinkListener | undefined>>()
   readonly #protocols = new Set<Protocol>()
   #unwatchWorker: (() => void) | undefined
-  readonly #unwatch: ((() => void) | undefined)[]
   #closed: Promise<unknown> | undefined
 
   constructor(options: ServerOptions<Auth>) {
     this.#settings = checkServerSettings(options as ServerOptions<unknown>)
-    const settings = checkSettings(options as EndpointOptions)
-    this.#endpoint = new Endpoint(settings, 'connection', this.#settings)
+    this.#endpoint = new Endpoint(checkSettings(options as EndpointOptions), 'connection', this.#settings)
     this.#handshakes = new Handshakes(this.#endpoint, this.#settings)
     if (this.#settings.reflection) addReflection(this.#endpoint.registry)
     this.#monitor = this.#settings.monitor ? new Monitor(this.#endpoint) : undefined
-    const { observers } = this.#endpoint.dispatcher.batches
-    this.#unwatch = settings.use.map((use) => (use as ServerWatcher)[watchServer]?.(() => this.stats(), observers))
+    this.#endpoint.publishStats(() => this.stats())
   }
 
   static hostOf(server: ListeningServer<unknown>): ProtocolHost {
@@ -126,8 +122,7 @@ class ListeningServer<Auth> implements RpcServer<Auth> {
     const sessions = this.#handshakes.clients.map((session) => session.close(graceMs))
     const protocols = [...this.#protocols].map((protocol) => protocol.drain(graceMs))
     this.#closed = Promise.all([this.#closed, ...listeners, ...sessions, ...protocols])
-    await this.#endpoint.orphans.closeAfter(this.#closed, graceMs)
-    for (const unwatch of this.#unwatch) unwatch?.()
+    await this.#endpoint.closeAfter(this.#closed, graceMs)
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,4 +1,4 @@
-import type { BatchObserver } from '../support/server-watcher.js'
+import type { BatchObserver } from '../support/middleware-hooks.js'
 
 interface WaitingCall {
   /** On the clock of `performance.now()`. */
