@@ -153,7 +153,13 @@ export class PoolIntake {
       const taken = roomy ?? this.squeezeIn(request, fullBytes, now)
       if (taken === undefined) return false
       const passers = [...passed]
-      request.resolve(taken.map((contents) => this.count(contents, account, passers, roomy === undefined, now)))
+      const toBlock = (contents: BlockContents): Block => {
+        const block = new PoolBlock(contents)
+        if (account !== undefined) this.inputLeases.set(block, contents.lease)
+        this.countUntilReleased(contents.lease, account, passers, roomy === undefined, now)
+        return block
+      }
+      request.resolve(taken.map(toBlock))
     } catch (error) {
       request.reject(error)
     }
@@ -167,30 +173,16 @@ export class PoolIntake {
     return reducedBytes < fullBytes ? this.leases.takeAll(wanted, reducedBytes, true) : undefined
   }
 
-  private count(
-    contents: BlockContents,
-    account: InputAccount | undefined,
-    passed: readonly Passers[],
-    isSqueezed: boolean,
-    now: number,
-  ): Block {
-    const { lease } = contents
-    const block = new PoolBlock(contents)
-    if (account !== undefined) {
-      this.inputLeases.set(block, lease)
-      this.reserve.add(account, lease.byteLength, now)
-    }
-    if (account !== undefined || passed.length > 0) this.countUntilReleased(lease, account, passed, isSqueezed)
-    return block
-  }
-
   /** The closure must not reach the block, which could then never be collected. */
   private countUntilReleased(
     lease: Lease,
     account: InputAccount | undefined,
     passed: readonly Passers[],
     isSqueezed: boolean,
+    now: number,
   ): void {
+    if (account !== undefined) this.reserve.add(account, lease.byteLength, now)
+    else if (passed.length === 0) return
     const change = (sign: number): void => {
       for (const passers of passed) passers.bytes += sign * lease.range.size
       if (isSqueezed) this.squeezedBlocks += sign
