@@ -245,7 +245,8 @@ test("a connection's waiting calls and ejected servers are measured", async () =
   const sound = (await localServer()).add(stock, { take: (hangs) => hangs && new Promise(() => {}) })
   const addresses = [broken.address, sound.address]
   const use = [telemetry({ meterProvider: meters.provider })]
-  const client = (await dial(addresses, { use, maxCallsPerServer: 1 })).client(stock)
+  const connection = await dial(addresses, { use, maxCallsPerServer: 1 })
+  const client = connection.client(stock)
   for (const _ of range(6)) await client.take(false).catch(() => {})
   for (const _ of range(3)) failureOf(client.take(true))
   const recorded = await meters.read()
@@ -255,6 +256,10 @@ test("a connection's waiting calls and ejected servers are measured", async () =
   expect(points).toMatchObject(
     [2, 1, 1].map((value) => ({ value, attributes: { 'server.address': addresses.join() } })),
   )
+  await connection.close({ graceMs: 0 })
+  const afterClose = await meters.read()
+  const valueAfterClose = (name) => afterClose[`rdma_rpc.client.${name}`].dataPoints[0].value
+  expect(['calls.queued', 'ejections'].map(valueAfterClose)).toEqual([0, 1])
 })
 
 test('a global meter provider that is registered after the middleware was made is used', async () => {
