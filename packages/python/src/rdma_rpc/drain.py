@@ -52,7 +52,7 @@ class Drain:
         session = self._session
         if session.closed_by is not None or self.stage == "pinged":
             return
-        caller, running = session.caller, session.callee.running
+        caller, callee = session.caller, session.callee
         if self.stage == "flushing":
             if not session.outbox.is_behind(0):
                 self.stage = "pinged"
@@ -62,7 +62,7 @@ class Drain:
         elif self._owes_drained:
             self._owes_drained = False
             session.outbox.post(frames.DRAINED)
-        elif session.peer_has_drained and not running.calls and not running.oneways:
+        elif session.peer_has_drained and not callee.calls and not callee.oneways:
             self._flush_oneways()
 
     def _wind_down(self) -> None:
@@ -72,7 +72,7 @@ class Drain:
     def _flush_oneways(self) -> None:
         """Stops one-way messages in both directions. The answer to a ping then shows that none is still on its way."""
         session = self._session
-        arriving = session.callee.running.oneway_window
+        arriving = session.callee.oneway_window
         if not session.caller.has_sent_oneways and (session.peer_has_drained or not arriving.was_used):
             session.close(0)
             return

@@ -164,7 +164,7 @@ class Session(Host):
 
     def drop(self, error: RpcError) -> None:
         """Frees all that the connection holds."""
-        oneways = list(self.callee.running.oneways)
+        oneways = list(self.callee.oneways)
         held = f"{self.account.held_bytes:,} bytes and {len(oneways):,} one-way messages"
         log.warning("Dropping the connection to %s with its %s: %s", self.peer.address, held, error)
         self.abort(error)
@@ -172,7 +172,7 @@ class Session(Host):
             call.cancel(error)
 
     def on_memory_freed(self) -> None:
-        self.callee.running.oneway_window.consume(0)
+        self.callee.oneway_window.consume(0)
 
     def close(self, grace: float) -> None:
         """Lets running calls finish for up to `grace` seconds."""

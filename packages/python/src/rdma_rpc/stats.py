@@ -60,7 +60,7 @@ def stats_of(endpoint: Endpoint, sessions: Iterable[Session]) -> Stats:
     live = [session for session in list(sessions) if session.closed_by is None]
     return Stats(
         connections=len(live),
-        active_calls=sum(len(it.caller.calls) + len(it.callee.running.calls) for it in live)
+        active_calls=sum(len(it.caller.calls) + len(it.callee.calls) for it in live)
         + sum(call.ended_by is None for call in list(endpoint.unattended)),
         calls=counts.calls,
         failed_calls=counts.failed_calls,

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from ..encoding.binary import Body, size_of
 from ..errors import RpcError, exhausted, log, protocol_error, unavailable
 from ..wire import frames
-from ..wire.fields import Fields, as_prefix, encode_fields, error_fields
+from ..wire.fields import Fields, encode_fields, error_fields, prefixed
 from .host import Host
 from .incoming_call import IncomingCall
 from .registry import Registry, Served
-from .running_calls import RunningCalls
-from .windows import cost_of
+from .windows import OnewayWindow, cost_of
 
 _MAX_NAME_LENGTH = 513
 _MAX_BINDING_BYTES = 16 * 2**20
@@ -33,12 +32,17 @@ class Callee:
     """The serving half of a connection: it admits or refuses each call."""
 
     def __init__(self, host: Host, registry: Registry) -> None:
-        self._host = host
+        self.host = host
         self._registry = registry
         self._bindings: list[_Binding] = []
         self._binding_bytes = 0
         self._schema_bytes = 0
-        self.running = RunningCalls(host)
+        # The event loop holds the tasks of these calls only weakly.
+        self.calls: dict[int, IncomingCall] = {}
+        self.oneways: set[IncomingCall] = set()
+        self.abandoned: set[IncomingCall] = set()
+        """These calls are over, but their handlers run on."""
+        self.oneway_window = OnewayWindow(host)
 
     def on_bind(self, method_id: int, body: Body) -> None:
         if method_id != len(self._bindings):
@@ -59,10 +63,10 @@ class Callee:
 
     def on_call(self, flags: int, method_id: int, call_id: int, body: Body) -> None:
         """A call, or with id 0 a one-way message."""
-        host, running = self._host, self.running
+        host = self.host
         if method_id >= len(self._bindings):
             raise protocol_error(f"it called the method id {method_id} without binding it")
-        if call_id in running.calls:
+        if call_id in self.calls:
             raise protocol_error(f"it used the call id {call_id} twice")
         host.endpoint.counts.calls += 1
         served = self._bindings[method_id].resolved
@@ -70,30 +74,30 @@ class Callee:
             served = self._resolve_again(method_id)
         size = len(body) if type(body) is bytes else size_of(body)
         if call_id == 0:
-            running.oneway_window.arrive(body)
+            self.oneway_window.arrive(body)
         if not isinstance(served, Served):
             self._refuse(method_id, served, call_id, body)
         elif served.is_oneway is not (call_id == 0):
             raise protocol_error(f"it mistook the kind of {served.name}")
         elif call_id == 0:
-            host.endpoint.dispatcher.add(IncomingCall(running, served, flags, 0, body, size))
+            host.endpoint.dispatcher.add(IncomingCall(self, served, flags, 0, body, size))
             host.account.budget.make_room(host.account)
         elif objection := self._objection(size):
             self._refuse(method_id, objection, call_id, body)
         else:
-            host.endpoint.dispatcher.add(IncomingCall(running, served, flags, call_id, body, size))
+            host.endpoint.dispatcher.add(IncomingCall(self, served, flags, call_id, body, size))
 
     def on_frame(self, kind: int, flags: int, call_id: int, body: Body) -> None:
         """Frames of a call that has ended here may still be on their way, so an unknown id is no fault."""
-        if call := self.running.calls.get(call_id):
+        if call := self.calls.get(call_id):
             call.on_frame(kind, flags, body)
         elif kind == frames.CANCEL:
-            self._host.outbox.withdraw(call_id)
+            self.host.outbox.withdraw(call_id)
 
     def close(self, error: RpcError) -> None:
         """A sender cannot take a one-way message back, so its handler outlives the connection."""
-        self.running.oneway_window.is_open = False
-        for call in list(self.running.calls.values()):
+        self.oneway_window.is_open = False
+        for call in list(self.calls.values()):
             call.cancel(RpcError("CANCELLED", f"The call {call.method} lost its connection. {error.message}"))
 
     def _resolve(self, method_id: int, bind: Fields) -> Served | RpcError:
@@ -103,7 +107,7 @@ class Callee:
             return RpcError(error.code, error.message)
         if served.output.id != bind.text("output"):
             fields = encode_fields({"outputSchema": served.output.description})
-            self._host.outbox.post(frames.DESCRIBED, 0, fields, 0, method_id)
+            self.host.outbox.post(frames.DESCRIBED, 0, fields, 0, method_id)
         return served
 
     def _resolve_again(self, method_id: int) -> Served | RpcError:
@@ -114,29 +118,29 @@ class Callee:
         return binding.resolved
 
     def _objection(self, input_bytes: int) -> RpcError | None:
-        host = self._host
+        host = self.host
         limit = host.limits.max_calls_per_connection
         if host.peer_has_drained:
             return unavailable("The peer is closing, and takes no new calls.")
         if host.outbox.queued_bytes > host.outbox.max_queued_bytes:
             return host.outbox.over_limit()
-        if len(self.running.calls) >= limit:
+        if len(self.calls) >= limit:
             remedy = "Make fewer at once, or raise its max_calls_per_connection."
             return exhausted(f"The peer runs its limit of {limit} calls on this connection. {remedy}")
         if not host.account.admits(input_bytes):
             return host.account.budget.exhausted()
-        if len(self.running.abandoned) >= _MAX_ABANDONED_HANDLERS:
+        if len(self.abandoned) >= _MAX_ABANDONED_HANDLERS:
             return exhausted("The peer still runs too many handlers of calls that were cancelled.")
         return None
 
     def _refuse(self, method_id: int, error: RpcError, call_id: int, body: Body) -> None:
         """Nobody waits for a one-way message, so its refusal is logged on both ends, once for each method."""
-        self._host.endpoint.counts.failed_calls += 1
+        self.host.endpoint.counts.failed_calls += 1
         if call_id == 0:
-            self.running.oneway_window.consume(cost_of(body))
+            self.oneway_window.consume(cost_of(body))
             binding = self._bindings[method_id]
             if binding.was_reported:
                 return
             binding.was_reported = True
-            log.warning("Dropping the one-way messages of a method from %s: %s", self._host.peer.address, error)
-        self._host.outbox.post(frames.ERROR, call_id, as_prefix(encode_fields(error_fields(error))), frames.NEVER_RAN)
+            log.warning("Dropping the one-way messages of a method from %s: %s", self.host.peer.address, error)
+        self.host.outbox.post(frames.ERROR, call_id, prefixed(encode_fields(error_fields(error))), frames.NEVER_RAN)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from math import ceil, inf
 from typing import TYPE_CHECKING
 
-from ..encoding.binary import Body, WithSpans, with_attachments_of
+from ..encoding.binary import Body, WithSpans
 from ..encoding.codecs import Codec
 from ..encoding.payloads import VALUE, Payload
 from ..encoding.schemas import Adapted, Schema
 from ..errors import RpcError, exhausted, log, protocol_error
 from ..wire import frames
-from ..wire.fields import Fields, Metadata, as_prefix, copy_metadata, encode_fields, within_metadata_limit
+from ..wire.fields import Fields, Metadata, copy_metadata, encode_fields, prefixed, within_metadata_limit
 from .captured import Captured
 from .failures import connection_lost, timed_out
 from .host import Host
@@ -116,7 +116,7 @@ class Caller:
                 raise timed_out(name)
             fields["timeoutMs"] = ceil(min(remaining * 1000, _MAX_TIMEOUT_MS))
         encoded = within_metadata_limit(encode_fields(fields), host.terms.max_metadata_bytes, f"The metadata of {name}")
-        return with_attachments_of(body, as_prefix(encoded) + body), frames.HAS_OPTIONS
+        return prefixed(encoded, body), frames.HAS_OPTIONS
 
     async def send_oneway(self, binding: Binding, input: Captured, options: Options) -> None:
         host = self.host

@@ -1,9 +1,9 @@
 from __future__ import annotations
 
-from ..encoding.binary import WithSpans, with_attachments_of
+from ..encoding.binary import WithSpans
 from ..encoding.payloads import VALUE
 from ..errors import Code, FailedCallError, RpcError, log
-from ..wire.fields import as_prefix, encode_fields, error_fields
+from ..wire.fields import encode_fields, error_fields, prefixed
 from .host import Host
 from .registry import Served
 
@@ -52,4 +52,4 @@ def encode_error(error: RpcError, host: Host, served: Served) -> bytes:
         fields |= {"reason": str(error.reason), "encoding": payload.id}
         if payload.description is not None:
             fields["schema"] = payload.description
-    return with_attachments_of(data, as_prefix(encode_fields(fields)) + data)
+    return prefixed(encode_fields(fields), data)

@@ -4,20 +4,24 @@ import asyncio
 from collections.abc import AsyncGenerator
 from math import inf
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from ..encoding.binary import Body, WithSpans, size_of
 from ..errors import Data, RpcError, exhausted, is_cancellation, log, protocol_error
 from ..load.dispatcher import Cancellable
 from ..options import MAX_WINDOW_BYTES
 from ..wire import frames
-from ..wire.fields import Fields, as_prefix, copy_metadata, encode_fields, error_fields, within_metadata_limit
+from ..wire.fields import Fields, copy_metadata, encode_fields, error_fields, prefixed, within_metadata_limit
 from .call import Call
 from .captured import Captured
 from .failures import encode_error, public_error, timed_out
+from .host import Host
 from .invocation import CAPTURED, check_no_stream, invoke
 from .registry import Served
-from .running_calls import RunningCalls
 from .windows import ItemQueue, SendWindow, cost_of
+
+if TYPE_CHECKING:
+    from .callee import Callee
 
 # Roughly the heap that a call takes beside its input.
 _CALL_OVERHEAD_BYTES = 2048
@@ -33,11 +37,11 @@ class IncomingCall(Call):
     """A call of any kind on its handler's side, from its frame to its reply. A one-way message has id 0."""
 
     # Python reads an attribute far faster if its class has no default for it.
-    def __init__(self, running: RunningCalls, served: Served, flags: int, call_id: int, body: Body, size: int) -> None:
+    def __init__(self, callee: Callee, served: Served, flags: int, call_id: int, body: Body, size: int) -> None:
         """Raises a protocol error, having started nothing, if the options are malformed."""
-        self._running = running
-        self.host = host = running.host
-        self.served = served
+        self._callee, host = callee, callee.host
+        self.host: Host = host
+        self.served: Served = served
         self.method = served.name
         self.cost = served.cost
         self.peer = host.peer
@@ -46,7 +50,7 @@ class IncomingCall(Call):
         self.cancelled = self._is_over = False
         self.arrived_at = monotonic()
         self.deadline = inf
-        self.started_at = 0.0
+        self.started_at: float = 0
         self.ended_by: RpcError | None = None
         self.work: Cancellable | None = None
         """The handler's task, or what the call has been deferred to."""
@@ -64,10 +68,10 @@ class IncomingCall(Call):
         window_bytes = self._read_options() if flags & frames.HAS_OPTIONS else None
         if call_id == 0:
             self._credit = cost_of(body)
-            running.oneways.add(self)
+            callee.oneways.add(self)
             host.endpoint.unattended.add(self)
         else:
-            running.calls[call_id] = self
+            callee.calls[call_id] = self
         self._held_bytes = size = size + _CALL_OVERHEAD_BYTES
         host.account.add(size)
         if served.streams_output:
@@ -109,15 +113,16 @@ class IncomingCall(Call):
                 self.capture(result)
             elif not isinstance(self.work, asyncio.Task):
                 return
-            del result
-            if type(self.output) is WithSpans:
-                await self._offer_output(self.output)
         except BaseException as error:
             if self.host.loop.is_closed():
                 raise
             self._finish(error)
         else:
-            self._finish(None)
+            del result
+            if type(self.output) is WithSpans:
+                await self._finish_with_spans(self.output)
+            else:
+                self._finish(None)
 
     def defer(self, work: Cancellable) -> None:
         """Lets the handler return without ending the call. `work` must call `complete`, even after its `cancel`."""
@@ -126,19 +131,9 @@ class IncomingCall(Call):
     def complete(self, error: BaseException | None) -> None:
         """Ends a deferred call with the error, or with the output that has been captured."""
         if error is None and type(self.output) is WithSpans:
-            self.host.loop.create_task(self._complete_with_spans(self.output))
+            self.host.loop.create_task(self._finish_with_spans(self.output))
         else:
             self._finish(error)
-
-    async def _complete_with_spans(self, body: WithSpans) -> None:
-        # Not earlier: a task that is cancelled before it starts would never finish the call.
-        self.work = asyncio.current_task()
-        try:
-            await self._offer_output(body)
-        except (Exception, asyncio.CancelledError) as error:
-            self._finish(error)
-        else:
-            self._finish(None)
 
     def input(self) -> Data:
         """Decodes the input once. That of a stream is an async generator."""
@@ -273,12 +268,19 @@ class IncomingCall(Call):
             raise self.host.account.budget.exhausted()
         return True
 
-    async def _offer_output(self, body: WithSpans) -> None:
+    async def _finish_with_spans(self, body: WithSpans) -> None:
+        # A deferred call takes its task only now: a task that is cancelled before it starts would never finish it.
+        self.work = asyncio.current_task()
         # A block that goes back to its giver must be let go of before the reply arrives.
         self._input = self.captured = None
-        if not self._is_over:
-            self._check_message(body)
-            await self.offer_item(body)
+        try:
+            if not self._is_over:
+                self._check_message(body)
+                await self.offer_item(body)
+        except (Exception, asyncio.CancelledError) as error:
+            self._finish(error)
+        else:
+            self._finish(None)
 
     def _finish(self, thrown: BaseException | None) -> None:
         """The handler has ended."""
@@ -292,7 +294,7 @@ class IncomingCall(Call):
                     raise outbox.over_limit()
                 is_large = type(body) is WithSpans or self._check_message(body)
                 outbox.add(frames.REPLY, self._id, body)
-                if len(self._running.calls) % _REPLIES_IN_A_FLUSH == 1 or outbox.queued_bytes > _BYTES_IN_A_FLUSH:
+                if len(self._callee.calls) % _REPLIES_IN_A_FLUSH == 1 or outbox.queued_bytes > _BYTES_IN_A_FLUSH:
                     outbox.flush()
                 else:
                     outbox.flush_soon()
@@ -330,7 +332,7 @@ class IncomingCall(Call):
         except BaseException as thrown:
             unsendable = public_error(thrown, self.method)
             log.error("The error of %s cannot be sent. %s", self.method, unsendable.message)
-            body = as_prefix(encode_fields(error_fields(unsendable)))
+            body = prefixed(encode_fields(error_fields(unsendable)))
         never_ran = not self.started_at and error.code == "RESOURCE_EXHAUSTED"
         self.host.outbox.post(frames.ERROR, self._id, body, frames.NEVER_RAN * never_ran)
 
@@ -339,9 +341,9 @@ class IncomingCall(Call):
         host = self.host
         endpoint = host.endpoint
         if self._id == 0:
-            self._running.oneways.remove(self)
+            self._callee.oneways.remove(self)
         else:
-            del self._running.calls[self._id]
+            del self._callee.calls[self._id]
         if error is not None:
             # A copy has no traceback, which would keep the call's payloads alive in a cycle.
             self.ended_by = error = RpcError(error.code, error.message)
@@ -360,7 +362,7 @@ class IncomingCall(Call):
             host.note_progress()
 
     def _outlive(self) -> None:
-        self._running.abandoned.add(self)
+        self._callee.abandoned.add(self)
         self.host.endpoint.unattended.add(self)
 
     def _release(self, _: object = None) -> None:
@@ -371,6 +373,6 @@ class IncomingCall(Call):
         self._input = self.captured = None
         if host.endpoint.unattended:
             host.endpoint.unattended.discard(self)
-            self._running.abandoned.discard(self)
+            self._callee.abandoned.discard(self)
         if self._id == 0:
-            self._running.oneway_window.consume(self._credit)
+            self._callee.oneway_window.consume(self._credit)

@@ -25,8 +25,9 @@ def encode_fields(fields: Mapping[str, object]) -> bytes:
     return write_value(fields, _MAX_DEPTH, [])
 
 
-def as_prefix(fields: bytes) -> bytes:
-    return U32.pack(len(fields)) + fields + bytes(-(U32.size + len(fields)) % 8)
+def prefixed(fields: bytes, payload: bytes = b"") -> bytes:
+    """The reverse of `Fields.before`."""
+    return with_attachments_of(payload, U32.pack(len(fields)) + fields + bytes(-(U32.size + len(fields)) % 8) + payload)
 
 
 def error_fields(error: RpcError, max_length: int = 16_384) -> dict[str, object]:
