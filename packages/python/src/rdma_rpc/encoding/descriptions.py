@@ -17,6 +17,7 @@ _MAX_NAME_LENGTH = 255
 _MAX_TEXT_LENGTH = 65_536
 _MAX_DEPTH = 32
 _WRAPPERS: dict[str, type[Type]] = {"list": List, "dict": Dict, "optional": Optional}
+_NO_VALUE = Struct("struct")
 
 
 def parse_description(tokens: object) -> Type:
@@ -41,7 +42,7 @@ def _parse(tokens: Iterator[object], levels: int) -> Type:
     if kind in ("struct", "union", "enum"):
         count = _integer(tokens, 0 if kind == "struct" else 1, _MAX_TOKENS, "a number of fields or cases")
         members = {
-            _text(tokens): Struct("struct") if kind == "enum" else _parse(tokens, levels - 1) for _ in range(count)
+            _text(tokens): _NO_VALUE if kind == "enum" else _parse(tokens, levels - 1) for _ in range(count)
         }
         if len(members) < count:
             raise PayloadError("its description has a name twice")
@@ -95,8 +96,9 @@ def adapt(theirs: Type, ours: Type) -> Type:
 
 def _skipping(type: Type) -> Type:
     """A date that is dropped need not be valid."""
-    members = {name: _skipping(member) for name, member in type.members.items()}
-    return replace(type, kind="f64" if type.kind == "date" else type.kind, members=members)
+    if not type.members:
+        return Scalar("f64") if type.kind == "date" else type
+    return replace(type, members={name: _skipping(member) for name, member in type.members.items()})
 
 
 def _widens(narrow: str, wide: str) -> bool:

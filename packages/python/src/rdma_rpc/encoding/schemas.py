@@ -22,8 +22,6 @@ _NAMES = (*SCALARS, "string", "bytes", *ARRAYS, "span", "region")
 
 
 class Schema(Payload):
-    description: list[str | int]
-
     def __init__(self, tokens: Data) -> None:
         """Raises PayloadError."""
         self._type = self._read_type = parse_description(tokens)
@@ -52,7 +50,7 @@ class Adapted(Schema):
 
     def __init__(self, theirs: Schema, ours: Schema) -> None:
         """Raises PayloadError unless the two are compatible."""
-        super().__init__(ours.description)
+        self.id, self.description, self._type = ours.id, ours.description, ours._type
         self._read_type = adapt(theirs._type, self._type)
 
 
@@ -103,7 +101,7 @@ def _named(kind: str, members: Mapping[str, Field]) -> Payload:
 
 
 def _tokens_of(field: Field) -> list[str | int]:
-    if isinstance(field, Schema):
+    if isinstance(field, Payload) and field.description is not None:
         return field.description
     if field is VALUE or field is BYTES:
         return ["value" if field is VALUE else "bytes"]
