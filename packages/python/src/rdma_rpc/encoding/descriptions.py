@@ -41,9 +41,7 @@ def _parse(tokens: Iterator[object], levels: int) -> Type:
         return _WRAPPERS[kind](kind, {"": _parse(tokens, levels - 1)})
     if kind in ("struct", "union", "enum"):
         count = _integer(tokens, 0 if kind == "struct" else 1, _MAX_TOKENS, "a number of fields or cases")
-        members = {
-            _text(tokens): _NO_VALUE if kind == "enum" else _parse(tokens, levels - 1) for _ in range(count)
-        }
+        members = {_text(tokens): _NO_VALUE if kind == "enum" else _parse(tokens, levels - 1) for _ in range(count)}
         if len(members) < count:
             raise PayloadError("its description has a name twice")
         if kind == "union":
