@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 from ..errors import Data
@@ -82,7 +83,7 @@ def with_attachments_of(original: Body, head: B) -> B | WithAttachments:
 
 def bytes_of_array(array: Array) -> bytes:
     """A copy of its elements, row-major and little-endian."""
-    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+    if type(array) is not ndarray and isinstance(array, np.ma.MaskedArray):
         raise PayloadError("it is a masked array, whose mask would be lost. Send array.filled()")
     if array.nbytes > _MAX_ARRAY_BYTES:
         problem = f"it takes {array.nbytes:,} bytes, more than any message can. Stream it in parts"
@@ -94,7 +95,7 @@ def bytes_of_array(array: Array) -> bytes:
 
 
 def bytes_of(value: object) -> bytes:
-    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1:
+    if isinstance(value, ndarray) and value.dtype == np.uint8 and value.ndim == 1:
         return bytes_of_array(value)
     if isinstance(value, (bytes, bytearray, memoryview)):
         return bytes(value)

@@ -7,6 +7,7 @@ from functools import partial
 
 import msgpack
 import numpy as np
+from numpy import ndarray
 
 from ..errors import Data
 from ..memory.region import Region, write_reference
@@ -32,7 +33,7 @@ class _Converter:
 
     def convert(self, value: object) -> object:
         self.latest = value
-        if isinstance(value, np.ndarray) and value.ndim == 1 and (kind := _KINDS.get(value.dtype)):
+        if isinstance(value, ndarray) and value.ndim == 1 and (kind := _KINDS.get(value.dtype)):
             return binary_extension(kind, bytes_of_array(value), self.attachments)
         if isinstance(value, (tuple, list)):
             return list(value)
