@@ -12,14 +12,14 @@ namespace rdma_rpc::verbs {
 CompletionQueue::CompletionQueue(Context& context, int entries) {
   AddParent(context);
   const std::shared_ptr<ibv_comp_channel> channel(
-      Check("ibv_create_comp_channel", library_.create_comp_channel(context.raw())),
+      Check("ibv_create_comp_channel", library().create_comp_channel(context.raw())),
       [device = context.device()](ibv_comp_channel* created) {
         // The queue of a removed device cannot be destroyed, so its channel counts as busy for ever.
         if (library().destroy_comp_channel(created) == EBUSY) close(created->fd);
       });
   MakeNonBlocking(channel->fd);
   const int vector = serial() % std::max(context.raw()->num_comp_vectors, 1);
-  ibv_cq* cq = library_.create_cq(context.raw(), entries, SerialAsContext(serial()), channel.get(), vector);
+  ibv_cq* cq = library().create_cq(context.raw(), entries, SerialAsContext(serial()), channel.get(), vector);
   cq_.reset(Check("ibv_create_cq", cq), [channel](ibv_cq* created) { library().destroy_cq(created); });
 }
 
@@ -41,7 +41,7 @@ int CompletionQueue::Poll(Completion* into) {
 int CompletionQueue::PollDevice(Completion* into) {
   ibv_wc polled[kMaxPolled];
   for (;;) {
-    const int count = library_.poll_cq(cq_.get(), kMaxPolled, polled);
+    const int count = ibv_poll_cq(cq_.get(), kMaxPolled, polled);
     if (count < 0) throw OsError("ibv_poll_cq", EIO);
     if (count == 0 && channel_error_ != 0) throw OsError("ibv_get_cq_event", channel_error_);
     int filled = 0;
@@ -74,7 +74,7 @@ void CompletionQueue::SaveCompletions() noexcept {
 void CompletionQueue::Arm() {
   if (channel_error_ != 0) throw OsError("ibv_get_cq_event", channel_error_);
   if (is_armed_) return;
-  Check("ibv_req_notify_cq", library_.req_notify_cq(cq_.get(), 0));
+  Check("ibv_req_notify_cq", ibv_req_notify_cq(cq_.get(), 0));
   is_armed_ = true;
 }
 
@@ -82,8 +82,8 @@ void CompletionQueue::OnReadable() {
   ibv_cq* cq;
   void* serial;
   // Arming once gives one event, so there is no second to read.
-  if (library_.get_cq_event(cq_->channel, &cq, &serial) == 0) {
-    library_.ack_cq_events(cq, 1);
+  if (library().get_cq_event(cq_->channel, &cq, &serial) == 0) {
+    library().ack_cq_events(cq, 1);
     is_armed_ = false;
   } else if (errno != EAGAIN && errno != EINTR) {
     channel_error_ = errno;

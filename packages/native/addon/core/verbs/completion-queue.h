@@ -57,7 +57,6 @@ class CompletionQueue final : public Watchable {
   QueuePair* OwnerOf(const ibv_wc& polled) const;
   void Release() override;
 
-  const Library& library_ = library();
   std::shared_ptr<ibv_cq> cq_;
   std::shared_ptr<QueuePoller> poller_;
   std::unordered_map<uint32_t, QueuePair*> by_serial_, by_number_;

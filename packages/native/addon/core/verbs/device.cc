@@ -113,8 +113,8 @@ bool HasWindows(ibv_context* context, const ibv_device_attr& attributes) {
   if ((attributes.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) == 0)
     return false;
   ibv_pd* pd = Check("ibv_alloc_pd", library().alloc_pd(context));
-  ibv_mw* window = library().alloc_mw(pd, IBV_MW_TYPE_2);
-  if (window != nullptr) library().dealloc_mw(window);
+  ibv_mw* window = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
+  if (window != nullptr) ibv_dealloc_mw(window);
   library().dealloc_pd(pd);
   return window != nullptr;
 }

@@ -7,62 +7,84 @@
 
 namespace rdma_rpc::verbs {
 
-// The one seam: every call into rdma-core goes through this table, the inline functions of its headers included.
+// Never closed: providers register themselves with it for the life of the process.
+class SharedObject {
+ public:
+  explicit SharedObject(const char* name);
+
+  // Null if there is no such symbol.
+  void* Find(const char* name) const;
+  void* Require(const char* name) const;
+
+ private:
+  void* handle_;
+};
+
+// Before Linux 5.12, a fork can separate a card from the rings of its queues. Returns whether libibverbs now prevents
+// that, by calling madvise on the memory that it pins.
+bool GuardAgainstFork(const SharedObject& ibverbs);
+
+// The functions that rdma-core exports. The verbs of the data path are inline in its header, and call straight into
+// the provider.
 struct Library {
-  ibv_device** (*get_device_list)(int*);
-  decltype(&ibv_free_device_list) free_device_list;
-  decltype(&ibv_get_device_guid) get_device_guid;
-  decltype(&ibv_query_device) query_device;
-  int (*query_port)(ibv_context*, uint8_t, ibv_port_attr*);
-  decltype(&ibv_query_gid) query_gid;
-  decltype(&ibv_get_async_event) get_async_event;
-  decltype(&ibv_ack_async_event) ack_async_event;
-  decltype(&ibv_alloc_pd) alloc_pd;
-  decltype(&ibv_dealloc_pd) dealloc_pd;
-  ibv_mr* (*reg_mr)(ibv_pd*, void*, size_t, int);
-  decltype(&ibv_dereg_mr) dereg_mr;
-  decltype(&ibv_alloc_mw) alloc_mw;
-  decltype(&ibv_dealloc_mw) dealloc_mw;
-  decltype(&ibv_create_comp_channel) create_comp_channel;
-  decltype(&ibv_destroy_comp_channel) destroy_comp_channel;
-  decltype(&ibv_create_cq) create_cq;
-  decltype(&ibv_destroy_cq) destroy_cq;
-  decltype(&ibv_get_cq_event) get_cq_event;
-  decltype(&ibv_ack_cq_events) ack_cq_events;
-  decltype(&ibv_req_notify_cq) req_notify_cq;
-  decltype(&ibv_poll_cq) poll_cq;
-  decltype(&ibv_wc_status_str) wc_status_str;
-  decltype(&ibv_create_srq) create_srq;
-  decltype(&ibv_modify_srq) modify_srq;
-  decltype(&ibv_destroy_srq) destroy_srq;
-  decltype(&ibv_post_srq_recv) post_srq_recv;
-  decltype(&ibv_modify_qp) modify_qp;
-  decltype(&ibv_post_send) post_send;
-  decltype(&ibv_post_recv) post_recv;
+  const SharedObject ibverbs{"libibverbs.so.1"};
+  const SharedObject rdmacm{"librdmacm.so.1"};
+  const bool guards_against_fork = GuardAgainstFork(ibverbs);
 
-  decltype(&rdma_get_devices) get_devices;
-  decltype(&rdma_free_devices) free_devices;
-  decltype(&rdma_create_event_channel) create_event_channel;
-  decltype(&rdma_destroy_event_channel) destroy_event_channel;
-  decltype(&rdma_get_cm_event) get_cm_event;
-  decltype(&rdma_ack_cm_event) ack_cm_event;
-  decltype(&rdma_event_str) event_str;
-  decltype(&rdma_create_id) create_id;
-  decltype(&rdma_destroy_id) destroy_id;
-  decltype(&rdma_set_option) set_option;
-  decltype(&rdma_bind_addr) bind_addr;
-  decltype(&rdma_listen) listen;
-  decltype(&rdma_resolve_addr) resolve_addr;
-  decltype(&rdma_resolve_route) resolve_route;
-  decltype(&rdma_create_qp) create_qp;
-  decltype(&rdma_destroy_qp) destroy_qp;
-  decltype(&rdma_connect) connect;
-  decltype(&rdma_accept) accept;
-  decltype(&rdma_reject) reject;
-  decltype(&rdma_disconnect) disconnect;
+  // The header declares this one with an older, shorter structure.
+  using QueryPort = int (*)(ibv_context*, uint8_t, ibv_port_attr*);
+  const QueryPort query_port = reinterpret_cast<QueryPort>(ibverbs.Require("ibv_query_port"));
 
-  // Whether libibverbs calls madvise on what it pins, as it must where the kernel does not copy pinned pages in a fork.
-  bool guards_against_fork;
+#define IMPORT(object, symbol, name) \
+  decltype(&symbol) name = reinterpret_cast<decltype(&symbol)>(object.Require(#symbol))
+#define IBV(name) IMPORT(ibverbs, ibv_##name, name)
+#define RDMA(name) IMPORT(rdmacm, rdma_##name, name)
+  IBV(get_device_list);
+  IBV(free_device_list);
+  IBV(get_device_guid);
+  IBV(query_device);
+  IBV(query_gid);
+  IBV(get_async_event);
+  IBV(ack_async_event);
+  IBV(alloc_pd);
+  IBV(dealloc_pd);
+  IBV(reg_mr);
+  IBV(dereg_mr);
+  IBV(create_comp_channel);
+  IBV(destroy_comp_channel);
+  IBV(create_cq);
+  IBV(destroy_cq);
+  IBV(get_cq_event);
+  IBV(ack_cq_events);
+  IBV(create_srq);
+  IBV(modify_srq);
+  IBV(destroy_srq);
+  IBV(modify_qp);
+  IBV(wc_status_str);
+
+  RDMA(get_devices);
+  RDMA(free_devices);
+  RDMA(create_event_channel);
+  RDMA(destroy_event_channel);
+  RDMA(get_cm_event);
+  RDMA(ack_cm_event);
+  RDMA(event_str);
+  RDMA(create_id);
+  RDMA(destroy_id);
+  RDMA(set_option);
+  RDMA(bind_addr);
+  RDMA(listen);
+  RDMA(resolve_addr);
+  RDMA(resolve_route);
+  RDMA(create_qp);
+  RDMA(destroy_qp);
+  RDMA(connect);
+  RDMA(accept);
+  RDMA(reject);
+  RDMA(disconnect);
+#undef RDMA
+#undef IBV
+#undef IMPORT
 };
 
 // Loads rdma-core on first use, once for the process. Throws ENOENT where it is missing.

@@ -13,8 +13,7 @@ constexpr size_t kMaxWindowBytes = size_t{1} << 31;
 
 MemoryWindow::MemoryWindow(QueuePair& queue_pair) : queue_pair_(queue_pair) {
   AddParent(queue_pair);
-  mw_.reset(Check("ibv_alloc_mw", library().alloc_mw(queue_pair.domain().raw().get(), IBV_MW_TYPE_2)),
-            library().dealloc_mw);
+  mw_.reset(Check("ibv_alloc_mw", ibv_alloc_mw(queue_pair.domain().raw().get(), IBV_MW_TYPE_2)), ibv_dealloc_mw);
   rkey_ = mw_->rkey;
 }
 

@@ -149,7 +149,7 @@ void QueuePair::PostRequest(ibv_send_wr& request, double id, Operation operation
   if (sends_.room() == 0) throw OsError("ibv_post_send", ENOMEM, "the send queue is full");
   request.wr_id = uint64_t{serial()} << 32 | sends_.sequence();
   ibv_send_wr* refused;
-  Check("ibv_post_send", library_.post_send(qp_.get(), &request, &refused));
+  Check("ibv_post_send", ibv_post_send(qp_.get(), &request, &refused));
   sends_.Append({id, operation, request.num_sge == 0 ? 0 : request.sg_list->length, region->shared_from_this()});
   send_completions_.Expect();
 }
@@ -162,7 +162,7 @@ void QueuePair::PostReceives(const Request* requests, uint32_t count) {
     return uint64_t{serial()} << 32 | kReceiveBit | receives_.sequence(index);
   });
   uint32_t posted;
-  const int result = chain.Post(library_.post_recv, qp_.get(), posted);
+  const int result = chain.Post(ibv_post_recv, qp_.get(), posted);
   for (uint32_t index = 0; index < posted; index++) {
     receives_.Append({requests[index].id, Operation::kReceive, 0, requests[index].region->shared_from_this()});
   }

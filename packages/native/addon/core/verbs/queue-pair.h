@@ -63,7 +63,6 @@ class QueuePair final : public VerbsObject {
   void SaveCompletions();
   void Release() override;
 
-  const Library& library_ = library();
   ProtectionDomain& domain_;
   CompletionQueue& send_completions_;
   CompletionQueue& receive_completions_;

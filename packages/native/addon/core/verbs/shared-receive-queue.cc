@@ -13,7 +13,7 @@ SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, uint32_t depth)
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
   ibv_srq_init_attr attributes{SerialAsContext(serial()), {depth, 1, 0}};
   // Not ibv_create_srq_ex, which Soft-iWARP lacks.
-  srq_.reset(Check("ibv_create_srq", library_.create_srq(domain.raw().get(), &attributes)),
+  srq_.reset(Check("ibv_create_srq", library().create_srq(domain.raw().get(), &attributes)),
              [pd = domain.raw()](ibv_srq* srq) { library().destroy_srq(srq); });
 }
 
@@ -28,7 +28,7 @@ void SharedReceiveQueue::PostReceives(const Request* requests, uint32_t count) {
   if (count > free_slots_.size()) throw OsError(verb, ENOMEM, "the shared receive queue is full");
   ReceiveChain chain(verb, domain_, requests, count, [&](uint32_t index) { return free_slots_.rbegin()[index]; });
   uint32_t posted;
-  const int result = chain.Post(library_.post_srq_recv, srq_.get(), posted);
+  const int result = chain.Post(ibv_post_srq_recv, srq_.get(), posted);
   for (uint32_t index = 0; index < posted; index++) {
     const Request& request = requests[index];
     slots_[free_slots_.back()] = {request.id, Operation::kReceive, 0, request.region->shared_from_this()};
@@ -39,7 +39,7 @@ void SharedReceiveQueue::PostReceives(const Request* requests, uint32_t count) {
 
 void SharedReceiveQueue::SetLimit(uint32_t limit) {
   ibv_srq_attr attributes{0, 0, limit};
-  Check("ibv_modify_srq", library_.modify_srq(srq_.get(), &attributes, IBV_SRQ_LIMIT));
+  Check("ibv_modify_srq", library().modify_srq(srq_.get(), &attributes, IBV_SRQ_LIMIT));
 }
 
 const PostedRequest* SharedReceiveQueue::Retire(uint64_t slot) {

@@ -25,7 +25,6 @@ class SharedReceiveQueue final : public VerbsObject {
  private:
   void Release() override;
 
-  const Library& library_ = library();
   ProtectionDomain& domain_;
   // Messages to different queue pairs complete in any order, so this is no ring. A free slot has no region.
   std::vector<PostedRequest> slots_;
