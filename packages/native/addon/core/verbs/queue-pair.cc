@@ -102,7 +102,7 @@ QueuePair::QueuePair(const Plan& plan, Allocation allocation)
       number_(qp_->qp_num),
       inline_bytes_(allocation.inline_bytes),
       sends_(plan.send_depth),
-      receives_(plan.receive_depth) {
+      receives_("ibv_post_recv", domain_, plan.receive_depth, uint64_t{serial()} << 32 | kReceiveBit) {
   VerbsObject* const parents[] = {plan.id.get(), &domain_, &send_completions_, &receive_completions_, shared_receives_};
   for (VerbsObject* parent : parents) {
     if (parent == nullptr) continue;
@@ -156,23 +156,14 @@ void QueuePair::PostRequest(ibv_send_wr& request, double id, Operation operation
 
 void QueuePair::PostReceives(const Request* requests, uint32_t count) {
   if (shared_receives_ != nullptr) return shared_receives_->PostReceives(requests, count);
-  const char* verb = "ibv_post_recv";
-  if (count > receives_.room()) throw OsError(verb, ENOMEM, "the receive queue is full");
-  ReceiveChain chain(verb, domain_, requests, count, [&](uint32_t index) {
-    return uint64_t{serial()} << 32 | kReceiveBit | receives_.sequence(index);
-  });
-  uint32_t posted;
-  const int result = chain.Post(ibv_post_recv, qp_.get(), posted);
-  for (uint32_t index = 0; index < posted; index++) {
-    receives_.Append({requests[index].id, Operation::kReceive, 0, requests[index].region->shared_from_this()});
-  }
-  Check(verb, result);
+  receives_.Post(ibv_post_recv, qp_.get(), requests, count);
 }
 
 bool QueuePair::Retire(const ibv_wc& polled, Completion& completion) {
   const PostedRequest* request = nullptr;
   if (SerialOf(polled) != kSharedReceive) {
-    request = (polled.wr_id & kReceiveBit ? receives_ : sends_).RetireThrough(polled.wr_id & WorkQueue::kSequenceMask);
+    request = polled.wr_id & kReceiveBit ? receives_.Retire(polled.wr_id)
+                                         : sends_.RetireThrough(polled.wr_id & SendRing::kSequenceMask);
   } else if (shared_receives_ != nullptr) {
     request = shared_receives_->Retire(polled.wr_id);
   }

@@ -4,8 +4,8 @@
 
 #include "cm-id.h"
 #include "completion-queue.h"
+#include "send-ring.h"
 #include "shared-receive-queue.h"
-#include "work-queue.h"
 
 namespace rdma_rpc::verbs {
 
@@ -50,8 +50,8 @@ class QueuePair final : public VerbsObject {
   // Every request of the send queue passes through here, and is counted.
   void PostRequest(ibv_send_wr& request, double id, Operation operation, MemoryRegion* region);
 
-  // A wr_id holds the queue pair's serial, which queue the request is in, and its sequence number there. That of a
-  // shared receive is just its slot.
+  // A wr_id holds the queue pair's serial, which queue the request is in, and its sequence number or slot there. That
+  // of a shared receive is just its slot.
   static uint32_t SerialOf(const ibv_wc& polled) { return polled.wr_id >> 32; }
   static constexpr uint32_t kSharedReceive = 0;
   // Returns false for a completion of no outstanding request.
@@ -70,8 +70,8 @@ class QueuePair final : public VerbsObject {
   std::shared_ptr<ibv_qp> qp_;
   const uint32_t number_;
   const uint32_t inline_bytes_;
-  WorkQueue sends_;
-  WorkQueue receives_;
+  SendRing sends_;
+  ReceiveSlots receives_;
 };
 
 }  // namespace rdma_rpc::verbs

@@ -41,7 +41,7 @@ class Poster {
   static constexpr size_t kHeaderWords = 2;
   // A region's lkey, an offset, a length and an id.
   static constexpr size_t kRequestWords = 4;
-  static constexpr size_t kWords = kHeaderWords + kRequestWords * (1 + ReceiveChain::kCapacity);
+  static constexpr size_t kWords = kHeaderWords + kRequestWords * (1 + ReceiveSlots::kMaxChain);
 
   Poster(QueuePair& pair, Napi::Uint32Array words)
       : pair_(Share(pair)), words_(words.Data()), words_owner_(Napi::Persistent(words)) {}
@@ -49,14 +49,14 @@ class Poster {
   // The receives go first, because the SEND may carry the credit for them.
   void Post() {
     if (!pair_->is_open()) throw OsError("ibv_post_send", EBADF, "the queue pair is closed");
-    if (words_[0] > 0) PostReceives(std::min(words_[0], ReceiveChain::kCapacity));
+    if (words_[0] > 0) PostReceives(std::min(words_[0], ReceiveSlots::kMaxChain));
     if (words_[kHeaderWords + 2] == 0) return;
     pair_->Post({Read(0, "ibv_post_send", Operation::kSend, pair_->domain()), words_[1] != 0});
   }
 
  private:
   void PostReceives(uint32_t count) {
-    Request receives[ReceiveChain::kCapacity];
+    Request receives[ReceiveSlots::kMaxChain];
     for (uint32_t index = 0; index < count; index++) {
       receives[index] = Read(1 + index, "ibv_post_recv", Operation::kReceive, pair_->receive_domain());
     }

@@ -8,20 +8,20 @@
 
 namespace rdma_rpc::verbs {
 
-// The requests in a send or receive queue, oldest first. A slot is free only once a completion for it, or for a later
-// request, has been polled.
-class WorkQueue {
+// The requests in a send queue, oldest first. A slot is free only once a completion for it, or for a later request, has
+// been polled.
+class SendRing {
  public:
   static constexpr uint32_t kSequenceMask = (1u << 31) - 1;
 
-  explicit WorkQueue(uint32_t depth) : depth_(depth) {
+  explicit SendRing(uint32_t depth) : depth_(depth) {
     while (mask_ + 1 < depth) mask_ = mask_ * 2 + 1;
     entries_.resize(mask_ + 1);
   }
 
   uint32_t room() const { return depth_ - (next_ - oldest_); }
-  // The sequence number that the request `ahead` places after the next one will have.
-  uint32_t sequence(uint32_t ahead = 0) const { return (next_ + ahead) & kSequenceMask; }
+  // The sequence number that the next request will have.
+  uint32_t sequence() const { return next_ & kSequenceMask; }
   void Append(PostedRequest entry) { entries_[next_++ & mask_] = std::move(entry); }
 
   // Frees every slot up to that of `sequence`. Returns its entry, which is valid until the next call, or null if it is
