@@ -18,6 +18,7 @@ namespace {
 
 // A subscriber that never reads must not grow for ever.
 constexpr size_t kInboxCapacity = 4096;
+constexpr std::string_view kDeviceFatal = "DEVICE_FATAL";
 
 [[noreturn]] void ThrowNotListed() {
   CheckDescriptorsRemain("rdma_get_devices");
@@ -73,24 +74,22 @@ void LetGoIfRemoved(const ibv_context& context) {
   for (const int fd : {context.cmd_fd, context.async_fd}) dup3(stand_in.get(), fd, O_CLOEXEC);
 }
 
-uint32_t SubjectOf(const ibv_async_event& event) {
+AsyncEvent Describe(const ibv_async_event& event) {
+#define CASE(name, queue) \
+  case IBV_EVENT_##name:  \
+    return { #name, static_cast < uint32_t>(reinterpret_cast <uintptr_t>(event.element.queue->queue##_context)) }
   switch (event.event_type) {
-    case IBV_EVENT_CQ_ERR:
-      return reinterpret_cast<uintptr_t>(event.element.cq->cq_context);
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_QP_LAST_WQE_REACHED:
-      return reinterpret_cast<uintptr_t>(event.element.qp->qp_context);
-    case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_SRQ_LIMIT_REACHED:
-      return reinterpret_cast<uintptr_t>(event.element.srq->srq_context);
-    case IBV_EVENT_PORT_ACTIVE:
-    case IBV_EVENT_PORT_ERR:
-      return event.element.port_num;
+    CASE(CQ_ERR, cq);
+    CASE(QP_FATAL, qp);
+    CASE(QP_REQ_ERR, qp);
+    CASE(QP_ACCESS_ERR, qp);
+    CASE(QP_LAST_WQE_REACHED, qp);
+    CASE(SRQ_ERR, srq);
+    CASE(SRQ_LIMIT_REACHED, srq);
     default:
-      return 0;
+      return {event.event_type == IBV_EVENT_DEVICE_FATAL ? kDeviceFatal : "OTHER", 0};
   }
+#undef CASE
 }
 
 }  // namespace
@@ -153,7 +152,7 @@ std::vector<AsyncEvent> Device::TakeEvents(int event_fd) {
   const std::lock_guard lock(mutex_);
   while (const auto event = ReadEvent()) {
     for (auto& [subscriber, inbox] : inboxes_) {
-      if (inbox.size() < kInboxCapacity || event->type == IBV_EVENT_DEVICE_FATAL) inbox.push_back(*event);
+      if (inbox.size() < kInboxCapacity || event->type == kDeviceFatal) inbox.push_back(*event);
       eventfd_write(subscriber, 1);
     }
   }
@@ -161,7 +160,7 @@ std::vector<AsyncEvent> Device::TakeEvents(int event_fd) {
   eventfd_read(event_fd, &ignored);
   auto events = std::exchange(inboxes_[event_fd], {});
   // The descriptor of a device that is gone stays readable. Saying so each time makes every watcher let go of it.
-  if (is_gone_) events.push_back({IBV_EVENT_DEVICE_FATAL, 0});
+  if (is_gone_) events.push_back({kDeviceFatal, 0});
   return events;
 }
 
@@ -172,7 +171,7 @@ std::optional<AsyncEvent> Device::ReadEvent() {
     return std::nullopt;
   }
   // Copy, then ack at once: destroying the event's subject blocks until the ack, and may follow right after it.
-  const AsyncEvent copy{event.event_type, SubjectOf(event)};
+  const AsyncEvent copy = Describe(event);
   library().ack_async_event(&event);
   return copy;
 }

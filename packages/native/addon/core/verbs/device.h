@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -25,8 +26,9 @@ std::vector<DeviceSummary> ListDevices();
 bool HasWindows(ibv_context* context, const ibv_device_attr& attributes);
 
 struct AsyncEvent {
-  ibv_event_type type;
-  // The port, or the serial of the queue; 0 for an event of the whole device.
+  // The name of the ibv_event_type without its prefix, or "OTHER" for one that nothing handles.
+  std::string_view type;
+  // The serial of the queue, or 0.
   uint32_t subject;
 };
 

@@ -138,31 +138,10 @@ Napi::Value QueryGid(Arguments arguments) {
   return Napi::String::New(arguments.Env(), inet_ntop(AF_INET6, gid.raw, text, sizeof text));
 }
 
-const char* EventName(ibv_event_type type) {
-  switch (type) {
-#define NAME(name)       \
-  case IBV_EVENT_##name: \
-    return #name
-    NAME(CQ_ERR);
-    NAME(QP_FATAL);
-    NAME(QP_REQ_ERR);
-    NAME(QP_ACCESS_ERR);
-    NAME(QP_LAST_WQE_REACHED);
-    NAME(SRQ_ERR);
-    NAME(SRQ_LIMIT_REACHED);
-    NAME(DEVICE_FATAL);
-    NAME(PORT_ACTIVE);
-    NAME(PORT_ERR);
-#undef NAME
-    default:
-      return "OTHER";
-  }
-}
-
 Napi::Value TakeAsyncEvents(Arguments arguments) {
   const Napi::Env env = arguments.Env();
   return ToArray(env, Unwrap<Context>(arguments[0], "ibv_get_async_event").TakeEvents(), [&](const AsyncEvent& event) {
-    return Fields(env)("type", EventName(event.type))("subject", event.subject);
+    return Fields(env)("type", std::string(event.type))("subject", event.subject);
   });
 }
 

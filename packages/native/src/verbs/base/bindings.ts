@@ -76,7 +76,7 @@ export interface PortAttributes {
 export interface AsyncEvent {
   /** The name of the `ibv_event_type` without its prefix, or 'OTHER' for one that nothing here handles. */
   readonly type: string
-  /** The port's number, or the `serial` of the queue. */
+  /** The `serial` of the queue, or 0. */
   readonly subject: number
 }
 
