@@ -3,6 +3,7 @@
 #include <optional>
 #include <unordered_set>
 
+#include "support/background-work.h"
 #include "support/callback.h"
 #include "support/handle.h"
 #include "support/module.h"
@@ -10,11 +11,6 @@
 
 namespace rdma_rpc {
 namespace {
-
-// JavaScript's share of a mapping, which it can give up without waiting for the collector.
-struct MappingShare {
-  std::shared_ptr<Mapping> mapping;
-};
 
 // Lives until an ArrayBuffer's finalizer has run.
 struct BufferClaim {
@@ -64,7 +60,7 @@ void FinalizeBuffer(napi_env env, void*, void* hint) {
 Napi::Value Describe(Napi::Env env, std::shared_ptr<Mapping> mapping) {
   Napi::Object result = Napi::Object::New(env);
   result.Set("fd", mapping->fd());
-  result.Set("mapping", Handle<MappingShare>::New(env, std::make_shared<MappingShare>(MappingShare{mapping})));
+  result.Set("mapping", Handle<Mapping>::New(env, mapping));
   return result;
 }
 
@@ -84,31 +80,12 @@ Napi::Value AdoptMapping(const Napi::CallbackInfo& info) {
 
 void CloseMappingDescriptor(const Napi::CallbackInfo& info) { MappingOf(info[0])->CloseDescriptor(); }
 
-// Gives up a share of a mapping on the thread pool, since freeing pages takes over 100 ms for each GiB.
-class BackgroundClose final : public Napi::AsyncWorker {
- public:
-  static Napi::Value Start(Napi::Env env, std::shared_ptr<Mapping> mapping) {
-    auto* self = new BackgroundClose(env, std::move(mapping));
-    self->Queue();
-    return self->deferred_.Promise();
-  }
-
- private:
-  BackgroundClose(Napi::Env env, std::shared_ptr<Mapping> mapping)
-      : AsyncWorker(env, "rdma-rpc"), deferred_(env), mapping_(std::move(mapping)) {}
-
-  void Execute() override { mapping_.reset(); }
-  void OnOK() override { deferred_.Resolve(Env().Undefined()); }
-
-  const Napi::Promise::Deferred deferred_;
-  std::shared_ptr<Mapping> mapping_;
-};
-
+// A large mapping is freed on the thread pool, since freeing pages takes over 100 ms for each GiB.
 Napi::Value CloseMapping(const Napi::CallbackInfo& info) {
   constexpr size_t kLargestClosedAtOnce = 1 << 20;
-  std::shared_ptr<Mapping> mapping = std::move(Handle<MappingShare>::From(info[0], "a mapping")->mapping);
+  std::shared_ptr<Mapping> mapping = std::move(Handle<Mapping>::From(info[0], "a mapping"));
   if (!mapping || mapping->size() <= kLargestClosedAtOnce) return info.Env().Undefined();
-  return BackgroundClose::Start(info.Env(), std::move(mapping));
+  return BackgroundWork::Start(info.Env(), [last = std::move(mapping)]() mutable { last.reset(); });
 }
 
 Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
@@ -152,7 +129,7 @@ const Module kModule([](Napi::Env, Napi::Object exports) {
 }  // namespace
 
 std::shared_ptr<Mapping> MappingOf(Napi::Value handle) {
-  const std::shared_ptr<Mapping>& mapping = Handle<MappingShare>::From(handle, "a mapping")->mapping;
+  const std::shared_ptr<Mapping>& mapping = Handle<Mapping>::From(handle, "a mapping");
   if (!mapping) throw Napi::Error::New(handle.Env(), "The mapping is closed.");
   return mapping;
 }

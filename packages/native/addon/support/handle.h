@@ -22,14 +22,13 @@ class Handle {
     return external;
   }
 
-  static bool Is(Napi::Value value) {
+  // Throws a TypeError for any other value. `what` names the type, as in "a mapping". Moving the result away
+  // gives the share up without waiting for the collector.
+  static std::shared_ptr<T>& From(Napi::Value value, const char* what) {
     const napi_type_tag tag = Tag();
-    return value.IsExternal() && value.As<Napi::External<Owner>>().CheckTypeTag(&tag);
-  }
-
-  // Throws a TypeError for any other value. `what` names the type, as in "a mapping".
-  static const std::shared_ptr<T>& From(Napi::Value value, const char* what) {
-    if (!Is(value)) throw Napi::TypeError::New(value.Env(), std::string("Expected ") + what + ".");
+    if (!value.IsExternal() || !value.As<Napi::External<Owner>>().CheckTypeTag(&tag)) {
+      throw Napi::TypeError::New(value.Env(), std::string("Expected ") + what + ".");
+    }
     return *value.As<Napi::External<Owner>>().Data();
   }
 

@@ -3,9 +3,10 @@
 
 #include <arpa/inet.h>
 
-#include "background-work.h"
+#include "arguments.h"
 #include "core/verbs/cm-id.h"
 #include "core/verbs/context.h"
+#include "support/background-work.h"
 #include "support/callback.h"
 #include "support/fd-watcher.h"
 

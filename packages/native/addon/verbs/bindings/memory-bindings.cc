@@ -1,9 +1,10 @@
 #include "core/verbs/availability.h"
 #if RDMA_RPC_HAS_VERBS
 
-#include "background-work.h"
+#include "arguments.h"
 #include "core/verbs/memory-window.h"
 #include "memory/mapping-bindings.h"
+#include "support/background-work.h"
 
 namespace rdma_rpc::verbs {
 namespace {

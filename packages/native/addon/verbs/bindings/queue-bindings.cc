@@ -1,8 +1,9 @@
 #include "core/verbs/availability.h"
 #if RDMA_RPC_HAS_VERBS
 
-#include "background-work.h"
+#include "arguments.h"
 #include "core/verbs/queue-pair.h"
+#include "support/background-work.h"
 #include "verbs/completion-poller.h"
 
 namespace rdma_rpc::verbs {

@@ -3,9 +3,9 @@
 #include <functional>
 #include <optional>
 
-#include "arguments.h"
+#include "support/errors.h"
 
-namespace rdma_rpc::verbs {
+namespace rdma_rpc {
 
 // Runs `work` on the thread pool, then settles a promise with what `finish` returns or with what either throws.
 class BackgroundWork final : public Napi::AsyncWorker {
@@ -51,4 +51,4 @@ class BackgroundWork final : public Napi::AsyncWorker {
   std::optional<OsError> error_;
 };
 
-}  // namespace rdma_rpc::verbs
+}  // namespace rdma_rpc
