@@ -26,6 +26,8 @@ inline void CopyStreaming(uint8_t* to, const uint8_t* from, size_t length) {
   for (; length - done >= kLineBytes; done += kLineBytes) {
     const auto* source = reinterpret_cast<const __m128i*>(from + done);
     auto* target = reinterpret_cast<__m128i*>(to + done);
+    // As a loop this is a third slower wherever the linker lets it cross a cache line.
+#pragma GCC unroll 4
     for (int part = 0; part < 4; ++part) _mm_stream_si128(target + part, _mm_loadu_si128(source + part));
   }
   // Such stores are unordered, and the frame that tells of them must not pass them.
