@@ -8,7 +8,6 @@ import {
   type RemoteKey,
   RpcError,
   type TransferRange,
-  toRpcError,
 } from '@rdma-rpc/core'
 import { isSystemError } from '../addon.js'
 import { type MappingHandle, MemfdSlab } from '../memory/memfd-slab.js'
@@ -17,8 +16,6 @@ import type { ControlSocket } from './control-socket.js'
 import { inSlice } from './copy-slices.js'
 import type { KeptBlocks } from './kept-blocks.js'
 import { maxPools } from './protocol.js'
-
-const unreachable = (error: unknown): RpcError => toRpcError(error, 'OUT_OF_RANGE', "Cannot reach the peer's memory")
 
 /** From here on the source and the target together outgrow a core's share of the last cache. */
 const leastStreamedBytes = 12 * 1024 * 1024
@@ -69,23 +66,13 @@ export class PeerMemory {
 
   transfer(direction: Direction, ranges: readonly TransferRange[], transferBytes: number): MaybePromise {
     return inSlice((): undefined => {
-      try {
-        if (ranges.length > 1) this.copyRanges(direction, ranges)
-        else this.copyRange(direction, ranges[0] as TransferRange, transferBytes >= leastStreamedBytes)
-      } catch (error) {
-        throw unreachable(error)
-      }
+      if (ranges.length > 1) this.copyRanges(direction, ranges)
+      else this.copyRange(direction, ranges[0] as TransferRange, transferBytes >= leastStreamedBytes)
     })
   }
 
   async atomic({ rkey }: RemoteKey, operation: (mapping: MappingHandle) => bigint): Promise<bigint> {
-    return inSlice(() => {
-      try {
-        return operation(this.find(rkey).mapping)
-      } catch (error) {
-        throw unreachable(error)
-      }
-    })
+    return inSlice(() => operation(this.find(rkey).mapping))
   }
 
   /** No operation touches the peer's memory after this: those that wait, and later ones, fail with `error`. */
