@@ -20,8 +20,9 @@ import { expectAtomicAnswer, isSoftRoce, keepsWindowBounds, readUntilAnswered } 
 import type { MessageBuffer } from '../queues/buffer-pool.js'
 import type { LinkQueues } from '../queues/link-queues.js'
 import { MemoryWindows, maxWindowBytes } from './memory-windows.js'
-import { fitsOneRegion, PoolRegions } from './pool-regions.js'
+import { poolRegionsOf } from './pool-regions.js'
 import { PrivateDomain } from './private-domain.js'
+import { fitsOneRegion, type RegionCache } from './region-cache.js'
 import type { Registered } from './registration.js'
 import { WorkSlots } from './work-slots.js'
 
@@ -29,7 +30,7 @@ import { WorkSlots } from './work-slots.js'
 const wantedChunkBytes = 1024 * 1024
 
 interface SharedDomain {
-  readonly regions: PoolRegions
+  readonly regions: RegionCache
   readonly windows: MemoryWindows
 }
 
@@ -66,7 +67,7 @@ export class DeviceMemory {
     this.isSoftRoce = isSoftRoce(device.attributes)
     this.domain = plan.sharesDomain
       ? {
-          regions: PoolRegions.of(device, orderingFlag),
+          regions: poolRegionsOf(device, orderingFlag),
           windows: new MemoryWindows(queues.queuePair.handle, this.work),
         }
       : new PrivateDomain(device, queues.domain, orderingFlag, queues.isOptional, endConnection)
@@ -83,13 +84,16 @@ export class DeviceMemory {
 
     const { byteLength } = extent
     const { attributes } = this.queues.device
+    const { isOptional } = this.queues
     const doing = (): string => `Cannot grant ${formatBytes(byteLength)} on ${attributes.name}`
     if (byteLength > maxWindowBytes) {
       const remedy = 'Grant it in smaller spans, or set rdma: { windows: false }'
       throw new RpcError('OUT_OF_RANGE', `${doing()}: a memory window holds at most 2 GiB. ${remedy}.`)
     }
     const registered = await this.hold(() =>
-      domain.regions.acquire(extent, !keepsWindowBounds(attributes), this.queues.isOptional),
+      keepsWindowBounds(attributes)
+        ? domain.regions.acquirePool(extent, isOptional)
+        : domain.regions.acquireExact(extent, isOptional),
     )
     try {
       return await domain.windows.grant(registered, byteLength, rights)
@@ -109,7 +113,7 @@ export class DeviceMemory {
     return this.hold(() =>
       domain instanceof PrivateDomain
         ? domain.acquire(extent, isReadTarget)
-        : domain.regions.acquire(extent, false, this.queues.isOptional),
+        : domain.regions.acquirePool(extent, this.queues.isOptional),
     )
   }
 
@@ -119,9 +123,7 @@ export class DeviceMemory {
     this.work.checkOpen()
     if (domain instanceof PrivateDomain || !fitsOneRegion(slab, this.queues.device)) return
     if (!pools.has(slab)) {
-      const held = this.hold(() =>
-        domain.regions.acquire({ slab, offset: 0, byteLength: slab.byteLength }, false, true),
-      )
+      const held = this.hold(() => domain.regions.acquirePool({ slab, offset: 0, byteLength: slab.byteLength }, true))
       const stopListening = slab.onClose(async () => {
         pools.delete(slab)
         await (await held.catch(() => undefined))?.release()

@@ -167,3 +167,19 @@ if (hasWindows) {
     expect(pinnedPoolBytes()).toBe(before)
   })
 }
+
+if (hasWindows) {
+  test('a registered pool that is dropped without being closed is unpinned', async () => {
+    const before = pinnedPoolBytes()
+    await (async () => {
+      await rdmaSubject()
+        .createPool(2 ** 20)
+        .register()
+      expect(pinnedPoolBytes()).toBeGreaterThan(before)
+    })()
+    await until(() => {
+      globalThis.gc()
+      return pinnedPoolBytes() === before
+    })
+  })
+}

@@ -35,14 +35,12 @@ export function keepIdle(region: IdleRegion): void {
   sweepLater(sweeper)
 }
 
-/** Marks the region as in use again. Returns whether it was idle. */
-export function takeIdle(region: IdleRegion): boolean {
-  const wasIdle = idle.delete(region)
-  if (wasIdle) idleBytes -= region.byteLength
-  return wasIdle
+/** Marks the region as in use again, if it was idle. */
+export function takeIdle(region: IdleRegion): void {
+  if (idle.delete(region)) idleBytes -= region.byteLength
 }
 
-/** Deregisters the region, unless it is in use. */
-export function evict(region: IdleRegion): void {
-  if (takeIdle(region)) void region.deregister()
+function evict(region: IdleRegion): void {
+  takeIdle(region)
+  void region.deregister()
 }

@@ -22,7 +22,7 @@ export class PrivateDomain {
     private readonly isOptional: boolean,
     private readonly endConnection: (why: string) => void,
   ) {
-    this.cache = new RegionCache(device, domain, AccessFlag.localWrite | orderingFlag, isOptional, (bytes) => {
+    this.cache = new RegionCache(device, domain, AccessFlag.localWrite | orderingFlag, (bytes) => {
       this.pinnedBytes += bytes
     })
   }
@@ -31,7 +31,7 @@ export class PrivateDomain {
   acquire(extent: Extent, isSinkOfRead: boolean): Promise<Registered> {
     // On iWARP the answer to a READ arrives as a remote write, so the peer learns a key that must not outlast it.
     if (isSinkOfRead && this.device.isIwarp) return this.expose(extent, AccessFlag.remoteWrite)
-    return this.cache.acquireCovering(extent)
+    return this.cache.acquireCovering(extent, this.isOptional)
   }
 
   /** Registers just the extent, with those remote rights. */
