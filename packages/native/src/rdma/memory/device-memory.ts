@@ -14,7 +14,7 @@ import {
   setImmediate,
   type TransferRange,
 } from '@rdma-rpc/core'
-import { AccessFlag, Operation, relaxedOrderingFlag, verbs } from '../../verbs/base/bindings.js'
+import { AccessFlag, type NativeRegion, Operation, relaxedOrderingFlag, verbs } from '../../verbs/base/bindings.js'
 import { explain } from '../../verbs/base/failures.js'
 import { expectAtomicAnswer, isSoftRoce, keepsWindowBounds, readUntilAnswered } from '../../verbs/base/soft-roce.js'
 import type { MessageBuffer } from '../queues/buffer-pool.js'
@@ -137,22 +137,12 @@ export class DeviceMemory {
    * Posts a WRITE within this call, so that a batch sent afterwards arrives behind its bytes. It needs a free slot. The
    * promise never rejects. Undefined if the post has failed, which ends the link.
    */
-  writeNow({ addr, rkey }: RemoteKey, source: Registered, start: number, bytes: number): Promise<void> | undefined {
-    const { work, queues } = this
+  writeNow(key: RemoteKey, source: Registered, start: number, bytes: number): Promise<void> | undefined {
     let isPosted = false
-    const written = work.withSlot((slot) => {
-      verbs().post(
-        queues.queuePair.handle,
-        Operation.write,
-        slot,
-        source.region.handle,
-        source.offset + start,
-        bytes,
-        addr,
-        rkey,
-      )
+    const written = this.work.withSlot((slot) => {
+      const completion = this.post(Operation.write, slot, source.region, source.offset + start, bytes, key)
       isPosted = true
-      return work.completion(slot)
+      return completion
     })
     const ended = written.catch(
       (thrown) => void setImmediate(() => this.endConnection(`a write failed (${messageOf(thrown)})`)),
@@ -205,29 +195,14 @@ export class DeviceMemory {
   }
 
   /** The slot comes first, so that transfers that wait pin nothing. */
-  private transferRange(direction: Direction, { addr, rkey }: RemoteKey, extent: Extent): Promise<void> {
-    const { work } = this
+  private transferRange(direction: Direction, key: RemoteKey, extent: Extent): Promise<void> {
     const isRead = direction === 'read'
-    const operation = isRead ? Operation.read : Operation.write
-    return work.withSlot(async (slot) => {
+    return this.work.withSlot(async (slot) => {
       const { region, offset, release } = await this.pin(extent, isRead)
-      const run = (): Promise<void> => {
-        work.checkOpen()
-        verbs().post(
-          this.queues.queuePair.handle,
-          operation,
-          slot,
-          region.handle,
-          offset,
-          extent.byteLength,
-          addr,
-          rkey,
-        )
-        return work.completion(slot)
-      }
+      const run = (): Promise<void> => this.post(Operation[direction], slot, region, offset, extent.byteLength, key)
       try {
         // A process that reads memory onto itself would copy the mark that shows an answer to be missing.
-        const mayLoseAnswer = this.isSoftRoce && isRead && addr !== region.addr + BigInt(offset)
+        const mayLoseAnswer = this.isSoftRoce && isRead && key.addr !== region.addr + BigInt(offset)
         await (mayLoseAnswer ? readUntilAnswered(extent.bytes(), run) : run())
         this.stats[isRead ? 'bytesReceived' : 'bytesSent'] += extent.byteLength
       } catch (thrown) {
@@ -236,6 +211,20 @@ export class DeviceMemory {
         await release()
       }
     })
+  }
+
+  /** Throws if the post fails, and otherwise resolves at the request's completion. */
+  private post(
+    operation: Operation,
+    slot: number,
+    region: NativeRegion,
+    offset: number,
+    bytes: number,
+    key: RemoteKey,
+  ): Promise<void> {
+    this.work.checkOpen()
+    verbs().post(this.queues.queuePair.handle, operation, slot, region.handle, offset, bytes, key.addr, key.rkey)
+    return this.work.completion(slot)
   }
 
   private reserveResults(): Promise<void> {
