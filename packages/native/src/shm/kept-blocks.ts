@@ -13,9 +13,8 @@ interface Kept {
  */
 export class KeptBlocks {
   private readonly kept = new Set<Kept>()
-  private readonly users = new Map<MemfdSlab, number>()
-  /** Pools that only blocks still use. */
-  private readonly unwanted = new Set<MemfdSlab>()
+  /** Of each pool: one for the link, which is all that a pool without an entry has, and one for each block. */
+  private readonly users = new WeakMap<MemfdSlab, number>()
   private onLastReturned: (() => void) | undefined = undefined
 
   constructor(private readonly socket: ControlSocket) {}
@@ -30,17 +29,20 @@ export class KeptBlocks {
     }
     const kept = { id, offset }
     this.kept.add(kept)
-    this.users.set(slab, (this.users.get(slab) ?? 0) + 1)
+    this.users.set(slab, (this.users.get(slab) ?? 1) + 1)
     const release = (): void => {
-      this.giveBack(kept, slab)
+      this.leavePool(slab)
+      this.giveBack(kept)
       onRelease()
     }
     return { slab, offset, memory: slab.memoryFor(offset, byteLength), release }
   }
 
-  closeOnceUnused(slab: MemfdSlab): void {
-    if (this.users.has(slab)) this.unwanted.add(slab)
-    else void slab.close()
+  /** The pool is unmapped once neither the link nor any block uses it. */
+  leavePool(slab: MemfdSlab): void {
+    const users = (this.users.get(slab) ?? 1) - 1
+    this.users.set(slab, users)
+    if (users === 0) void slab.close()
   }
 
   /** In place of shutting the socket down, which would give everything back. */
@@ -53,13 +55,7 @@ export class KeptBlocks {
       .catch(() => {})
   }
 
-  private giveBack(kept: Kept, slab: MemfdSlab): void {
-    const users = (this.users.get(slab) as number) - 1
-    if (users > 0) this.users.set(slab, users)
-    else {
-      this.users.delete(slab)
-      if (this.unwanted.delete(slab)) void slab.close()
-    }
+  private giveBack(kept: Kept): void {
     this.kept.delete(kept)
     if (this.onLastReturned === undefined) return
     if (this.isEmpty) this.onLastReturned()

@@ -52,7 +52,7 @@ export class PeerMemory {
   remove(id: number): void {
     const pool = this.pools.get(id)
     this.pools.delete(id)
-    if (pool instanceof MemfdSlab) this.kept.closeOnceUnused(pool)
+    if (pool instanceof MemfdSlab) this.kept.leavePool(pool)
   }
 
   keep({ rkey, addr }: RemoteKey, byteLength: number, onRelease: () => void): ForeignMemory {

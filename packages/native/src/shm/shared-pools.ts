@@ -11,10 +11,8 @@ interface SharedPool {
 }
 
 class SharedGrant implements LinkGrant {
-  private hasEnded = false
-  /** Made only for one who has to wait. */
-  private ended: Promise<void> | undefined = undefined
-  private settle: (() => void) | undefined = undefined
+  /** Resolve the promises of `withdraw`. Most grants end without anyone having to wait. */
+  waiters: (() => void)[] | undefined = undefined
 
   constructor(
     private readonly grants: SharedPools,
@@ -24,20 +22,7 @@ class SharedGrant implements LinkGrant {
   ) {}
 
   withdraw(peerStopped: boolean): MaybePromise {
-    if (peerStopped) this.grants.end(this)
-    return this.hasEnded ? undefined : this.whenEnded()
-  }
-
-  onEnded(): void {
-    this.hasEnded = true
-    this.settle?.()
-  }
-
-  private whenEnded(): Promise<void> {
-    this.ended ??= new Promise((settle) => {
-      this.settle = settle
-    })
-    return this.ended
+    return peerStopped ? this.grants.end(this) : this.grants.awaitEnd(this)
   }
 }
 
@@ -105,9 +90,17 @@ export class SharedPools {
     for (const grant of this.open.all()) this.end(grant)
   }
 
-  end(grant: SharedGrant): void {
-    grant.onEnded()
-    if (this.open.delete(grant.id) && this.isEmpty) this.onChange()
+  end(grant: SharedGrant): undefined {
+    if (!this.open.delete(grant.id)) return
+    if (grant.waiters !== undefined) for (const resolve of grant.waiters) resolve()
+    if (this.isEmpty) this.onChange()
+  }
+
+  awaitEnd(grant: SharedGrant): MaybePromise {
+    if (this.open.get(grant.id) === undefined) return undefined
+    return new Promise((resolve) => {
+      grant.waiters = [...(grant.waiters ?? []), resolve]
+    })
   }
 
   private async shareAndGrant(extent: Extent, pools: Map<Slab, SharedPool>): Promise<LinkGrant> {
