@@ -31,11 +31,8 @@ export class OutstandingRequests implements Source {
   readonly waitQueue: WaitQueue<Completion>
   private readonly posted = new Map<number, Posted>()
   private readonly ticketsByQueuePair = new WeakMap<object, Set<number>>()
-  /** By their serials, the queue pairs whose receives come from a shared queue and complete here. */
-  private readonly sharers = new Map<number, { queuePair: QueuePair; receives: SharedReceives }>()
-  private readonly sharerCounts = new Map<SharedReceives, number>()
-  /** The entries that are set aside for those receives. */
-  private sharedEntries = 0
+  /** For each shared queue whose receives complete here, its queue pairs by their serials. */
+  private readonly sharers = new Map<SharedReceives, Map<number, QueuePair>>()
   private binds = 0
 
   constructor(
@@ -53,14 +50,11 @@ export class OutstandingRequests implements Source {
 
   /** Throws ENOMEM unless all of that queue's receives can complete here. */
   checkRoomFor(verb: Verb, receives: SharedReceives): void {
-    if (!this.sharerCounts.has(receives)) this.checkRoom(verb, receives.depth)
+    if (!this.sharers.has(receives)) this.checkRoom(verb, receives.depth)
   }
 
   addSharer(serial: number, queuePair: QueuePair, receives: SharedReceives): void {
-    this.sharers.set(serial, { queuePair, receives })
-    const count = this.sharerCounts.get(receives) ?? 0
-    this.sharerCounts.set(receives, count + 1)
-    if (count === 0) this.sharedEntries += receives.depth
+    this.sharers.set(receives, (this.sharers.get(receives) ?? new Map()).set(serial, queuePair))
   }
 
   add(ticket: number, request: Posted): void {
@@ -109,12 +103,15 @@ export class OutstandingRequests implements Source {
       // The device is gone, so the requests count as flushed.
     }
     for (const ticket of this.ticketsByQueuePair.get(queuePair) ?? []) this.complete(ticket, 'WR_FLUSH_ERR', 0)
-    this.removeSharer(serial)
+    for (const [receives, queuePairs] of this.sharers) {
+      if (queuePairs.delete(serial) && queuePairs.size === 0) this.sharers.delete(receives)
+    }
     this.waitQueue.serve()
   }
 
   private checkRoom(verb: Verb, wanted: number): void {
-    const taken = this.posted.size + this.waitQueue.ready.length + this.sharedEntries
+    let taken = this.posted.size + this.waitQueue.ready.length
+    for (const { depth } of this.sharers.keys()) taken += depth
     if (taken + wanted <= this.entries) return
     const why =
       wanted === 1
@@ -127,15 +124,6 @@ export class OutstandingRequests implements Source {
     this.posted.delete(ticket)
     this.ticketsByQueuePair.get(queuePair)?.delete(ticket)
     if (operation === 'bind') this.binds--
-  }
-
-  private removeSharer(serial: number): void {
-    const receives = this.sharers.get(serial)?.receives
-    if (receives === undefined) return
-    this.sharers.delete(serial)
-    const count = (this.sharerCounts.get(receives) ?? 0) - 1
-    if (count > 0) this.sharerCounts.set(receives, count)
-    else if (this.sharerCounts.delete(receives)) this.sharedEntries -= receives.depth
   }
 
   /** Returns false for a ticket that is not one of this queue's. */
@@ -152,10 +140,11 @@ export class OutstandingRequests implements Source {
   }
 
   private completeShared({ id: ticket, status, byteLength, queuePair: serial }: NativeCompletion): void {
-    const sharer = this.sharers.get(serial)
-    const id = sharer?.receives.take(ticket)
-    if (sharer === undefined || id === undefined) return
-    const { queuePair } = sharer
-    this.waitQueue.ready.push({ id, status: statusName(status), operation: 'receive', byteLength, queuePair })
+    for (const [receives, queuePairs] of this.sharers) {
+      const queuePair = queuePairs.get(serial)
+      const id = queuePair && receives.take(ticket)
+      if (queuePair === undefined || id === undefined) continue
+      this.waitQueue.ready.push({ id, status: statusName(status), operation: 'receive', byteLength, queuePair })
+    }
   }
 }
