@@ -24,7 +24,7 @@ export const batch = (kind, credits = 0, body = '') =>
 /** A program that speaks verbs, and of the link's protocol only what the test makes it say. It ends with the test. */
 export class RawPeer {
   #channel = verbs().createEventChannel()
-  #id = verbs().createId(this.#channel).handle
+  #id = verbs().createId(this.#channel)
   #slab = MemfdSlab.createPrivate(2 * slots * slotBytes)
   #context
   #region
@@ -54,13 +54,13 @@ export class RawPeer {
   }
 
   async accept(privateData) {
-    this.#id = (await this.nextEvent()).request.handle
+    this.#id = (await this.nextEvent()).request
     this.#createQueues()
     verbs().accept(this.#id, privateData, 1, 1, 7, 0)
   }
 
   async reject(privateData) {
-    verbs().reject((await this.nextEvent()).request.handle, privateData)
+    verbs().reject((await this.nextEvent()).request, privateData)
   }
 
   send(bytes) {

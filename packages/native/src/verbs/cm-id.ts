@@ -5,7 +5,6 @@ import {
   type IdAttributes,
   type IdHandle,
   type NativeCmEvent,
-  type Serialized,
   verbs,
 } from './base/bindings.js'
 import { maxMessageBytesOf } from './base/open-device.js'
@@ -41,8 +40,9 @@ export class VerbsCmId extends VerbsObject<IdHandle> implements CmId {
   constructor(
     readonly channel: EventChannel & VerbsObject<EventChannelHandle>,
     ids: ChannelIds<VerbsCmId>,
-    { handle, serial }: Serialized<IdHandle>,
+    handle: IdHandle,
   ) {
+    const serial = verbs().serialOf(handle)
     super(new Lifetime(handle, ids.removalOf(serial)))
     this.#ids = ids
     ids.add(serial, this)

@@ -51,7 +51,7 @@ export class VerbsSharedReceiveQueue extends VerbsObject<SharedReceiveQueueHandl
       throw verb.error('ENOTSUP', 'the device has none', 'Give each queue pair a receiveDepth')
     verb.integer('depth', depth, 1, limits.maxSharedReceives)
     const domain = handleOf(protectionDomain, verb)
-    const { handle } = verb.call(() => verbs().createSharedReceiveQueue(domain, depth))
+    const handle = verb.call(() => verbs().createSharedReceiveQueue(domain, depth))
     const spans = new SpansInUse()
     super(new Lifetime(handle, spans.clear.bind(spans)))
     this.#receives = new PostedReceives(depth, spans)

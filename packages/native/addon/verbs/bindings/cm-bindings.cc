@@ -23,10 +23,6 @@ std::string_view PrivateData(Napi::Value value) {
   return {reinterpret_cast<const char*>(bytes.Data()), bytes.ByteLength()};
 }
 
-Napi::Value DescribeId(Napi::Env env, const std::shared_ptr<CmId>& id) {
-  return Fields(env)("handle", Wrap(env, id))("serial", id->serial());
-}
-
 Napi::Value CreateEventChannel(Arguments arguments) { return Wrap(arguments.Env(), std::make_shared<EventChannel>()); }
 
 Napi::Value TakeCmEvent(Arguments arguments) {
@@ -38,11 +34,11 @@ Napi::Value TakeCmEvent(Arguments arguments) {
   Fields fields(env);
   fields("type", event->type)("status", event->status)("serial", event->serial)("privateData", data);
   fields("initiatorDepth", event->initiator_depth)("responderResources", event->responder_resources);
-  return fields("request", event->request ? DescribeId(env, event->request) : env.Undefined());
+  return fields("request", event->request ? Wrap(env, event->request) : env.Undefined());
 }
 
 Napi::Value CreateId(Arguments arguments) {
-  return DescribeId(arguments.Env(), std::make_shared<CmId>(Unwrap<EventChannel>(arguments[0], "rdma_create_id")));
+  return Wrap(arguments.Env(), std::make_shared<CmId>(Unwrap<EventChannel>(arguments[0], "rdma_create_id")));
 }
 
 Napi::Value QueryId(Arguments arguments) {

@@ -12,7 +12,7 @@ namespace {
 Napi::Value CreateCompletionQueue(Arguments arguments) {
   const Napi::Env env = arguments.Env();
   auto queue = std::make_shared<CompletionQueue>(Unwrap<Context>(arguments[0], "ibv_create_cq"), To<int>(arguments[1]));
-  return Fields(env)("handle", Wrap(env, queue))("serial", queue->serial())("entries", queue->raw()->cqe);
+  return Fields(env)("handle", Wrap(env, queue))("entries", queue->raw()->cqe);
 }
 
 Napi::Value PollCompletions(Arguments arguments) {
@@ -42,10 +42,8 @@ Napi::Value FillRecords(Arguments arguments) {
 }
 
 Napi::Value CreateSharedReceiveQueue(Arguments arguments) {
-  const Napi::Env env = arguments.Env();
   auto& domain = Unwrap<ProtectionDomain>(arguments[0], "ibv_create_srq");
-  const auto queue = std::make_shared<SharedReceiveQueue>(domain, To<uint32_t>(arguments[1]));
-  return Fields(env)("handle", Wrap(env, queue))("serial", queue->serial());
+  return Wrap(arguments.Env(), std::make_shared<SharedReceiveQueue>(domain, To<uint32_t>(arguments[1])));
 }
 
 void SetReceiveLimit(Arguments arguments) {

@@ -20,7 +20,6 @@ const mostRecords = 32
 /** A completion queue that many queue pairs share. */
 export class CompletionDispatcher {
   readonly handle: CompletionQueueHandle
-  readonly serial: number
   /** By the serials of their queue pairs. */
   readonly targets = new Map<number, CompletionTarget>()
   private readonly records = new Uint32Array(mostRecords * recordWords)
@@ -34,9 +33,8 @@ export class CompletionDispatcher {
     poll: PollMode,
     private readonly onFailure: (why: string) => void,
   ) {
-    const { handle, serial } = verbs().createCompletionQueue(device.context, entries)
+    const { handle } = verbs().createCompletionQueue(device.context, entries)
     this.handle = handle
-    this.serial = serial
     try {
       verbs().startPolling(handle, poll, this.records, (count) => {
         this.note(count)

@@ -37,18 +37,18 @@ export class QueueGroup {
   constructor(device: OpenDevice, entries: number, poll: PollMode, plan: Plan) {
     const fail = (why: string): void => this.fail(why)
     this.completions = new CompletionDispatcher(device, entries, poll, fail)
-    const serials = [this.completions.serial]
+    const serials = [verbs().serialOf(this.completions.handle)]
     if (plan.sharesReceives) {
       const share = Math.floor((entries * plan.receiveSlots) / (plan.receiveSlots + plan.sendSlots))
       const depth = Math.min(share, device.attributes.maxSharedReceives)
       try {
-        const { handle, serial } = verbs().createSharedReceiveQueue(device.sharedDomain, depth)
+        const handle = verbs().createSharedReceiveQueue(device.sharedDomain, depth)
         const pool = createBufferPool(device, device.sharedDomain, plan.slotBytes)
         pool.onBuffersWanted = () => {
           for (const member of this.members) member.recall()
         }
         this.shared = { handle, receives: new ReceiveQueue(pool, depth, true) }
-        serials.push(serial)
+        serials.push(verbs().serialOf(handle))
       } catch (thrown) {
         verbs().close(this.completions.handle)
         throw thrown

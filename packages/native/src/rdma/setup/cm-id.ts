@@ -1,11 +1,5 @@
 import { clearTimeout, setTimeout } from '@rdma-rpc/core'
-import {
-  type EventChannelHandle,
-  type IdHandle,
-  type NativeCmEvent,
-  type Serialized,
-  verbs,
-} from '../../verbs/base/bindings.js'
+import { type EventChannelHandle, type IdHandle, type NativeCmEvent, verbs } from '../../verbs/base/bindings.js'
 import { OpenDevice } from '../../verbs/base/open-device.js'
 import { onDeviceFileRemoved } from '../../verbs/base/removal.js'
 
@@ -24,7 +18,6 @@ const eventsPerTurn = 16
 
 /** An id of the connection manager, with its events. */
 export class CmId {
-  readonly handle: IdHandle
   private readonly serial: number
   /** Whoever drives the id at the time: the dialler or the listener, and then the link. */
   onEvent: (event: NativeCmEvent) => void = () => {}
@@ -44,10 +37,9 @@ export class CmId {
   }
 
   /** For the id that a connect request brings. */
-  constructor({ handle, serial }: Serialized<IdHandle>) {
-    this.handle = handle
-    this.serial = serial
-    openIds.set(serial, this)
+  constructor(readonly handle: IdHandle) {
+    this.serial = verbs().serialOf(handle)
+    openIds.set(this.serial, this)
     updateChannel()
   }
 

@@ -39,7 +39,7 @@ export function suggestAddresses(): string {
 function deviceOf(address: string): string | undefined {
   const channel = verbs().createEventChannel()
   try {
-    const id = verbs().createId(channel).handle
+    const id = verbs().createId(channel)
     verbs().bind(id, address, 0)
     const { name, transport } = OpenDevice.of(id).attributes
     return transport === 'other' ? undefined : name

@@ -1,6 +1,8 @@
 import { type HostPort, RpcError } from '@rdma-rpc/core'
 import { loadAddon } from '../../addon.js'
 import type { MappingHandle } from '../../memory/memfd-slab.js'
+import type { CmEvent } from '../types/connections.js'
+import type { Context, Port } from '../types/objects.js'
 
 declare const kind: unique symbol
 /** A native object. A child keeps its parents from the collector, and closing a parent closes its children first. */
@@ -43,7 +45,7 @@ export interface NativeDevice {
   readonly sysfsPath: string
 }
 
-export interface DeviceAttributes {
+export interface DeviceAttributes extends Required<Context['limits']> {
   readonly name: string
   /** The same for every context and id of a device while any is open, and different for one that has come back. */
   readonly key: number
@@ -51,24 +53,11 @@ export interface DeviceAttributes {
   readonly firmware: string
   readonly vendorId: number
   readonly portCount: number
-  readonly maxQueueDepth: number
-  readonly maxCompletions: number
-  /** The deepest shared receive queue; 0 on a device without them. */
-  readonly maxSharedReceives: number
-  readonly maxRegionBytes: number
-  /** READs and atomics that a queue pair may have outstanding, and that it can serve at once. */
-  readonly maxReads: number
+  /** How many READs and atomics of its peer a queue pair can serve at once. */
   readonly maxServedReads: number
-  readonly atomics: boolean
-  /** Whether a type 2 window could really be allocated. */
-  readonly windows: boolean
 }
 
-export interface PortAttributes {
-  readonly number: number
-  readonly state: 'down' | 'init' | 'armed' | 'active'
-  readonly protocol: 'infiniband' | 'roce' | 'iwarp'
-  readonly mtu: number
+export interface PortAttributes extends Omit<Port, 'gids'> {
   readonly maxMessageBytes: number
   readonly gidTableLength: number
 }
@@ -88,12 +77,6 @@ export interface NativeRegion {
   readonly rkey: number
 }
 
-/** `serial` is unique in the process, and names the object in events. */
-export interface Serialized<Handle> {
-  readonly handle: Handle
-  readonly serial: number
-}
-
 export interface NativeCompletion {
   readonly id: number
   /** An `ibv_wc_status`, which `statusName` spells out. */
@@ -103,23 +86,19 @@ export interface NativeCompletion {
   readonly queuePair: number
 }
 
-export interface NativeQueuePair extends Serialized<QueuePairHandle> {
+export interface NativeQueuePair {
+  readonly handle: QueuePairHandle
+  readonly serial: number
   readonly number: number
   /** A SEND or WRITE up to this long is copied as it is posted. */
   readonly inlineBytes: number
 }
 
-/** A copy of an event that has been acked. */
-export interface NativeCmEvent {
-  /** The name of the `rdma_cm_event_type` without its prefix. */
-  readonly type: string
-  readonly status: number
+export interface NativeCmEvent extends Omit<CmEvent, 'id'> {
   /** Of the id that it concerns; for CONNECT_REQUEST, of the listener. */
   readonly serial: number
   /** The new id of a CONNECT_REQUEST. It is a child of the channel, not of the listener. */
-  readonly request: Serialized<IdHandle> | undefined
-  /** Padded with zeros on InfiniBand and RoCE. */
-  readonly privateData: Uint8Array
+  readonly request: IdHandle | undefined
   /** The most that this end may pass to `accept`. */
   readonly initiatorDepth: number
   readonly responderResources: number
@@ -160,6 +139,7 @@ export interface Verbs {
   close(object: VerbsHandle): number[]
   /** Makes `child` close with one more object. */
   addParent(child: VerbsHandle, parent: VerbsHandle): void
+  /** It is unique in the process, and names the object in events. */
   serialOf(object: VerbsHandle): number
   isOpen(object: VerbsHandle): boolean
   /** Calls `listener` while there are events to take, or once after arming. It is held until `unwatch` or `close`. */
@@ -203,10 +183,7 @@ export interface Verbs {
   ): number
   postInvalidate(window: WindowHandle, id: number): void
 
-  createCompletionQueue(
-    context: ContextHandle,
-    entries: number,
-  ): Serialized<CompletionQueueHandle> & { entries: number }
+  createCompletionQueue(context: ContextHandle, entries: number): { handle: CompletionQueueHandle; entries: number }
   /** At most 32, and none only if the queue is empty. */
   pollCompletions(queue: CompletionQueueHandle): NativeCompletion[]
   /** Makes the next completion call the watcher. Poll afterwards, for those that came before. */
@@ -223,7 +200,7 @@ export interface Verbs {
   ): void
   /** Polls once, in place of the poller. Returns the number of records, which is 0 for a closed queue. */
   fillRecords(queue: CompletionQueueHandle): number
-  createSharedReceiveQueue(domain: DomainHandle, depth: number): Serialized<SharedReceiveQueueHandle>
+  createSharedReceiveQueue(domain: DomainHandle, depth: number): SharedReceiveQueueHandle
   /** Asks for one SRQ_LIMIT_REACHED, when a message leaves fewer than `limit` receives. */
   setReceiveLimit(queue: SharedReceiveQueueHandle, limit: number): void
   createQueuePair(...plan: QueuePairPlan): NativeQueuePair
@@ -246,7 +223,7 @@ export interface Verbs {
 
   createEventChannel(): EventChannelHandle
   takeCmEvent(channel: EventChannelHandle): NativeCmEvent | undefined
-  createId(channel: EventChannelHandle): Serialized<IdHandle>
+  createId(channel: EventChannelHandle): IdHandle
   queryId(id: IdHandle): IdAttributes
   setTrafficClass(id: IdHandle, typeOfService: number): void
   /** The timeout is 4.096 µs times two to the `exponent`. */
