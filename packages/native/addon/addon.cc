@@ -1,13 +1,13 @@
 #include <napi.h>
 
+#include "support/binding.h"
 #include "support/environment.h"
-#include "support/module.h"
 
 namespace {
 
 Napi::Object Init(Napi::Env env, Napi::Object exports) {
   rdma_rpc::Environment::Install(env);
-  rdma_rpc::Module::ExportAll(env, exports);
+  rdma_rpc::Binding::ExportAll(env, exports);
   return exports;
 }
 

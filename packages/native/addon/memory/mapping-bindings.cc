@@ -4,9 +4,9 @@
 #include <unordered_set>
 
 #include "support/background-work.h"
+#include "support/binding.h"
 #include "support/callback.h"
 #include "support/handle.h"
-#include "support/module.h"
 #include "support/numbers.h"
 
 namespace rdma_rpc {
@@ -64,40 +64,40 @@ Napi::Value Describe(Napi::Env env, std::shared_ptr<Mapping> mapping) {
   return result;
 }
 
-Napi::Value CreateMapping(const Napi::CallbackInfo& info) {
-  const Mapping::Options options{info[1].As<Napi::Boolean>(), info[2].As<Napi::Number>()};
-  return Describe(info.Env(), Mapping::Create(To<size_t>(info[0]), options));
+BINDING(Napi::Value, createMapping) {
+  const Mapping::Options options{arguments[1].As<Napi::Boolean>(), arguments[2].As<Napi::Number>()};
+  return Describe(arguments.Env(), Mapping::Create(To<size_t>(arguments[0]), options));
 }
 
-Napi::Value CreatePrivateMapping(const Napi::CallbackInfo& info) {
-  return Describe(info.Env(), Mapping::CreatePrivate(To<size_t>(info[0])));
+BINDING(Napi::Value, createPrivateMapping) {
+  return Describe(arguments.Env(), Mapping::CreatePrivate(To<size_t>(arguments[0])));
 }
 
-Napi::Value AdoptMapping(const Napi::CallbackInfo& info) {
-  UniqueFd fd(info[0].As<Napi::Number>().Int32Value());
-  return Describe(info.Env(), Mapping::Adopt(std::move(fd), To<size_t>(info[1])));
+BINDING(Napi::Value, adoptMapping) {
+  UniqueFd fd(arguments[0].As<Napi::Number>().Int32Value());
+  return Describe(arguments.Env(), Mapping::Adopt(std::move(fd), To<size_t>(arguments[1])));
 }
 
-void CloseMappingDescriptor(const Napi::CallbackInfo& info) { MappingOf(info[0])->CloseDescriptor(); }
+BINDING(void, closeMappingDescriptor) { MappingOf(arguments[0])->CloseDescriptor(); }
 
 // A large mapping is freed on the thread pool, since freeing pages takes over 100 ms for each GiB.
-Napi::Value CloseMapping(const Napi::CallbackInfo& info) {
+BINDING(Napi::Value, closeMapping) {
   constexpr size_t kLargestClosedAtOnce = 1 << 20;
-  std::shared_ptr<Mapping> mapping = std::move(Handle<Mapping>::From(info[0], "a mapping"));
-  if (!mapping || mapping->size() <= kLargestClosedAtOnce) return info.Env().Undefined();
-  return BackgroundWork::Start(info.Env(), [last = std::move(mapping)]() mutable { last.reset(); });
+  std::shared_ptr<Mapping> mapping = std::move(Handle<Mapping>::From(arguments[0], "a mapping"));
+  if (!mapping || mapping->size() <= kLargestClosedAtOnce) return arguments.Env().Undefined();
+  return BackgroundWork::Start(arguments.Env(), [last = std::move(mapping)]() mutable { last.reset(); });
 }
 
-Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
-  const Napi::Env env = info.Env();
-  const std::shared_ptr<Mapping> mapping = MappingOf(info[0]);
-  const size_t offset = To<size_t>(info[1]);
-  const size_t length = To<size_t>(info[2]);
+BINDING(Napi::Value, createMappedBuffer) {
+  const Napi::Env env = arguments.Env();
+  const std::shared_ptr<Mapping> mapping = MappingOf(arguments[0]);
+  const size_t offset = To<size_t>(arguments[1]);
+  const size_t length = To<size_t>(arguments[2]);
   if (offset + length > mapping->size()) throw Napi::RangeError::New(env, "The range is outside the mapping.");
   auto claim = std::make_unique<BufferClaim>();
   claim->range = mapping->range();
-  if (!info[3].IsUndefined()) {
-    claim->on_unreachable.emplace(info[3]);
+  if (!arguments[3].IsUndefined()) {
+    claim->on_unreachable.emplace(arguments[3]);
     ++claim->range->attached_user_buffers;
   }
   // Released first, since Node runs the finalizer for some failures too.
@@ -108,23 +108,13 @@ Napi::Value CreateMappedBuffer(const Napi::CallbackInfo& info) {
   return Napi::Value(env, buffer);
 }
 
-Napi::Value DetachMappedBuffer(const Napi::CallbackInfo& info) {
-  const std::shared_ptr<Mapping> mapping = MappingOf(info[0]);
-  auto buffer = info[1].As<Napi::ArrayBuffer>();
-  const bool detached = !buffer.IsDetached() && napi_detach_arraybuffer(info.Env(), buffer) == napi_ok;
+BINDING(bool, detachMappedBuffer) {
+  const std::shared_ptr<Mapping> mapping = MappingOf(arguments[0]);
+  auto buffer = arguments[1].As<Napi::ArrayBuffer>();
+  const bool detached = !buffer.IsDetached() && napi_detach_arraybuffer(arguments.Env(), buffer) == napi_ok;
   if (detached) --mapping->range()->attached_user_buffers;
-  return Napi::Boolean::New(info.Env(), detached);
+  return detached;
 }
-
-const Module kModule([](Napi::Env, Napi::Object exports) {
-  Export<CreateMapping>(exports, "createMapping");
-  Export<CreatePrivateMapping>(exports, "createPrivateMapping");
-  Export<AdoptMapping>(exports, "adoptMapping");
-  Export<CloseMappingDescriptor>(exports, "closeMappingDescriptor");
-  Export<CloseMapping>(exports, "closeMapping");
-  Export<CreateMappedBuffer>(exports, "createMappedBuffer");
-  Export<DetachMappedBuffer>(exports, "detachMappedBuffer");
-});
 
 }  // namespace
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "core/memory/mask.h"
-#include "support/module.h"
+#include "support/binding.h"
 
 namespace rdma_rpc {
 namespace {
@@ -15,15 +15,15 @@ long SetAffinity(const ProcessorMask& processors) {
 }
 
 // Sets both the affinity and the memory policy of the calling thread, or neither.
-void BindThread(const Napi::CallbackInfo& info) {
+BINDING(void, bindThreadToNode) {
   NodeMask nodes;
-  nodes.Add(info[0].As<Napi::Number>(), "set_mempolicy");
+  nodes.Add(arguments[0].As<Napi::Number>(), "set_mempolicy");
   ProcessorMask processors;
-  const auto list = info[1].As<Napi::Array>();
+  const auto list = arguments[1].As<Napi::Array>();
   for (uint32_t index = 0; index < list.Length(); index++) {
     processors.Add(list.Get(index).As<Napi::Number>(), "sched_setaffinity");
   }
-  const int policy = info[2].As<Napi::Boolean>().Value() ? MPOL_BIND : MPOL_PREFERRED;
+  const int policy = arguments[2].As<Napi::Boolean>().Value() ? MPOL_BIND : MPOL_PREFERRED;
 
   ProcessorMask before;
   CheckSystem("sched_getaffinity", syscall(SYS_sched_getaffinity, 0, sizeof before.words, before.words));
@@ -33,8 +33,6 @@ void BindThread(const Napi::CallbackInfo& info) {
   SetAffinity(before);
   throw OsError("set_mempolicy", error);
 }
-
-const Module kModule([](Napi::Env, Napi::Object exports) { Export<BindThread>(exports, "bindThreadToNode"); });
 
 }  // namespace
 }  // namespace rdma_rpc

@@ -2,7 +2,7 @@
 
 #include "memory/mapping-bindings.h"
 #include "shm/channel.h"
-#include "support/module.h"
+#include "support/binding.h"
 
 namespace rdma_rpc::shm {
 namespace {
@@ -47,18 +47,18 @@ Channel& ChannelOf(Napi::Value id) {
   return *channel;
 }
 
-Napi::Value Open(const Napi::CallbackInfo& info) {
-  const Channel::Parts parts{Socket::From(info[0]),           MappingOf(info[1]),
-                             info[2].As<Napi::Boolean>(),     ParsePollMode(info[3]),
-                             info[4].As<Napi::Uint32Array>(), info[5].As<Napi::Uint8Array>()};
+BINDING(uint32_t, channelOpen) {
+  const Channel::Parts parts{Socket::From(arguments[0]),           MappingOf(arguments[1]),
+                             arguments[2].As<Napi::Boolean>(),     ParsePollMode(arguments[3]),
+                             arguments[4].As<Napi::Uint32Array>(), arguments[5].As<Napi::Uint8Array>()};
   if (parts.memory->size() < sizeof(SharedArea) || parts.window.ByteLength() < 2 * sizeof(uint32_t) ||
       parts.inbox.ByteLength() < kMaxBatchBytes) {
-    throw Napi::RangeError::New(info.Env(), "A buffer is too small for a channel.");
+    throw Napi::RangeError::New(arguments.Env(), "A buffer is too small for a channel.");
   }
-  return Napi::Number::New(info.Env(), TableOf(info.Env()).Add(std::make_shared<Channel>(info.Env(), parts)));
+  return TableOf(arguments.Env()).Add(std::make_shared<Channel>(arguments.Env(), parts));
 }
 
-void Start(const Napi::CallbackInfo& info) { ChannelOf(info[0]).Start(info[1], info[2], info[3]); }
+BINDING(void, channelStart) { ChannelOf(arguments[0]).Start(arguments[1], arguments[2], arguments[3]); }
 
 // Runs for every batch, so it goes without node-addon-api's wrappers.
 napi_value Publish(napi_env env, napi_callback_info info) {
@@ -75,33 +75,24 @@ napi_value Publish(napi_env env, napi_callback_info info) {
   return nullptr;
 }
 
-Napi::Value MakeRoom(const Napi::CallbackInfo& info) {
-  const uint32_t length = info[1].As<Napi::Number>();
-  if (length > kMaxBatchBytes) throw Napi::RangeError::New(info.Env(), "The batch is too long for the ring.");
-  return Napi::Boolean::New(info.Env(), ChannelOf(info[0]).MakeRoom(length));
-}
-
-void StopPolling(const Napi::CallbackInfo& info) { ChannelOf(info[0]).StopPolling(); }
-
-Napi::Value Take(const Napi::CallbackInfo& info) {
-  return Napi::Number::New(info.Env(), ChannelOf(info[0]).Take(/*joins=*/true));
-}
-
-void Close(const Napi::CallbackInfo& info) { TableOf(info.Env()).Remove(info[0].As<Napi::Number>()); }
-
-const Module kModule([](Napi::Env env, Napi::Object exports) {
-  Export<Open>(exports, "channelOpen");
-  Export<Start>(exports, "channelStart");
-  Export<MakeRoom>(exports, "channelMakeRoom");
-  Export<StopPolling>(exports, "channelStopPolling");
-  Export<Take>(exports, "channelTake");
-  Export<Close>(exports, "channelClose");
+const Binding kPublish("channelPublish", [](Napi::Env env, const char* name) {
   napi_value publish;
-  const napi_status status =
-      napi_create_function(env, "channelPublish", NAPI_AUTO_LENGTH, Publish, &TableOf(env), &publish);
-  NAPI_THROW_IF_FAILED_VOID(env, status);
-  exports.Set("channelPublish", publish);
+  const napi_status status = napi_create_function(env, name, NAPI_AUTO_LENGTH, Publish, &TableOf(env), &publish);
+  NAPI_THROW_IF_FAILED(env, status, Napi::Value());
+  return Napi::Value(env, publish);
 });
+
+BINDING(bool, channelMakeRoom) {
+  const uint32_t length = arguments[1].As<Napi::Number>();
+  if (length > kMaxBatchBytes) throw Napi::RangeError::New(arguments.Env(), "The batch is too long for the ring.");
+  return ChannelOf(arguments[0]).MakeRoom(length);
+}
+
+BINDING(void, channelStopPolling) { ChannelOf(arguments[0]).StopPolling(); }
+
+BINDING(uint32_t, channelTake) { return ChannelOf(arguments[0]).Take(/*joins=*/true); }
+
+BINDING(void, channelClose) { TableOf(arguments.Env()).Remove(arguments[0].As<Napi::Number>()); }
 
 }  // namespace
 }  // namespace rdma_rpc::shm

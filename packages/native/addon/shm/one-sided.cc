@@ -1,7 +1,7 @@
 #include "core/memory/one-sided.h"
 
 #include "memory/mapping-bindings.h"
-#include "support/module.h"
+#include "support/binding.h"
 #include "support/numbers.h"
 
 namespace rdma_rpc::shm {
@@ -9,16 +9,20 @@ namespace {
 
 // Takes a mapping, an offset, the local bytes, and whether to stream.
 template <auto copy>
-void Copy(const Napi::CallbackInfo& info) {
-  auto local = info[2].As<Napi::Uint8Array>();
-  copy(*MappingOf(info[0]), ToUint64(info[1]), local.Data(), local.ByteLength(), info[3].As<Napi::Boolean>());
+void Copy(Arguments arguments) {
+  auto local = arguments[2].As<Napi::Uint8Array>();
+  copy(*MappingOf(arguments[0]), ToUint64(arguments[1]), local.Data(), local.ByteLength(),
+       arguments[3].As<Napi::Boolean>());
 }
 
+BINDING(void, mappingRead) { Copy<ReadMapping>(arguments); }
+BINDING(void, mappingWrite) { Copy<WriteMapping>(arguments); }
+
 // Takes two mappings, and three numbers for each range: its offset in the first, its offset in the second, its length.
-void CopyRanges(const Napi::CallbackInfo& info) {
-  const std::shared_ptr<Mapping> from = MappingOf(info[0]);
-  const std::shared_ptr<Mapping> to = MappingOf(info[1]);
-  const auto numbers = info[2].As<Napi::Float64Array>();
+BINDING(void, mappingCopyRanges) {
+  const std::shared_ptr<Mapping> from = MappingOf(arguments[0]);
+  const std::shared_ptr<Mapping> to = MappingOf(arguments[1]);
+  const auto numbers = arguments[2].As<Napi::Float64Array>();
   const auto whole = [](double number) { return number >= 0 && number < 0x1p53 ? uint64_t(number) : UINT64_MAX; };
   const double* range = numbers.Data();
   for (size_t left = numbers.ElementLength() / 3; left > 0; --left, range += 3) {
@@ -27,22 +31,16 @@ void CopyRanges(const Napi::CallbackInfo& info) {
   }
 }
 
-Napi::Value Add(const Napi::CallbackInfo& info) {
-  return Napi::BigInt::New(info.Env(), FetchAdd(*MappingOf(info[0]), ToUint64(info[1]), ToUint64(info[2])));
+BINDING(Napi::Value, mappingFetchAdd) {
+  return Napi::BigInt::New(arguments.Env(),
+                           FetchAdd(*MappingOf(arguments[0]), ToUint64(arguments[1]), ToUint64(arguments[2])));
 }
 
-Napi::Value Swap(const Napi::CallbackInfo& info) {
-  const uint64_t old = CompareSwap(*MappingOf(info[0]), ToUint64(info[1]), ToUint64(info[2]), ToUint64(info[3]));
-  return Napi::BigInt::New(info.Env(), old);
+BINDING(Napi::Value, mappingCompareSwap) {
+  const uint64_t old =
+      CompareSwap(*MappingOf(arguments[0]), ToUint64(arguments[1]), ToUint64(arguments[2]), ToUint64(arguments[3]));
+  return Napi::BigInt::New(arguments.Env(), old);
 }
-
-const Module kModule([](Napi::Env, Napi::Object exports) {
-  Export<Copy<ReadMapping>>(exports, "mappingRead");
-  Export<Copy<WriteMapping>>(exports, "mappingWrite");
-  Export<CopyRanges>(exports, "mappingCopyRanges");
-  Export<Add>(exports, "mappingFetchAdd");
-  Export<Swap>(exports, "mappingCompareSwap");
-});
 
 }  // namespace
 }  // namespace rdma_rpc::shm

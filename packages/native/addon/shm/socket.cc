@@ -6,9 +6,9 @@
 
 #include <cstring>
 
+#include "support/binding.h"
 #include "support/errors.h"
 #include "support/handle.h"
-#include "support/module.h"
 
 namespace rdma_rpc::shm {
 namespace {
@@ -157,77 +157,58 @@ UniqueFd Open(Napi::Value name_value, const char* syscall, int (*attach)(int, co
   return fd;
 }
 
-Napi::Value Listen(const Napi::CallbackInfo& info) {
-  UniqueFd fd = Open(info[0], "bind", bind);
+BINDING(Napi::Value, socketListen) {
+  UniqueFd fd = Open(arguments[0], "bind", bind);
   CheckSystem("listen", listen(fd.get(), SOMAXCONN));
-  return Wrap(info.Env(), std::move(fd), true);
+  return Wrap(arguments.Env(), std::move(fd), true);
 }
 
-Napi::Value Connect(const Napi::CallbackInfo& info) {
-  return Wrap(info.Env(), Open(info[0], "connect", connect), false);
+BINDING(Napi::Value, socketConnect) { return Wrap(arguments.Env(), Open(arguments[0], "connect", connect), false); }
+
+BINDING(Napi::Value, socketAccept) {
+  const int fd = accept4(Socket::From(arguments[0])->fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  if (fd < 0 && errno == EAGAIN) return arguments.Env().Undefined();
+  return Wrap(arguments.Env(), UniqueFd(CheckSystem("accept", fd)), false);
 }
 
-Napi::Value Accept(const Napi::CallbackInfo& info) {
-  const int fd = accept4(Socket::From(info[0])->fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-  if (fd < 0 && errno == EAGAIN) return info.Env().Undefined();
-  return Wrap(info.Env(), UniqueFd(CheckSystem("accept", fd)), false);
-}
-
-Napi::Value Peer(const Napi::CallbackInfo& info) {
+BINDING(Napi::Value, socketPeer) {
   ucred peer;
   socklen_t length = sizeof peer;
-  const int fd = Socket::From(info[0])->fd();
+  const int fd = Socket::From(arguments[0])->fd();
   CheckSystem("getsockopt", getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length));
-  Napi::Object result = Napi::Object::New(info.Env());
+  Napi::Object result = Napi::Object::New(arguments.Env());
   result.Set("uid", peer.uid);
   result.Set("pid", peer.pid);
   return result;
 }
 
-Napi::Value Send(const Napi::CallbackInfo& info) {
-  const auto bytes = info[1].As<Napi::Uint8Array>();
-  const int attachment = info[2].As<Napi::Number>();
-  const int error = Socket::From(info[0])->Send(bytes.Data(), bytes.ByteLength(), attachment);
+BINDING(bool, socketSend) {
+  const auto bytes = arguments[1].As<Napi::Uint8Array>();
+  const int attachment = arguments[2].As<Napi::Number>();
+  const int error = Socket::From(arguments[0])->Send(bytes.Data(), bytes.ByteLength(), attachment);
   if (error != 0 && error != EAGAIN) throw OsError("sendmsg", error);
-  return Napi::Boolean::New(info.Env(), error == 0);
+  return error == 0;
 }
 
-Napi::Value Receive(const Napi::CallbackInfo& info) {
-  const Napi::Env env = info.Env();
-  const std::optional<std::string> bytes = Socket::From(info[0])->Receive();
+BINDING(Napi::Value, socketReceive) {
+  const Napi::Env env = arguments.Env();
+  const std::optional<std::string> bytes = Socket::From(arguments[0])->Receive();
   return bytes ? Napi::Buffer<char>::Copy(env, bytes->data(), bytes->size()) : env.Undefined();
 }
 
-Napi::Value TakeAttachment(const Napi::CallbackInfo& info) {
-  return Napi::Number::New(info.Env(), Socket::From(info[0])->TakeAttachment().Release());
+BINDING(int, socketTakeAttachment) { return Socket::From(arguments[0])->TakeAttachment().Release(); }
+
+BINDING(void, socketSetListener) { Socket::From(arguments[0])->SetListener(arguments[1]); }
+
+BINDING(void, socketWatch) {
+  const bool readable = arguments[1].As<Napi::Boolean>();
+  const bool writable = arguments[2].As<Napi::Boolean>();
+  Socket::From(arguments[0])->watcher().Watch((readable ? UV_READABLE : 0) | (writable ? UV_WRITABLE : 0));
 }
 
-void SetListener(const Napi::CallbackInfo& info) { Socket::From(info[0])->SetListener(info[1]); }
-
-void Watch(const Napi::CallbackInfo& info) {
-  const bool readable = info[1].As<Napi::Boolean>();
-  const bool writable = info[2].As<Napi::Boolean>();
-  Socket::From(info[0])->watcher().Watch((readable ? UV_READABLE : 0) | (writable ? UV_WRITABLE : 0));
-}
-
-void Unref(const Napi::CallbackInfo& info) { Socket::From(info[0])->watcher().KeepProcessAlive(false); }
-void Shutdown(const Napi::CallbackInfo& info) { shutdown(Socket::From(info[0])->fd(), SHUT_WR); }
-void Close(const Napi::CallbackInfo& info) { Socket::From(info[0])->Close(); }
-
-const Module kModule([](Napi::Env, Napi::Object exports) {
-  Export<Listen>(exports, "socketListen");
-  Export<Connect>(exports, "socketConnect");
-  Export<Accept>(exports, "socketAccept");
-  Export<Peer>(exports, "socketPeer");
-  Export<Send>(exports, "socketSend");
-  Export<Receive>(exports, "socketReceive");
-  Export<TakeAttachment>(exports, "socketTakeAttachment");
-  Export<SetListener>(exports, "socketSetListener");
-  Export<Watch>(exports, "socketWatch");
-  Export<Unref>(exports, "socketUnref");
-  Export<Shutdown>(exports, "socketShutdown");
-  Export<Close>(exports, "socketClose");
-});
+BINDING(void, socketUnref) { Socket::From(arguments[0])->watcher().KeepProcessAlive(false); }
+BINDING(void, socketShutdown) { shutdown(Socket::From(arguments[0])->fd(), SHUT_WR); }
+BINDING(void, socketClose) { Socket::From(arguments[0])->Close(); }
 
 }  // namespace
 }  // namespace rdma_rpc::shm

@@ -7,20 +7,12 @@
 
 #include "core/verbs/library.h"
 #include "core/verbs/verbs-object.h"
+#include "support/binding.h"
 #include "support/errors.h"
 #include "support/handle.h"
-#include "support/module.h"
 #include "support/numbers.h"
 
 namespace rdma_rpc::verbs {
-
-using Arguments = const Napi::CallbackInfo&;
-
-// The parts of the binding share one object, `verbs`, which a build without the headers of rdma-core lacks.
-inline Napi::Object VerbsExports(Napi::Object exports) {
-  if (!exports.Has("verbs")) exports.Set("verbs", Napi::Object::New(exports.Env()));
-  return exports.Get("verbs").As<Napi::Object>();
-}
 
 inline Napi::Value Wrap(Napi::Env env, std::shared_ptr<VerbsObject> object) {
   return Handle<VerbsObject>::New(env, std::move(object));

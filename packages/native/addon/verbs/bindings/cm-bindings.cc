@@ -23,9 +23,9 @@ std::string_view PrivateData(Napi::Value value) {
   return {reinterpret_cast<const char*>(bytes.Data()), bytes.ByteLength()};
 }
 
-Napi::Value CreateEventChannel(Arguments arguments) { return Wrap(arguments.Env(), std::make_shared<EventChannel>()); }
+BINDING(Napi::Value, createEventChannel) { return Wrap(arguments.Env(), std::make_shared<EventChannel>()); }
 
-Napi::Value TakeCmEvent(Arguments arguments) {
+BINDING(Napi::Value, takeCmEvent) {
   const Napi::Env env = arguments.Env();
   const auto event = Unwrap<EventChannel>(arguments[0], "rdma_get_cm_event").TakeEvent();
   if (!event) return env.Undefined();
@@ -37,11 +37,11 @@ Napi::Value TakeCmEvent(Arguments arguments) {
   return fields("request", event->request ? Wrap(env, event->request) : env.Undefined());
 }
 
-Napi::Value CreateId(Arguments arguments) {
+BINDING(Napi::Value, createId) {
   return Wrap(arguments.Env(), std::make_shared<CmId>(Unwrap<EventChannel>(arguments[0], "rdma_create_id")));
 }
 
-Napi::Value QueryId(Arguments arguments) {
+BINDING(Napi::Value, queryId) {
   const Napi::Env env = arguments.Env();
   const CmId& cm_id = Id(arguments, "rdma_get_local_addr");
   const rdma_cm_id* id = cm_id.raw().get();
@@ -55,17 +55,15 @@ Napi::Value QueryId(Arguments arguments) {
   return fields("device", Napi::Value(device));
 }
 
-void SetTrafficClass(Arguments arguments) {
-  Id(arguments, "rdma_set_option").SetTrafficClass(To<uint8_t>(arguments[1]));
-}
+BINDING(void, setTrafficClass) { Id(arguments, "rdma_set_option").SetTrafficClass(To<uint8_t>(arguments[1])); }
 
-void SetAckTimeout(Arguments arguments) { Id(arguments, "rdma_set_option").SetAckTimeout(To<uint8_t>(arguments[1])); }
+BINDING(void, setAckTimeout) { Id(arguments, "rdma_set_option").SetAckTimeout(To<uint8_t>(arguments[1])); }
 
-void Bind(Arguments arguments) { Id(arguments, "rdma_bind_addr").Bind(ReadEndpoint(arguments)); }
+BINDING(void, bind) { Id(arguments, "rdma_bind_addr").Bind(ReadEndpoint(arguments)); }
 
-void Listen(Arguments arguments) { Id(arguments, "rdma_listen").Listen(To<int>(arguments[1])); }
+BINDING(void, listen) { Id(arguments, "rdma_listen").Listen(To<int>(arguments[1])); }
 
-void ResolveAddress(Arguments arguments) {
+BINDING(void, resolveAddress) {
   std::optional<std::string> source;
   if (!arguments[3].IsUndefined()) source = arguments[3].As<Napi::String>().Utf8Value();
   Id(arguments, "rdma_resolve_addr").ResolveAddress(ReadEndpoint(arguments), source, To<int>(arguments[4]));
@@ -75,9 +73,9 @@ std::function<void()> RouteResolution(Arguments arguments) {
   return Id(arguments, "rdma_resolve_route").PrepareResolveRoute(To<int>(arguments[1]));
 }
 
-void ResolveRoute(Arguments arguments) { RouteResolution(arguments)(); }
+BINDING(void, resolveRoute) { RouteResolution(arguments)(); }
 
-Napi::Value ResolveRouteInBackground(Arguments arguments) {
+BINDING(Napi::Value, resolveRouteInBackground) {
   return BackgroundWork::Start(arguments.Env(), RouteResolution(arguments));
 }
 
@@ -86,32 +84,13 @@ ConnectionParameters ReadParameters(Arguments arguments) {
           To<uint8_t>(arguments[5])};
 }
 
-void Connect(Arguments arguments) { Id(arguments, "rdma_connect").Connect(ReadParameters(arguments)); }
+BINDING(void, connect) { Id(arguments, "rdma_connect").Connect(ReadParameters(arguments)); }
 
-void Accept(Arguments arguments) { Id(arguments, "rdma_accept").Accept(ReadParameters(arguments)); }
+BINDING(void, accept) { Id(arguments, "rdma_accept").Accept(ReadParameters(arguments)); }
 
-void Reject(Arguments arguments) { Id(arguments, "rdma_reject").Reject(PrivateData(arguments[1])); }
+BINDING(void, reject) { Id(arguments, "rdma_reject").Reject(PrivateData(arguments[1])); }
 
-void Disconnect(Arguments arguments) { Id(arguments, "rdma_disconnect").Disconnect(); }
-
-const Module kModule([](Napi::Env, Napi::Object all) {
-  const Napi::Object exports = VerbsExports(all);
-  Export<CreateEventChannel>(exports, "createEventChannel");
-  Export<TakeCmEvent>(exports, "takeCmEvent");
-  Export<CreateId>(exports, "createId");
-  Export<QueryId>(exports, "queryId");
-  Export<SetTrafficClass>(exports, "setTrafficClass");
-  Export<SetAckTimeout>(exports, "setAckTimeout");
-  Export<Bind>(exports, "bind");
-  Export<Listen>(exports, "listen");
-  Export<ResolveAddress>(exports, "resolveAddress");
-  Export<ResolveRoute>(exports, "resolveRoute");
-  Export<ResolveRouteInBackground>(exports, "resolveRouteInBackground");
-  Export<Connect>(exports, "connect");
-  Export<Accept>(exports, "accept");
-  Export<Reject>(exports, "reject");
-  Export<Disconnect>(exports, "disconnect");
-});
+BINDING(void, disconnect) { Id(arguments, "rdma_disconnect").Disconnect(); }
 
 }  // namespace
 }  // namespace rdma_rpc::verbs

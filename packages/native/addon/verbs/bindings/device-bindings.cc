@@ -13,27 +13,23 @@
 namespace rdma_rpc::verbs {
 namespace {
 
-Napi::Value Close(Arguments arguments) {
+BINDING(Napi::Value, close) {
   const Napi::Env env = arguments.Env();
   std::vector<uint32_t> closed;
   UnwrapAny(arguments[0]).Close(closed);
   return ToArray(env, closed, [&](uint32_t serial) { return Napi::Number::New(env, serial); });
 }
 
-void AddParent(Arguments arguments) {
+BINDING(void, addParent) {
   VerbsObject& child = UnwrapAny(arguments[0]);
   VerbsObject& parent = UnwrapAny(arguments[1]);
   if (!child.is_open() || !parent.is_open()) throw OsError("ibv_reg_mr", EBADF, "the child or its parent is closed");
   child.AddParent(parent);
 }
 
-Napi::Value SerialOf(Arguments arguments) {
-  return Napi::Number::New(arguments.Env(), UnwrapAny(arguments[0]).serial());
-}
+BINDING(uint32_t, serialOf) { return UnwrapAny(arguments[0]).serial(); }
 
-Napi::Value IsOpen(Arguments arguments) {
-  return Napi::Boolean::New(arguments.Env(), UnwrapAny(arguments[0]).is_open());
-}
+BINDING(bool, isOpen) { return UnwrapAny(arguments[0]).is_open(); }
 
 // Calls JavaScript when an object may have events. It holds the listener strongly.
 class EventWatch {
@@ -53,14 +49,14 @@ class EventWatch {
   std::vector<std::unique_ptr<FdWatcher>> watchers_;
 };
 
-void Watch(Arguments arguments) {
+BINDING(void, watch) {
   Watchable& object = Unwrap<Watchable>(arguments[0], "uv_poll_start");
   // A loop can watch a descriptor only once.
   object.Unwatch();
   object.SetWatch(std::make_shared<EventWatch>(object, arguments[1], ToBool(arguments[2])));
 }
 
-void Unwatch(Arguments arguments) {
+BINDING(void, unwatch) {
   if (UnwrapAny(arguments[0]).is_open()) Unwrap<Watchable>(arguments[0], "uv_poll_stop").Unwatch();
 }
 
@@ -68,7 +64,7 @@ const char* TransportName(ibv_transport_type transport) {
   return transport == IBV_TRANSPORT_IB ? "infiniband" : transport == IBV_TRANSPORT_IWARP ? "iwarp" : "other";
 }
 
-Napi::Value Devices(Arguments arguments) {
+BINDING(Napi::Value, listDevices) {
   const Napi::Env env = arguments.Env();
   return ToArray(env, ListDevices(), [&](const DeviceSummary& device) {
     Fields fields(env);
@@ -77,11 +73,11 @@ Napi::Value Devices(Arguments arguments) {
   });
 }
 
-void ForgetRemoved(Arguments) { RefreshDevices(); }
+BINDING(void, forgetRemovedDevices) { RefreshDevices(); }
 
-Napi::Value LoadDevices(Arguments arguments) { return BackgroundWork::Start(arguments.Env(), RefreshDevices); }
+BINDING(Napi::Value, loadDevices) { return BackgroundWork::Start(arguments.Env(), RefreshDevices); }
 
-Napi::Value OpenDevice(Arguments arguments) {
+BINDING(Napi::Value, openDevice) {
   std::shared_ptr<Device> device;
   if (arguments[0].IsString()) {
     device = Device::Open(arguments[0].As<Napi::String>().Utf8Value());
@@ -91,7 +87,7 @@ Napi::Value OpenDevice(Arguments arguments) {
   return Wrap(arguments.Env(), std::make_shared<Context>(std::move(device)));
 }
 
-Napi::Value QueryDevice(Arguments arguments) {
+BINDING(Napi::Value, queryDevice) {
   const Context& context = Unwrap<Context>(arguments[0], "ibv_query_device");
   ibv_device_attr attributes{};
   Check("ibv_query_device", library().query_device(context.raw(), &attributes));
@@ -112,7 +108,7 @@ Napi::Value QueryDevice(Arguments arguments) {
   return fields("windows", HasWindows(context.raw(), attributes));
 }
 
-Napi::Value QueryPort(Arguments arguments) {
+BINDING(Napi::Value, queryPort) {
   const Napi::Env env = arguments.Env();
   ibv_context* context = Unwrap<Context>(arguments[0], "ibv_query_port").raw();
   const auto number = To<uint8_t>(arguments[1]);
@@ -130,7 +126,7 @@ Napi::Value QueryPort(Arguments arguments) {
   return fields("maxMessageBytes", port.max_msg_sz)("gidTableLength", port.gid_tbl_len);
 }
 
-Napi::Value QueryGid(Arguments arguments) {
+BINDING(Napi::Value, queryGid) {
   ibv_context* context = Unwrap<Context>(arguments[0], "ibv_query_gid").raw();
   ibv_gid gid{};
   Check("ibv_query_gid", library().query_gid(context, To<uint8_t>(arguments[1]), To<int>(arguments[2]), &gid));
@@ -139,30 +135,12 @@ Napi::Value QueryGid(Arguments arguments) {
   return Napi::String::New(arguments.Env(), inet_ntop(AF_INET6, gid.raw, text, sizeof text));
 }
 
-Napi::Value TakeAsyncEvents(Arguments arguments) {
+BINDING(Napi::Value, takeAsyncEvents) {
   const Napi::Env env = arguments.Env();
   return ToArray(env, Unwrap<Context>(arguments[0], "ibv_get_async_event").TakeEvents(), [&](const AsyncEvent& event) {
     return Fields(env)("type", std::string(event.type))("subject", event.subject);
   });
 }
-
-const Module kModule([](Napi::Env, Napi::Object all) {
-  const Napi::Object exports = VerbsExports(all);
-  Export<Close>(exports, "close");
-  Export<AddParent>(exports, "addParent");
-  Export<SerialOf>(exports, "serialOf");
-  Export<IsOpen>(exports, "isOpen");
-  Export<Watch>(exports, "watch");
-  Export<Unwatch>(exports, "unwatch");
-  Export<Devices>(exports, "listDevices");
-  Export<ForgetRemoved>(exports, "forgetRemovedDevices");
-  Export<LoadDevices>(exports, "loadDevices");
-  Export<OpenDevice>(exports, "openDevice");
-  Export<QueryDevice>(exports, "queryDevice");
-  Export<QueryPort>(exports, "queryPort");
-  Export<QueryGid>(exports, "queryGid");
-  Export<TakeAsyncEvents>(exports, "takeAsyncEvents");
-});
 
 }  // namespace
 }  // namespace rdma_rpc::verbs

@@ -9,7 +9,7 @@
 namespace rdma_rpc::verbs {
 namespace {
 
-Napi::Value CreateProtectionDomain(Arguments arguments) {
+BINDING(Napi::Value, createProtectionDomain) {
   return Wrap(arguments.Env(), std::make_shared<ProtectionDomain>(Unwrap<Context>(arguments[0], "ibv_alloc_pd")));
 }
 
@@ -26,12 +26,12 @@ Napi::Value DescribeRegion(Napi::Env env, ProtectionDomain& domain, std::shared_
   return fields("handle", Wrap(env, std::make_shared<MemoryRegion>(domain, std::move(mr))));
 }
 
-Napi::Value RegisterNow(Arguments arguments) {
+BINDING(Napi::Value, registerNow) {
   auto& domain = Unwrap<ProtectionDomain>(arguments[0], "ibv_reg_mr");
   return DescribeRegion(arguments.Env(), domain, Registration(domain, arguments)());
 }
 
-Napi::Value RegisterInBackground(Arguments arguments) {
+BINDING(Napi::Value, registerInBackground) {
   const auto domain = Share(Unwrap<ProtectionDomain>(arguments[0], "ibv_reg_mr"));
   const auto mr = std::make_shared<std::shared_ptr<ibv_mr>>();
   return BackgroundWork::Start(
@@ -43,7 +43,7 @@ Napi::Value RegisterInBackground(Arguments arguments) {
       });
 }
 
-Napi::Value DeregisterInBackground(Arguments arguments) {
+BINDING(Napi::Value, deregisterInBackground) {
   const auto mr = std::make_shared<std::shared_ptr<ibv_mr>>();
   if (UnwrapAny(arguments[0]).is_open()) {
     auto& region = Unwrap<MemoryRegion>(arguments[0], "ibv_dereg_mr");
@@ -54,33 +54,22 @@ Napi::Value DeregisterInBackground(Arguments arguments) {
   return BackgroundWork::Start(arguments.Env(), [mr] { mr->reset(); });
 }
 
-Napi::Value CreateWindow(Arguments arguments) {
+BINDING(Napi::Value, createWindow) {
   const Napi::Env env = arguments.Env();
   const auto window = std::make_shared<MemoryWindow>(Unwrap<QueuePair>(arguments[0], "ibv_alloc_mw"));
   return Fields(env)("handle", Wrap(env, window))("kernelHandle", window->kernel_handle())("rkey", window->rkey());
 }
 
-Napi::Value PostBind(Arguments arguments) {
+BINDING(uint32_t, postBind) {
   auto& window = Unwrap<MemoryWindow>(arguments[0], "ibv_post_send");
   auto& region = Unwrap<MemoryRegion>(arguments[2], "ibv_post_send");
-  return Napi::Number::New(arguments.Env(), window.PostBind(ToDouble(arguments[1]), region, To<size_t>(arguments[3]),
-                                                            To<size_t>(arguments[4]), To<uint8_t>(arguments[5])));
+  return window.PostBind(ToDouble(arguments[1]), region, To<size_t>(arguments[3]), To<size_t>(arguments[4]),
+                         To<uint8_t>(arguments[5]));
 }
 
-void PostInvalidate(Arguments arguments) {
+BINDING(void, postInvalidate) {
   Unwrap<MemoryWindow>(arguments[0], "ibv_post_send").PostInvalidate(ToDouble(arguments[1]));
 }
-
-const Module kModule([](Napi::Env, Napi::Object all) {
-  const Napi::Object exports = VerbsExports(all);
-  Export<CreateProtectionDomain>(exports, "createProtectionDomain");
-  Export<RegisterNow>(exports, "registerNow");
-  Export<RegisterInBackground>(exports, "registerInBackground");
-  Export<DeregisterInBackground>(exports, "deregisterInBackground");
-  Export<CreateWindow>(exports, "createWindow");
-  Export<PostBind>(exports, "postBind");
-  Export<PostInvalidate>(exports, "postInvalidate");
-});
 
 }  // namespace
 }  // namespace rdma_rpc::verbs

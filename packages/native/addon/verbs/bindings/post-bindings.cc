@@ -12,7 +12,7 @@ Request ReadRequest(Arguments arguments, const char* verb, Operation operation) 
           To<uint32_t>(arguments[5])};
 }
 
-void Post(Arguments arguments) {
+BINDING(void, post) {
   const auto operation = static_cast<Operation>(To<uint8_t>(arguments[1]));
   if (operation == Operation::kReceive && dynamic_cast<SharedReceiveQueue*>(&UnwrapAny(arguments[0])) != nullptr) {
     auto& queue = Unwrap<SharedReceiveQueue>(arguments[0], "ibv_post_srq_recv");
@@ -73,7 +73,7 @@ class Poster {
   const Napi::Reference<Napi::Uint32Array> words_owner_;
 };
 
-Napi::Value CreatePoster(Arguments arguments) {
+BINDING(Napi::Value, createPoster) {
   auto& pair = Unwrap<QueuePair>(arguments[0], "ibv_post_send");
   const auto poster = std::make_shared<Poster>(pair, ToWords(arguments[1], Poster::kWords));
   const auto post = [poster](Arguments call) {
@@ -85,12 +85,6 @@ Napi::Value CreatePoster(Arguments arguments) {
   };
   return Napi::Function::New(arguments.Env(), post, "post");
 }
-
-const Module kModule([](Napi::Env, Napi::Object all) {
-  const Napi::Object exports = VerbsExports(all);
-  Export<Post>(exports, "post");
-  Export<CreatePoster>(exports, "createPoster");
-});
 
 }  // namespace
 }  // namespace rdma_rpc::verbs

@@ -9,13 +9,13 @@
 namespace rdma_rpc::verbs {
 namespace {
 
-Napi::Value CreateCompletionQueue(Arguments arguments) {
+BINDING(Napi::Value, createCompletionQueue) {
   const Napi::Env env = arguments.Env();
   auto queue = std::make_shared<CompletionQueue>(Unwrap<Context>(arguments[0], "ibv_create_cq"), To<int>(arguments[1]));
   return Fields(env)("handle", Wrap(env, queue))("entries", queue->raw()->cqe);
 }
 
-Napi::Value PollCompletions(Arguments arguments) {
+BINDING(Napi::Value, pollCompletions) {
   const Napi::Env env = arguments.Env();
   std::vector<Completion> polled(CompletionQueue::kMaxPolled);
   polled.resize(Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq").Poll(polled.data()));
@@ -26,27 +26,27 @@ Napi::Value PollCompletions(Arguments arguments) {
   });
 }
 
-void ArmCompletions(Arguments arguments) { Unwrap<CompletionQueue>(arguments[0], "ibv_req_notify_cq").Arm(); }
+BINDING(void, armCompletions) { Unwrap<CompletionQueue>(arguments[0], "ibv_req_notify_cq").Arm(); }
 
-void StartPolling(Arguments arguments) {
+BINDING(void, startPolling) {
   auto& queue = Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq");
   if (queue.poller() != nullptr) throw OsError("ibv_poll_cq", EBUSY, "the queue is polled already");
   const auto records = ToWords(arguments[2], CompletionPoller::kRecordsWords);
   queue.SetPoller(std::make_shared<CompletionPoller>(queue, ParsePollMode(arguments[1]), records, arguments[3]));
 }
 
-Napi::Value FillRecords(Arguments arguments) {
+BINDING(int, fillRecords) {
   const bool is_open = UnwrapAny(arguments[0]).is_open();
   QueuePoller* poller = is_open ? Unwrap<CompletionQueue>(arguments[0], "ibv_poll_cq").poller() : nullptr;
-  return Napi::Number::New(arguments.Env(), poller == nullptr ? 0 : static_cast<CompletionPoller*>(poller)->Fill());
+  return poller == nullptr ? 0 : static_cast<CompletionPoller*>(poller)->Fill();
 }
 
-Napi::Value CreateSharedReceiveQueue(Arguments arguments) {
+BINDING(Napi::Value, createSharedReceiveQueue) {
   auto& domain = Unwrap<ProtectionDomain>(arguments[0], "ibv_create_srq");
   return Wrap(arguments.Env(), std::make_shared<SharedReceiveQueue>(domain, To<uint32_t>(arguments[1])));
 }
 
-void SetReceiveLimit(Arguments arguments) {
+BINDING(void, setReceiveLimit) {
   Unwrap<SharedReceiveQueue>(arguments[0], "ibv_modify_srq").SetLimit(To<uint32_t>(arguments[1]));
 }
 
@@ -70,31 +70,18 @@ Napi::Value DescribeQueuePair(Napi::Env env, const QueuePair::Plan& plan, QueueP
   return fields("number", pair->number())("inlineBytes", pair->inline_bytes());
 }
 
-Napi::Value CreateQueuePair(Arguments arguments) {
+BINDING(Napi::Value, createQueuePair) {
   const QueuePair::Plan plan = ReadPlan(arguments);
   return DescribeQueuePair(arguments.Env(), plan, QueuePair::Prepare(plan)());
 }
 
-Napi::Value CreateQueuePairInBackground(Arguments arguments) {
+BINDING(Napi::Value, createQueuePairInBackground) {
   const QueuePair::Plan plan = ReadPlan(arguments);
   const auto allocation = std::make_shared<QueuePair::Allocation>();
   return BackgroundWork::Start(
       arguments.Env(), [allocation, allocate = QueuePair::Prepare(plan)] { *allocation = allocate(); },
       [allocation, plan](Napi::Env env) { return DescribeQueuePair(env, plan, std::move(*allocation)); });
 }
-
-const Module kModule([](Napi::Env, Napi::Object all) {
-  const Napi::Object exports = VerbsExports(all);
-  Export<CreateCompletionQueue>(exports, "createCompletionQueue");
-  Export<PollCompletions>(exports, "pollCompletions");
-  Export<ArmCompletions>(exports, "armCompletions");
-  Export<StartPolling>(exports, "startPolling");
-  Export<FillRecords>(exports, "fillRecords");
-  Export<CreateSharedReceiveQueue>(exports, "createSharedReceiveQueue");
-  Export<SetReceiveLimit>(exports, "setReceiveLimit");
-  Export<CreateQueuePair>(exports, "createQueuePair");
-  Export<CreateQueuePairInBackground>(exports, "createQueuePairInBackground");
-});
 
 }  // namespace
 }  // namespace rdma_rpc::verbs

@@ -1,5 +1,5 @@
 import { type HostPort, RpcError } from '@rdma-rpc/core'
-import { loadAddon } from '../../addon.js'
+import { type Addon, loadAddon } from '../../addon.js'
 import type { MappingHandle } from '../../memory/memfd-slab.js'
 import type { CmEvent } from '../types/connections.js'
 import type { Context, Port } from '../types/objects.js'
@@ -241,8 +241,8 @@ export interface Verbs {
 
 /** Throws UNAVAILABLE where there is no addon, or it was built without verbs. */
 export function verbs(): Verbs {
-  const bindings = loadAddon<{ verbs?: Verbs }>().verbs
-  if (bindings !== undefined) return bindings
+  const bindings = loadAddon<Verbs | Addon>()
+  if ('listDevices' in bindings) return bindings as Verbs
   throw new RpcError(
     'UNAVAILABLE',
     'Cannot use RDMA: the addon was built without the headers of rdma-core. ' +
