@@ -98,6 +98,14 @@ def test_an_invalid_date_in_a_field_that_we_lack_does_no_harm():
     assert Adapted(struct({"at": optional(list_of("date"))}), struct({})).decode(message, 8) == {}
 
 
+@pytest.mark.parametrize("kind", ["value", "f128[]", "region"])
+def test_an_embedded_value_in_a_field_that_we_lack_is_not_read(kind):
+    theirs = Schema(["struct", 2, "new", "optional", "list", kind, "id", "u8"])
+    unknown_extension = bytes([0xD4, 99, 0])
+    message = bytes([1, 1, len(unknown_extension), 0, 0, 0]) + unknown_extension + bytes([7])
+    assert Adapted(theirs, struct({"id": "u8"})).decode(message, 8) == {"id": 7}
+
+
 def test_adjacent_numbers_keep_their_names_which_may_be_any_str():
     names = list(enum.StrEnum("Name", "a b c d e f"))
     theirs = struct(dict(zip(names, ["u8", "f64", "bool", "i16", "string", "u8"], strict=True)))

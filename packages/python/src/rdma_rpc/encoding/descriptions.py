@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import shorten
 from .faults import PayloadError
-from .records import NUMBERS, SCALARS, Choice, Dict, Embedded, List, Optional, Scalar, Struct, Text, Type
+from .records import NUMBERS, SCALARS, Choice, Dict, Embedded, List, Optional, Scalar, Skipped, Struct, Text, Type
 from .tensors import ELEMENT_TYPES, MAX_LENGTH, MAX_RANK
 
 _MAX_TOKENS = 8192
@@ -93,7 +93,9 @@ def adapt(theirs: Type, ours: Type) -> Type:
 
 
 def _skipping(type: Type) -> Type:
-    """A date that is dropped need not be valid."""
+    """A date or an embedded value that is dropped need not be one that Python can read."""
+    if isinstance(type, Embedded):
+        return Skipped(type.kind)
     if not type.members:
         return Scalar("f64") if type.kind == "date" else type
     return replace(type, members={name: _skipping(member) for name, member in type.members.items()})

@@ -203,6 +203,12 @@ class Embedded(Type):
         return value
 
 
+class Skipped(Embedded):
+    def read(self, source: Source) -> None:
+        (length,) = source.unpack(_U32)
+        source.at += length
+
+
 class Struct(Type):
     def __post_init__(self) -> None:
         self._writers = [(name, member.write) for name, member in self.members.items()]
