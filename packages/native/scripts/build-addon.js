@@ -30,15 +30,22 @@ function headerOptions() {
   return fs.existsSync(path.join(prefix, 'include/node/node_api.h')) ? [`--nodedir=${prefix}`] : []
 }
 
+/** Make knows only the headers that a build has read, so it misses those that are installed later. */
+function findsVerbsHeaders() {
+  const command = `${process.env.CXX ?? 'g++'} -E -dM -w -x c++ addon/core/verbs/availability.h`
+  const { stdout } = spawnSync(command, { cwd: root, shell: true, encoding: 'utf8' })
+  return stdout.includes('RDMA_RPC_HAS_VERBS 1')
+}
+
 function configureIfChanged() {
   const gyp = fs.readFileSync(path.join(root, 'binding.gyp'), 'utf8')
   const sources = fs.readdirSync(path.join(root, 'addon'), { recursive: true }).sort()
-  const inputs = JSON.stringify([gyp, sources, root, process.version, process.env.RDMA_RPC_WERROR])
+  const inputs = JSON.stringify([gyp, sources, root, process.version, process.env.RDMA_RPC_WERROR, findsVerbsHeaders()])
   const stamp = path.join(workDir, 'configured.json')
   if (fs.existsSync(stamp) && fs.readFileSync(stamp, 'utf8') === inputs) return
+  fs.rmSync(workDir, { recursive: true, force: true })
   fs.mkdirSync(workDir, { recursive: true })
   fs.writeFileSync(path.join(workDir, 'binding.gyp'), gyp)
-  fs.rmSync(path.join(workDir, 'addon'), { force: true })
   fs.symlinkSync('../../addon', path.join(workDir, 'addon'))
   nodeGyp('configure', `--arch=${arch}`, ...headerOptions())
   fs.writeFileSync(stamp, inputs)

@@ -12,6 +12,7 @@
 
 #include "core/support/unique-fd.h"
 #include "device.h"
+#include "verbs-object.h"
 
 namespace rdma_rpc::verbs {
 namespace {
@@ -77,7 +78,7 @@ void LetGoIfRemoved(const ibv_context& context) {
 AsyncEvent Describe(const ibv_async_event& event) {
 #define CASE(name, queue) \
   case IBV_EVENT_##name:  \
-    return { #name, static_cast < uint32_t>(reinterpret_cast <uintptr_t>(event.element.queue->queue##_context)) }
+    return AsyncEvent { #name, ContextAsSerial(event.element.queue->queue##_context) }
   switch (event.event_type) {
     CASE(CQ_ERR, cq);
     CASE(QP_FATAL, qp);

@@ -10,6 +10,7 @@ namespace rdma_rpc::verbs {
 // A number that no other object of the process has, for where a pointer could dangle or be reused. Never 0.
 uint32_t NextSerial();
 inline void* SerialAsContext(uint32_t serial) { return reinterpret_cast<void*>(uintptr_t{serial}); }
+inline uint32_t ContextAsSerial(void* context) { return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(context)); }
 
 // A verbs object as a program sees it. A child holds its parents, and closing a parent closes its children first, so
 // no order of closing or collection can destroy an object that another still needs. All of it happens on one thread.
