@@ -3,6 +3,7 @@ import { connect as connectHttp2 } from 'node:http2'
 import { request as requestHttps } from 'node:https'
 import { connect as connectTcp } from 'node:net'
 import { text } from 'node:stream/consumers'
+import { connect as connectTls } from 'node:tls'
 import grpc from '@grpc/grpc-js'
 import { createServer, RpcError } from 'rdma-rpc'
 import { serveGrpc } from 'rdma-rpc/grpc'
@@ -87,6 +88,15 @@ describe('authenticate', () => {
     const { client } = await serveShop({ server: { authenticate }, grpc: { publicHealth: true }, client: compression })
     const long = Buffer.concat(Array(1000).fill(textField(1, 'x'.repeat(100))))
     expect(await codeOf(client.unary(check, long))).toBe('RESOURCE_EXHAUSTED')
+  })
+
+  test('lets a refused body finish before it resets the stream, since curl would lose the answer', async () => {
+    const stream = request((await serveShop({ server: { authenticate } })).address, {})
+    stream.write('{')
+    await once(stream.resume(), 'end')
+    for (let trips = 0; trips < 3; trips++) await new Promise((resolve) => stream.session?.ping(resolve) ?? resolve())
+    expect(stream.closed).toBe(false)
+    await expect.poll(() => stream.closed, { timeout: 5000 }).toBe(true)
   })
 
   test('must admit a call within handshakeTimeoutMs, or the connection is closed', async () => {
@@ -207,6 +217,20 @@ describe('TLS', () => {
 
   test('is left out only on request', async () => {
     expect((await grpcClient(await serve(mutual, { tls: false })).getItem({})).name).toBe('anybody')
+  })
+
+  test('lets a refused body finish over HTTP/1.1, and stops one that does not', async () => {
+    const address = await serve(undefined, { tls: identity })
+    const socket = connectTls({ port: Number(address.split(':')[1]), host: '127.0.0.1', ca: identity.cert })
+    onTestFinished(() => socket.destroy())
+    let answers = ''
+    socket.on('data', (chunk) => (answers += chunk))
+    const unfinished = 'PUT / HTTP/1.1\r\nhost: server\r\ncontent-length: 2\r\n\r\n{'
+    socket.write(unfinished)
+    await once(socket, 'data')
+    socket.write(`}${unfinished}`)
+    await once(socket, 'close')
+    expect(answers.match(/ 405 /g)).toHaveLength(2)
   })
 
   test('carries gRPC-Web over HTTP/1.1', async () => {
