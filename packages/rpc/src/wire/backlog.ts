@@ -156,6 +156,8 @@ export class Backlog {
     const lane = this.nextLane()
     const isHeldBack = (lane.peek() as Message).isHeldBack
     const bytes = isHeldBack ? 1 : this.advance(lane, lane.slot)
+    // A lane that found no room keeps its turn. Otherwise room for one segment at a time would always go to the other.
+    if (bytes === 0) this.lastLane--
     // A message's listener may have closed the connection.
     if (this.runningLanes.length === 0 || (!isHeldBack && lane.length > 0)) return bytes
     this.runningLanes.splice(this.runningLanes.indexOf(lane), 1)
