@@ -18,6 +18,7 @@ export default function setUp(createServer) {
   const fetch = (length) => sleep(1).then(() => new Uint8Array(length).fill(1))
   const peakBytes = () => process.resourceUsage().maxRSS * 1024
   createServer().add(hogged, { hold, note: hold, ignore: hold, fetch, peakBytes })
+  return { peakBytes }
 }
 
 const data = new Uint8Array(4 * MiB).fill(1)
@@ -53,4 +54,6 @@ if (process.argv[2] === 'deaf') {
   setImmediate(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 120_000))
 } else if (process.argv[2] === 'greedy') {
   await hog(process.argv[3], Object.keys(behaviours), 20, 120_000)
+} else if (process.argv[2] === 'small') {
+  await hog(process.argv[3], ['small'], 40, 120_000)
 }

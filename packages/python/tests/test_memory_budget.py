@@ -187,10 +187,10 @@ async def test_as_a_last_resort_one_way_messages_close_the_largest_holder(dial, 
         ("5:cpu:/a\n4:memory:/docker/abc", {"memory/memory.limit_in_bytes": "536870912\n"}),
     ],
 )
-def test_the_default_budget_is_half_of_the_container(groups, files, tmp_path, monkeypatch):
+def test_the_default_budget_is_a_quarter_of_the_container(groups, files, tmp_path, monkeypatch):
     for name, text in {"own": groups, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(host_memory, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(host_memory, "_GROUPS", tmp_path)
-    assert budget_of(Server()).max_bytes == 256 * MIB
+    assert budget_of(Server()).max_bytes == 128 * MIB

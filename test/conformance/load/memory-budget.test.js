@@ -181,11 +181,11 @@ test("inputs that would fill V8's heap once decoded are refused within the defau
   expect(await (await dial(server.address)).client(hoard).count()).toBeGreaterThan(5)
 })
 
-test("the default budget is half of the machine or container, and a cluster's worker takes a share", () => {
+test("the default budget is a quarter of the machine or container, and a cluster's worker takes a share", () => {
   const budgetOf = (options) => createServer(options).stats().maxMemoryBytes
-  expect(budgetOf()).toBeLessThanOrEqual(Math.ceil(totalmem() / 2))
+  expect(budgetOf()).toBeLessThanOrEqual(Math.ceil(totalmem() / 4))
   onTestFinished(() => vi.restoreAllMocks())
-  vi.spyOn(process, 'constrainedMemory').mockReturnValue(64 * budget)
+  vi.spyOn(process, 'constrainedMemory').mockReturnValue(128 * budget)
   expect(budgetOf()).toBe(32 * budget)
   vi.spyOn(cluster, 'isWorker', 'get').mockReturnValue(true)
   expect(budgetOf()).toBe(Math.ceil((32 * budget) / availableParallelism()))

@@ -60,7 +60,7 @@ class Server:
         handshake_timeout: float = 20,
     ) -> None:
         if max_memory_bytes is None:
-            max_memory_bytes = available_bytes() // 2
+            max_memory_bytes = available_bytes() // 4
         elif max_memory_bytes != inf:
             check_integer("max_memory_bytes", max_memory_bytes, 1, 2**53)
         check_integer("threads", threads, 1, 1024)

@@ -116,7 +116,7 @@ export interface ServerOptions<Auth = undefined> extends EndpointOptions<Auth> {
   handshakeTimeoutMs?: number
   /** Refuses calls that would miss their deadline for want of capacity, with RESOURCE_EXHAUSTED. Default true. */
   shedLoad?: boolean
-  /** What the server holds for all its clients. Default: half the machine or container, shared among cluster workers. */
+  /** What the server holds for all clients. Default: a quarter of the machine or container, shared by cluster workers. */
   maxMemoryBytes?: number
 }
 

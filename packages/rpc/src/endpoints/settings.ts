@@ -138,10 +138,10 @@ function checkReconnect(name: string, options: { minMs?: number; maxMs?: number 
   return { minMs: min, maxMs: max }
 }
 
-/** The other half is for the program, for values that outgrow their bytes, and for garbage. */
+/** V8 lets its heap grow to half of the memory, and the allocator meanwhile keeps a budget's worth of freed arrays. */
 function defaultMemoryBytes(): number {
   const memoryBytes = Math.min(totalmem(), process.constrainedMemory() || Infinity)
   // A worker cannot know how many others there are, and one for each core is usual.
   const processes = isClusterWorker() ? availableParallelism() : 1
-  return Math.ceil(memoryBytes / 2 / processes)
+  return Math.ceil(memoryBytes / 4 / processes)
 }
