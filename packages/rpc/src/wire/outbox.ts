@@ -125,12 +125,11 @@ export class Outbox implements Destination {
       if (prefix !== undefined) this.checkPrefix(type, writePrefix(writer, prefix))
       const captured = value instanceof Encoded ? value : undefined
       if (captured === undefined) writer.add(write, value, this)
-      if (carriesPayload(type)) this.checkPayload(captured?.byteLength ?? writer.payloadBytes, captured?.home)
+      // The rare cases are calls, which leaves V8 room to inline the usual one.
+      if (captured !== undefined || writer.payloadBytes > this.maxMessageBytes) this.checkBody(type, writer, captured)
       // Encoding can run a getter that makes a call of its own, so only now is the link asked for room.
       if (this.sendEagerly(type, flags, methodId, callId, writer, captured)) return undefined
-      const body = captured?.retain() ?? Encoded.of(writer)
-      const beforeBody = copyBytes(writer.memory, 0, captured === undefined ? 0 : writer.at)
-      return this.enqueue(new Message(type, flags, methodId, callId, body, beforeBody, this.maxBodyBytes))
+      return this.enqueue(type, flags, methodId, callId, writer, captured)
     } finally {
       writer.close()
     }
@@ -211,6 +210,10 @@ export class Outbox implements Destination {
     if (type !== FrameType.error) checkMetadataSize(bytes, this.maxMetadataBytes, 'Its metadata')
   }
 
+  private checkBody(type: number, writer: HeadWriter, captured: Encoded | undefined): void {
+    if (carriesPayload(type)) this.checkPayload(captured?.byteLength ?? writer.payloadBytes, captured?.home)
+  }
+
   private checkPayload(bytes: number, home: object | undefined): void {
     if (home !== undefined && home !== this) throw invalid(foreignRegionAdvice)
     if (bytes > this.maxMessageBytes) throw tooLarge(bytes, this.maxMessageBytes)
@@ -245,8 +248,18 @@ export class Outbox implements Destination {
     return true
   }
 
-  private enqueue(message: Message): Message | undefined {
-    const { type, spans } = message
+  private enqueue(
+    type: number,
+    flags: number,
+    methodId: number,
+    callId: number,
+    writer: HeadWriter,
+    captured: Encoded | undefined,
+  ): Message | undefined {
+    const body = captured?.retain() ?? Encoded.of(writer)
+    const beforeBody = copyBytes(writer.memory, 0, captured === undefined ? 0 : writer.at)
+    const message = new Message(type, flags, methodId, callId, body, beforeBody, this.maxBodyBytes)
+    const { spans } = message
     this.lastBytes = message.creditBytes
     if (this.state === 'closed') return undefined
     if (this.direct && spans === undefined && this.backlog.writeAtOnce(message)) {
